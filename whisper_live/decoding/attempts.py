@@ -1,0 +1,99 @@
+"""From a request to a hypothesis: the first pass, the checks, and the passes that follow a bad one."""
+
+from collections.abc import Generator
+from dataclasses import replace
+from typing import TypeAlias
+
+from whisper_live.decoding import quality, windows
+from whisper_live.decoding.job import Job, Output
+from whisper_live.decoding.languages import UNSPACED_LANGUAGES
+from whisper_live.decoding.recognizer import Hypothesis, Priority, Request
+from whisper_live.decoding.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.decoding.words import BROKEN_CHARACTER, timed_words
+
+Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
+
+_MAX_PROMPT_TOKENS = 160
+_MAX_HISTORY_TOKENS = 48
+_MAX_TEXT_TOKENS = MAX_POSITIONS // 2
+_RETRY_TEMPERATURE = 0.4
+
+
+def attempts(request: Request, vocabulary: Vocabulary, full_window: bool) -> Attempts:
+    """Yield jobs, and be sent the output of each, until one is good enough or none is left to try."""
+    job = _job(request, vocabulary, full_window)
+    output = yield job
+    if request.priority is Priority.PARTIAL or not _failed(job, output):
+        return _hypothesis(job, output, vocabulary, skipped_samples=0)
+
+    # The short window and the context are what a model may not be used to, so the retry goes without both.
+    skipped = request.prefix_samples
+    plain = replace(request, samples=request.samples[skipped:], history="", prefix="", prefix_samples=0, draft=())
+    job = _job(plain, vocabulary, full_window=True)
+    output = yield job
+    if _failed(job, output):
+        sampled = replace(job, head=(vocabulary.start,), beam_size=1, temperature=_RETRY_TEMPERATURE)
+        if not _failed(sampled, other := (yield sampled)) and other.mean_logprob > quality.UNLIKELY_LOGPROB:
+            output = other
+    return _hypothesis(job, output, vocabulary, skipped)
+
+
+def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
+    prompt = vocabulary.encode(" " + request.prompt.strip())[-_MAX_PROMPT_TOKENS:] if request.prompt.strip() else ()
+    prompt += vocabulary.encode(request.history)[-_MAX_HISTORY_TOKENS:]
+    head = (vocabulary.previous, *prompt, vocabulary.start) if prompt else (vocabulary.start,)
+    known = vocabulary.language_tokens
+    languages = tuple(known[code] for code in request.languages if code in known) or tuple(known.values())
+    task = vocabulary.translate if request.translate else vocabulary.transcribe
+    tail = (task, vocabulary.no_timestamps) if vocabulary.multilingual else (vocabulary.no_timestamps,)
+
+    english = request.translate or request.languages == ("en",) or not vocabulary.multilingual
+    limit = windows.token_limit(len(request.samples) - request.prefix_samples, english)
+    prefix = vocabulary.encode(request.prefix)
+    return Job(
+        samples=request.samples,
+        window_frames=windows.FULL_WINDOW_FRAMES if full_window else windows.window_frames(len(request.samples)),
+        head=head,
+        languages=languages,
+        tail=tail,
+        max_tokens=max(1, min(limit, _MAX_TEXT_TOKENS - len(prefix))),
+        prefix=prefix[-(_MAX_TEXT_TOKENS - 1) :],
+        draft=request.draft if request.beam_size == 1 else (),
+        beam_size=request.beam_size,
+        align=request.word_times,
+    )
+
+
+def _failed(job: Job, output: Output) -> bool:
+    ran_on = len(output.tokens) >= job.max_tokens
+    looped = quality.find_loop(output.tokens, ran_on) is not None
+    return ran_on or looped or (bool(job.prefix) and not output.tokens)
+
+
+def _hypothesis(job: Job, output: Output, vocabulary: Vocabulary, skipped_samples: int) -> Hypothesis:
+    reliable = not _failed(job, output)
+    if quality.is_invented(output.mean_logprob, output.no_speech_probability):
+        output = replace(output, tokens=())
+    elif not reliable:
+        output = quality.trim_loops(output, ran_on=len(output.tokens) >= job.max_tokens)
+    text = vocabulary.decode(output.tokens).replace(BROKEN_CHARACTER, "")
+    if not any(character.isalnum() for character in text) and not job.prefix:
+        text, output = "", replace(output, tokens=())
+    language = "en" if output.language is None else vocabulary.language_codes[output.language]
+    spaced = language not in UNSPACED_LANGUAGES or vocabulary.translate in job.tail
+    words = timed_words(output, vocabulary, spaced) if output.token_starts else ()
+    return Hypothesis(
+        text=text,
+        tokens=output.tokens,
+        words=tuple(
+            replace(
+                word, start_sample=word.start_sample + skipped_samples, end_sample=word.end_sample + skipped_samples
+            )
+            for word in words
+        ),
+        language=language,
+        language_probability=output.language_probability,
+        mean_logprob=output.mean_logprob,
+        no_speech_probability=output.no_speech_probability,
+        reliable=reliable,
+    )

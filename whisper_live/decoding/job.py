@@ -1,0 +1,54 @@
+"""One pass of the model, in tokens and frames: all that a backend needs to know."""
+
+from dataclasses import dataclass, field
+
+from whisper_live.audio import Samples
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Job:
+    """Encode one window, and decode text from it without timestamp tokens.
+
+    No token of `Vocabulary.suppressed` is ever chosen, and none of `Vocabulary.suppressed_first` is chosen first
+    unless there is a prefix. Log-probabilities are taken after that suppression.
+    """
+
+    samples: Samples = field(repr=False)
+    window_frames: int
+    """Mel frames to encode: the samples, then silence. A backend may round up, by a rule that sees this job alone."""
+    head: tuple[int, ...]
+    """The prompt, if any, and the start-of-transcript token."""
+    languages: tuple[int, ...]
+    """No token on an English-only model. Of several, the likeliest after a bare start-of-transcript token is taken."""
+    tail: tuple[int, ...]
+    """The task and no-timestamps tokens."""
+    max_tokens: int
+    """How many tokens may follow the prefix. With them, the whole sequence fits the decoder."""
+    prefix: tuple[int, ...] = ()
+    draft: tuple[int, ...] = ()
+    """A guess at the tokens after the prefix, for greedy decoding to check."""
+    beam_size: int = 1
+    temperature: float = 0.0
+    """Above zero, tokens are sampled, and there is no beam."""
+    align: bool = False
+
+    def forced_tokens(self, language: int | None) -> list[int]:
+        """All that comes before the first chosen token."""
+        return [*self.head, *(() if language is None else (language,)), *self.tail, *self.prefix]
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    tokens: tuple[int, ...]
+    """Those after the prefix, less the end token. If there are `max_tokens` of them, the text did not end."""
+    mean_logprob: float
+    """Over `tokens` and the end token."""
+    no_speech_probability: float
+    """Of the no-speech token after the start-of-transcript token, before suppression."""
+    language: int | None = None
+    language_probability: float = 1.0
+    """Among the job's candidates."""
+    token_starts: tuple[int, ...] = ()
+    """With `align`: the sample at which each of `tokens` begins, and then the one at which the last ends."""
+    token_probabilities: tuple[float, ...] = ()
+    """With `align`: one for each of `tokens`."""

@@ -1,0 +1,29 @@
+"""How much to encode, and how much to decode, for a stretch of audio."""
+
+import math
+
+from whisper_live.audio import SAMPLE_RATE, to_seconds
+from whisper_live.audio.mel import HOP_SAMPLES
+
+FULL_WINDOW_S = 30
+FRAMES_PER_S = SAMPLE_RATE // HOP_SAMPLES
+FULL_WINDOW_FRAMES = FULL_WINDOW_S * FRAMES_PER_S
+POSITION_SAMPLES = 2 * HOP_SAMPLES
+"""The audio behind one position of the encoder's output."""
+
+PADDING_S = 3.0
+"""Whisper was trained on 30 s windows. It reads a shorter one well if it sees this much silence at the end."""
+
+_TOKENS_PER_S = {True: 8, False: 28}
+"""More than the fastest speech needs: in English, and in scripts that take several tokens for one character."""
+_SPARE_TOKENS = 12
+
+
+def window_frames(sample_count: int) -> int:
+    """The audio and its padding, in whole seconds, so that windows of like length can share a batch."""
+    return min(FULL_WINDOW_S, math.ceil(to_seconds(sample_count) + PADDING_S)) * FRAMES_PER_S
+
+
+def token_limit(sample_count: int, english: bool) -> int:
+    """Where to stop a model that runs on past the end of the speech."""
+    return _SPARE_TOKENS + math.ceil(to_seconds(sample_count) * _TOKENS_PER_S[english])

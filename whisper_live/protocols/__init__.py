@@ -1,0 +1,1 @@
+"""Wire protocols: messages to options, and events to messages."""

@@ -1,0 +1,1 @@
+"""The session: what to keep, what to decode next and what is final."""
