@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from whisper_live.backends.registry import cuda_device_count
+from whisper_live.models.cache import DEFAULT_CACHE_PATH
+from whisper_live.models.files import locate
+
+# For libraries that tests import directly.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not cuda_device_count():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def cache_path():
+    """The user's own cache, so that whisper-tiny is converted once, not in every run."""
+    return Path(DEFAULT_CACHE_PATH).expanduser()
+
+
+@pytest.fixture(scope="session")
+def tiny_files(cache_path):
+    return locate("tiny", cache_path)

@@ -1,0 +1,64 @@
+"""Speech for the tests, and how to score it."""
+
+import json
+import os
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from whisper_live.audio import to_samples
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+class Speech(NamedTuple):
+    audio: np.ndarray
+    text: str
+    path: Path
+
+
+def _speech(path, text):
+    import soundfile
+
+    return Speech(soundfile.read(path, dtype="float32")[0], text, path)
+
+
+@cache
+def sample(name):
+    """One of the project's synthetic samples: see samples/transcripts.json."""
+    return _speech(SAMPLES / f"{name}.flac", json.loads((SAMPLES / "transcripts.json").read_text())[name])
+
+
+def recordings(prefix):
+    """The real recordings whose path in the manifest starts with `prefix`. Skips the test without them."""
+    if not (folder := os.environ.get("WHISPER_LIVE_SPEECH")):
+        pytest.skip("WHISPER_LIVE_SPEECH names no folder of real speech")
+    rows = map(json.loads, Path(folder, "manifest.jsonl").read_text().splitlines())
+    found = [_speech(Path(folder, row["path"]), row["text"]) for row in rows if row["path"].startswith(prefix)]
+    assert found, f"no recording starts with {prefix}"
+    return found
+
+
+def silence(seconds):
+    return np.zeros(to_samples(seconds), np.float32)
+
+
+@cache
+def _normalizer():
+    from whisper_normalizer.english import EnglishTextNormalizer
+
+    return EnglishTextNormalizer()
+
+
+def words(text):
+    return _normalizer()(text).split()
+
+
+def wer(reference, text):
+    """The word error rate, as a fraction."""
+    import jiwer
+
+    return jiwer.wer(" ".join(words(reference)), " ".join(words(text)))

@@ -1,0 +1,1 @@
+"""The faster-whisper backend: CTranslate2, which generates whole sequences."""

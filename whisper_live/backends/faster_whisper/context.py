@@ -1,0 +1,120 @@
+"""Running batches of jobs on CTranslate2."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import ctranslate2
+import numpy as np
+
+from whisper_live.audio.mel import HOP_SAMPLES, log_mel
+from whisper_live.decoding.job import Job, Output
+from whisper_live.decoding.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.decoding.windows import POSITION_SAMPLES
+from whisper_live.models.context import Feed
+from whisper_live.models.queue import Ticket
+
+
+class GeneratingContext:
+    def __init__(self, model: Any, vocabulary: Vocabulary, vocabulary_size: int, batch_size: int) -> None:
+        self._model = model
+        self._vocabulary = vocabulary
+        self._suppressed = list(vocabulary.suppressed(vocabulary_size))
+        self._batch_size = batch_size
+
+    def serve(self, feed: Feed) -> None:
+        """Run the most urgent job, with those that can share its calls."""
+        kinds: list[Hashable] = []
+
+        def alike(ticket: Ticket) -> bool:
+            # CTranslate2 has no mask for padding: a batch needs one window length, and one prompt length.
+            job = ticket.job
+            kind = job.window_frames, len(job.head), bool(job.prefix), job.beam_size, job.temperature
+            if not kinds:
+                kinds.append(kind)
+            return kind == kinds[0]
+
+        if tickets := feed.take(self._batch_size, alike):
+            self._answer(feed, tickets)
+
+    def close(self) -> None:
+        self._model = None
+
+    def _answer(self, feed: Feed, tickets: list[Ticket]) -> None:
+        try:
+            outputs = self._run([ticket.job for ticket in tickets])
+        except Exception:
+            if len(tickets) == 1:
+                raise
+            # One job may be at fault, or the batch too large for the memory.
+            for ticket in tickets:
+                try:
+                    self._answer(feed, [ticket])
+                except Exception as error:
+                    feed.fail(ticket, error)
+            return
+        feed.count_batch(len(tickets))
+        for ticket, output in zip(tickets, outputs, strict=True):
+            feed.finish(ticket, output)
+
+    def _run(self, jobs: Sequence[Job]) -> list[Output]:
+        first = jobs[0]
+        mels = np.stack([log_mel(job.samples, self._model.n_mels, job.window_frames) for job in jobs])
+        # With several GPUs, the next call may go to another.
+        encoded = self._model.encode(ctranslate2.StorageView.from_array(mels), to_cpu=len(self._model.device_index) > 1)
+        languages = self._languages(jobs, encoded)
+        longest = max(len(job.prefix) + job.max_tokens for job in jobs)
+        results = self._model.generate(
+            encoded,
+            [job.forced_tokens(language) for job, (language, _) in zip(jobs, languages, strict=True)],
+            beam_size=first.beam_size,
+            # It generates at most half of this, and at most what the prompt leaves of it.
+            max_length=min(MAX_POSITIONS, max(2 * longest, len(first.head) + len(first.tail) + longest)),
+            return_scores=True,
+            return_no_speech_prob=True,
+            suppress_blank=not first.prefix,
+            suppress_tokens=self._suppressed,
+            sampling_topk=0 if first.temperature else 1,
+            sampling_temperature=first.temperature or 1,
+        )
+        outputs = []
+        for job, result, (language, probability) in zip(jobs, results, languages, strict=True):
+            sequence = result.sequences_ids[0]
+            tokens = tuple(sequence[len(job.prefix) :][: job.max_tokens])
+            # The score is the sum over the chosen tokens, divided by the length with the prefix.
+            mean_logprob = result.scores[0] * len(sequence) / (len(sequence) - len(job.prefix) + 1) if tokens else 0.0
+            outputs.append(Output(tokens, mean_logprob, result.no_speech_prob, language, probability))
+        return self._aligned(jobs, outputs, encoded)
+
+    def _languages(self, jobs: Sequence[Job], encoded: Any) -> list[tuple[int | None, float]]:
+        chosen: list[tuple[int | None, float]] = [(job.languages[0] if job.languages else None, 1.0) for job in jobs]
+        if any(len(job.languages) > 1 for job in jobs):
+            for row, (job, ranking) in enumerate(zip(jobs, self._model.detect_language(encoded), strict=True)):
+                odds = {self._vocabulary.language_tokens.get(name[2:-2]): value for name, value in ranking}
+                best = max(job.languages, key=lambda token: odds.get(token, 0.0))
+                if total := sum(odds.get(token, 0.0) for token in job.languages):
+                    chosen[row] = best, odds[best] / total
+        return chosen
+
+    def _aligned(self, jobs: Sequence[Job], outputs: list[Output], encoded: Any) -> list[Output]:
+        """`outputs`, with times where the job asks for them."""
+        # One call takes one start sequence, and all rows of `encoded`.
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for row, (job, output) in enumerate(zip(jobs, outputs, strict=True)):
+            if job.align and output.tokens:
+                language = () if output.language is None else (output.language,)
+                groups.setdefault((self._vocabulary.start, *language, *job.tail[:-1]), []).append(row)
+        frames = [min(job.window_frames, max(16, len(job.samples) // HOP_SAMPLES)) for job in jobs]
+        texts = [[*job.prefix, *output.tokens] or [0] for job, output in zip(jobs, outputs, strict=True)]
+        for start, rows in groups.items():
+            results = self._model.align(encoded, list(start), texts, frames)
+            for row in rows:
+                path = np.array(results[row].alignments)  # [steps, (token, position)], both ascending
+                skipped = len(jobs[row].prefix)
+                entered = np.searchsorted(path[:, 0], range(skipped, len(texts[row]) + 1)).clip(max=len(path) - 1)
+                outputs[row] = replace(
+                    outputs[row],
+                    token_starts=tuple((path[entered, 1] * POSITION_SAMPLES).tolist()),
+                    token_probabilities=tuple(results[row].text_token_probs[skipped:]),
+                )
+        return outputs

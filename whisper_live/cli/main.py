@@ -1,0 +1,49 @@
+"""`whisper-live COMMAND`. A command's module has `add_arguments(parser)` and `run(arguments) -> exit status`."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import NoReturn
+
+from whisper_live.errors import WhisperLiveError
+
+_COMMANDS = {
+    "serve": "run the server",
+    "listen": "transcribe the microphone",
+    "transcribe": "transcribe a file, a stream's URL or standard input",
+    "bench": "find how many live streams a server holds",
+    "build-engine": "build TensorRT engines from a checkpoint",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a bad flag in one line, which a screenful of usage would bury."""
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else list(argv)
+    parser = Parser(prog="whisper-live", description="Live speech-to-text with Whisper.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    name = parser.parse_args(argv[:1]).command
+    # Only the chosen command is imported: a client should not wait for the server's libraries.
+    module = importlib.import_module(f"whisper_live.cli.{name.replace('-', '_')}")
+    return run_command(module, f"whisper-live {name}", argv[1:])
+
+
+def run_command(module: ModuleType, program: str, argv: Sequence[str]) -> int:
+    parser = Parser(prog=program, description=module.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    try:
+        module.add_arguments(parser)
+        return int(module.run(parser.parse_args(argv)))
+    except WhisperLiveError as error:
+        print(f"{program}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
