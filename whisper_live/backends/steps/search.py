@@ -1,0 +1,136 @@
+"""From a job to its tokens. A search yields reads, and is sent their scores; it touches no device."""
+
+import math
+from collections.abc import Generator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from whisper_live.backends.steps.runner import Read, Slot, probed_tokens, row_count
+from whisper_live.decoding.job import Job, Output
+from whisper_live.decoding.vocabulary import Vocabulary
+
+Answer: TypeAlias = tuple[list[list[int]], list[list[float]], npt.NDArray[np.floating] | None]
+"""A search's share of the Scores: tokens, log-probabilities, and its probe if it had one."""
+
+HOPELESS_LOGPROB = 5.0
+"""A beam this far behind the best one is dropped."""
+_REJOIN_TOKENS = 6
+"""How far past a difference the text may meet its draft again."""
+
+
+class Text(NamedTuple):
+    logprob: float
+    """The sum, with the end token's if the text has ended."""
+    tokens: tuple[int, ...]
+    logprobs: tuple[float, ...]
+
+    @property
+    def mean_logprob(self) -> float:
+        return self.logprob / (len(self.tokens) + 1)
+
+
+Search: TypeAlias = Generator[list[Read[Slot]], Answer, tuple[Output, Text]]
+
+
+def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
+    first_probed = probed_tokens(vocabulary).start
+    language, language_probability = job.languages[0] if job.languages else None, 1.0
+    if len(job.languages) > 1:
+        *_, probe = yield [Read(slot, (vocabulary.start,), 0, scored=0, probe=0)]
+        assert probe is not None
+        odds = probe[np.subtract(job.languages, first_probed)]
+        language, language_probability = job.languages[odds.argmax()], 1 / float(np.exp(odds - odds.max()).sum())
+
+    forced, width = job.forced_tokens(language), row_count(job)
+    draft = () if width > 1 or job.temperature else job.draft[: job.max_tokens - 1]
+    first = Read(slot, (*forced, *draft), 0, scored=len(draft) + 1, probe=len(job.head) - 1)
+    first.candidates = width + 1 if width > 1 else 1
+    first.suppress_first, first.temperature = not job.prefix, job.temperature
+    answer = yield [first]
+    assert answer[2] is not None
+    no_speech_probability = math.exp(answer[2][vocabulary.no_speech - first_probed])
+    if width > 1:
+        text = yield from _beam(job, slot, len(forced), answer, vocabulary.end)
+    else:
+        text = yield from _greedy(job, slot, len(forced), answer, vocabulary.end, draft)
+    return Output(text.tokens, text.mean_logprob, no_speech_probability, language, language_probability), text
+
+
+def _greedy(
+    job: Job, slot: Slot, offset: int, answer: Answer, end: int, draft: Sequence[int]
+) -> Generator[list[Read[Slot]], Answer, Text]:
+    """Each position's choice counts as long as the guess before it was right, so a guess never changes the text."""
+    tokens: list[int] = []
+    logprobs: list[float] = []
+    guess, used = draft, 0
+    while True:
+        for at, ranking in enumerate(answer[0]):
+            token, logprob = ranking[0], answer[1][at][0]
+            if token == end:
+                return Text(sum(logprobs) + logprob, tuple(tokens), tuple(logprobs))
+            tokens.append(token)
+            logprobs.append(logprob)
+            if at == len(guess) or token != guess[at]:
+                used += at
+                break
+        if len(tokens) >= job.max_tokens:
+            return Text(sum(logprobs), tuple(tokens), tuple(logprobs))
+        # More audio often changes a word or a comma, and leaves what follows as it was.
+        guess = ()
+        if token in draft[used : used + _REJOIN_TOKENS]:
+            used = draft.index(token, used) + 1
+            guess = draft[used : used + job.max_tokens - len(tokens) - 1]
+        answer = yield [
+            Read(slot, (token, *guess), offset + len(tokens) - 1, len(guess) + 1, temperature=job.temperature)
+        ]
+
+
+def _beam(job: Job, slot: Slot, offset: int, answer: Answer, end: int) -> Generator[list[Read[Slot]], Answer, Text]:
+    """Keep the likeliest texts of each length. Of those that end, the best mean log-probability wins."""
+    width = row_count(job)
+    beams = {0: Text(0.0, (), ())}
+    held: dict[int, tuple[int, ...]] = {}  # The chosen tokens in each row's cache, also after its beam was dropped.
+    ended: list[Text] = []
+    while True:
+        options = [
+            (beam.logprob + logprob, row, token, logprob)
+            for (row, beam), tokens, logprobs in zip(beams.items(), answer[0], answer[1], strict=True)
+            for token, logprob in zip(tokens[: width + 1], logprobs, strict=False)
+        ]
+        options.sort(reverse=True)
+        best = max(ended, key=lambda text: text.mean_logprob, default=None)
+        floor = max(options[0][0], best.logprob if best else -math.inf) - HOPELESS_LOGPROB
+        children: list[tuple[int, Text]] = []
+        for total, row, token, logprob in options:
+            parent = beams[row]
+            # A longer text has a lower sum than one that ended, but is not behind it while its mean is better.
+            leads = best is not None and total == options[0][0] and total / (len(parent.tokens) + 1) > best.mean_logprob
+            if len(children) == width or (total < floor and not leads):
+                break
+            if token == end:
+                ended.append(parent._replace(logprob=total))
+            else:
+                children.append((row, Text(total, (*parent.tokens, token), (*parent.logprobs, logprob))))
+        if not children or len(ended) >= width or len(children[0][1].tokens) >= job.max_tokens:
+            cut_off = [text for _, text in children if len(text.tokens) >= job.max_tokens]
+            return max(ended or cut_off or beams.values(), key=lambda text: text.mean_logprob)
+
+        # A parent's best child stays in its row. The others move to rows whose beams have no child.
+        free = sorted(set(range(width)) - {row for row, _ in children}, reverse=True)
+        beams, reads = {}, []
+        for source, text in children:
+            row, fork = source, None
+            if source in beams:
+                row = free.pop()
+                fork = source, offset + _agreed(held[row], text.tokens[:-1]) if row in held else 0
+            beams[row], held[row] = text, text.tokens
+            reads.append(Read(slot, text.tokens[-1:], offset + len(text.tokens) - 1, 1, width + 1, row, fork))
+        answer = yield reads
+
+
+def _agreed(some: Sequence[int], others: Sequence[int]) -> int:
+    """The length of the common beginning."""
+    pairs = zip(some, others, strict=False)
+    return next((at for at, (one, other) in enumerate(pairs) if one != other), min(len(some), len(others)))
