@@ -1,0 +1,1 @@
+"""Whisper as ONNX graphs, built straight from a checkpoint."""

@@ -1,0 +1,146 @@
+"""Whisper's layers in plain ONNX operators. A runtime with better ones overrides `dense`, `attend`, `norm` or `gelu`.
+
+Activations are [batch, positions, width], and "heads" are [batch, heads, positions, head width].
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import numpy.typing as npt
+
+from whisper_live.backends.graphs.builder import Array, Graph, Value
+from whisper_live.models.checkpoint import Checkpoint
+
+SelfAttention = Callable[[int, Value], Value]
+"""From a decoder layer's number and its queries, keys and values, joined on the last axis, to what they attend to."""
+CrossAttention = Callable[[int, Value], Value]
+"""The same from its queries alone."""
+
+NORM_EPSILON = 1e-5
+
+
+class Layers:
+    """Adds layers to `graph`. Queries come scaled, so that attention is a bare softmax(QK')V."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        checkpoint: Checkpoint,
+        dtype: npt.DTypeLike = np.float32,
+        advance: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`advance` is called after each layer of `encoder` and of `decoder`."""
+        self.graph = graph
+        self.checkpoint = checkpoint
+        self.shape = checkpoint.shape
+        self.head_width = self.shape.width // self.shape.heads
+        self.dtype = dtype
+        self._advance = advance
+
+    def encoder(self, mel: Value, mask: Value | None = None) -> Value:
+        """From [batch, mel bins, frames] to activations at half as many positions. `mask` is as for `attend`."""
+        x = self.convolutions(mel)
+        length = self.graph.op("Shape", x, start=1, end=2)
+        x = self.add(x, self.graph.op("Slice", self.weight("encoder.embed_positions.weight"), [0], length))
+        for layer in range(self.shape.encoder_layers):
+            name = f"encoder.layers.{layer}"
+            attended = self.attend(*self.split(self._queries_keys_values(x, name), 3), mask)
+            x = self.add(x, self.linear(attended, f"{name}.self_attn.out_proj"))
+            x = self._feed_forward(x, name)
+            self._advance()
+        return self.norm(x, "encoder.layer_norm")
+
+    def convolutions(self, mel: Value) -> Value:
+        x = mel
+        for name, stride in (("encoder.conv1", 1), ("encoder.conv2", 2)):
+            weight, bias = self.weight(f"{name}.weight"), self.weight(f"{name}.bias")
+            x = self.gelu(self.graph.op("Conv", x, weight, bias, kernel_shape=[3], pads=[1, 1], strides=[stride]))
+        return self.graph.op("Transpose", x, perm=[0, 2, 1])
+
+    def cross_keys_values(self, encoded: Value, layer: int) -> list[Value]:
+        """What a decoder layer's cross-attention reads of the encoder's output: two activations."""
+        name = f"decoder.layers.{layer}.encoder_attn"
+        return self.split(self.linear(encoded, f"{name}.k_proj", f"{name}.v_proj"), 2)
+
+    def embed(self, tokens: Value, positions: Value) -> Value:
+        """From two integer tensors of [batch, positions]."""
+        return self.add(
+            self.graph.op("Gather", self.weight("decoder.embed_tokens.weight"), tokens),
+            self.graph.op("Gather", self.weight("decoder.embed_positions.weight"), positions),
+        )
+
+    def decoder(self, x: Value, self_attention: SelfAttention, cross_attention: CrossAttention) -> Value:
+        """From embedded tokens to what `linear(..., "proj_out")` turns into logits. The caller keeps the caches."""
+        for layer in range(self.shape.decoder_layers):
+            name = f"decoder.layers.{layer}"
+            attended = self_attention(layer, self._queries_keys_values(x, name))
+            x = self.add(x, self.linear(attended, f"{name}.self_attn.out_proj"))
+            queries = self.linear(self.norm(x, f"{name}.encoder_attn_layer_norm"), f"{name}.encoder_attn.q_proj")
+            x = self.add(x, self.linear(cross_attention(layer, queries), f"{name}.encoder_attn.out_proj"))
+            x = self._feed_forward(x, name)
+            self._advance()
+        return self.norm(x, "decoder.layer_norm")
+
+    def linear(self, x: Value, *names: str) -> Value:
+        """The checkpoint's linear layers of these names in one product, their outputs joined on the last axis."""
+        weights, biases = [], []
+        for name in names:
+            scale = self.head_width**-0.5 if name.endswith("q_proj") else 1.0
+            weights.append(self.checkpoint.tensor(f"{name}.weight") * scale)
+            has_bias = f"{name}.bias" in self.checkpoint
+            biases.append(self.checkpoint.tensor(f"{name}.bias") * scale if has_bias else np.zeros(len(weights[-1])))
+        bias = np.concatenate(biases, dtype=np.float32)
+        return self.dense(x, np.concatenate(weights), bias if bias.any() else None)
+
+    def dense(self, x: Value, weight: Array, bias: Array | None) -> Value:
+        """`weight` is [outputs, inputs]."""
+        product = self.graph.op("MatMul", x, weight.T.astype(self.dtype))
+        return product if bias is None else self.graph.op("Add", product, bias.astype(self.dtype))
+
+    def attend(self, queries: Value, keys: Value, values: Value, mask: Value | None = None) -> Value:
+        """Attention among activations. `mask` is added to the scores, which are [batch, heads, queries, keys]."""
+        scores = self.scores(self.to_heads(queries), self.to_heads(keys))
+        return self.mix(self.add(scores, mask) if mask else scores, self.to_heads(values))
+
+    def scores(self, query_heads: Value, key_heads: Value) -> Value:
+        return self.graph.op("MatMul", query_heads, self.graph.op("Transpose", key_heads, perm=[0, 1, 3, 2]))
+
+    def mix(self, scores: Value, value_heads: Value) -> Value:
+        """The activations that `scores` select."""
+        return self.from_heads(self.graph.op("MatMul", self.graph.op("Softmax", scores, axis=-1), value_heads))
+
+    def to_heads(self, x: Value) -> Value:
+        parted = self.graph.op("Reshape", x, [0, 0, self.shape.heads, self.head_width])
+        return self.graph.op("Transpose", parted, perm=[0, 2, 1, 3])
+
+    def from_heads(self, heads: Value) -> Value:
+        return self.graph.op("Reshape", self.graph.op("Transpose", heads, perm=[0, 2, 1, 3]), [0, 0, self.shape.width])
+
+    def split(self, x: Value, count: int) -> list[Value]:
+        """Part `count` joined activations."""
+        return self.graph.ops(count, "Split", x, [self.shape.width] * count, axis=-1)
+
+    def norm(self, x: Value, name: str) -> Value:
+        gain, bias = self.weight(f"{name}.weight"), self.weight(f"{name}.bias")
+        return self.graph.op("LayerNormalization", x, gain, bias, axis=-1, epsilon=NORM_EPSILON)
+
+    def gelu(self, x: Value) -> Value:
+        """In the spelling that runtimes know to fuse."""
+        op = self.graph.op
+        gate = op("Add", op("Erf", op("Div", x, np.array(math.sqrt(2), self.dtype))), np.array(1, self.dtype))
+        return op("Mul", op("Mul", x, gate), np.array(0.5, self.dtype))
+
+    def add(self, x: Value, y: Value) -> Value:
+        return self.graph.op("Add", x, y)
+
+    def weight(self, name: str) -> Value:
+        return self.graph.constant(self.checkpoint.tensor(name).astype(self.dtype))
+
+    def _queries_keys_values(self, x: Value, layer_name: str) -> Value:
+        normed = self.norm(x, f"{layer_name}.self_attn_layer_norm")
+        return self.linear(normed, *(f"{layer_name}.self_attn.{part}_proj" for part in "qkv"))
+
+    def _feed_forward(self, x: Value, layer_name: str) -> Value:
+        hidden = self.gelu(self.linear(self.norm(x, f"{layer_name}.final_layer_norm"), f"{layer_name}.fc1"))
+        return self.add(x, self.linear(hidden, f"{layer_name}.fc2"))
