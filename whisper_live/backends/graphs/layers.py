@@ -42,14 +42,20 @@ class Layers:
         """From [batch, mel bins, frames] to activations at half as many positions. `mask` is as for `attend`."""
         x = self.convolutions(mel)
         length = self.graph.op("Shape", x, start=1, end=2)
-        x = self.add(x, self.graph.op("Slice", self.weight("encoder.embed_positions.weight"), [0], length))
+        x = self.add(x, self.graph.op("Slice", self.weight("encoder.embed_positions.weight"), [0], length, [0]))
         for layer in range(self.shape.encoder_layers):
-            name = f"encoder.layers.{layer}"
-            attended = self.attend(*self.split(self._queries_keys_values(x, name), 3), mask)
-            x = self.add(x, self.linear(attended, f"{name}.self_attn.out_proj"))
-            x = self._feed_forward(x, name)
+            attended = self.attend(*self.split(self.encoder_layer_start(x, layer), 3), mask)
+            x = self.encoder_layer_end(x, attended, layer)
             self._advance()
         return self.norm(x, "encoder.layer_norm")
+
+    def encoder_layer_start(self, x: Value, layer: int) -> Value:
+        """The layer's queries, keys and values, joined on the last axis."""
+        return self._queries_keys_values(x, f"encoder.layers.{layer}")
+
+    def encoder_layer_end(self, x: Value, attended: Value, layer: int) -> Value:
+        name = f"encoder.layers.{layer}"
+        return self._feed_forward(self.add(x, self.linear(attended, f"{name}.self_attn.out_proj")), name)
 
     def convolutions(self, mel: Value) -> Value:
         x = mel

@@ -1,0 +1,74 @@
+"""The loaded graphs, which all of a model's contexts share."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from whisper_live.backends.cpu.crew import Crew
+from whisper_live.backends.cpu.encoding import Encoding
+from whisper_live.backends.cpu.rows import Rows
+from whisper_live.backends.cpu.runtime import Runtime
+from whisper_live.backends.graphs import pieces
+from whisper_live.backends.graphs.builder import Array
+from whisper_live.backends.steps.runner import Read, Slot
+from whisper_live.decoding.job import Job
+from whisper_live.models.checkpoint import Shape
+
+_MOST_DECODER_THREADS = 8
+"""A step's products are too small for more."""
+
+
+class Model:
+    def __init__(self, folder: Path, shape: Shape, runtime: Runtime, cores: int, contexts: int) -> None:
+        self.shape = shape
+        self.crew = Crew(cores)
+        self.context_cores = min(_MOST_DECODER_THREADS, max(1, cores // contexts))
+        self._pieces = [runtime.compile(folder / name, 1) for name in pieces.encoder_files(shape)]
+        # A runtime fixes a graph's threads when it loads it. So there is a second decoder, for when cores are idle.
+        self._widest = min(_MOST_DECODER_THREADS, cores)
+        widths = {self.context_cores, self._widest}
+        self._decoders = {threads: runtime.compile(folder / pieces.DECODER, threads) for threads in widths}
+        self._tokens = np.load(folder / pieces.TOKEN_TABLE, mmap_mode="r").view(np.ndarray)
+        self._positions = np.load(folder / pieces.POSITION_TABLE)
+        self._interrupted: deque[Encoding] = deque(maxlen=contexts)
+        self._lock = threading.Lock()
+
+    def encode(self, job: Job, should_stop: Callable[[], bool]) -> Array | None:
+        """As `Encoding.finish`. A job that made way for a final goes on where it stopped, on whichever context."""
+        with self._lock:
+            if encoding := next((other for other in self._interrupted if other.job is job), None):
+                self._interrupted.remove(encoding)
+        encoding = encoding or Encoding(job, self.shape, self._pieces, self.crew)
+        if (window := encoding.finish(should_stop)) is None:
+            with self._lock:
+                self._interrupted.append(encoding)
+        return window
+
+    def decode(self, window: Array, rows: Rows, reads: Sequence[Read[Slot]], wanted: Sequence[int]) -> Sequence[Array]:
+        """The logits after the `wanted` ones among one job's tokens, and all tokens' alignment scores."""
+        tokens = [token for read in reads for token in read.tokens]
+        positions = [read.start + at for read in reads for at in range(len(read.tokens))]
+        inputs = {
+            "x": (self._tokens[tokens] + self._positions[positions])[None],
+            "mask": rows.mask(reads),
+            "parts": np.array([rows.entries.shape[2], len(tokens)], np.int64),
+            "wanted": np.array(wanted, np.int64),
+        }
+        for kind, cache in (("self", rows.entries), ("cross", window)):
+            for layer in range(self.shape.decoder_layers):
+                inputs[f"{kind}{layer}_keys"] = cache[None, 2 * layer]
+                inputs[f"{kind}{layer}_values"] = cache[None, 2 * layer + 1]
+        with self.crew.borrowing(self._widest - self.context_cores) as wide:
+            logits, entries, alignment = self._decoders[self._widest if wide else self.context_cores](inputs)
+        rows.append(reads, entries)
+        return logits[0], alignment[0]
+
+    def close(self) -> None:
+        self.crew.close()
+        self._pieces.clear()
+        self._decoders.clear()
+        self._interrupted.clear()
+        self._tokens = np.empty(0)
