@@ -1,1 +1,39 @@
-"""The client."""
+"""The client. docs/clients.md describes these names; the modules below are not public."""
+
+from whisper_live.audio.files import AudioFile
+from whisper_live.client.blocking import Transcriber
+from whisper_live.client.events import (
+    EndOfTurn,
+    Event,
+    Final,
+    Language,
+    Notice,
+    Partial,
+    Progress,
+    Ready,
+    Reconnecting,
+    ServerError,
+)
+from whisper_live.client.options import Options
+from whisper_live.client.transcriber import AsyncTranscriber
+from whisper_live.protocols.transcripts import Segment, Word, render
+
+__all__ = [
+    "AsyncTranscriber",
+    "AudioFile",
+    "EndOfTurn",
+    "Event",
+    "Final",
+    "Language",
+    "Notice",
+    "Options",
+    "Partial",
+    "Progress",
+    "Ready",
+    "Reconnecting",
+    "Segment",
+    "ServerError",
+    "Transcriber",
+    "Word",
+    "render",
+]

@@ -1,0 +1,221 @@
+"""The client against a scripted server: every way in which a connection ends."""
+
+import asyncio
+import random
+import shutil
+import ssl
+import subprocess
+import threading
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from tests.client.scripted import READY, count, counted, counting, cut, refuse, say, scripted, segment
+from whisper_live.client import (
+    AsyncTranscriber,
+    EndOfTurn,
+    Final,
+    Notice,
+    Options,
+    Partial,
+    Progress,
+    Reconnecting,
+    ServerError,
+    Transcriber,
+)
+from whisper_live.client.ledger import BACKLOG_SECONDS, Ledger
+from whisper_live.errors import AudioError, OptionError
+
+
+def finals(events):
+    return [(each.segment.text, each.segment.start, each.segment.end) for each in events if isinstance(each, Final)]
+
+
+def run(url, seconds=5, **settings):
+    with Transcriber(url, **settings) as transcriber:
+        return list(transcriber.stream([counting(seconds)]))
+
+
+async def test_an_async_source_in_bytes_cut_mid_sample():
+    async def pieces(data=counting(4).tobytes()):  # noqa: B008
+        for start in range(0, len(data), 9_999):
+            yield data[start : start + 9_999]
+            await asyncio.sleep(0)
+
+    with scripted(count) as (url, handshakes):
+        async with AsyncTranscriber(url, Options(language="fr", translate=True)) as transcriber:
+            events = [event async for event in transcriber.stream(pieces())]
+    assert finals(events) == counted(4)
+    assert events[-1] == Progress(4)
+    assert (handshakes[0]["language"], handshakes[0]["task"], handshakes[0]["model"]) == ("fr", "translate", None)
+
+
+def test_more_than_the_backlog_may_be_sent_before_any_event_is_read():
+    with scripted(count) as (url, _), Transcriber(url) as transcriber:
+        transcriber.send(counting(BACKLOG_SECONDS + 50) / 32768)
+        transcriber.end()
+        with pytest.raises(AudioError, match="after the end"):
+            transcriber.send(b"..")
+        assert finals(transcriber) == counted(BACKLOG_SECONDS + 50)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_gap_and_no_repeat_whatever_ends_a_connection(seed):
+    generator = random.Random(seed)
+    endings = [cut, lambda socket: socket.close(1012), lambda socket: refuse("ERROR", "no memory", 1011)(socket, None)]
+    scripts = [partial(count, words=generator.randrange(1, 5), then=generator.choice(endings)) for _ in range(6)]
+    scripts.insert(generator.randrange(3), refuse("WAIT", 1.0, 1013))
+    with scripted(*scripts, count) as (url, handshakes):
+        events = run(url, 30)
+    assert finals(events) == counted(30)
+    assert len(handshakes) == 8
+    last = handshakes[-1]
+    assert last["context"] == "".join(text for text, _, _ in counted(round(last["time_offset"])))
+
+
+def test_a_server_that_goes_away_after_the_end_marker_is_replaced():
+    def hear_all_and_go(socket, _):
+        say(socket, **READY)
+        assert b"END_OF_AUDIO" in socket
+        say(socket, segments=[segment(" 0", 0, 1)], final_until="1.000")
+        socket.close(1012)
+
+    with scripted(hear_all_and_go, count) as (url, _):
+        events = run(url)
+    assert finals(events) == counted(5)
+    assert Reconnecting("the server is shutting down") in events
+
+
+def test_a_silent_connection_is_given_up(monkeypatch):
+    monkeypatch.setattr("whisper_live.client.link._SILENT_LIVE_SECONDS", 1.0)
+
+    def hang(socket, _):
+        say(socket, **READY)
+        list(socket)
+
+    with scripted(hang, count) as (url, _):
+        assert finals(run(url)) == counted(5)
+
+
+def test_retries_end_and_the_text_so_far_comes_first():
+    def fail(socket, _):
+        say(socket, **READY)
+        refuse("ERROR", "no memory", 1011)(socket, None)
+
+    events = []
+    with (
+        scripted(partial(count, words=2, then=lambda socket: socket.close(1012)), fail) as (url, handshakes),
+        Transcriber(url, retry_seconds=0.5) as transcriber,
+        pytest.raises(ServerError, match=r"no memory \(gave up after 0.5 s\)"),
+    ):
+        any(map(events.append, transcriber.stream([counting(5)])))
+    assert finals(events) == counted(2)
+    assert len(handshakes) < 8
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        (refuse("ERROR", "no such language", 1008), "^no such language$"),
+        (lambda socket, _: (say(socket, **READY), say(socket, message="DISCONNECT")), "time limit"),
+        (lambda socket, _: socket.send("<html>"), "does not speak"),
+        (lambda socket, _: say(socket, message="SERVER_READY"), "needs WhisperLive's client"),
+    ],
+)
+def test_what_a_retry_cannot_mend_is_not_retried(script, message):
+    with scripted(script) as (url, handshakes), pytest.raises(ServerError, match=message):
+        run(url)
+    assert len(handshakes) == 1
+
+
+def test_a_wrong_address_fails_at_once_and_shows_no_secret(dead_url):
+    with pytest.raises(ServerError, match=f"^cannot reach a server at {dead_url}/: Connection refused$"):
+        run(f"{dead_url}/?token=secret")
+    with pytest.raises(OptionError, match="not a server's URL"):
+        Transcriber("ftp://localhost")
+
+
+async def test_a_full_backlog_makes_the_sender_wait():
+    answer = threading.Event()
+    with scripted(refuse("WAIT", 1.0, 1013), lambda *both: answer.wait() and count(*both)) as (url, _):
+        async with AsyncTranscriber(url) as transcriber:
+            sending = asyncio.create_task(transcriber.send(counting(BACKLOG_SECONDS + 20)))
+            await asyncio.sleep(0)
+            waited = not sending.done()
+            answer.set()
+            await sending
+    assert waited
+
+
+def test_a_failing_source_still_gives_its_text():
+    def source():
+        yield counting(3)
+        raise AudioError("unplugged")
+
+    events = []
+    with scripted(count) as (url, _), Transcriber(url) as transcriber, pytest.raises(AudioError, match="unplugged"):
+        any(map(events.append, transcriber.stream(source())))
+    assert finals(events) == counted(3)
+
+
+def test_closing_ends_another_threads_iteration():
+    with scripted(count) as (url, _), Transcriber(url) as transcriber:
+        reader = threading.Thread(target=list, args=[transcriber])
+        reader.start()
+    reader.join(30)
+    assert not reader.is_alive()
+
+
+def test_a_slow_reader_gets_only_the_newest_partial():
+    def chatter(socket, _):
+        say(socket, **READY)
+        socket.recv()
+        for index in range(50):
+            say(socket, segments=[segment(f" {index}", 0, 1, False)], final_until="0.000")
+        say(socket, status="WARNING", message="last")
+        socket.close(1008)
+
+    with scripted(chatter) as (url, _), Transcriber(url) as transcriber:
+        with pytest.raises(ServerError):
+            transcriber.send(counting(BACKLOG_SECONDS + 20))  # waits until the stream is over
+        _, guess, notice = islice(transcriber, 3)
+    assert isinstance(guess, Partial)
+    assert (guess.segment.text, notice) == (" 49", Notice("last"))
+
+
+def test_a_partial_is_withdrawn_and_audio_is_never_released_unsent():
+    ledger = Ledger(Options())
+    ledger.add(counting(3).tobytes())
+    ledger.next_frame()
+    [guess] = ledger.read({"segments": [segment(" uh", 0, 1, False, settled=2)], "final_until": "0.000"})
+    assert (guess.segment.text, guess.settled) == (" uh", 2)
+    turn, withdrawn, progress = ledger.read({"final_until": "9.000", "end_of_turn": True})
+    assert (turn, withdrawn.segment.text, progress, ledger.backlog_seconds) == (EndOfTurn(), "", Progress(1), 2)
+
+
+@pytest.mark.parametrize("audio", [np.zeros((9, 2)), np.zeros(9, np.int32), [0.0]])
+def test_audio_of_the_wrong_kind_is_named(audio):
+    with scripted(count) as (url, _), Transcriber(url) as transcriber, pytest.raises(AudioError, match="mono array"):
+        transcriber.send(audio)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="no openssl to make a certificate")
+def test_tls_a_path_prefix_and_a_key(tmp_path):
+    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", "key", "-out", "cert"], cwd=tmp_path, check=True, capture_output=True)
+    context, trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context(cafile=tmp_path / "cert")
+    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+
+    def guard(socket, request):
+        return None if request.headers.get("Authorization") == "Bearer right" else socket.respond(401, "")
+
+    with scripted(count, ssl=context, process_request=guard) as (url, handshakes):
+        url = url.replace("ws:", "https:") + "/speech/ws"
+        assert finals(run(url, api_key="right", ssl=trusting)) == counted(5)
+        assert handshakes[0]["request"].path == "/speech/ws"
+        with pytest.raises(ServerError, match="refused the API key"):
+            run(url, api_key="wrong", ssl=trusting)
+        with pytest.raises(ServerError, match="not trusted"):
+            run(url, api_key="right")
