@@ -136,7 +136,7 @@ class StepContext(Generic[Slot]):
     def _step(self, feed: Feed) -> None:
         tasks = self._running()
         self._steps_owed -= 1
-        done: list[tuple[_Task[Slot], Output, Text]] = []
+        done: list[tuple[_Task[Slot], tuple[Output, Text]]] = []
         with self._failing(feed, tasks):
             scores = self.runner.decode([read for task in tasks for read in task.reads])
             feed.count_batch(len(tasks))
@@ -149,9 +149,9 @@ class StepContext(Generic[Slot]):
                 try:
                     task.reads = task.search.send((tokens[at:after], logprobs[at:after], probe))
                 except StopIteration as stop:
-                    done.append((task, *stop.value))
+                    done.append((task, stop.value))
                 at = after
-        for task, output, text in done:
+        for task, (output, text) in done:
             if task in self._tasks:
                 with self._failing(feed, [task]):
                     if task.ticket.job.align and output.tokens and not task.ticket.cancelled:

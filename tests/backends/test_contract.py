@@ -1,0 +1,177 @@
+"""What every backend must do, on whisper-tiny. To hold another to it, subclass `Contract` with a `weights` fixture."""
+
+import importlib.util
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.support import sample, silence, wer, words
+from whisper_live.audio import to_samples, to_seconds
+from whisper_live.backends.registry import import_loader
+from whisper_live.backends.settings import BackendSettings
+from whisper_live.decoding.attempts import attempts
+from whisper_live.decoding.recognizer import Pending, Priority, Request
+from whisper_live.models.queue import Ticket
+from whisper_live.models.scheduler import Scheduler
+
+BACKENDS = [
+    # The name, the package that it needs, and its settings.
+    pytest.param(("faster_whisper", "ctranslate2", {}), id="faster_whisper"),
+    pytest.param(("onnxruntime", "onnxruntime", {}), id="onnxruntime"),
+    pytest.param(("torch", "torch", {}), id="torch"),
+    pytest.param(("torch", "torch", {"device": "cuda", "gpu_memory_gb": 4}), id="torch-cuda", marks=pytest.mark.gpu),
+]
+
+
+def request_for(name, **options):
+    return Request(sample(name).audio, **{"languages": ("en",)} | options)
+
+
+def job_for(weights, name, **changes):
+    return replace(next(attempts(request_for(name), weights.vocabulary, full_window=False)), **changes)
+
+
+def outputs(scheduler, *jobs):
+    """The outputs of bare jobs, which all wait before the first is begun."""
+
+    def only(job):
+        return (yield job)
+
+    tickets = []
+    with scheduler.pool.lease():
+        for job in jobs:
+            plan = only(job)
+            tickets.append(Ticket(next(plan), Priority.FINAL, Pending(0), plan))
+            scheduler.queue.put(tickets[-1])
+    return [ticket.pending.result(120) for ticket in tickets]
+
+
+class Contract:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def scheduler(cls, weights):
+        scheduler = Scheduler(weights)
+        yield scheduler
+        scheduler.close()
+
+    @pytest.fixture
+    def hear(self, scheduler):
+        return lambda request: scheduler.submit(request).result(120)
+
+    @pytest.mark.parametrize("beam_size", [1, 5])
+    def test_transcribes(self, hear, beam_size):
+        heard = hear(request_for("story", beam_size=beam_size))
+        assert wer(sample("story").text, heard.text) <= 0.1
+        assert heard.reliable
+        assert -0.6 < heard.mean_logprob < 0
+        assert heard.no_speech_probability < 0.3
+
+    def test_doubts_silence(self, scheduler, weights):
+        quiet, spoken = job_for(weights, "yes", samples=silence(1), window_frames=1000), job_for(weights, "sentence")
+        quiet, spoken = outputs(scheduler, replace(quiet, max_tokens=2), replace(spoken, max_tokens=2))
+        assert quiet.no_speech_probability > 0.3 > spoken.no_speech_probability
+
+    def test_detects_the_language_among_all_or_among_some(self, hear):
+        among_all = hear(request_for("sentence", languages=()))
+        assert (among_all.language, words(among_all.text)) == ("en", words(sample("sentence").text))
+        assert 0.5 < among_all.language_probability < 1
+        among_some = hear(request_for("yes", languages=("de", "fr"), priority=Priority.PARTIAL))
+        assert among_some.language in ("de", "fr")
+        assert among_some.language_probability >= 0.5
+
+    def test_the_task_and_the_language_reach_the_model(self, scheduler, weights):
+        vocabulary = weights.vocabulary
+        english = job_for(weights, "sentence")
+        german = replace(english, languages=(vocabulary.language_tokens["de"],))
+        translated = replace(german, tail=(vocabulary.translate, vocabulary.no_timestamps))
+        english, german, translated = outputs(scheduler, english, german, translated)
+        assert wer(sample("sentence").text, vocabulary.decode(translated.tokens)) <= 0.25
+        assert abs(german.mean_logprob - english.mean_logprob) > 0.05
+        assert abs(german.mean_logprob - translated.mean_logprob) > 0.05
+
+    def test_a_prompt_sets_the_spelling(self, hear):
+        assert "Trane" not in hear(request_for("sentence")).text
+        assert "Trane" in hear(request_for("sentence", prompt="The Morning Trane. We took the Morning Trane.")).text
+
+    @pytest.mark.parametrize("beam_size", [1, 5])
+    def test_goes_on_from_a_prefix(self, hear, beam_size):
+        heard = hear(request_for("sentence", prefix=" The morning train", history=" Listen.", beam_size=beam_size))
+        assert words(heard.text) == words("leaves the station at seven")
+
+    def test_a_draft_changes_nothing(self, scheduler, weights):
+        job = job_for(weights, "sentence")
+        (plain,) = outputs(scheduler, job)
+        right, wrong = plain.tokens, weights.vocabulary.encode(" purple")
+        drafts = [right, right[:3], right + wrong * 99, wrong + right, right[:2] + wrong + right[3:], right[2:]]
+        for drafted in outputs(scheduler, *(replace(job, draft=draft) for draft in drafts)):
+            assert drafted.tokens == right
+            assert drafted.mean_logprob == pytest.approx(plain.mean_logprob, abs=0.05)
+
+    @pytest.mark.parametrize("beam_size", [1, 3])
+    def test_stops_at_the_limit(self, scheduler, weights, beam_size):
+        (output,) = outputs(scheduler, job_for(weights, "sentence", max_tokens=3, beam_size=beam_size))
+        assert len(output.tokens) == 3
+
+    def test_samples_only_allowed_tokens(self, scheduler, weights):
+        job = job_for(weights, "yes", temperature=5.0, max_tokens=12)
+        one, other = outputs(scheduler, job, replace(job))
+        assert one.tokens != other.tokens
+        assert not {*one.tokens, *other.tokens} & set(weights.vocabulary.suppressed(51865))
+
+    def test_falls_back_when_the_prefix_leaves_nothing_to_say(self, hear):
+        heard = hear(request_for("sentence", prefix=" The morning train leaves the station at 7."))
+        assert words(heard.text) == words(sample("sentence").text)
+
+    @pytest.mark.parametrize("beam_size", [1, 5])
+    def test_times_words_across_a_pause(self, hear, beam_size):
+        first, second = sample("sentence").audio, sample("repeats").audio
+        audio = np.concatenate([first, silence(1.5), second])
+        heard = hear(Request(audio, languages=("en",), word_times=True, beam_size=beam_size))
+        assert "".join(word.text for word in heard.words) == heard.text
+        times = [at for word in heard.words for at in (word.start_sample, word.end_sample)]
+        assert times == sorted(times)
+        assert all(0 < word.probability <= 1 for word in heard.words)
+        ends = {word.text.strip(" .,"): to_seconds(word.end_sample) for word in heard.words}
+        assert 0.8 < ends["station"] < to_seconds(len(first))
+        assert to_seconds(len(first)) + 2.5 < ends["wrong"] <= ends["door"] <= to_seconds(len(audio))
+
+    def test_times_words_after_a_prefix(self, hear):
+        whole = hear(request_for("sentence", word_times=True)).words
+        rest = hear(request_for("sentence", word_times=True, prefix=" The morning train", history=" Listen.")).words
+        assert len(rest) == len(whole) - 3
+        for word, same in zip(rest, whole[3:], strict=True):
+            assert abs(word.start_sample - same.start_sample) <= to_samples(0.1)
+
+    def test_batched_equals_alone(self, scheduler, weights):
+        encode, vocabulary = weights.vocabulary.encode, weights.vocabulary
+        jobs = [
+            job_for(weights, "sentence"),
+            job_for(weights, "thanks", beam_size=5, head=(vocabulary.previous, *encode(" Well."), vocabulary.start)),
+            job_for(weights, "repeats", languages=tuple(vocabulary.language_codes), align=True),
+            job_for(weights, "sentence", prefix=encode(" The morning"), beam_size=3, window_frames=800),
+            job_for(weights, "thanks", draft=encode(" Thank me")),
+        ]
+        for job, batched in zip(jobs, outputs(scheduler, *jobs), strict=True):
+            (alone,) = outputs(scheduler, job)
+            assert (batched.tokens, batched.language) == (alone.tokens, alone.language)
+            assert batched.mean_logprob == pytest.approx(alone.mean_logprob, abs=0.05)
+            assert batched.token_starts == pytest.approx(alone.token_starts, abs=to_samples(0.1))
+
+    def test_a_cancelled_request_leaves_no_trace(self, scheduler):
+        long = scheduler.submit(request_for("story", beam_size=5))
+        while not long.started:
+            time.sleep(0.001)
+        long.cancel()
+        assert words(scheduler.submit(request_for("thanks")).result(120).text) == ["thank", "you"]
+
+
+class TestBackends(Contract):
+    @pytest.fixture(scope="class", params=BACKENDS)
+    @classmethod
+    def weights(cls, request, tiny_files, cache_path):
+        backend, package, settings = request.param
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"{package} is not installed")
+        return import_loader(backend)(tiny_files, BackendSettings(threads=1, cache_path=cache_path, **settings))

@@ -1,0 +1,78 @@
+"""The Triton kernels against the plain operations: on a GPU if there is one, or else in Triton's interpreter."""
+
+import os
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+if DEVICE.type == "cpu":
+    os.environ["TRITON_INTERPRET"] = "1"
+pytest.importorskip("triton")
+
+from whisper_live.backends.pytorch.graphs import Graphs  # noqa: E402
+from whisper_live.backends.pytorch.kernels import Kernels  # noqa: E402
+from whisper_live.backends.pytorch.operations import Norm, Operations, Table  # noqa: E402
+from whisper_live.backends.pytorch.ranking import Ranker  # noqa: E402
+from whisper_live.backends.steps.runner import Read  # noqa: E402
+from whisper_live.models.checkpoint import Checkpoint  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+def noise(*shape, dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(DEVICE, dtype)
+
+
+def table(*rows):
+    return Table(np.array(rows), torch.tensor(rows, device=DEVICE))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 5e-3)])
+@pytest.mark.parametrize(("tile", "causal"), [(16, True), (16, False), (128, False)])
+def test_attention(dtype, tolerance, tile, causal):
+    queries, memory = noise(tile + 6, 384, dtype=dtype)[:, :128], noise(400, 256, dtype=dtype)
+    memory[350:] = torch.nan
+    tiles = table((0, 1, 7, 1), (0, 0, 0, 0), (1, tile, 50, 300), (tile + 1, 5, 221, 129))
+    results = [operations.attend(queries, memory, 2, tiles, tile, causal) for operations in (Kernels(), Operations())]
+    torch.testing.assert_close(*results, atol=tolerance, rtol=0)
+
+
+def test_norm_and_copies():
+    results = []
+    for operations in Kernels(), Operations():
+        stream, cache = noise(3, 384), noise(2, 90, 768)
+        normed = operations.add_norm(stream, noise(4, 384)[:3], Norm(*noise(2, 384)))
+        operations.copy_cells(cache, table((3, 40, 25), (0, 0, 0), (5, 80, 1)))
+        results.append((stream, normed, cache))
+    torch.testing.assert_close(*results)
+
+
+@pytest.fixture
+def rankers(tiny_files):
+    """On the device and on the host. The end, a special token and a row of padding lead."""
+    vocabulary, states, projection = Checkpoint(tiny_files).vocabulary, noise(8, 16), noise(51904, 16)
+    states[:, 0] = 1
+    projection[[vocabulary.end, vocabulary.no_speech, 51900], 0] = 30
+    graphs = Graphs(DEVICE, captures=DEVICE.type == "cuda")
+    with graphs.active():
+        yield [Ranker(states, projection, 51865, vocabulary, graphs, fused) for fused in (True, False)]
+
+
+def test_ranking(rankers):
+    reads = [Read(None, [0] * 5, 0, 2, 6, suppress_first=True, probe=1), Read(None, [0], 9, 1, 6)]
+    for _ in "captured", "replayed":
+        fused, plain = (ranker(reads, [0, 6]) for ranker in rankers)
+        assert fused.tokens.tolist() == plain.tokens.tolist()
+        np.testing.assert_allclose(fused.logprobs, plain.logprobs, atol=1e-3)
+        np.testing.assert_allclose(fused.probes, plain.probes, atol=1e-3)
+
+
+def test_sampling_varies_and_reports_the_plain_odds(rankers):
+    def draw(ranker, temperature):
+        scores = ranker([Read(None, [0], 0, suppress_first=True, temperature=temperature)], [0])
+        return scores.tokens.item(), scores.logprobs.item()
+
+    assert draw(rankers[0], 1e-4) == pytest.approx(draw(rankers[1], 0), abs=1e-3)
+    assert len({draw(rankers[0], 50.0)[0] for _ in range(3)}) > 1

@@ -1,0 +1,62 @@
+"""How much work a runner takes on, and how much memory it gets for that."""
+
+import torch
+
+from whisper_live.backends.settings import BackendSettings
+from whisper_live.backends.steps.runner import MAX_BEAM_SIZE, Limits
+from whisper_live.decoding.vocabulary import MAX_POSITIONS
+from whisper_live.decoding.windows import FULL_WINDOW_FRAMES
+from whisper_live.errors import ModelError
+from whisper_live.models.checkpoint import Shape
+
+GB = 10**9
+_DRIVER_BYTES = 0.9 * GB
+"""What CUDA takes for a process, its libraries and its graphs. PyTorch does not count it."""
+_LARGEST_JOB_CELLS = 1 + FULL_WINDOW_FRAMES // 2 + MAX_BEAM_SIZE * MAX_POSITIONS
+_USUAL_JOB_CELLS = 1200
+_ALIGNMENT_BYTES = 300 * 10**6
+
+
+def limits_for(settings: BackendSettings) -> Limits:
+    if not settings.shared:
+        return Limits(jobs=1, encode_frames=0, decode_tokens=MAX_POSITIONS, finals_first=True)
+    if settings.device == "cpu":
+        return Limits(settings.batch_max_size or 8, 0, MAX_POSITIONS, steps_per_encode=8, finals_first=True)
+    return Limits(settings.batch_max_size or 256, encode_frames=16_000, decode_tokens=1024, steps_per_encode=4)
+
+
+def cache_cells(
+    shape: Shape,
+    device: torch.device,
+    dtype: torch.dtype,
+    weight_bytes: int,
+    limits: Limits,
+    contexts: int,
+    budget_gb: float | None,
+) -> int:
+    """The size of one context's cache."""
+    most = limits.jobs * _LARGEST_JOB_CELLS
+    if device.type == "cpu":
+        return most  # The system provides a page when it is first written.
+    row_bytes = shape.width * dtype.itemsize
+    encoder = max(limits.encode_frames, FULL_WINDOW_FRAMES) * 12 * row_bytes
+    decoder = limits.decode_tokens * (2 * shape.vocabulary_size * dtype.itemsize + shape.decoder_layers * row_bytes)
+    cell_bytes = 2 * shape.decoder_layers * row_bytes * contexts
+    work, least = (encoder + decoder + _ALIGNMENT_BYTES) * contexts, _LARGEST_JOB_CELLS * cell_bytes
+    cells = cache_bytes(device, budget_gb, weight_bytes, work, least) // cell_bytes
+    return min(cells, most if budget_gb else max(_LARGEST_JOB_CELLS, limits.jobs * _USUAL_JOB_CELLS))
+
+
+def cache_bytes(device: torch.device, budget_gb: float | None, weights: int, work: int, least: int) -> int:
+    """What the budget leaves for caches, once the weights are on the GPU. With no budget, half of what is free."""
+    free = torch.cuda.mem_get_info(device)[0] - work
+    if free < least:
+        raise ModelError(f"{device} has {(least - free) / GB:.1f} GB too little free memory for this model")
+    if budget_gb is None:
+        return max(least, free // 2)
+    fixed = int(_DRIVER_BYTES) + weights + work
+    if budget_gb * GB < fixed + least:
+        raise ModelError(
+            f"--gpu_memory {budget_gb:g} is too little: this model needs {(fixed + least) / GB + 0.05:.1f} GB or more"
+        )
+    return min(int(budget_gb * GB) - fixed, max(least, free - int(_DRIVER_BYTES)))

@@ -1,0 +1,67 @@
+"""Which devices to use, in what precision, and with which operations."""
+
+import logging
+
+import torch
+
+from whisper_live.backends.pytorch.operations import Norm, Operations
+from whisper_live.backends.settings import BackendSettings
+from whisper_live.backends.steps.runner import MAX_BEAM_SIZE
+from whisper_live.decoding.recognizer import Traits
+from whisper_live.decoding.vocabulary import Vocabulary
+from whisper_live.errors import ModelError
+from whisper_live.models.checkpoint import Shape, can_translate
+
+logger = logging.getLogger(__name__)
+
+
+def devices(settings: BackendSettings) -> list[torch.device]:
+    if settings.device == "cpu":
+        return [torch.device("cpu")]
+    if not torch.cuda.is_available():
+        reason = "it finds no GPU" if torch.version.cuda else "it was built without CUDA"
+        raise ModelError(f"PyTorch {torch.__version__} cannot use --device cuda: {reason}")
+    count = torch.cuda.device_count()
+    if missing := [index for index in settings.gpus if index >= count]:
+        raise ModelError(f"--gpus names GPU {missing[0]}, but this machine has {count}, counted from 0")
+    return [torch.device("cuda", index) for index in settings.gpus]
+
+
+def compute_type(settings: BackendSettings) -> str:
+    offered = ("float16", "bfloat16", "float32") if settings.device == "cuda" else ("float32", "bfloat16")
+    if settings.compute_type not in (None, *offered):
+        raise ModelError(
+            f"--compute_type {settings.compute_type} does not run with torch on {settings.device}; "
+            f"these do: {', '.join(offered)}"
+        )
+    return settings.compute_type or offered[0]
+
+
+def operations_for(device: torch.device) -> Operations:
+    """Triton's kernels, if they can be built for the device."""
+    if device.type != "cuda":
+        return Operations()
+    try:
+        if torch.cuda.get_device_capability(device) < (8, 0):
+            raise RuntimeError("it needs an Ampere GPU or a newer one")
+        from whisper_live.backends.pytorch.kernels import Kernels
+
+        with torch.cuda.device(device):
+            ones = torch.ones((1, 16), device=device)
+            Kernels().add_norm(ones, ones.clone(), Norm(ones[0].clone(), ones[0].clone()))
+    except Exception as error:  # A missing module, C compiler or header each raises its own kind.
+        logger.warning("Triton does not run here, which makes the GPU many times slower: %s", error)
+        return Operations()
+    return Kernels()
+
+
+def traits(backend: str, places: list[torch.device], compute_type: str, vocabulary: Vocabulary, shape: Shape) -> Traits:
+    names = (f"{device} {torch.cuda.get_device_name(device)}" if device.type == "cuda" else "cpu" for device in places)
+    return Traits(
+        backend=backend,
+        device=f"{', '.join(names)} ({compute_type})",
+        languages=frozenset(vocabulary.language_tokens or ["en"]),
+        translates=can_translate(vocabulary.multilingual, shape.mel_bins, shape.decoder_layers),
+        max_beam_size=MAX_BEAM_SIZE,
+        checks_drafts=True,
+    )

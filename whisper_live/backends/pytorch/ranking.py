@@ -1,0 +1,91 @@
+"""From the decoder's last states to Scores. Logits are computed where they are needed, and stay on the device."""
+
+import random
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from whisper_live.backends.pytorch.graphs import Buckets, Graphs, Staged
+from whisper_live.backends.steps.ranking import Ranking, needed_positions
+from whisper_live.backends.steps.runner import Read, Scores, Slot, probed_tokens
+from whisper_live.decoding.vocabulary import Vocabulary
+from whisper_live.errors import ModelError
+
+_FIRST, _ALWAYS = 1, 2
+"""Where a token is suppressed."""
+
+
+class Ranker:
+    def __init__(
+        self,
+        states: torch.Tensor,
+        projection: torch.Tensor,
+        size: int,
+        vocabulary: Vocabulary,
+        graphs: Graphs,
+        fused: bool,
+    ) -> None:
+        """The decoder leaves its normalised output in `states`, [most tokens, width].
+
+        `projection` is [tokens, width]. Rows beyond `size` are padding: a multiple of 64 is much faster.
+        Unless `fused`, which needs Triton, the host ranks the logits.
+        """
+        self._states, self._projection, self._size, self._graphs = states, projection, size, graphs
+        self._on_host = None if fused else Ranking(vocabulary, size)
+        self._probed = probed_tokens(vocabulary)
+        self._buckets = Buckets(len(states), step=1, per_octave=2)
+        self._rules = torch.zeros(size, dtype=torch.int8, device=states.device)
+        self._rules[list(vocabulary.suppressed_first)] = _FIRST
+        self._rules[list(vocabulary.suppressed(size))] = _ALWAYS
+        self._asks = Staged((len(states), 5), torch.float32, states.device)
+        self._out = Staged((len(states), 16 + self._probed.stop - self._probed.start), torch.float32, states.device)
+
+    def warm_up(self) -> None:
+        for size in self._buckets:
+            self._graphs.run(("rank", size), partial(self._rank, size))
+
+    def __call__(self, reads: Sequence[Read[Slot]], firsts: Sequence[int]) -> Scores:
+        """Rank, and wait for the device. `firsts` has the row of `states` for each read's first token."""
+        if self._on_host:
+            rows = [first + at for read, first in zip(reads, firsts, strict=True) for at in needed_positions(read)]
+            logits = functional.linear(self._states[rows], self._projection)[:, : self._size]
+            return _checked(self._on_host(reads, logits.float().cpu().numpy()))
+
+        asks: list[float] = []
+        probes: list[int] = []
+        for read, first in zip(reads, firsts, strict=True):
+            if read.probe is not None:
+                probes.append(len(asks) // 5)
+                asks += first + read.probe, 0, _ALWAYS, 0, 0
+            level = _FIRST if read.suppress_first else _ALWAYS
+            after = first + len(read.tokens)
+            for row in range(after - read.scored, after):
+                asks += row, read.candidates, level, read.temperature, read.temperature and random.getrandbits(24)
+                level = _ALWAYS
+        count = len(asks) // 5
+        size = self._graphs.size(self._buckets, count)
+        self._asks.host.ravel()[: len(asks)] = asks
+        self._asks.host[count:size] = 0
+        self._graphs.run(("rank", size), partial(self._rank, size))
+        self._graphs.wait()
+
+        out, wanted = self._out.host[:count], max(read.candidates for read in reads)
+        scored = np.delete(out[:, :16], probes, axis=0) if probes else out
+        return _checked(Scores(scored[:, :wanted].astype(np.int64), scored[:, 8 : 8 + wanted], out[probes, 16:]))
+
+    def _rank(self, size: int) -> None:
+        from whisper_live.backends.pytorch.ranking_kernels import rank
+
+        asks = self._asks.upload(size)
+        logits = functional.linear(self._states.index_select(0, asks[:, 0].int()), self._projection)
+        rank(logits, self._size, self._rules, asks, self._probed, self._out.device)
+        self._out.download(size)
+
+
+def _checked(scores: Scores) -> Scores:
+    if np.isnan(scores.logprobs[:, 0]).any():
+        raise ModelError("the model's output is not a number. If its weights are sound, try --compute_type float32")
+    return scores
