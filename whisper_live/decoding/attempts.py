@@ -4,6 +4,7 @@ from collections.abc import Generator
 from dataclasses import replace
 from typing import TypeAlias
 
+from whisper_live.audio import to_samples
 from whisper_live.decoding import quality, windows
 from whisper_live.decoding.job import Job, Output
 from whisper_live.decoding.languages import UNSPACED_LANGUAGES
@@ -17,13 +18,19 @@ _MAX_PROMPT_TOKENS = 160
 _MAX_HISTORY_TOKENS = 48
 _MAX_TEXT_TOKENS = MAX_POSITIONS // 2
 _RETRY_TEMPERATURE = 0.4
+_WORD_SAMPLES = to_samples(0.8)
+_PUNCTUATION = ".,!?;:\u3001\u3002\uff0c\uff01\uff1f"
 
 
 def attempts(request: Request, vocabulary: Vocabulary, full_window: bool) -> Attempts:
     """Yield jobs, and be sent the output of each, until one is good enough or none is left to try."""
     job = _job(request, vocabulary, full_window)
     output = yield job
-    if request.priority is Priority.PARTIAL or not _failed(job, output):
+    # A model that takes the prefix for the whole text stops at once.
+    gave_up = (
+        job.prefix and len(request.samples) - request.prefix_samples > _WORD_SAMPLES and not _spoken(output, vocabulary)
+    )
+    if request.priority is Priority.PARTIAL or not (gave_up or _failed(job, output)):
         return _hypothesis(job, output, vocabulary, skipped_samples=0)
 
     # The short window and the context are what a model may not be used to, so the retry goes without both.
@@ -67,7 +74,11 @@ def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
 def _failed(job: Job, output: Output) -> bool:
     ran_on = len(output.tokens) >= job.max_tokens
     looped = quality.find_loop(output.tokens, ran_on) is not None
-    return ran_on or looped or (bool(job.prefix) and not output.tokens)
+    return ran_on or looped
+
+
+def _spoken(output: Output, vocabulary: Vocabulary) -> bool:
+    return any(character.isalnum() for character in vocabulary.decode(output.tokens))
 
 
 def _hypothesis(job: Job, output: Output, vocabulary: Vocabulary, skipped_samples: int) -> Hypothesis:
@@ -76,9 +87,12 @@ def _hypothesis(job: Job, output: Output, vocabulary: Vocabulary, skipped_sample
         output = replace(output, tokens=())
     elif not reliable:
         output = quality.trim_loops(output, ran_on=len(output.tokens) >= job.max_tokens)
+    if not _spoken(output, vocabulary):
+        output = replace(output, tokens=())
+    # After a prefix the model may first add to the prefix's punctuation, which is final already.
+    while job.prefix and not vocabulary.decode(output.tokens[:1]).strip(_PUNCTUATION) and output.tokens:
+        output = output.without(range(1))
     text = vocabulary.decode(output.tokens).replace(BROKEN_CHARACTER, "")
-    if not any(character.isalnum() for character in text) and not job.prefix:
-        text, output = "", replace(output, tokens=())
     language = "en" if output.language is None else vocabulary.language_codes[output.language]
     spaced = language not in UNSPACED_LANGUAGES or vocabulary.translate in job.tail
     words = timed_words(output, vocabulary, spaced) if output.token_starts else ()

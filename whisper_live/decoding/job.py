@@ -1,6 +1,6 @@
 """One pass of the model, in tokens and frames: all that a backend needs to know."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from whisper_live.audio import Samples
 
@@ -52,3 +52,12 @@ class Output:
     """With `align`: the sample at which each of `tokens` begins, and then the one at which the last ends."""
     token_probabilities: tuple[float, ...] = ()
     """With `align`: one for each of `tokens`."""
+
+    def without(self, positions: range) -> "Output":
+        start, stop = positions.start, positions.stop
+        return replace(
+            self,
+            tokens=self.tokens[:start] + self.tokens[stop:],
+            token_starts=self.token_starts[:start] + self.token_starts[stop:],
+            token_probabilities=self.token_probabilities[:start] + self.token_probabilities[stop:],
+        )

@@ -1,7 +1,6 @@
 """Telling a transcript from the ways in which Whisper fails."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from whisper_live.decoding.job import Output
 
@@ -36,12 +35,7 @@ def trim_loops(output: Output, ran_on: bool) -> Output:
     """`output` with each loop reduced to its first round."""
     while loop := find_loop(output.tokens, ran_on):
         ran_on = ran_on and loop.stop < len(output.tokens)
-        output = replace(
-            output,
-            tokens=output.tokens[: loop.start] + output.tokens[loop.stop :],
-            token_starts=output.token_starts[: loop.start] + output.token_starts[loop.stop :],
-            token_probabilities=output.token_probabilities[: loop.start] + output.token_probabilities[loop.stop :],
-        )
+        output = output.without(loop)
     return output
 
 

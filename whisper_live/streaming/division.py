@@ -1,0 +1,85 @@
+"""Dividing one hypothesis among the utterances that were decoded together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from whisper_live.audio import to_samples
+from whisper_live.decoding.recognizer import Hypothesis, Word
+from whisper_live.streaming.cutter import Utterance
+
+_UNSURE_SAMPLES = to_samples(0.8)
+"""The words this close to a cut in unbroken speech are decoded again, with what follows them."""
+_MAX_LEFT_OVER_SAMPLES = to_samples(3.5)
+_SHORTEST_SEGMENT_SAMPLES = to_samples(0.1)
+_SHORTEST_WORD_SAMPLES = to_samples(0.01)
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """An utterance and its text. The words' positions are those of the stream."""
+
+    utterance: Utterance
+    text: str
+    words: tuple[Word, ...]
+
+
+def divide(hypothesis: Hypothesis, pack: Sequence[Utterance], first_sample: int) -> list[Share]:
+    """One share for each utterance. They lie end to end in the request, from `first_sample` on."""
+    offsets = list(accumulate((len(utterance.samples) for utterance in pack[:-1]), initial=first_sample))
+    shifts = [utterance.start_sample - offset for utterance, offset in zip(pack, offsets, strict=True)]
+
+    def overlap(word: Word, index: int) -> int:
+        """With the utterance's speech; if negative, the distance from it."""
+        start, end = pack[index].speech_start_sample - shifts[index], pack[index].speech_end_sample - shifts[index]
+        return min(word.end_sample, end) - max(word.start_sample, start)
+
+    owned: list[list[Word]] = [[] for _ in pack]
+    index = 0
+    for word in hypothesis.words:
+        index = max(range(index, len(pack)), key=lambda candidate: overlap(word, candidate))
+        owned[index].append(shifted(word, shifts[index]))
+    texts = ["".join(word.text for word in words) for words in owned]
+    if not hypothesis.words:
+        texts[0] = hypothesis.text
+    return [Share(*parts) for parts in zip(pack, texts, map(tuple, owned), strict=True)]
+
+
+def split_unbroken(share: Share) -> tuple[Share, Share]:
+    """What is final of an utterance that was cut for its length, and what is left over for the next."""
+    utterance, words = share.utterance, share.words
+    latest = utterance.end_sample - _UNSURE_SAMPLES
+    earliest = max(
+        utterance.end_sample - _MAX_LEFT_OVER_SAMPLES, utterance.speech_start_sample + _SHORTEST_SEGMENT_SAMPLES
+    )
+    kept = sum(word.end_sample <= latest for word in words)
+    after_punctuation = [
+        n for n in range(1, kept + 1) if words[n - 1].end_sample >= earliest and not words[n - 1].text[-1].isalnum()
+    ]
+    kept = max(after_punctuation, default=kept)
+    cut = words[kept].start_sample if kept < len(words) else latest
+    if 0 < kept < len(words):
+        cut = (words[kept - 1].end_sample + cut) // 2
+    cut = max(earliest, min(cut, latest))
+    head = replace(utterance, samples=utterance.samples[: cut - utterance.start_sample], speech_end_sample=cut)
+    return _share(head, words[:kept]), _share(utterance.after(cut), words[kept:])
+
+
+def within(words: Sequence[Word], start_sample: int, end_sample: int) -> tuple[Word, ...]:
+    """The words, moved as little as it takes to lie in order between these positions, each with a duration."""
+    shortest = min(_SHORTEST_WORD_SAMPLES, (end_sample - start_sample) // max(1, len(words)))
+    placed = []
+    for index, word in enumerate(words):
+        limit = end_sample - shortest * (len(words) - index - 1)
+        start = min(max(word.start_sample, start_sample), limit - shortest)
+        start_sample = min(max(word.end_sample, start + shortest), limit)
+        placed.append(replace(word, start_sample=start, end_sample=start_sample))
+    return tuple(placed)
+
+
+def shifted(word: Word, samples: int) -> Word:
+    return replace(word, start_sample=word.start_sample + samples, end_sample=word.end_sample + samples)
+
+
+def _share(utterance: Utterance, words: tuple[Word, ...]) -> Share:
+    return Share(utterance, "".join(word.text for word in words), words)

@@ -1,0 +1,20 @@
+"""What a session gives up when the model cannot keep up. Partials thin out by themselves; words are never given up."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Effort:
+    early_finals: bool
+    """Whether a final starts when a pause begins, at the risk that the speech goes on."""
+    max_beam_size: int
+    max_context_s: float
+
+
+EFFORTS = (
+    Effort(early_finals=True, max_beam_size=5, max_context_s=30),
+    Effort(early_finals=False, max_beam_size=5, max_context_s=30),
+    Effort(early_finals=False, max_beam_size=2, max_context_s=4),
+    Effort(early_finals=False, max_beam_size=1, max_context_s=0),
+)
+"""By load level."""

@@ -1,0 +1,66 @@
+"""What a client may choose for its session."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """One point between soon and accurate."""
+
+    pause_ms: int
+    """The silence that ends a turn."""
+    partial_interval_ms: int
+    """The new audio that is worth another partial."""
+    beam_size: int
+    context_s: float
+    """The earlier audio that a final is decoded with."""
+    utterance_s: float
+    """By this length of speech, the shortest pause is enough for a final."""
+
+
+LATENCIES = {
+    "low": Timing(pause_ms=300, partial_interval_ms=100, beam_size=1, context_s=4, utterance_s=8),
+    "balanced": Timing(pause_ms=480, partial_interval_ms=200, beam_size=5, context_s=8, utterance_s=12),
+    "accurate": Timing(pause_ms=800, partial_interval_ms=400, beam_size=5, context_s=16, utterance_s=16),
+}
+DEFAULT_LATENCY = "balanced"
+
+MAX_PROMPT_CHARACTERS = 16_000
+
+MAX_UTTERANCE_S = 20.0
+"""With the words that a cut leaves over, and some context, this much still fits Whisper's window."""
+
+
+@dataclass(frozen=True, slots=True)
+class VadOptions:
+    threshold: float = 0.5
+    """Speech begins at this probability."""
+    end_threshold: float | None = None
+    """Speech ends below this one: by default 0.15 less."""
+    min_speech_ms: float = 96
+    pause_ms: float | None = None
+    """Overrides that of the latency setting."""
+    lead_ms: float = 400
+    """The audio before the detected speech that is decoded with it, since a soft start is detected late."""
+    max_speech_s: float = MAX_UTTERANCE_S
+
+
+@dataclass(frozen=True, slots=True)
+class SessionOptions:
+    languages: tuple[str, ...] = ()
+    """One code fixes the language. It is detected among several, or among all if there is none."""
+    language_per_turn: bool = False
+    translate: bool = False
+    prompt: str = ""
+    hotwords: str = ""
+    word_times: bool = False
+    latency: str | None = None
+    """A key of LATENCIES. None leaves it to the server."""
+    vad: VadOptions = VadOptions()
+    live: bool = True
+    """False for a recording: no partials, long windows, and a place behind the live streams."""
+    partials: bool = True
+    start_sample: int = 0
+    """The position of the first sample, in a stream that is resumed."""
+    history: str = ""
+    """The text before it."""

@@ -1,0 +1,78 @@
+"""Utterances to requests."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from whisper_live.audio import Samples, to_samples
+from whisper_live.decoding.recognizer import Priority, Request, Traits
+from whisper_live.decoding.windows import FULL_WINDOW_S, PADDING_S
+from whisper_live.streaming.cutter import Utterance
+from whisper_live.streaming.effort import Effort
+from whisper_live.streaming.language import LanguageTracker
+from whisper_live.streaming.memory import Lead, Memory
+from whisper_live.streaming.options import SessionOptions, Timing
+
+WINDOW_SAMPLES = to_samples(FULL_WINDOW_S - PADDING_S)
+_BRIDGE_S = 2.5
+"""The context after a cut in unbroken speech, at any load: without it, the word at the cut could be lost or doubled."""
+
+
+class Composer:
+    """Makes a session's requests, from its options and what it has heard."""
+
+    def __init__(
+        self, options: SessionOptions, timing: Timing, traits: Traits, language: LanguageTracker, memory: Memory
+    ) -> None:
+        self._options = options
+        self._timing = timing
+        self._traits = traits
+        self._language = language
+        self._memory = memory
+        self._prompt = " ".join(filter(None, (options.hotwords.strip(), options.prompt.strip())))
+        self.splits_by_words = traits.word_times and not options.translate
+        """Whether a text can be divided by time. The words of a translation come in another order."""
+
+    def partial(self, utterance: Utterance, draft: tuple[int, ...]) -> Request:
+        # Prompts of differing lengths would keep a backend without a step loop from batching.
+        with_history = self._traits.checks_drafts and self._language.settled
+        return Request(
+            samples=utterance.samples,
+            priority=Priority.PARTIAL,
+            languages=self._language.candidates,
+            translate=self._options.translate,
+            prompt=self._prompt,
+            history=self._memory.recall(0).history if with_history else "",
+            draft=draft,
+        )
+
+    def final(
+        self,
+        pack: Sequence[Utterance],
+        effort: Effort,
+        bulk: bool,
+        follows: bool,
+        bridges: bool,
+        draft: tuple[int, ...],
+    ) -> Request:
+        """`follows` says that all before the pack is final, and `bridges` that it begins in unbroken speech."""
+        pieces: list[Samples] = [utterance.samples for utterance in pack]
+        lead = Lead()
+        if follows and self._language.settled:
+            context_s = 0 if bulk else min(self._timing.context_s, effort.max_context_s)
+            wanted = to_samples(max(context_s, _BRIDGE_S * bridges)) * self.splits_by_words
+            lead = self._memory.recall(min(wanted, WINDOW_SAMPLES - sum(map(len, pieces))))
+        divided = len(pack) > 1 or pack[-1].unbroken or (not bulk and effort.max_context_s > 0)
+        return Request(
+            samples=np.concatenate([*(phrase.samples for phrase in lead.phrases), *pieces]),
+            priority=Priority.FILE if bulk else Priority.FINAL,
+            languages=self._language.candidates,
+            translate=self._options.translate,
+            prompt=self._prompt,
+            history=lead.history,
+            prefix="".join(phrase.text for phrase in lead.phrases),
+            prefix_samples=sum(len(phrase.samples) for phrase in lead.phrases),
+            draft=draft,
+            beam_size=min(self._timing.beam_size, effort.max_beam_size, self._traits.max_beam_size),
+            word_times=self._options.word_times or (divided and self.splits_by_words),
+        )
