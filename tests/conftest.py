@@ -25,3 +25,12 @@ def cache_path():
 @pytest.fixture(scope="session")
 def tiny_files(cache_path):
     return locate("tiny", cache_path)
+
+
+@pytest.fixture(scope="session")
+def server_url():
+    """One server with whisper-tiny and default settings, for all tests that need nothing else."""
+    from tests.servers import thread_server
+
+    with thread_server() as url:
+        yield url

@@ -27,6 +27,9 @@ class VadStream:
         self.hidden = np.zeros(_STATE_WIDTH, np.float32)
         self.cell = np.zeros(_STATE_WIDTH, np.float32)
 
+    def completes_frame(self, samples: Samples) -> bool:
+        return len(self.unscored) + len(samples) >= _OVERLAP_SAMPLES + FRAME_SAMPLES
+
     def take_frames(self, samples: Samples) -> npt.NDArray[np.float32]:
         """The frames that `samples` complete, each with the end of the one before."""
         signal = np.concatenate([self.unscored, samples])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from whisper_live.backends.settings import BackendSettings
 from whisper_live.errors import ModelError
 from whisper_live.models.context import Weights
-from whisper_live.models.files import ModelFiles
+from whisper_live.models.files import Format, ModelFiles
 
 Loader = Callable[[ModelFiles, BackendSettings], Weights]
 
@@ -52,7 +52,9 @@ def cuda_device_count() -> int:
     return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
 
 
-def default_backend(device: str) -> str:
+def default_backend(device: str, model: Format) -> str:
+    if model is not Format.HUGGING_FACE:
+        return "tensorrt" if model is Format.ENGINES else "faster_whisper"
     if device == "cuda" and importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available():
         return "torch"
     return "faster_whisper"

@@ -1,0 +1,165 @@
+"""Running the application on uvicorn, from the first socket to the last flushed session."""
+
+import asyncio
+import importlib
+import ipaddress
+import logging
+import signal
+import socket
+import ssl
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import uvicorn
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from whisper_live.errors import OptionError
+from whisper_live.server.app import create_app
+from whisper_live.server.keepalive import PatientWebSocket
+from whisper_live.server.service import Service
+from whisper_live.server.settings import ServerSettings
+
+logger = logging.getLogger(__name__)
+
+MAX_FRAME_BYTES = 16 * 2**20
+PING_INTERVAL_S = 20.0
+_POLL_S = 0.05
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # uvicorn would close the sockets before the sessions are flushed.
+
+
+def serve(
+    settings: ServerSettings, stop: threading.Event | None = None, on_ready: Callable[[str], None] | None = None
+) -> None:
+    """Serve until `stop` is set or, in the main thread, until SIGTERM or SIGINT. `on_ready` gets the URL."""
+    stop = stop or threading.Event()
+    new_loop = importlib.import_module("uvloop").new_event_loop if sys.platform != "win32" else None
+    with ExitStack() as stack:
+        ports = dict.fromkeys([settings.port, *filter(None, (settings.rest_port, settings.metrics_port))])
+        sockets = [stack.enter_context(_bind(settings.host, port)) for port in ports]
+        _raise_file_limit()
+        runner = stack.enter_context(asyncio.Runner(loop_factory=new_loop))
+        stack.enter_context(_stop_on_signals(stop))
+        runner.run(_serve(settings, sockets, stop, on_ready))
+
+
+async def _serve(
+    settings: ServerSettings,
+    sockets: list[socket.socket],
+    stop: threading.Event,
+    on_ready: Callable[[str], None] | None,
+) -> None:
+    address, port = sockets[0].getsockname()[:2]
+    if not settings.api_key and not ipaddress.ip_address(address).is_loopback:
+        logger.warning("Listening on %s with no --api_key: anybody who can reach this machine can use it", address)
+    service = Service(settings)
+    server = _Uvicorn(_configure(create_app(service), settings))
+    serving = asyncio.create_task(server.serve(sockets))
+    starting = asyncio.create_task(service.start())
+
+    async def wait_for(task: asyncio.Task[None]) -> None:
+        while not (task.done() or serving.done() or stop.is_set() or service.failure):
+            await asyncio.wait([task], timeout=_POLL_S)
+
+    try:
+        await wait_for(starting)
+        if starting.done():
+            starting.result()
+            url = f"{'wss' if settings.ssl_certfile else 'ws'}://{f'[{address}]' if ':' in address else address}:{port}"
+            logger.info("Ready on %s", url)
+            if on_ready:
+                on_ready(url)
+            await wait_for(serving)
+    finally:
+        starting.cancel()
+        await service.drain()
+        server.should_exit = True
+        await serving
+        await service.close()
+    if service.failure:
+        raise service.failure
+
+
+def _configure(app: ASGIApp, settings: ServerSettings) -> uvicorn.Config:
+    # Below this level uvicorn logs each WebSocket's URL, which may hold the key.
+    logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
+    config = uvicorn.Config(
+        _only_metrics_on_their_port(app, settings),
+        ws=PatientWebSocket,
+        ws_max_size=MAX_FRAME_BYTES,
+        ws_ping_interval=PING_INTERVAL_S,
+        ws_ping_timeout=PING_INTERVAL_S,
+        ws_per_message_deflate=False,  # Audio does not compress, and each connection would keep its own tables.
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=2,
+        ssl_certfile=settings.ssl_certfile,
+        ssl_keyfile=settings.ssl_keyfile,
+    )
+    try:
+        config.load()
+    except (ssl.SSLError, OSError) as error:
+        raise OptionError(
+            f"--ssl_certfile and --ssl_keyfile must name a PEM certificate and its key: {error}"
+        ) from error
+    return config
+
+
+def _only_metrics_on_their_port(app: ASGIApp, settings: ServerSettings) -> ASGIApp:
+    """A port for metrics is often open to more of the network than the main one."""
+    if settings.metrics_port in (None, settings.port, settings.rest_port):
+        return app
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["server"][1] != settings.metrics_port:
+            await app(scope, receive, send)
+        elif scope["type"] == "http" and scope["path"] in ("/", "/metrics"):
+            await app({**scope, "path": "/metrics"}, receive, send)
+        else:
+            await PlainTextResponse("This port only serves /metrics", 404)(scope, receive, send)
+
+    return guarded
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        # Of a name's addresses IPv4 is taken first, which is what most clients try.
+        family, *_, address = min(socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM))
+        return socket.create_server(address, family=family, backlog=2048, dualstack_ipv6=host == "::")
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise OptionError(
+            f"Cannot listen on {host} port {port}: {error}. Choose another with --host or --port"
+        ) from error
+
+
+def _raise_file_limit() -> None:
+    """Each connection is an open file, and the usual soft limit is 1,024."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+@contextmanager
+def _stop_on_signals(stop: threading.Event) -> Iterator[None]:
+    def handle(number: int, frame: object) -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait.
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,43 @@
+"""How far the model is behind the live audio, and what follows from that."""
+
+import math
+from collections.abc import Iterable
+
+from whisper_live.decoding.recognizer import Priority
+from whisper_live.streaming.effort import EFFORTS
+
+SAMPLE_INTERVAL_S = 0.1
+
+_SMOOTHING_S = 2.0
+_RAISE_ABOVE_S = 0.5, 1.0, 1.5
+"""The lag at which each level gives way to the next."""
+_LOWER_BELOW = 0.6
+"""As a share of the lag that raised it: less effort lowers the lag, which must not at once bring the effort back."""
+_RAISE_AFTER_S = 1.0
+_LOWER_AFTER_S = 4.0
+
+
+class LoadMonitor:
+    """Follows the age of the oldest unanswered request. That needs no knowledge of the hardware or the model."""
+
+    def __init__(self) -> None:
+        self.level = 0
+        """An index into EFFORTS."""
+        self.final_lag_s = 0.0
+        self._lag_s = 0.0
+        self._changed_s = -math.inf
+
+    def sample(self, unanswered: Iterable[tuple[Priority, float]], now_s: float) -> None:
+        """Take each open request's priority and the time of its making, once in SAMPLE_INTERVAL_S."""
+        ages = dict.fromkeys(Priority, 0.0)
+        for priority, since_s in unanswered:
+            ages[priority] = max(ages[priority], now_s - since_s)
+        weight = SAMPLE_INTERVAL_S / _SMOOTHING_S
+        self.final_lag_s += weight * (ages[Priority.FINAL] - self.final_lag_s)
+        self._lag_s += weight * (max(ages[Priority.FINAL], ages[Priority.PARTIAL]) - self._lag_s)
+
+        held_s = now_s - self._changed_s
+        if self.level < len(EFFORTS) - 1 and self._lag_s > _RAISE_ABOVE_S[self.level] and held_s >= _RAISE_AFTER_S:
+            self.level, self._changed_s = self.level + 1, now_s
+        elif self.level and self._lag_s < _RAISE_ABOVE_S[self.level - 1] * _LOWER_BELOW and held_s >= _LOWER_AFTER_S:
+            self.level, self._changed_s = self.level - 1, now_s

@@ -1,0 +1,85 @@
+"""All that an operator can set."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from whisper_live.audio import Samples
+from whisper_live.errors import OptionError
+from whisper_live.models.cache import DEFAULT_CACHE_PATH
+from whisper_live.streaming.options import DEFAULT_LATENCY
+
+
+@dataclass(frozen=True, slots=True)
+class Hooks:
+    """The operator's own code. It runs in threads, so it may block."""
+
+    audio_preprocessor: Callable[[Samples, int], Samples] | None = None
+    segment_post_processor: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    transcript_finalizer: Callable[[list[dict[str, Any]]], dict[str, Any] | None] | None = None
+    websocket_auth: Callable[[Any, Any], Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ServerSettings:
+    """Each field is the flag of that name; `whisper-live serve --help` describes them."""
+
+    host: str = "127.0.0.1"
+    port: int = 9090
+    rest_port: int | None = None
+    metrics_port: int | None = None
+    wyoming_port: int | None = None
+    ssl_certfile: Path | None = None
+    ssl_keyfile: Path | None = None
+    api_key: str | None = field(default=None, repr=False)
+    cors_origins: tuple[str, ...] = ()
+    rate_limit_rpm: int | None = None
+
+    backend: str | None = None
+    model: str | None = None
+    default_model: str | None = None
+    allow_model: tuple[str, ...] = ()
+    single_model: bool = True
+    max_models: int = 3
+    model_idle_s: float = 300
+    cache_path: Path = Path(DEFAULT_CACHE_PATH)
+
+    device: str | None = None
+    compute_type: str | None = None
+    threads: int | None = None
+    gpus: tuple[int, ...] = (0,)
+    gpu_memory: float | None = None
+    num_contexts: int | None = None
+    batch_max_size: int | None = None
+
+    latency: str = DEFAULT_LATENCY
+    full_window: bool = False
+    raw_pcm_input: bool = False
+
+    max_clients: int | None = None
+    max_connection_time: float | None = None
+    max_lag: float = 4.0
+    drain_s: float = 30.0
+
+    hooks: Hooks = Hooks()
+
+
+def pinned_model(
+    backend: str | None, model: str | None, faster_whisper_model: str | None, tensorrt_model: str | None
+) -> tuple[str | None, str | None]:
+    """The backend and the model, from the three ways of naming one. Two of them also name a backend."""
+    named = {"faster_whisper": faster_whisper_model, "tensorrt": tensorrt_model}
+    if backend is None and faster_whisper_model and tensorrt_model:
+        raise OptionError("-fw and -trt name models for different backends; choose one with -b")
+    backend = backend or next((name for name, path in named.items() if path), None)
+    own = named.get(backend or "") or faster_whisper_model
+    if tensorrt_model and not own:
+        raise OptionError(f"-trt names TensorRT engines, but the backend is {backend}")
+    if model and own and model != own:
+        raise OptionError(f"Two models are named, {model} and {own}; give one")
+    return backend, model or own
+
+
+def comma_separated(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
