@@ -2,22 +2,21 @@
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
+_MISSED_PINGS = 4
+
 
 class PatientWebSocket(WebSocketsSansIOProtocol):
     """A pong can lie behind minutes of audio that we have yet to read. That is no reason to close."""
 
-    _heard = False
+    _missed = 0
 
     def data_received(self, data: bytes) -> None:
-        self._heard = True
+        self._missed = 0
         super().data_received(data)
 
-    def send_keepalive_ping(self) -> None:
-        self._heard = False
-        super().send_keepalive_ping()
-
     def keepalive_timeout(self) -> None:
-        if self._heard or (self.read_paused and self.writable.is_set()):
+        self._missed += not (self.read_paused and self.writable.is_set())
+        if self._missed < _MISSED_PINGS:
             self.pong_timer = self.pending_ping_payload = None
             self.send_keepalive_ping()
         else:

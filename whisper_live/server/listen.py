@@ -25,7 +25,7 @@ from whisper_live.server.settings import ServerSettings
 logger = logging.getLogger(__name__)
 
 MAX_FRAME_BYTES = 16 * 2**20
-PING_INTERVAL_S = 20.0
+PING_INTERVAL_S = 10.0
 _POLL_S = 0.05
 
 
