@@ -1,0 +1,139 @@
+"""`build-engine` with the real builder, and what start-up says of a folder that it cannot use."""
+
+import json
+import shutil
+
+import onnx
+import pytest
+
+from whisper_live.backends.registry import cuda_device_count, import_loader
+from whisper_live.backends.settings import BackendSettings
+from whisper_live.backends.tensorrt import build
+from whisper_live.backends.tensorrt.export import export_encoder
+from whisper_live.backends.tensorrt.library import import_tensorrt
+from whisper_live.backends.tensorrt.manifest import LISTED_FILES, MANIFEST, Target, checked_manifest
+from whisper_live.cli.main import main
+from whisper_live.errors import ModelError
+from whisper_live.models.checkpoint import Checkpoint
+from whisper_live.models.files import locate
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    if not import_tensorrt().rtx and not cuda_device_count():
+        pytest.skip("this TensorRT builds only on a GPU")
+    folder = tmp_path_factory.mktemp("built") / "engines" / "tiny"
+    assert main(["build-engine", "openai/whisper-tiny", str(folder)]) == 0
+    return folder
+
+
+@pytest.fixture
+def folder(built, tmp_path):
+    return shutil.copytree(built, tmp_path / "my engines")
+
+
+@pytest.fixture
+def quick_builder(monkeypatch):
+    monkeypatch.setattr(build, "export_encoder", lambda *_: None)
+    monkeypatch.setattr(build, "export_decoder", lambda *_: None)
+    monkeypatch.setattr(build, "build_engine", lambda graph, engine, ranges: engine.write_text("new"))
+
+
+def start(folder, **settings):
+    cache = folder.parent / "cache"
+    return import_loader("tensorrt")(locate(str(folder), cache), BackendSettings("cuda", cache_path=cache, **settings))
+
+
+def edit(folder, change):
+    content = json.loads((folder / MANIFEST).read_text())
+    change(content)
+    (folder / MANIFEST).write_text(json.dumps(content))
+
+
+def overwrite(file):
+    with file.open("rb+") as stream:
+        stream.write(b"noise")
+
+
+def test_the_folder_is_self_contained_and_holds_the_weights_once(built, tiny_files):
+    assert {path.name for path in built.iterdir()} == {MANIFEST, *LISTED_FILES}
+    manifest = checked_manifest(built, Target.here(0), None)
+    assert (manifest.model, manifest.precision) == ("openai/whisper-tiny", "float16")
+    assert manifest.shape == Checkpoint(tiny_files).shape
+    assert 1 < sum(path.stat().st_size for path in built.iterdir()) / (tiny_files.weights[0].stat().st_size / 2) < 1.3
+
+
+def test_weights_lie_outside_the_graph_and_so_escape_the_limit_of_2_gb(tiny_files, tmp_path):
+    export_encoder(Checkpoint(tiny_files), "float16", tmp_path / "graph.onnx", bool)
+    onnx.checker.check_model(tmp_path / "graph.onnx", full_check=True)
+    assert (tmp_path / "graph.onnx").stat().st_size < (tmp_path / "graph.onnx.data").stat().st_size / 100
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (
+            lambda f: (f / "decoder.engine").write_bytes(b"x" * 9),
+            r"decoder\.engine is truncated: it has 9 of \d+ bytes",
+        ),
+        (lambda f: overwrite(f / "encoder.engine"), r"encoder\.engine is damaged"),
+        (lambda f: (f / "tokenizer.json").unlink(), r"tokenizer\.json is missing"),
+        (lambda f: edit(f, lambda m: m["target"].update(version="10.0.1")), r"built with \w+ 10\.0\.1; this is"),
+        (lambda f: edit(f, lambda m: m["target"].update(compute_capability="6.1")), r"GPU of compute capability 6\.1"),
+        (lambda f: edit(f, lambda m: m["target"].update(platform="windows-arm64")), "built on windows-arm64"),
+        (lambda f: edit(f, lambda m: m.update(format_version=99)), "format is version 99"),
+        (lambda f: edit(f, lambda m: m.pop("shape")), r"manifest\.json is damaged"),
+    ],
+)
+def test_start_up_names_the_cause_and_the_command(folder, spoil, cause):
+    spoil(folder)
+    with pytest.raises(ModelError, match=cause) as raised:
+        start(folder)
+    assert str(raised.value).endswith(f"whisper-live build-engine openai/whisper-tiny '{folder}'")
+
+
+def test_another_precision_is_not_passed_off_as_the_wanted_one(folder):
+    with pytest.raises(ModelError, match=r"compute in float16.*build-engine .* --compute_type float32"):
+        start(folder, compute_type="float32")
+
+
+def test_a_tensorrt_llm_folder_is_named_and_left_alone(tmp_path, capsys):
+    for part in "encoder", "decoder":
+        (tmp_path / "llm" / part).mkdir(parents=True)
+        (tmp_path / "llm" / part / "rank0.engine").write_text("theirs")
+    with pytest.raises(ModelError, match=r"TensorRT-LLM.*whisper-live build-engine MODEL NEW_FOLDER"):
+        start(tmp_path / "llm")
+    assert main(["build-engine", "tiny", str(tmp_path / "llm")]) == 1
+    assert "Name a new one" in capsys.readouterr().err
+    assert (tmp_path / "llm/encoder/rank0.engine").read_text() == "theirs"
+
+
+@pytest.mark.skipif(cuda_device_count() > 0, reason="there is a GPU")
+def test_there_is_no_fallback_to_the_cpu(folder):
+    with pytest.raises(ModelError, match="needs an NVIDIA GPU"):
+        start(folder)
+
+
+def test_an_earlier_build_stays_until_the_new_one_is_whole(folder, quick_builder, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(build, "export_decoder", interrupt)
+        assert main(["build-engine", "tiny", str(folder)]) == 130
+    assert checked_manifest(folder, Target.here(0), None).model == "openai/whisper-tiny"
+
+    assert main(["build-engine", "tiny", str(folder)]) == 0
+    assert checked_manifest(folder, Target.here(0), None).model == "tiny"
+    assert [path for path in folder.parent.iterdir() if path.is_dir()] == [folder]
+
+
+def test_a_checkpoint_is_built_once_for_each_precision(built, tiny_files, tmp_path, quick_builder):
+    def cached(precision):
+        folder = build.cached_engines(Checkpoint(tiny_files), precision, 0, tmp_path)
+        return folder, (folder / MANIFEST).stat().st_mtime_ns
+
+    assert cached(None) == cached("float16")
+    assert checked_manifest(cached("float32")[0], Target.here(0), None).precision == "float32"
+    with pytest.raises(ValueError, match="int8 does not run on TensorRT"):
+        cached("int8")

@@ -1,0 +1,121 @@
+"""From a checkpoint to a folder of engines."""
+
+import shutil
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+import onnx
+import torch
+from filelock import FileLock
+
+from whisper_live.backends.tensorrt.export import RANGES, Range, export_decoder, export_embeddings, export_encoder
+from whisper_live.backends.tensorrt.library import import_tensorrt
+from whisper_live.backends.tensorrt.manifest import (
+    DECODER,
+    EMBEDDINGS,
+    ENCODER,
+    FORMAT_VERSION,
+    PRECISIONS,
+    TOKENIZER,
+    Manifest,
+    Target,
+    is_replaceable,
+)
+from whisper_live.errors import ModelError, OptionError
+from whisper_live.models.cache import cached_folder, publish_folder
+from whisper_live.models.checkpoint import Checkpoint
+from whisper_live.models.memory import return_freed_memory
+from whisper_live.progress import progress_bar
+
+
+def build_folder(checkpoint: Checkpoint, precision: str | None, gpu_id: int, folder: Path) -> None:
+    """The folder appears whole or not at all. An earlier build in it stays until the new one is complete."""
+    manifest = _manifest(checkpoint, precision, gpu_id)
+    folder = folder.expanduser().resolve()
+    try:
+        if folder.exists() and (folder.is_mount() or folder == Path.cwd()):
+            raise ModelError(f"{folder} cannot be replaced in one step. Name a new folder inside it")
+        new, old = (folder.with_name(f".{folder.name}.{state}") for state in ("new", "old"))
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f".{folder.name}.lock")):
+            if folder.exists() and not (folder.is_dir() and is_replaceable(folder)):
+                raise ModelError(f"{folder} exists, and is not a folder of engines from this command. Name a new one")
+            for left_over in (new, old):
+                shutil.rmtree(left_over, ignore_errors=True)
+            publish_folder(new, lambda staging: _fill(staging, checkpoint, manifest, gpu_id))
+            if folder.exists():
+                folder.rename(old)
+            new.rename(folder)
+            shutil.rmtree(old, ignore_errors=True)
+    except OSError as error:
+        raise ModelError(f"Cannot write the engines to {folder}: {error}") from error
+
+
+def cached_engines(checkpoint: Checkpoint, precision: str | None, gpu_id: int, cache_path: Path) -> Path:
+    manifest = _manifest(checkpoint, precision, gpu_id)
+    target = manifest.target
+    parts = manifest.precision, target.library, target.version, target.platform, target.compute_capability or "any"
+    name = "-".join([checkpoint.files.fingerprint[:24], *parts])
+    return cached_folder(
+        cache_path, "tensorrt", FORMAT_VERSION, name, lambda to: _fill(to, checkpoint, manifest, gpu_id)
+    )
+
+
+def build_engine(graph_file: Path, engine_file: Path, ranges: dict[str, Range]) -> None:
+    """Build for the current GPU, in the graph's own types. `ranges` has the sizes of its named dimensions."""
+    library = import_tensorrt()
+    trt = library.api
+    builder = trt.Builder(library.logger)
+    # TensorRT 11 knows no other kind of network, and has deprecated the flag.
+    typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
+    network = builder.create_network(0 if typed is None else 1 << int(typed))
+    parser = trt.OnnxParser(network, library.logger)
+    if not parser.parse_from_file(str(graph_file)):
+        causes = "; ".join(parser.get_error(index).desc() for index in range(parser.num_errors))
+        raise ModelError(f"{library.name} {library.version} cannot read the graph of {engine_file.name}: {causes}")
+
+    profile = builder.create_optimization_profile()
+    for tensor in onnx.load(graph_file, load_external_data=False).graph.input:
+        sizes = [ranges[d.dim_param] if d.dim_param else [d.dim_value] * 3 for d in tensor.type.tensor_type.shape.dim]
+        profile.set_shape(tensor.name, *zip(*sizes, strict=True))
+    config = builder.create_builder_config()
+    config.add_optimization_profile(profile)
+    # Where they exist, these let a call ask for just the memory of its own shapes, and allocate none itself, which a
+    # CUDA graph could not capture.
+    if hasattr(trt.PreviewFeature, "RUNTIME_ACTIVATION_RESIZE_10_10"):
+        config.set_preview_feature(trt.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True)
+    if hasattr(trt.BuilderFlag, "REQUIRE_USER_ALLOCATION"):
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
+    config.max_aux_streams = 0
+    engine = builder.build_serialized_network(network, config)
+    if engine is None:
+        raise ModelError(f"{library.name} {library.version} failed to build {engine_file.name}, and logged why above")
+    engine_file.write_bytes(engine)
+
+
+def _manifest(checkpoint: Checkpoint, precision: str | None, gpu_id: int) -> Manifest:
+    if precision not in (None, *PRECISIONS):
+        raise OptionError(f"--compute_type {precision} does not run on TensorRT; these do: {', '.join(PRECISIONS)}")
+    return Manifest(checkpoint.files.name, precision or PRECISIONS[0], checkpoint.shape, Target.here(gpu_id))
+
+
+def _fill(folder: Path, checkpoint: Checkpoint, manifest: Manifest, gpu_id: int) -> None:
+    shutil.copyfile(checkpoint.vocabulary.file, folder / TOKENIZER)
+    export_embeddings(checkpoint, manifest.precision, folder / EMBEDDINGS)
+    shape = checkpoint.shape
+    parts = (ENCODER, export_encoder, shape.encoder_layers), (DECODER, export_decoder, shape.decoder_layers)
+    for name, export, layer_count in parts:
+        # The graph is as large as the model, and the system's temporary folder is often in memory.
+        with (
+            tempfile.TemporaryDirectory(dir=folder) as scratch,
+            progress_bar(f"Building {name} for {manifest.model}", 2 * layer_count) as advance,
+            torch.cuda.device(gpu_id) if manifest.target.compute_capability else nullcontext(),
+        ):
+            graph_file = Path(scratch, "graph.onnx")
+            export(checkpoint, manifest.precision, graph_file, advance)
+            build_engine(graph_file, folder / name, RANGES)
+            for _ in range(layer_count):
+                advance()
+    manifest.write(folder, {name: [size.smallest, size.largest] for name, size in RANGES.items()})
+    return_freed_memory()

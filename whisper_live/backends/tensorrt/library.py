@@ -1,0 +1,59 @@
+"""TensorRT 10 and 11, and TensorRT-RTX, behind one name."""
+
+import importlib
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from whisper_live.errors import ModelError
+
+INSTALL_HINT = "In the source folder: pip install '.[tensorrt]', or '.[tensorrt-rtx]' for TensorRT-RTX"
+
+# The `tensorrt_rtx` package only re-exports its bindings, which also work without it.
+_MODULES = {"tensorrt": "tensorrt", "tensorrt_rtx": "tensorrt_rtx", "tensorrt_rtx_bindings": "tensorrt_rtx"}
+
+
+@dataclass(frozen=True, slots=True)
+class Library:
+    name: str
+    version: str
+    api: Any
+    logger: Any
+    """TensorRT keeps the first logger that it is given, so this one lives as long as the process."""
+
+    @property
+    def rtx(self) -> bool:
+        """TensorRT-RTX builds without a GPU, and compiles the kernels when an engine is loaded."""
+        return self.name == "tensorrt_rtx"
+
+
+@cache
+def import_tensorrt() -> Library:
+    for module, name in _MODULES.items():
+        try:
+            api = importlib.import_module(module)
+        except (ImportError, OSError) as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == module:
+                continue
+            raise ModelError(f"{module} is installed, but cannot be imported: {error}. {INSTALL_HINT}") from error
+        if not hasattr(api, "Builder"):  # A folder of that name on the path.
+            continue
+        if name == "tensorrt" and int(api.__version__.partition(".")[0]) < 10:
+            raise ModelError(f"TensorRT {api.__version__} is too old: 10 or 11 is needed. {INSTALL_HINT}")
+        # A logger written in Python would take the GIL on TensorRT's own threads, for every verbose line.
+        library = Library(name, api.__version__, api, api.Logger(api.Logger.ERROR))
+        if not library.rtx:
+            api.init_libnvinfer_plugins(library.logger, "")
+        return library
+    raise ModelError(f"TensorRT is not installed. {INSTALL_HINT}")
+
+
+def cuda_device(gpu_id: int) -> torch.device:
+    if not torch.cuda.is_available():
+        cause = "finds none" if torch.version.cuda else "was built without CUDA"
+        raise ModelError(f"TensorRT needs an NVIDIA GPU, and PyTorch {torch.__version__} {cause}")
+    if not 0 <= gpu_id < torch.cuda.device_count():
+        raise ModelError(f"There is no GPU {gpu_id}: this machine has {torch.cuda.device_count()}, counted from 0")
+    return torch.device("cuda", gpu_id)

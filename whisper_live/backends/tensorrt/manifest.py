@@ -1,0 +1,116 @@
+"""What an engine folder says of itself, and the check of it before anything is loaded."""
+
+import json
+import platform
+import shlex
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+
+from whisper_live.backends.tensorrt.library import cuda_device, import_tensorrt
+from whisper_live.errors import ModelError
+from whisper_live.models.checkpoint import Shape
+from whisper_live.models.files import file_digest, read_json
+
+FORMAT_VERSION = 1
+"""A change to the graphs' inputs, outputs or ranges takes a new one."""
+PRECISIONS = "float16", "float32"
+MANIFEST = "manifest.json"
+ENCODER, DECODER, EMBEDDINGS, TOKENIZER = "encoder.engine", "decoder.engine", "embeddings.safetensors", "tokenizer.json"
+LISTED_FILES = ENCODER, DECODER, EMBEDDINGS, TOKENIZER
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """What engines are built with and for. They run nowhere else."""
+
+    library: str
+    version: str
+    platform: str
+    compute_capability: str | None
+    """None for TensorRT-RTX, whose engines are not tied to one GPU."""
+
+    @classmethod
+    def here(cls, gpu_id: int) -> "Target":
+        library, capability = import_tensorrt(), None
+        if not library.rtx:
+            capability = "{}.{}".format(*torch.cuda.get_device_capability(cuda_device(gpu_id)))
+        return cls(library.name, library.version, f"{platform.system()}-{platform.machine()}".lower(), capability)
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    model: str
+    """As it was given to the builder."""
+    precision: str
+    shape: Shape
+    target: Target
+
+    def write(self, folder: Path, ranges: dict[str, list[int]]) -> None:
+        files = {
+            name: {"bytes": (folder / name).stat().st_size, "sha256": file_digest(folder / name)}
+            for name in LISTED_FILES
+        }
+        content = {"format_version": FORMAT_VERSION, **asdict(self), "ranges": ranges, "files": files}
+        (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n")
+
+
+def checked_manifest(folder: Path, target: Target, cache_path: Path | None) -> Manifest:
+    """The folder's manifest, if its files are whole and were built for `target`."""
+    if not (folder / MANIFEST).is_file():
+        from_llm = any(folder.glob("*/rank*.engine")) or any(folder.glob("rank*.engine"))
+        cause = "holds TensorRT-LLM engines, which this server does not run" if from_llm else f"has no {MANIFEST}"
+        raise unusable(folder, f"It {cause}")
+    model = "MODEL"
+    try:
+        content = read_json(folder / MANIFEST)
+        if isinstance(content.get("model"), str):
+            model = content["model"]
+        if (version := content["format_version"]) != FORMAT_VERSION:
+            raise ModelError(f"Its format is version {version!r}, and this release reads version {FORMAT_VERSION}")
+        heads = tuple((int(layer), int(head)) for layer, head in content["shape"].pop("alignment_heads"))
+        shape = Shape(**{name: int(size) for name, size in content["shape"].items()}, alignment_heads=heads)
+        precision = PRECISIONS[PRECISIONS.index(content["precision"])]
+        manifest = Manifest(model, precision, shape, Target(**content["target"]))
+        _check_target(manifest.target, target)
+        for name in LISTED_FILES:
+            _check_file(folder / name, content["files"][name]["bytes"], content["files"][name]["sha256"], cache_path)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise unusable(folder, f"Its {MANIFEST} is damaged, or another program's ({error!r})", model) from error
+    except (ModelError, OSError) as error:
+        raise unusable(folder, str(error), model) from error
+    return manifest
+
+
+def unusable(folder: Path, cause: str, model: str = "MODEL", *flags: str) -> ModelError:
+    destination = str(folder) if is_replaceable(folder) else "NEW_FOLDER"
+    command = shlex.join(["whisper-live", "build-engine", model, destination, *flags])
+    return ModelError(f"The engines in {folder} cannot be used. {cause}. Build them with: {command}")
+
+
+def is_replaceable(folder: Path) -> bool:
+    """Whether the folder holds nothing but what a build writes. A lone tokenizer or manifest is somebody else's."""
+    names = {path.name for path in folder.iterdir()}
+    return not names or (names <= {MANIFEST, *LISTED_FILES} and bool(names & {ENCODER, DECODER}))
+
+
+def _check_target(built: Target, here: Target) -> None:
+    if (built.library, built.version) != (here.library, here.version):
+        raise ModelError(f"They were built with {built.library} {built.version}; this is {here.library} {here.version}")
+    if built.platform != here.platform:
+        raise ModelError(f"They were built on {built.platform}; this is {here.platform}")
+    if built.compute_capability != here.compute_capability:
+        raise ModelError(
+            f"They were built for a GPU of compute capability {built.compute_capability}; "
+            f"this one has {here.compute_capability}"
+        )
+
+
+def _check_file(file: Path, size_bytes: int, digest: str, cache_path: Path | None) -> None:
+    if not file.is_file():
+        raise ModelError(f"{file.name} is missing")
+    if (found := file.stat().st_size) < size_bytes:
+        raise ModelError(f"{file.name} is truncated: it has {found} of {size_bytes} bytes")
+    if file_digest(file, cache_path) != digest:
+        raise ModelError(f"{file.name} is damaged: its hash is not the one in {MANIFEST}")

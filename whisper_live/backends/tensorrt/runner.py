@@ -1,0 +1,195 @@
+"""The step loop's runner: it turns jobs and reads into calls of the two engines."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from whisper_live.backends.pytorch.alignment import Aligner
+from whisper_live.backends.pytorch.arena import Arena
+from whisper_live.backends.pytorch.devices import operations_for
+from whisper_live.backends.pytorch.graphs import Buckets, Graphs, return_unused_memory
+from whisper_live.backends.pytorch.mel import GAP_FRAMES, Mel
+from whisper_live.backends.pytorch.ranking import Ranker
+from whisper_live.backends.steps.runner import Limits, Read, Scores
+from whisper_live.backends.tensorrt.execution import Tensors
+from whisper_live.backends.tensorrt.export import RANGES, cache_names
+from whisper_live.backends.tensorrt.slots import STEP_TOKENS, Entry, Slot, decoder_batches, encoder_batches
+from whisper_live.decoding.job import Job
+from whisper_live.decoding.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.decoding.windows import FULL_WINDOW_FRAMES, window_frames
+from whisper_live.models.checkpoint import Shape
+
+_MASKED = -30_000.0
+"""Not minus infinity, which makes a fused attention's running softmax undefined if its first block is all masked."""
+_CELL_MULTIPLE = 128
+"""It keeps each plane of the cache at an address that TensorRT accepts."""
+# A job's row in the decoder's table: its window's first cell and length, then these for each token, then who sees what.
+_WINDOW_COLUMNS = 2
+_TOKEN_COLUMNS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """One context of each engine. A call starts work on the current stream."""
+
+    encoder: Callable[[Tensors], Tensors]
+    decoder: Callable[[Tensors], Tensors]
+    embeddings: Tensors
+    shape: Shape
+    release: Callable[[], None]
+
+
+class EngineRunner:
+    def __init__(self, model: Model, vocabulary: Vocabulary, limits: Limits, cells: int) -> None:
+        self.limits = limits
+        self._model = model
+        shape, table = model.shape, model.embeddings["tokens"]
+        device, empty = table.device, table.new_empty
+        cells = min(cells + -cells % _CELL_MULTIPLE, RANGES["cells"].largest)
+        self._arena = Arena(range(1, cells))  # Padding writes to cell 0.
+        self._graphs = Graphs(device, captures=device.type == "cuda")
+        self._jobs = Buckets(RANGES["jobs"].largest, step=1, per_octave=2)
+        self._tokens = Buckets(MAX_POSITIONS, step=STEP_TOKENS, per_octave=1)
+        self._seen = Buckets(RANGES["seen"].largest, step=64, per_octave=1)
+        self._heard = Buckets(RANGES["heard"].largest, step=256, per_octave=2)
+        frames = max(limits.encode_frames, FULL_WINDOW_FRAMES)
+        with self._graphs.active():
+            self._cache = empty((2 * shape.decoder_layers, cells, shape.width))
+            self._planes = dict(zip(cache_names(shape.decoder_layers), self._cache, strict=True))
+            self._states = empty((1 + max(limits.decode_tokens, MAX_POSITIONS), shape.width))  # Row 0 is for padding.
+            self._queries = empty((MAX_POSITIONS, shape.decoder_layers, shape.width))
+            columns = _WINDOW_COLUMNS + _TOKEN_COLUMNS * MAX_POSITIONS + self._seen.largest
+            self._table = empty(self._jobs.largest * columns, dtype=torch.int32)
+            self._counting = torch.arange(FULL_WINDOW_FRAMES, dtype=torch.int32, device=device)
+            self._masked = table.new_tensor(_MASKED)
+            self._mel = Mel(shape.mel_bins, frames + frames // window_frames(0) * GAP_FRAMES, device)
+            self._fused = operations_for(device).fused
+            projection, size = model.embeddings.get("projection", table), shape.vocabulary_size
+            self._ranker = Ranker(self._states[1:], projection, size, vocabulary, self._graphs, self._fused)
+            queries = self._queries.view(MAX_POSITIONS, shape.decoder_layers, shape.heads, -1).transpose(0, 1)
+            keys = self._cache.view(len(self._cache), cells, shape.heads, -1)[::2]
+            self._aligner = Aligner(queries, keys, shape.alignment_heads, self._graphs)
+
+    def warm_up(self) -> None:
+        """Load the kernels now, not while the first client waits. A decoder graph is captured when it is first used."""
+        slot = self.reserve(Job(np.zeros(0, np.float32), window_frames(0), (0,), (), (), max_tokens=1))
+        assert slot is not None
+        self.encode([slot], bool)
+        self.decode([Read(slot, (0,), 0)])
+        self.release(slot)
+        if self._fused:
+            with self._graphs.active():
+                self._ranker.warm_up()
+                self._aligner.warm_up()
+
+    def reserve(self, job: Job) -> Slot | None:
+        slot = Slot(job)
+        if (run := self._arena.take(len(slot.run))) is None:
+            return None
+        slot.run = run
+        return slot
+
+    def release(self, slot: Slot) -> None:
+        self._arena.give_back(slot.run)
+
+    def encode(self, slots: Sequence[Slot], should_stop: Callable[[], bool]) -> bool:
+        batches = list(encoder_batches(slots))
+        with self._graphs.active():
+            self._graphs.wait()  # If the last batch was cancelled, its upload may not have been waited for.
+            self._mel.stage([(slot.job.samples, 2 * slot.heard) for batch in batches for slot in batch])
+            lengths = [2 * slot.heard + GAP_FRAMES for batch in batches for slot in batch]
+            mels = iter(torch.split(self._mel(sum(lengths))[0], lengths))
+            for batch in batches:
+                mel = self._cache.new_zeros((len(batch), self._model.shape.mel_bins, 2 * batch[0].heard))
+                mask = self._cache.new_zeros((len(batch), 1, 1, batch[0].heard))
+                for at, slot in enumerate(batch):
+                    mel[at, :, : 2 * slot.heard] = next(mels)[:-GAP_FRAMES].T
+                    if slot.heard < batch[0].heard:
+                        mask[at, ..., slot.heard :] = self._masked
+                planes = self._model.encoder({"mel": mel, "mask": mask})["planes"]
+                for slot, window in zip(batch, planes, strict=True):
+                    first = slot.run.start
+                    _wide(self._cache)[:, first : first + slot.heard] = self._by_plane(window[: slot.heard])
+        return True
+
+    def decode(self, reads: Sequence[Read[Slot]]) -> Scores:
+        firsts = np.cumsum([0, *(len(read.tokens) for read in reads[:-1])]).tolist()
+        with self._graphs.active():
+            for batch in decoder_batches(reads):
+                self._read(batch)
+            return self._ranker(reads, firsts)
+
+    def align(self, slot: Slot, tokens: Sequence[int], positions: int) -> npt.NDArray[np.float32]:
+        with self._graphs.active():
+            self._read(next(decoder_batches([Read(slot, tokens, 0)])))
+            return self._aligner(len(tokens), slot.run.start, positions)
+
+    def close(self) -> None:
+        with suppress(RuntimeError):  # A lost device runs nothing any more.
+            self._graphs.wait()
+        self._graphs.close()
+        release = self._model.release
+        del self._model, self._cache, self._planes, self._states, self._queries, self._table
+        del self._mel, self._ranker, self._aligner
+        release()
+        return_unused_memory()
+
+    def _read(self, batch: Sequence[Entry]) -> None:
+        """Start one call of the decoder, in the smallest CUDA graph that holds it."""
+        most = max(entry.tokens for entry in batch)
+        jobs, tokens = self._jobs.above(len(batch)), most if most == 1 else self._tokens.above(most)
+        past = min(self._seen.above(max(1, *(e.past for e in batch)) + tokens) - tokens, RANGES["past"].largest)
+        heard = self._heard.above(max(entry.slot.heard for entry in batch))
+        seers_at = _WINDOW_COLUMNS + _TOKEN_COLUMNS * tokens
+        staged = torch.zeros((jobs, seers_at + past), dtype=torch.int32, pin_memory=self._table.is_cuda)
+        for entry, row in zip(batch, staged.numpy(), strict=False):
+            slot, state = entry.slot, entry.first_state
+            values, first = [slot.run.start, slot.heard], slot.run.start + slot.heard
+            for read in entry.reads:
+                slot.record(read)
+                for position, token in enumerate(read.tokens, read.start):
+                    state += 1
+                    values += token, position, 1 << read.row, first + slot.cell(read.row, position), state
+            row[: len(values)] = values
+            row[seers_at : seers_at + entry.past] = slot.seers[: entry.past]
+        table = self._table[: staged.numel()].view(staged.shape).copy_(staged, non_blocking=True)
+        self._graphs.run(("decode", jobs, tokens, past, heard), partial(self._decode, table, tokens, heard))
+
+    def _decode(self, table: torch.Tensor, count: int, heard_size: int) -> None:
+        seers_at = _WINDOW_COLUMNS + _TOKEN_COLUMNS * count
+        window, heard, seers = table[:, :1], table[:, 1:2], table[:, seers_at:]
+        by_token = table[:, _WINDOW_COLUMNS:seers_at].view(len(table), count, _TOKEN_COLUMNS).permute(2, 0, 1)
+        tokens, positions, bits, cells, states = by_token.long().contiguous()
+        order, audible = self._counting[:count], self._counting[:heard_size] < heard
+        # A token sees itself, and those of its own row before it. Padding is of no row.
+        sees_new = (bits[:, :, None] == bits[:, None]) & (order[:, None] >= order)
+        sees = torch.cat([(seers[:, None] & bits[:, :, None]) != 0, sees_new], dim=2)
+        past_cells = window + heard + self._counting[: seers.shape[1]]
+        # A masked cell is still read, and another job's may hold a NaN, so the job's own first cell stands in.
+        inputs = {
+            "embedded": self._model.embeddings["tokens"][tokens],
+            "positions": positions.int(),
+            "past_cells": past_cells.where(sees[..., :-count].any(dim=1), window),
+            "seen_mask": torch.where(sees, 0, self._masked)[:, None],
+            "heard_cells": window + self._counting[:heard_size] * audible,
+            "heard_mask": torch.where(audible, 0, self._masked)[:, None, None],
+        }
+        outputs = self._model.decoder(inputs | self._planes)
+        _wide(self._cache).index_copy_(1, cells.flatten(), self._by_plane(outputs["planes"].flatten(0, 1)))
+        self._states.index_copy_(0, states.flatten(), outputs["states"].flatten(0, 1))
+        if len(table) == 1:  # As in an alignment. The engine's queries are scaled, and the aligner's are not.
+            scale = (self._model.shape.width // self._model.shape.heads) ** 0.5
+            torch.mul(outputs["queries"][0], scale, out=self._queries[:count].flatten(1))
+
+    def _by_plane(self, positions: torch.Tensor) -> torch.Tensor:
+        return _wide(positions).view(len(positions), len(self._cache), -1).transpose(0, 1)
+
+
+def _wide(tensor: torch.Tensor) -> torch.Tensor:
+    """A strided copy goes element by element, and so is faster in wide ones."""
+    return tensor.view(torch.int64)
