@@ -54,7 +54,7 @@ class AudioFile:
         """The source's own timestamp, so far. Set it on a reopened live stream to skip what that replays."""
         self._reader: headers.Reader | None = None
         self._reached_seconds = 0.0
-        self._damaged = self._closed = False
+        self._damaged = self.closed = False
         self._reading = threading.Lock()
         with ExitStack() as self._resources:
             try:
@@ -82,7 +82,7 @@ class AudioFile:
 
     def close(self) -> None:
         """Any thread may call this. A read that is under way must not lose its demuxer, so then the reader closes."""
-        self._closed = True
+        self.closed = True
         if self._reading.acquire(blocking=False):
             try:
                 self._resources.close()
@@ -94,12 +94,12 @@ class AudioFile:
         try:
             while True:
                 with self._reading:
-                    chunk = None if self._closed else next(chunks, None)
-                if chunk is None or self._closed:
+                    chunk = None if self.closed else next(chunks, None)
+                if chunk is None or self.closed:
                     return
                 yield chunk
         finally:
-            if self._closed:
+            if self.closed:
                 self.close()
 
     def _chunks(self) -> Iterator[Samples]:
@@ -142,8 +142,9 @@ class AudioFile:
             reader = headers.Reader(copy)
         self._reader = reader
         options = {"protocol_whitelist": "none"}
-        if (wav := headers.wav_length(reader)) and wav.read_to_end:
-            options["ignore_length"] = "1"
+        if wav := headers.wav_length(reader):
+            # The header says it all, and a recorder's pipe would take seconds to give what FFmpeg likes to study.
+            options |= {"ignore_length": str(int(wav.read_to_end)), "max_probe_packets": "1", "analyzeduration": "1"}
         return _demuxer(reader, options)
 
     def _explain(self, error: av.FFmpegError | OSError) -> str:

@@ -2,6 +2,7 @@
 
 from whisper_live.audio.files import AudioFile
 from whisper_live.client.blocking import Transcriber
+from whisper_live.client.devices import Microphone
 from whisper_live.client.events import (
     EndOfTurn,
     Event,
@@ -16,15 +17,20 @@ from whisper_live.client.events import (
 )
 from whisper_live.client.options import Options
 from whisper_live.client.transcriber import AsyncTranscriber
+from whisper_live.client.whisperlive.client import Client
+from whisper_live.client.whisperlive.streaming import StreamingTranscriptionClient
+from whisper_live.client.whisperlive.tee import TranscriptionClient, TranscriptionTeeClient
 from whisper_live.protocols.transcripts import Segment, Word, render
 
 __all__ = [
     "AsyncTranscriber",
     "AudioFile",
+    "Client",
     "EndOfTurn",
     "Event",
     "Final",
     "Language",
+    "Microphone",
     "Notice",
     "Options",
     "Partial",
@@ -33,7 +39,10 @@ __all__ = [
     "Reconnecting",
     "Segment",
     "ServerError",
+    "StreamingTranscriptionClient",
     "Transcriber",
+    "TranscriptionClient",
+    "TranscriptionTeeClient",
     "Word",
     "render",
 ]

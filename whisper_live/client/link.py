@@ -14,6 +14,7 @@ from whisper_live.client.connection import Connection, Endpoint, InterruptionErr
 from whisper_live.client.events import Event, Language, Notice, Ready, Reconnecting, ServerError
 from whisper_live.client.ledger import Ledger
 from whisper_live.client.options import Options
+from whisper_live.protocols.transcripts import printable
 
 _END_MARKER = b"END_OF_AUDIO"
 _SILENT_LIVE_SECONDS = 20.0
@@ -107,7 +108,7 @@ class Link:
             case "WAIT", _:
                 raise InterruptionError("the server is full")
             case "ERROR", text:
-                self._complaint = str(text)
+                self._complaint = printable(str(text))
             case "WARNING", text:
                 self._report(Notice(str(text)))
             case _, "SERVER_READY" if "runtime" not in message:
@@ -126,7 +127,9 @@ class Link:
     def _judge(self, code: int | None, reason: str | None) -> None:
         """Return if the close means that all is done."""
         if code in _OUR_FAULTS or (code == CloseCode.NORMAL_CLOSURE and self._complaint):
-            raise ServerError(self._complaint or reason or f"the server refused the stream (close code {code})")
+            raise ServerError(
+                self._complaint or printable(reason or "") or f"the server refused the stream (close code {code})"
+            )
         if code == CloseCode.NORMAL_CLOSURE and self._end_sent:
             return
         if self._complaint:

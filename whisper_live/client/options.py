@@ -1,5 +1,6 @@
 """What a client asks of the server."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,6 +11,11 @@ from whisper_live.errors import OptionError
 DEFAULT_PORT = 9090
 DEFAULT_URL = f"ws://localhost:{DEFAULT_PORT}"
 RETRY_SECONDS = 60.0
+API_KEY_VARIABLE = "WHISPER_LIVE_API_KEY"
+
+
+def api_key_from_environment() -> str | None:
+    return os.environ.get(API_KEY_VARIABLE, "").strip() or None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,0 +1,36 @@
+"""Transcribe the microphone until Ctrl-C, which waits for the last words.
+
+whisper-live listen
+whisper-live listen --input_device USB --language de -o notes.txt
+"""
+
+import argparse
+
+from whisper_live.cli.transcribing import add_shared_arguments, connected, follow
+from whisper_live.client.devices import Microphone, input_devices
+from whisper_live.client.display import Display
+from whisper_live.errors import AudioError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--input_device",
+        metavar="DEVICE",
+        type=lambda text: int(text) if text.isdecimal() else text,
+        help="a microphone's number, or a part of its name (default: the system's)",
+    )
+    parser.add_argument("--list_devices", action="store_true", help="list the microphones, and exit")
+    add_shared_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.list_devices:
+        if not (devices := input_devices()):
+            raise AudioError("there is no microphone")
+        print(*devices, sep="\n")
+        return 0
+    display = Display(arguments.timestamps)
+    microphone = Microphone(arguments.input_device, display.warn)  # before a model is loaded for nothing
+    with connected(arguments, display, live=True) as transcriber, microphone:
+        greeting = f"Listening to {microphone.name}. Ctrl-C stops."
+        return follow(transcriber, microphone, display, arguments.output, microphone.stop, greeting)

@@ -1,0 +1,51 @@
+"""Transcribe files or the microphone, with the flags of WhisperLive's run_client.py.
+
+`whisper-live listen` and `whisper-live transcribe` do more, and send files faster than real time.
+"""
+
+import argparse
+
+from whisper_live.audio.files import AudioFile
+from whisper_live.client import TranscriptionClient
+from whisper_live.client.options import DEFAULT_PORT
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--port", "-p", type=int, default=DEFAULT_PORT, help="default: %(default)s")
+    add("--server", "-s", default="localhost", help="default: %(default)s")
+    add("--files", "-f", nargs="+", default=[], help="to output.srt, output_2.srt and so on (default: the microphone)")
+    add("--output_file", "-o", default="./output_recording.wav", help="where -r saves (default: %(default)s)")
+    add("--model", "-m", default="small", help="default: %(default)s")
+    add("--lang", "-l", default="en", help="default: %(default)s")
+    add("--translate", "-t", action="store_true", help="translate into English")
+    add("--mute_audio_playback", "-a", action="store_true", help="do not play the files")
+    add("--save_output_recording", "-r", action="store_true", help="save what the microphone hears")
+    add("--enable_translation", action="store_true", help="into --target_language; only English is possible")
+    add("--target_language", "-tl", default="fr", help="default: %(default)s")
+    add("--enable_timestamps", action="store_true", help="start each line with its times")
+    add("--n_display_segments", type=int, default=4, help="has no effect: the text scrolls")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    for path in arguments.files:
+        AudioFile(path).close()  # a wrong name should not come to light after the files before it
+    for number, path in enumerate(arguments.files or [None], 1):
+        client = TranscriptionClient(
+            arguments.server,
+            arguments.port,
+            lang=arguments.lang,
+            translate=arguments.translate,
+            model=arguments.model,
+            save_output_recording=arguments.save_output_recording,
+            output_recording_filename=arguments.output_file,
+            output_transcription_path="output.srt" if number == 1 else f"output_{number}.srt",
+            mute_audio_playback=arguments.mute_audio_playback,
+            enable_translation=arguments.enable_translation,
+            target_language=arguments.target_language,
+            enable_timestamps=arguments.enable_timestamps,
+        )
+        client(path)
+        if client.interrupted:
+            break
+    return 0

@@ -1,0 +1,137 @@
+"""Microphones and speakers, through PortAudio, which nothing else needs."""
+
+import queue
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import product
+from typing import Any, Self
+
+from whisper_live.audio import SAMPLE_RATE, Samples, to_samples
+from whisper_live.audio.pcm import PcmDecoder
+from whisper_live.errors import AudioError
+
+_BLOCKS_A_SECOND = 20
+_MOST_WAITING_BLOCKS = 60 * _BLOCKS_A_SECOND
+_STALLED_SECONDS = 10
+_MUTED_SAMPLES = to_samples(5)
+
+
+def _sounddevice() -> Any:
+    try:
+        import sounddevice
+    except OSError as error:
+        raise AudioError(
+            "the microphone needs the PortAudio library: `sudo apt install libportaudio2` on Debian and Ubuntu, "
+            "`sudo dnf install portaudio` on Fedora"
+        ) from error
+    return sounddevice
+
+
+def input_devices() -> list[str]:
+    """A line for each, which starts with its number."""
+    sounddevice = _sounddevice()
+    return [
+        f"{device['index']:>3}  {device['name']} ({sounddevice.query_hostapis(device['hostapi'])['name']})"
+        + ("  [default]" if device["index"] == sounddevice.default.device[0] else "")
+        for device in sounddevice.query_devices()
+        if device["max_input_channels"]
+    ]
+
+
+class Microphone:
+    """Records while it is entered. The iteration ends after `stop`, with all that was heard.
+
+    `device` is a number or a part of a name, as `whisper-live listen --list_devices` shows them.
+    """
+
+    def __init__(self, device: int | str | None = None, warn: Callable[[str], None] = lambda _: None) -> None:
+        self._sounddevice = _sounddevice()
+        try:
+            self._device = self._sounddevice.query_devices(device, "input")
+        except (ValueError, self._sounddevice.PortAudioError) as error:
+            if device is None:
+                raise AudioError("there is no microphone") from error
+            found = "; ".join(line.strip() for line in input_devices()) or "none"
+            raise AudioError(f"{device!r} does not name one microphone; there are: {found}") from error
+        self.name = str(self._device["name"])
+        self._warn = warn
+        self._blocks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._stopping = threading.Event()
+        self._overflowed = False
+
+    def __enter__(self) -> Self:
+        # Bare hardware does only its own rates and numbers of channels.
+        rates = dict.fromkeys([SAMPLE_RATE, round(self._device["default_samplerate"]), 48_000, 44_100])
+        for rate, channels in product(rates, dict.fromkeys([1, 2, self._device["max_input_channels"]])):
+            settings = {"device": self._device["index"], "samplerate": rate, "channels": channels, "dtype": "int16"}
+            try:
+                self._sounddevice.check_input_settings(**settings)
+                self._stream = self._sounddevice.RawInputStream(
+                    **settings,
+                    blocksize=rate // _BLOCKS_A_SECOND,
+                    callback=self._take,
+                    finished_callback=lambda: self._blocks.put(None),
+                )
+                self._stream.start()
+            except self._sounddevice.PortAudioError as error:
+                cause = error.args[0]
+            else:
+                self._decoder = PcmDecoder("int16", rate, channels)
+                return self
+        raise AudioError(f"cannot record from {self.name}: {cause}")
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._stream.close()
+
+    def stop(self) -> None:
+        """Safe in any thread and in a signal handler."""
+        self._stopping.set()
+
+    def __iter__(self) -> Iterator[Samples]:
+        heard, samples, warned = False, 0, False
+        with suppress(queue.Empty):
+            while (block := self._blocks.get(timeout=_STALLED_SECONDS)) is not None:
+                chunk = self._decoder.push(block)
+                heard = heard or bool(chunk.any())
+                if not heard and samples < _MUTED_SAMPLES <= samples + len(chunk):
+                    self._warn(
+                        f"{self.name} gives only silence: is it muted, or is this program not allowed to use it?"
+                    )
+                if self._overflowed and not warned:
+                    self._warn(f"some audio from {self.name} was lost, because it was not taken in time")
+                    warned = True
+                samples += len(chunk)
+                yield chunk
+        yield self._decoder.flush()
+        if not self._stopping.is_set():
+            raise AudioError(f"{self.name} has stopped recording: was it unplugged?")
+
+    def _take(self, data: Any, _frames: int, _time: object, status: Any) -> None:
+        if status.input_overflow:
+            self._overflowed = True
+        if self._blocks.qsize() < _MOST_WAITING_BLOCKS:
+            self._blocks.put(bytes(data))
+        else:
+            self._overflowed = True
+        if self._stopping.is_set():
+            raise self._sounddevice.CallbackStop
+
+
+def played(chunks: Iterable[Samples]) -> Iterator[Samples]:
+    """Also play them, for as long as there are speakers that work."""
+    chunks = iter(chunks)
+    try:
+        sounddevice = _sounddevice()
+    except AudioError:
+        pass
+    else:
+        with (
+            suppress(sounddevice.PortAudioError),
+            sounddevice.OutputStream(SAMPLE_RATE, channels=1, dtype="float32", latency=0.3) as speakers,
+        ):
+            for chunk in chunks:
+                yield chunk
+                speakers.write(chunk)
+    yield from chunks

@@ -1,0 +1,94 @@
+"""Events on the screen. Standard output gets the final text; a terminal also gets the partial and a progress bar."""
+
+import sys
+import threading
+from contextlib import suppress
+from typing import Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import Progress as Bars
+from rich.text import Text
+
+from whisper_live.client.events import Event, Final, Notice, Partial, Progress, Ready, Reconnecting
+from whisper_live.protocols.transcripts import printable, timestamp
+
+
+class Display:
+    def __init__(self, timestamps: bool = False) -> None:
+        self._timestamps = timestamps
+        self._out = Console(highlight=False, force_terminal=sys.stdout.isatty())
+        self._errors = Console(stderr=True, highlight=False, force_terminal=sys.stderr.isatty())
+        self._screen = self._out if self._out.is_terminal else self._errors
+        self._live = Live(console=self._screen, auto_refresh=False, transient=True, redirect_stdout=False)
+        self._bars = Bars(
+            TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+        )
+        self._partial: Text | None = None
+        self._reconnecting = False
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> Self:
+        if self._screen.is_interactive:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live.is_started:
+            with suppress(OSError):  # the terminal has hung up
+                self._live.stop()
+
+    def track(self, title: str, seconds: float) -> None:
+        self._bars.add_task(printable(title), total=seconds)
+        self._redraw()
+
+    def note(self, message: str, style: str = "dim") -> None:
+        """For people, so on standard error. Any thread may call this."""
+        console = self._screen if self._errors.is_terminal else self._errors
+        with self._lock:
+            console.print(Text(printable(message), style), soft_wrap=True)
+
+    def warn(self, message: str) -> None:
+        self.note(f"Warning: {message}", "yellow")
+
+    def show(self, event: Event) -> None:
+        match event:
+            case Final(segment):
+                self._partial = None
+                times = f"[{timestamp(segment.start)} -> {timestamp(segment.end)}] " if self._timestamps else ""
+                self._print(times, printable(segment.text).strip())
+            case Partial(segment, settled):
+                firm, loose = printable(segment.text[:settled]).lstrip(), printable(segment.text[settled:])
+                parts = (firm, "dim"), (loose if firm else loose.lstrip(), "dim italic")
+                self._partial = Text.assemble(*parts) if segment.text else None
+                self._redraw()
+            case Progress(final_until) if self._bars.task_ids:
+                self._bars.update(self._bars.task_ids[0], completed=final_until)
+                self._redraw()
+            case Notice(message):
+                self.warn(message)
+            case Reconnecting(reason):
+                self._reconnecting = True
+                self.warn(f"{reason}; keeping the audio and trying again")
+            case Ready() if self._reconnecting:
+                self._reconnecting = False
+                self.note("Connected.")
+
+    def _print(self, times: str, text: str) -> None:
+        with self._lock:
+            if self._out.is_terminal:
+                self._live.update(self._transient())
+                self._out.print(Text.assemble((times, "cyan"), text))
+            else:
+                # The pipe may lead back to this terminal, so make way until the next event.
+                self._live.update(Group(), refresh=self._live.is_started)
+                print(times + text, flush=True)
+
+    def _transient(self) -> RenderableType:
+        return Group(*([self._partial] if self._partial else []), *([self._bars] if self._bars.task_ids else []))
+
+    def _redraw(self) -> None:
+        if self._live.is_started:
+            with self._lock:
+                self._live.update(self._transient(), refresh=True)
