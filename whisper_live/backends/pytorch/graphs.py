@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 
 import torch
 
@@ -10,6 +11,12 @@ from whisper_live.errors import DeviceLostError, ModelError
 
 _ONE_CAPTURE = threading.Lock()
 """PyTorch allows one capture at a time in a process, and no emptying of its cache meanwhile."""
+
+
+@cache
+def _user_of(stream: int) -> AbstractContextManager[bool]:
+    """PyTorch has only 32 streams to hand out, and one model's work must not land in another's capture."""
+    return threading.RLock()
 
 
 class Staged:
@@ -66,7 +73,7 @@ class Graphs:
             if self.stream is None:
                 yield
             else:
-                with self.stream:
+                with _user_of(self.stream.cuda_stream), self.stream:
                     yield
         except torch.OutOfMemoryError as error:
             raise ModelError(

@@ -1,0 +1,152 @@
+"""Find how many live streams a server holds.
+
+Each round plays the recordings on more streams at once, at the pace of speech, until the lag passes the limit.
+Text lag runs from a moment of speech to the first text for it, and final lag from a phrase's end to its final text.
+"""
+
+import argparse
+import asyncio
+import json
+import math
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from whisper_live.audio import Samples, to_samples
+from whisper_live.audio.files import AudioFile
+from whisper_live.client.bench import JOINING_S, Take, as_frames, play, stream_counts
+from whisper_live.client.connection import Endpoint
+from whisper_live.client.events import ServerError
+from whisper_live.client.options import API_KEY_VARIABLE, Options, api_key_from_environment
+from whisper_live.errors import AudioError, OptionError
+from whisper_live.progress import progress_bar
+from whisper_live.protocols.transcripts import printable
+
+_LATE_S = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    streams: int
+    text_lag_s: tuple[float, float] | None
+    """p50 and p95"""
+    final_lag_s: tuple[float, float] | None
+    failed_streams: int
+    held: bool
+    note: str
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("url", metavar="URL", help="the server, such as ws://localhost:9090")
+    add("audio", metavar="AUDIO", nargs="+", help="recordings of speech like your users'")
+    add("--max_lag", type=float, default=1.0, metavar="S", help="the limit on p95 text lag (default: %(default)g)")
+    add("--seconds", type=float, default=30.0, metavar="S", help="of audio in a round (default: %(default)g)")
+    add("--streams", type=int, default=1, metavar="N", help="in the first round (default: %(default)s)")
+    add("--max_streams", type=int, default=1024, metavar="N", help="go no higher (default: %(default)s)")
+    add("-l", "--language", help="default: detect")
+    add("-m", "--model", help="default: the server's")
+    add("--latency", choices=["low", "balanced", "accurate"], help="default: the server's")
+    add("--api_key", metavar="KEY", help=f"or set {API_KEY_VARIABLE}")
+    add("--json", action="store_true", help="print JSON in place of the table")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    for name in "max_lag", "seconds", "streams", "max_streams":
+        if not 0 < getattr(arguments, name) < math.inf:
+            raise OptionError(f"--{name} must be a number above 0")
+    endpoint = Endpoint(arguments.url, arguments.api_key or api_key_from_environment())
+    options = Options(language=arguments.language, model=arguments.model, latency=arguments.latency)
+    clips = [as_frames(_read(source, to_samples(arguments.seconds))) for source in arguments.audio]
+    _allow_many_sockets()
+    # This also has the server load the model before anything is timed.
+    trial = asyncio.run(play(endpoint, options, []))
+    if trial.fault:
+        raise ServerError(printable(trial.fault))
+
+    rounds: list[Round] = []
+    counts = stream_counts(arguments.streams, arguments.max_streams)
+    try:
+        with suppress(StopIteration):
+            count = next(counts)
+            while True:
+                with progress_bar(_streams(count), math.ceil(arguments.seconds + JOINING_S)) as advance:
+                    takes = asyncio.run(_play_all(endpoint, options, clips, count, advance))
+                rounds.append(_judge(takes, arguments.max_lag))
+                print(f"  p95 text lag {_pair(rounds[-1].text_lag_s).split()[-1]} s", file=sys.stderr)
+                count = counts.send(rounds[-1].held)
+    finally:
+        if rounds:  # After Ctrl-C too.
+            _report(sorted(rounds, key=lambda some: some.streams), printable(trial.served_by), arguments)
+    return 0
+
+
+def _read(source: str, length: int) -> Samples:
+    """The first `length` samples. A shorter recording is repeated, after a pause."""
+    chunks: list[Samples] = []
+    with closing(AudioFile(source)) as file:
+        for chunk in file:
+            chunks.append(chunk)
+            if sum(map(len, chunks)) >= length:
+                break
+    if not chunks:
+        raise AudioError(f"{source} holds no audio")
+    return np.resize(np.concatenate([*chunks, np.zeros(to_samples(1), np.float32)]), length)
+
+
+async def _play_all(
+    endpoint: Endpoint, options: Options, clips: Sequence[list[bytes]], count: int, advance: Callable[[], None]
+) -> list[Take]:
+    takes = asyncio.gather(
+        *(play(endpoint, options, clips[at % len(clips)], JOINING_S * at / count) for at in range(count))
+    )
+    while not (await asyncio.wait([takes], timeout=1))[0]:
+        advance()
+    return takes.result()
+
+
+def _judge(takes: Sequence[Take], max_lag_s: float) -> Round:
+    def percentiles(lags_s: list[float]) -> tuple[float, float] | None:
+        return (round(float(np.median(lags_s)), 2), round(float(np.percentile(lags_s, 95)), 2)) if lags_s else None
+
+    text = percentiles([lag_s for take in takes for lag_s in take.text_lags_s()])
+    final = percentiles([lag_s for take in takes for lag_s in take.final_lags_s()])
+    faults = [take.fault for take in takes if take.fault]
+    if text is None and not faults:
+        raise AudioError("the server heard no speech in the recordings")
+    notes = [f"{len(faults)} failed: {printable(faults[0])}"] if faults else []
+    if (late_s := max(take.late_s for take in takes)) > _LATE_S:
+        notes.append(f"this client was up to {late_s:.1f} s late itself")
+    held = not faults and text is not None and text[1] <= max_lag_s
+    return Round(len(takes), text, final, len(faults), held, "; ".join(notes))
+
+
+def _report(rounds: Sequence[Round], served_by: str, arguments: argparse.Namespace) -> None:
+    most = max((some.streams for some in rounds if some.held), default=0)
+    if arguments.json:
+        print(json.dumps({"served_by": served_by, "streams_held": most, "rounds": list(map(asdict, rounds))}))
+        return
+    print(f"{'streams':>7}  {'text lag p50 / p95':>18}  {'final lag p50 / p95':>19}  held")
+    for some in rounds:
+        verdict = f"{'yes' if some.held else 'no':<4}  {some.note}".rstrip()
+        print(f"{some.streams:>7}  {_pair(some.text_lag_s):>18}  {_pair(some.final_lag_s):>19}  {verdict}")
+    bound = "at least " if rounds[-1].held else ""
+    print(f"\n{served_by} holds {bound}{_streams(most)} with a p95 text lag of at most {arguments.max_lag:g} s.")
+
+
+def _streams(count: int) -> str:
+    return f"{count} stream{'s' * (count != 1)}"
+
+
+def _pair(lags_s: tuple[float, float] | None) -> str:
+    return f"{lags_s[0]:.2f} / {lags_s[1]:.2f}" if lags_s else "-"
+
+
+def _allow_many_sockets() -> None:
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
