@@ -8,8 +8,10 @@ import numpy as np
 
 from whisper_live.audio.mel import log_mel
 from whisper_live.backends.cpu.crew import Crew
-from whisper_live.backends.cpu.runtime import Program
+from whisper_live.backends.cpu.runtime import Program, Tensors
 from whisper_live.backends.graphs.builder import Array
+from whisper_live.backends.graphs.cpu_layers import window_axis
+from whisper_live.backends.graphs.pieces import NEXT
 from whisper_live.decoding.job import Job
 from whisper_live.models.checkpoint import Shape
 
@@ -23,47 +25,38 @@ class Encoding:
 
     def __init__(self, job: Job, shape: Shape, pieces: Sequence[Program], crew: Crew) -> None:
         self.job = job
-        self._shape = shape
         self._pieces = pieces
         self._crew = crew
-        self._length = length = job.window_frames // 2
+        length = job.window_frames // 2
         count = min(crew.cores * math.ceil(length / crew.cores / _LONGEST_RUN), math.ceil(length / _SHORTEST_RUN))
-        self._runs = [slice(*ends) for ends in pairwise(length * at // count for at in range(count + 1))]
+        self._runs = [range(*ends) for ends in pairwise(length * at // count for at in range(count + 1))]
         self._left = self._runs
         self._cut = 0
         self._mel = log_mel(job.samples, shape.mel_bins, 2 * length)
-        self._states: dict[int, dict[str, Array]] = {}
-        self._read = self._written = self._new_cache()
+        self._given: dict[int, dict[str, Array]] = {}  # What the pieces gave for the run that starts there.
+        self._caches: dict[str, Array] = {}
 
-    def finish(self, should_stop: Callable[[], bool]) -> Array | None:
-        """The decoder's keys and values by turns, as [2 * layers, heads, positions, head width]. None if stopped."""
+    def finish(self, should_stop: Callable[[], bool]) -> Tensors | None:
+        """The decoder's inputs that hold the window, or None if it was stopped."""
         while True:
             self._left = self._crew.share(self._advance, self._left, should_stop)
             if self._left:
                 return None
+            given = [self._given[run.start] for run in self._runs]
+            names = given[0].keys() - {"x", "queries"}
+            self._caches = {name: np.concatenate([one.pop(name) for one in given], window_axis(name)) for name in names}
             if self._cut == len(self._pieces) - 1:
-                return self._written
+                return self._caches
             self._cut += 1
-            self._left, self._read, self._written = self._runs, self._written, self._new_cache()
+            self._left = self._runs
 
-    def _new_cache(self) -> Array:
-        shape = self._shape
-        count = 2 if self._cut < shape.encoder_layers else 2 * shape.decoder_layers
-        return np.empty((count, shape.heads, self._length, shape.width // shape.heads), np.float32)
-
-    def _advance(self, run: slice) -> None:
+    def _advance(self, run: range) -> None:
         if self._cut == 0:
-            # The convolutions see one position to each side.
-            first, after = max(0, run.start - 1), min(self._length, run.stop + 1)
-            mel = np.ascontiguousarray(self._mel[None, :, 2 * first : 2 * after])
-            outputs = self._pieces[0]({"mel": mel, "positions": np.arange(first, after, dtype=np.int64)[None]})
-            outputs = [output[:, run.start - first : run.stop - first] for output in outputs]
+            first = max(0, run.start - 1)  # The convolutions see one position to each side.
+            positions = np.arange(run.start, run.stop, dtype=np.int64)
+            mel = np.ascontiguousarray(self._mel[None, :, 2 * first : 2 * (run.stop + 1)])
+            inputs = {"mel": mel, "inner": positions - first, "positions": positions[None]}
         else:
-            inputs = self._states.pop(run.start) | {"keys": self._read[:1], "values": self._read[1:]}
-            outputs = self._pieces[self._cut](inputs)
-        projected = outputs[-1]
-        if self._cut < self._shape.encoder_layers:
-            queries, projected = np.split(projected, [self._shape.width], axis=2)
-            self._states[run.start] = {"x": outputs[0], "queries": queries.copy()}
-        count, heads, _, head_width = self._written.shape
-        self._written[:, :, run] = projected.reshape(-1, count, heads, head_width).transpose(1, 2, 0, 3)
+            inputs = self._given[run.start] | self._caches
+        outputs = self._pieces[self._cut](inputs)
+        self._given[run.start] = {name.removeprefix(NEXT): output for name, output in outputs.items()}

@@ -5,7 +5,7 @@ from pathlib import Path
 from whisper_live.backends.cpu.model import Model
 from whisper_live.backends.cpu.runner import CpuRunner
 from whisper_live.backends.cpu.runtime import Runtime
-from whisper_live.backends.graphs.layers import Layers
+from whisper_live.backends.graphs.cpu_layers import CpuLayers
 from whisper_live.backends.graphs.pieces import piece_count, write_pieces
 from whisper_live.backends.settings import BackendSettings
 from whisper_live.backends.steps.loop import step_contexts
@@ -18,7 +18,7 @@ from whisper_live.models.files import ModelFiles
 from whisper_live.models.memory import return_freed_memory
 from whisper_live.progress import progress_bar
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 3
 _MOST_CONTEXTS = 8
 """Each holds a window's keys and values. Further cores make each context faster instead."""
 
@@ -27,7 +27,7 @@ def load_graphs(runtime: Runtime, files: ModelFiles, settings: BackendSettings) 
     if settings.device != "cpu":
         raise ModelError(f"The {runtime.backend} backend runs on the CPU only, not on {settings.device}")
     compute_type = settings.compute_type or "int8"
-    flavours = {"int8": runtime.int8_layers, "float32": Layers}
+    flavours = {"int8": runtime.int8_layers, "float32": CpuLayers}
     if compute_type not in flavours:
         raise ModelError(f"--compute_type {compute_type} does not run on {runtime.backend}; these do: int8, float32")
     checkpoint = Checkpoint(files)

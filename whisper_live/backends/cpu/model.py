@@ -10,7 +10,7 @@ import numpy as np
 from whisper_live.backends.cpu.crew import Crew
 from whisper_live.backends.cpu.encoding import Encoding
 from whisper_live.backends.cpu.rows import Rows
-from whisper_live.backends.cpu.runtime import Runtime
+from whisper_live.backends.cpu.runtime import Runtime, Tensors
 from whisper_live.backends.graphs import pieces
 from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.steps.runner import Read, Slot
@@ -26,17 +26,19 @@ class Model:
         self.shape = shape
         self.crew = Crew(cores)
         self.context_cores = min(_MOST_DECODER_THREADS, max(1, cores // contexts))
-        self._pieces = [runtime.compile(folder / name, 1) for name in pieces.encoder_files(shape)]
+        self._pieces = [runtime.compile(folder / name, 1, max(cores, contexts)) for name in pieces.encoder_files(shape)]
         # A runtime fixes a graph's threads when it loads it. So there is a second decoder, for when cores are idle.
         self._widest = min(_MOST_DECODER_THREADS, cores)
-        widths = {self.context_cores, self._widest}
-        self._decoders = {threads: runtime.compile(folder / pieces.DECODER, threads) for threads in widths}
+        callers = {self._widest: max(1, cores // self._widest), self.context_cores: contexts}
+        self._decoders = {
+            threads: runtime.compile(folder / pieces.DECODER, threads, callers[threads]) for threads in callers
+        }
         self._tokens = np.load(folder / pieces.TOKEN_TABLE, mmap_mode="r").view(np.ndarray)
         self._positions = np.load(folder / pieces.POSITION_TABLE)
         self._interrupted: deque[Encoding] = deque(maxlen=contexts)
         self._lock = threading.Lock()
 
-    def encode(self, job: Job, should_stop: Callable[[], bool]) -> Array | None:
+    def encode(self, job: Job, should_stop: Callable[[], bool]) -> Tensors | None:
         """As `Encoding.finish`. A job that made way for a final goes on where it stopped, on whichever context."""
         with self._lock:
             if encoding := next((other for other in self._interrupted if other.job is job), None):
@@ -47,7 +49,9 @@ class Model:
                 self._interrupted.append(encoding)
         return window
 
-    def decode(self, window: Array, rows: Rows, reads: Sequence[Read[Slot]], wanted: Sequence[int]) -> Sequence[Array]:
+    def decode(
+        self, window: Tensors, rows: Rows, reads: Sequence[Read[Slot]], wanted: Sequence[int]
+    ) -> Sequence[Array]:
         """The logits after the `wanted` ones among one job's tokens, and all tokens' alignment scores."""
         tokens = [token for read in reads for token in read.tokens]
         positions = [read.start + at for read in reads for at in range(len(read.tokens))]
@@ -56,15 +60,15 @@ class Model:
             "mask": rows.mask(reads),
             "parts": np.array([rows.entries.shape[2], len(tokens)], np.int64),
             "wanted": np.array(wanted, np.int64),
+            **window,
         }
-        for kind, cache in (("self", rows.entries), ("cross", window)):
-            for layer in range(self.shape.decoder_layers):
-                inputs[f"{kind}{layer}_keys"] = cache[None, 2 * layer]
-                inputs[f"{kind}{layer}_values"] = cache[None, 2 * layer + 1]
+        for layer in range(self.shape.decoder_layers):
+            inputs[f"self{layer}_keys"] = rows.entries[None, 2 * layer]
+            inputs[f"self{layer}_values"] = rows.entries[None, 2 * layer + 1]
         with self.crew.borrowing(self._widest - self.context_cores) as wide:
-            logits, entries, alignment = self._decoders[self._widest if wide else self.context_cores](inputs)
-        rows.append(reads, entries)
-        return logits[0], alignment[0]
+            outputs = self._decoders[self._widest if wide else self.context_cores](inputs)
+        rows.append(reads, outputs["entries"])
+        return outputs["logits"][0], outputs["alignment"][0]
 
     def close(self) -> None:
         self.crew.close()

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from whisper_live.backends.cpu.model import Model
 from whisper_live.backends.cpu.rows import Rows
+from whisper_live.backends.cpu.runtime import Tensors
 from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.steps.ranking import Ranking, needed_positions
 from whisper_live.backends.steps.runner import Limits, Read, Scores
@@ -19,7 +18,7 @@ from whisper_live.decoding.vocabulary import MAX_POSITIONS, Vocabulary
 class Slot:
     job: Job
     rows: Rows
-    window: Array
+    window: Tensors
 
 
 class CpuRunner:
@@ -34,7 +33,7 @@ class CpuRunner:
 
     def reserve(self, job: Job) -> Slot:
         self._hold(1)
-        return Slot(job, Rows(self._model.shape), np.empty(0))
+        return Slot(job, Rows(self._model.shape), {})
 
     def encode(self, slots: Sequence[Slot], should_stop: Callable[[], bool]) -> bool:
         (slot,) = slots
@@ -57,7 +56,7 @@ class CpuRunner:
         return fit(scores[..., :positions])
 
     def release(self, slot: Slot) -> None:
-        slot.window = np.empty(0)
+        slot.window = {}
         self._hold(0)
 
     def close(self) -> None:

@@ -44,16 +44,13 @@ class Layers:
         length = self.graph.op("Shape", x, start=1, end=2)
         x = self.add(x, self.graph.op("Slice", self.weight("encoder.embed_positions.weight"), [0], length, [0]))
         for layer in range(self.shape.encoder_layers):
-            attended = self.attend(*self.split(self.encoder_layer_start(x, layer), 3), mask)
+            attended = self.attend(*self.split(self._queries_keys_values(x, f"encoder.layers.{layer}"), 3), mask)
             x = self.encoder_layer_end(x, attended, layer)
             self._advance()
         return self.norm(x, "encoder.layer_norm")
 
-    def encoder_layer_start(self, x: Value, layer: int) -> Value:
-        """The layer's queries, keys and values, joined on the last axis."""
-        return self._queries_keys_values(x, f"encoder.layers.{layer}")
-
     def encoder_layer_end(self, x: Value, attended: Value, layer: int) -> Value:
+        """All of an encoder layer that follows its attention."""
         name = f"encoder.layers.{layer}"
         return self._feed_forward(self.add(x, self.linear(attended, f"{name}.self_attn.out_proj")), name)
 
@@ -90,14 +87,16 @@ class Layers:
 
     def linear(self, x: Value, *names: str) -> Value:
         """The checkpoint's linear layers of these names in one product, their outputs joined on the last axis."""
-        weights, biases = [], []
-        for name in names:
-            scale = self.head_width**-0.5 if name.endswith("q_proj") else 1.0
-            weights.append(self.checkpoint.tensor(f"{name}.weight") * scale)
-            has_bias = f"{name}.bias" in self.checkpoint
-            biases.append(self.checkpoint.tensor(f"{name}.bias") * scale if has_bias else np.zeros(len(weights[-1])))
-        bias = np.concatenate(biases, dtype=np.float32)
-        return self.dense(x, np.concatenate(weights), bias if bias.any() else None)
+        weight, bias = map(np.concatenate, zip(*map(self.parameters, names), strict=True))
+        return self.dense(x, weight, bias if bias.any() else None)
+
+    def parameters(self, name: str) -> tuple[Array, Array]:
+        """A linear layer's weight and bias."""
+        weight = self.checkpoint.tensor(f"{name}.weight")
+        has_bias = f"{name}.bias" in self.checkpoint
+        bias = self.checkpoint.tensor(f"{name}.bias") if has_bias else np.zeros(len(weight), np.float32)
+        scale = self.head_width**-0.5 if name.endswith("q_proj") else 1.0
+        return weight * scale, bias * scale
 
     def dense(self, x: Value, weight: Array, bias: Array | None) -> Value:
         """`weight` is [outputs, inputs]."""

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from whisper_live.backends.graphs.builder import Graph, Value
-from whisper_live.backends.graphs.layers import Layers
+from whisper_live.backends.graphs.cpu_layers import CpuLayers
 from whisper_live.models.checkpoint import Checkpoint, Shape
 
+NEXT = "next_"
 DECODER = "decoder.onnx"
 TOKEN_TABLE = "tokens.npy"
 POSITION_TABLE = "positions.npy"
@@ -27,7 +28,7 @@ def piece_count(shape: Shape) -> int:
     return shape.encoder_layers + 1 + shape.decoder_layers
 
 
-def write_pieces(checkpoint: Checkpoint, flavour: type[Layers], folder: Path, advance: Callable[[], None]) -> None:
+def write_pieces(checkpoint: Checkpoint, flavour: type[CpuLayers], folder: Path, advance: Callable[[], None]) -> None:
     for cut, name in enumerate(encoder_files(checkpoint.shape)):
         graph = Graph(folder / name)
         _encoder_piece(flavour(graph, checkpoint), cut)
@@ -40,29 +41,32 @@ def write_pieces(checkpoint: Checkpoint, flavour: type[Layers], folder: Path, ad
     np.save(folder / POSITION_TABLE, checkpoint.tensor("decoder.embed_positions.weight"))
 
 
-def _encoder_piece(layers: Layers, cut: int) -> None:
-    """The first piece reads the spectrogram, and the last gives the decoder's keys and values."""
+def _encoder_piece(layers: CpuLayers, cut: int) -> None:
+    """The first piece reads the spectrogram. Each gives what the next reads, under its names with NEXT before them."""
     graph, shape = layers.graph, layers.shape
     run = 1, "run", shape.width
     if cut == 0:
         x = layers.convolutions(graph.input("mel", np.float32, [1, shape.mel_bins, "frames"]))
         positions = graph.input("positions", np.int64, [1, "run"])
+        x = graph.op("Gather", x, graph.input("inner", np.int64, ["run"]), axis=1)
         x = layers.add(x, graph.op("Gather", layers.weight("encoder.embed_positions.weight"), positions))
     else:
         x, queries = graph.input("x", np.float32, run), graph.input("queries", np.float32, run)
-        keys, values = _cache_inputs(layers, "", "window")
-        attended = layers.mix(layers.scores(layers.to_heads(queries), keys), values)
+        _, attended = CpuLayers.recall(layers, queries, "")
         x = layers.encoder_layer_end(x, attended, cut - 1)
     if cut < shape.encoder_layers:
-        graph.output(x, "next_x", np.float32, run)
-        graph.output(layers.encoder_layer_start(x, cut), "projected", np.float32, [1, "run", 3 * shape.width])
+        name = f"encoder.layers.{cut}.self_attn"
+        normed = layers.norm(x, f"{name}_layer_norm")
+        graph.output(x, f"{NEXT}x", np.float32, run)
+        graph.output(layers.linear(normed, f"{name}.q_proj"), f"{NEXT}queries", np.float32, run)
+        CpuLayers.store(layers, normed, name, NEXT)
     else:
-        names = [f"decoder.layers.{n}.encoder_attn.{part}_proj" for n in range(shape.decoder_layers) for part in "kv"]
-        projected = layers.linear(layers.norm(x, "encoder.layer_norm"), *names)
-        graph.output(projected, "projected", np.float32, [1, "run", len(names) * shape.width])
+        encoded = layers.norm(x, "encoder.layer_norm")
+        for layer in range(shape.decoder_layers):
+            layers.store(encoded, f"decoder.layers.{layer}.encoder_attn", f"{NEXT}cross{layer}_")
 
 
-def _decoder(layers: Layers) -> None:
+def _decoder(layers: CpuLayers) -> None:
     """It reads any tokens of one job: `mask` says which of the cache's entries, and which of each other, they see.
 
     The caches are only read, so no call copies them. The caller stores the new entries.
@@ -75,7 +79,8 @@ def _decoder(layers: Layers) -> None:
     alignment: list[Value] = []
 
     def self_attention(layer: int, joined: Value) -> Value:
-        old_keys, old_values = _cache_inputs(layers, f"self{layer}_", "entries")
+        heap = 1, shape.heads, "entries", layers.head_width
+        old_keys, old_values = (graph.input(f"self{layer}_{part}", np.float32, heap) for part in ("keys", "values"))
         heads = op("Transpose", op("Reshape", joined, [0, 0, 3 * shape.heads, layers.head_width]), perm=[0, 2, 1, 3])
         queries, keys, values = graph.ops(3, "Split", heads, [shape.heads] * 3, axis=1)
         entries.extend((keys, values))
@@ -84,11 +89,10 @@ def _decoder(layers: Layers) -> None:
         return layers.from_heads(layers.add(op("MatMul", old, old_values), op("MatMul", new, values)))
 
     def cross_attention(layer: int, queries: Value) -> Value:
-        keys, values = _cache_inputs(layers, f"cross{layer}_", "window")
-        scores = layers.scores(layers.to_heads(queries), keys)
+        scores, attended = layers.recall(queries, f"cross{layer}_")
         if heads := [head for number, head in shape.alignment_heads if number == layer]:
             alignment.append(op("Gather", scores, heads, axis=1))
-        return layers.mix(scores, values)
+        return attended
 
     x = layers.decoder(x, self_attention, cross_attention)
     logits = layers.linear(op("Gather", x, graph.input("wanted", np.int64, ["wanted"]), axis=1), "proj_out")
@@ -96,8 +100,3 @@ def _decoder(layers: Layers) -> None:
     entry_dimensions = len(entries), shape.heads, "tokens", layers.head_width
     graph.output(op("Concat", *entries, axis=0), "entries", np.float32, entry_dimensions)
     graph.output(op("Concat", *alignment, axis=1), "alignment", np.float32, [1, "heads", "tokens", "window"])
-
-
-def _cache_inputs(layers: Layers, prefix: str, length: str) -> list[Value]:
-    dimensions = 1, layers.shape.heads, length, layers.head_width
-    return [layers.graph.input(prefix + part, np.float32, dimensions) for part in ("keys", "values")]
