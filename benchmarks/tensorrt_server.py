@@ -19,7 +19,7 @@ from tests.support import recordings, sample, wer
 
 
 def accuracy(arguments):
-    """The same recordings, streamed at once and at real-time pace, to three servers side by side."""
+    """The same recordings, streamed all at once, to three servers side by side."""
     speeches = recordings("read")[: arguments.streams]
     engines = "-b", "tensorrt", "-trt", arguments.engines
     servers = {
@@ -29,7 +29,7 @@ def accuracy(arguments):
     }
 
     async def stream(url):
-        return await asyncio.gather(*(talk(url, speech.audio, speed=1) for speech in speeches))
+        return await asyncio.gather(*(talk(url, speech.audio, speed=arguments.speed) for speech in speeches))
 
     def measure(name):
         with process_server(*servers[name], "--gpu_memory", "8") as server:
@@ -82,5 +82,6 @@ if __name__ == "__main__":
     parser.add_argument("engines")
     parser.add_argument("checkpoint", nargs="?")
     parser.add_argument("--streams", type=int, default=16)
+    parser.add_argument("--speed", type=float, default=1, help="a multiple of real time")
     arguments = parser.parse_args()
     {"accuracy": accuracy, "clients": clients}[arguments.measure](arguments)
