@@ -26,12 +26,12 @@ def test_a_finished_hls_stream_is_a_file(tmp_path):
 
 
 def test_a_live_hls_stream_goes_on_after_an_outage_with_no_gap_and_no_repeat(tmp_path):
-    speech, warnings = sample("story").audio[:80_000], []
+    speech, warnings = sample("story").audio, []
 
     def playlist(total, fetched):
         if not warnings:
             return (3, False) if fetched < 3 else None
-        return (4, False) if len(warnings) == 1 else (total, True)
+        return (total, False) if len(warnings) == 1 else (total, True)
 
     with hls_origin(speech, tmp_path, playlist) as url, AudioFile(url) as file:
         assert file.live

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import shutil
+import signal
 import ssl
 import subprocess
 import threading
@@ -158,6 +159,20 @@ def test_a_failing_source_still_gives_its_text():
     with scripted(count) as (url, _), Transcriber(url) as transcriber, pytest.raises(AudioError, match="unplugged"):
         any(map(events.append, transcriber.stream(source())))
     assert finals(events) == counted(3)
+
+
+def test_a_program_may_read_on_after_ctrl_c():
+    with scripted(count) as (url, _), Transcriber(url) as transcriber:
+        events = iter(transcriber)
+        next(events)
+        transcriber.send(counting(1))  # of which nothing is heard until the end
+        earlier = signal.signal(signal.SIGUSR1, signal.default_int_handler)  # SIGINT is ignored in background jobs
+        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
+            next(events)
+        signal.signal(signal.SIGUSR1, earlier)
+        transcriber.end()
+        assert finals(transcriber) == counted(1)
 
 
 def test_closing_ends_another_threads_iteration():

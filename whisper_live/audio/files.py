@@ -12,20 +12,16 @@ from typing import BinaryIO, Self
 
 import av
 from av.container import InputContainer
-from av.stream import Discard
 
 from whisper_live.audio import Samples, headers, to_samples, to_seconds
-from whisper_live.audio.frames import CHUNK_SAMPLES, in_chunks, levelled, mono_samples, silent_frames
+from whisper_live.audio.frames import CHUNK_SAMPLES, in_chunks, levelled, mono_samples
+from whisper_live.audio.track import Track
 from whisper_live.errors import AudioError
 
 _NETWORK_TIMEOUT_SECONDS = 20.0
 _NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,srt,crypto,data"
 _LEVEL_AHEAD_CHUNKS = to_samples(30) // CHUNK_SAMPLES
-_SHORTEST_GAP_SECONDS = 0.2
-_MOST_FILLED_SECONDS = 600.0
-"""Of silence for gaps, in all: a few bytes of timestamps must not become days of audio."""
-_LONGEST_REPLAY_SECONDS = 120.0
-_RATES = range(1_000, 768_001)
+_REPLAYED_SEGMENTS = 10
 _STATED_DURATIONS = frozenset({"flac", "mov", "matroska", "avi", "aiff", "caf", "asf", "flv", "wv", "ape"})
 
 
@@ -45,34 +41,39 @@ class AudioFile:
     bytes are read, and a playlist or script in it opens no file and no URL. A file object is left open.
     """
 
-    def __init__(self, source: str | os.PathLike[str] | BinaryIO, name: str | None = None) -> None:
+    def __init__(
+        self, source: str | os.PathLike[str] | BinaryIO, name: str | None = None, *, after: float | None = None
+    ) -> None:
+        """`after` reopens a live playlist where an earlier `heard_until` left off."""
         named = isinstance(source, str | os.PathLike)
         self.name = name or (without_secrets(str(source)) if is_url(source) else str(source) if named else "the input")
         self.warnings: list[str] = []
         """Of damage, once the iteration has ended."""
-        self.heard_until: float | None = None
-        """The source's own timestamp, so far. Set it on a reopened live stream to skip what that replays."""
         self._reader: headers.Reader | None = None
-        self._reached_seconds = 0.0
-        self._damaged = self.closed = False
+        self.closed = False
         self._reading = threading.Lock()
         with ExitStack() as self._resources:
             try:
-                self._container = self._resources.enter_context(self._open(source))
+                self._container = self._resources.enter_context(self._open(source, after is not None))
             except (av.FFmpegError, OSError) as error:
                 raise AudioError(self._explain(error)) from error
             stream = self._container.streams.best("audio")
             if not isinstance(stream, av.AudioStream) or stream.codec_context is None:
                 fault = "audio in a codec that cannot be decoded" if self._container.streams.audio else "no audio"
                 raise AudioError(f"{self.name} has {fault}")
-            self._stream = stream
+            self._track = Track(self._container, stream, after)
             self._resources = self._resources.pop_all()
         self.format = self._container.format.name.split(",")[0]
-        self.duration_seconds = self._duration_seconds()
+        self.duration_seconds = self._duration_seconds(stream.codec_context.bit_rate)
         """As the source states or suggests it: good for a progress bar, and not for more."""
         self._at_hand = self._reader.seekable() if self._reader else not is_url(source)
         self.live = self.duration_seconds is None and not self._at_hand
         """Whether it is a pipe or a URL with no end in sight."""
+
+    @property
+    def heard_until(self) -> float | None:
+        """The source's own timestamp, so far."""
+        return self._track.heard_until
 
     def __enter__(self) -> Self:
         return self
@@ -103,20 +104,22 @@ class AudioFile:
                 self.close()
 
     def _chunks(self) -> Iterator[Samples]:
-        samples = 0
-        for chunk in levelled(in_chunks(mono_samples(self._frames())), _LEVEL_AHEAD_CHUNKS if self._at_hand else 0):
+        samples, frames = 0, self._track.frames(fill_gaps=self._reader is not None)
+        for chunk in levelled(in_chunks(mono_samples(frames)), _LEVEL_AHEAD_CHUNKS if self._at_hand else 0):
             samples += len(chunk)
             yield chunk
         if not samples and self.heard_until is None:
-            raise AudioError(f"{self.name} has no audio{' that can be decoded' if self._damaged else ''}")
+            raise AudioError(f"{self.name} has no audio{' that can be decoded' if self._track.damaged else ''}")
         if self._ends_early():
             self.warnings.append(f"{self.name} is truncated: its audio ends after {to_seconds(samples):.1f} s")
-        elif self._damaged:
+        elif self._track.damaged:
             self.warnings.append(f"{self.name} is truncated or damaged: some of its audio could not be decoded")
 
-    def _open(self, source: str | os.PathLike[str] | BinaryIO) -> InputContainer:
+    def _open(self, source: str | os.PathLike[str] | BinaryIO, again: bool) -> InputContainer:
         if is_url(source):
             options = {"protocol_whitelist": _NETWORK_PROTOCOLS, "rtsp_flags": "prefer_tcp", "seg_max_retry": "3"}
+            if again:
+                options["live_start_index"] = str(-_REPLAYED_SEGMENTS)
             return _demuxer(str(source), options, _NETWORK_TIMEOUT_SECONDS)
         if not isinstance(source, str | os.PathLike):
             return self._open_content(source)
@@ -156,10 +159,10 @@ class AudioFile:
             return f"{self.name} is truncated or damaged: an MP4 file cannot be decoded without its index"
         return f"{self.name} has no audio: it is not in an audio or video format that can be read"
 
-    def _duration_seconds(self) -> float | None:
+    def _duration_seconds(self, bit_rate: int | None) -> float | None:
         reader = self._reader
         if reader and (wav := headers.wav_length(reader)) and wav.read_to_end:
-            size_bytes, bit_rate = reader.size_bytes or wav.claimed_end_byte, self._stream.codec_context.bit_rate
+            size_bytes = reader.size_bytes or wav.claimed_end_byte
             return size_bytes * 8 / bit_rate if size_bytes and bit_rate else None
         duration = self._container.duration
         return duration / av.time_base if duration and duration > 0 else None
@@ -170,50 +173,7 @@ class AudioFile:
         stated = self.format in _STATED_DURATIONS or self.format == "hls"
         if self._reader and self.format == "mp3":
             stated = headers.counts_frames(self._reader)
-        return stated and self.heard_until is not None and self._reached_seconds < (self.duration_seconds or 0) - 0.5
-
-    def _frames(self) -> Iterator[av.AudioFrame]:
-        """In step with the timestamps, so that subtitles fit the picture: late starts and gaps become silence."""
-        replayed_until = self.heard_until
-        expected = self._start_seconds() if self._reader else None
-        fill_seconds = _MOST_FILLED_SECONDS
-        for frame in self._decoded():
-            if not frame.samples or frame.sample_rate not in _RATES:
-                self._damaged = True
-                continue
-            start = frame.time if frame.time is not None else self.heard_until or 0.0
-            end = start + frame.samples / frame.sample_rate
-            if replayed_until is not None and 0 < replayed_until - (start + end) / 2 < _LONGEST_REPLAY_SECONDS:
-                continue
-            replayed_until = None
-            if expected is not None:
-                if _SHORTEST_GAP_SECONDS < (gap := start - expected) < fill_seconds:
-                    fill_seconds -= gap
-                    yield from silent_frames(gap)
-                expected = end
-            self.heard_until = end
-            yield frame
-
-    def _decoded(self) -> Iterator[av.AudioFrame]:
-        if self.format == "hls":  # or every variant is downloaded
-            for stream in self._container.streams:
-                stream.discard = Discard.default if stream is self._stream else Discard.all
-        start_seconds = self._start_seconds()
-        try:
-            for packet in self._container.demux():
-                if packet.pts is not None and packet.time_base:
-                    end_seconds = float((packet.pts + (packet.duration or 0)) * packet.time_base) - start_seconds
-                    self._reached_seconds = max(self._reached_seconds, end_seconds)
-                if packet.stream is self._stream:
-                    try:
-                        yield from self._stream.decode(packet)
-                    except av.FFmpegError:
-                        self._damaged = True
-        except (av.FFmpegError, OSError, IndexError):  # PyAV raises the last for a stream that appears midway
-            self._damaged = True
-
-    def _start_seconds(self) -> float:
-        return (self._container.start_time or 0) / av.time_base
+        return stated and self._track.reached_seconds < (self.duration_seconds or 0) - 0.5
 
 
 def _demuxer(

@@ -1,9 +1,9 @@
 """The client, for programs without asyncio."""
 
 import asyncio
-import concurrent.futures
 import threading
 from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from ssl import SSLContext
 from typing import Any, Self, TypeVar
@@ -34,12 +34,13 @@ class Transcriber:
         self._closing = asyncio.Event()
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._coming: Future[Event | None] | None = None
 
     def __enter__(self) -> Self:
         self._thread.start()
         self._started.wait()
         try:
-            self._call(self._inner.__aenter__())
+            _result(self._submit(self._inner.__aenter__()))
         except BaseException:
             self.close()
             raise
@@ -57,10 +58,10 @@ class Transcriber:
             self._thread.join()
 
     def send(self, audio: Audio) -> None:
-        self._call(self._inner.send(audio))
+        _result(self._submit(self._inner.send(audio)))
 
     def end(self) -> None:
-        self._call(self._inner.end())
+        _result(self._submit(self._inner.end()))
 
     def __iter__(self) -> Iterator[Event]:
         return self._each(self._inner)
@@ -73,7 +74,17 @@ class Transcriber:
             return await anext(events, None)
 
         with suppress(_ClosedError):
-            while (event := self._call(following())) is not None:
+            while True:
+                # Kept over a KeyboardInterrupt, so that a program which then ends the audio and reads on loses nothing.
+                self._coming = self._coming or self._submit(following())
+                try:
+                    event = _result(self._coming)
+                except Exception:
+                    self._coming = None
+                    raise
+                self._coming = None
+                if event is None:
+                    return
                 yield event
 
     async def _serve(self) -> None:
@@ -82,18 +93,21 @@ class Transcriber:
         await self._closing.wait()
         await self._inner.close()
 
-    def _call(self, coroutine: Coroutine[Any, Any, _Result]) -> _Result:
+    def _submit(self, coroutine: Coroutine[Any, Any, _Result]) -> Future[_Result]:
         with self._lock:
             if self._loop is None:
                 coroutine.close()
                 if not self._started.is_set():
                     raise RuntimeError("enter the transcriber first, in a `with` statement")
                 raise _ClosedError("the transcriber is closed")
-            future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-        try:
-            return future.result()
-        except concurrent.futures.CancelledError:
-            raise _ClosedError("the transcriber is closed") from None
+            return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+
+def _result(future: Future[_Result]) -> _Result:
+    try:
+        return future.result()
+    except CancelledError:
+        raise _ClosedError("the transcriber is closed") from None
 
 
 class _ClosedError(ServerError):

@@ -21,7 +21,9 @@ class Display:
         self._out = Console(highlight=False, force_terminal=sys.stdout.isatty())
         self._errors = Console(stderr=True, highlight=False, force_terminal=sys.stderr.isatty())
         self._screen = self._out if self._out.is_terminal else self._errors
-        self._live = Live(console=self._screen, auto_refresh=False, transient=True, redirect_stdout=False)
+        self._live = Live(
+            console=self._screen, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
         self._bars = Bars(
             TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
         )
@@ -32,6 +34,7 @@ class Display:
     def __enter__(self) -> Self:
         if self._screen.is_interactive:
             self._live.start()
+            self._screen.show_cursor()  # or Ctrl-Z, or an exit with the stream open, leaves the shell without one
         return self
 
     def __exit__(self, *_: object) -> None:

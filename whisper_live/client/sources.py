@@ -1,5 +1,6 @@
 """Audio on its way to a transcriber: at its own pace, across a source's outages, and into a file."""
 
+import math
 import os
 import time
 import wave
@@ -25,26 +26,46 @@ def paced(chunks: Iterable[Samples]) -> Iterator[Samples]:
         yield chunk
 
 
+class _PlayerClock:
+    """HLS comes a segment at a time, and the server would take each wait for the end of a turn.
+
+    Going by the stream's own timestamps, it catches up after an outage whether or not audio was lost in it.
+    """
+
+    def __init__(self) -> None:
+        self._last = math.inf
+        self._origin = 0.0
+
+    def wait_for(self, timestamp: float) -> None:
+        now = time.monotonic()
+        if timestamp < self._last - 1 or self._origin + timestamp > now + 2:  # the first, or a jump
+            self._origin = now - timestamp
+        self._last = timestamp
+        time.sleep(max(self._origin + timestamp - now, 0))
+
+
 def read_on(
     file: AudioFile, source: str | os.PathLike[str] | BinaryIO, retry_seconds: float, warn: Callable[[str], None]
 ) -> Iterator[Samples]:
     """The audio of `file`, which was opened from `source`. A live RTSP or HLS stream is reopened if it breaks."""
-    waits, outage = delays(retry_seconds), False
+    waits, outage, clock = delays(retry_seconds), False, _PlayerClock()
     while file.live and file.format in ("rtsp", "hls") and isinstance(source, str):
         with file, suppress(AudioError):
-            # HLS comes a segment at a time, and the server would take each wait for the end of a turn.
-            for chunk in paced(file) if file.format == "hls" else file:
+            for chunk in file:
+                if file.format == "hls":
+                    clock.wait_for(file.heard_until or 0.0)
                 if outage:
                     warn(f"{file.name} is back")
                     waits, outage = delays(retry_seconds), False
                 yield chunk
             if file.closed:  # by its owner
                 return
-        heard_until, fault = file.heard_until, f"{file.name} sends no audio"
+        heard_until = file.heard_until if file.format == "hls" else None  # RTSP replays nothing
+        fault = f"{file.name} sends no audio"
         for wait in waits:
             time.sleep(wait)
             try:
-                file = AudioFile(source)
+                file = AudioFile(source, after=heard_until)
             except AudioError as error:
                 fault = str(error)
             # A playlist that has been closed now has a duration: that was the end, and no outage.
@@ -55,8 +76,6 @@ def read_on(
                 break
         else:
             raise AudioError(f"{fault} (gave up after {retry_seconds:g} s)")
-        if file.format == "hls":  # RTSP replays nothing, and its timestamps start afresh
-            file.heard_until = heard_until
     with file:
         yield from file
     for warning in file.warnings:

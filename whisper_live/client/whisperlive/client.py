@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -116,7 +116,7 @@ class Client:
         self._last_n = send_last_n_segments or 0
         self._retries, self._retry_delay_seconds = max_retries, retry_delay
         self._display = Display(enable_timestamps)
-        self._prints = log_transcription
+        self._prints = log_transcription and not transcription_callback
         self.connect()
 
     def connect(self) -> None:
@@ -172,27 +172,24 @@ class Client:
 
     def _read(self) -> None:
         try:
-            with ExitStack() as resources:
-                resources.callback(self._transcriber.close)
-                shown = False
+            with closing(self._transcriber), self._display if self._prints else nullcontext():
                 for event in self._transcriber:
                     self._note(event)
-                    if self._prints and not self.transcription_callback:
-                        shown = shown or bool(resources.enter_context(self._display))
-                        self._display.show(event)
         except ServerError as error:
             self.error = error
         finally:
             self.recording, self.finished = False, True
 
     def _note(self, event: Event) -> None:
+        if self._prints:
+            self._display.show(event)
         self.waiting = isinstance(event, Reconnecting) and not self.recording
         match event:
             case Ready():
                 self.recording = True
             case Language(code):
                 self.language = code
-            case Notice(message) | Reconnecting(message) if self.transcription_callback or not self._prints:
+            case Notice(message) | Reconnecting(message) if not self._prints:
                 log_warning(message)
             case Final(segment):
                 self.segments.append(segment)

@@ -1,0 +1,264 @@
+"""`listen`, `transcribe` and run_client.py, with a real server and real PortAudio."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager, suppress
+from ctypes.util import find_library
+from functools import partial
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+from tests.client.media import encode, likeness
+from tests.client.scripted import READY, count, counting, refuse, say, scripted, segment
+from tests.servers import ROOT, until
+from tests.support import sample, silence, wer
+from whisper_live.cli.main import main
+
+COMMAND = [sys.executable, "-m", "whisper_live"]
+needs_alsa = pytest.mark.skipif(sys.platform != "linux" or not find_library("portaudio"), reason="no PortAudio on ALSA")
+
+# ALSA's stand-in device takes any format, so this makes it refuse what bare hardware refuses.
+PICKY_DEVICE = """
+import sys, sounddevice
+from whisper_live.cli.main import main
+def check(samplerate, channels, **_):
+    if (samplerate, channels) != (48000, 2):
+        raise sounddevice.PortAudioError("Invalid sample rate")
+sounddevice.check_input_settings = check
+sys.exit(main())
+"""
+
+
+@contextmanager
+def running(*command, **settings):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A child inherits an ignored SIGINT, which is what a shell gives to tests that run in the background.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen(command, **{"cwd": ROOT, **pipes, **settings})
+    signal.signal(signal.SIGINT, earlier)
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def microphone(folder, audio, rate=16_000, channels=1):
+    """Yields an environment whose default device records `audio` and then silence, and an event for its end."""
+    os.mkfifo(fifo := folder / "microphone")
+    (folder / "alsa.conf").write_text(
+        f'pcm.!default {{ type file; slave.pcm {{ type null }}; file "/dev/null"; infile "{fifo}"; format "raw" }}'
+    )
+    pcm = np.repeat((soxr.resample(audio, 16_000, rate).clip(-1, 1) * 32767).astype("<i2"), channels).tobytes()
+    spoken, over, block_bytes = threading.Event(), threading.Event(), rate * channels // 5
+
+    def feed():
+        # Open for reading too: PortAudio opens and closes the device several times before it records.
+        descriptor, left = os.open(fifo, os.O_RDWR | os.O_NONBLOCK), pcm + bytes(1 << 16)  # what the FIFO holds
+        while not over.wait(0.05):
+            with suppress(BlockingIOError):
+                left = left[os.write(descriptor, left[:block_bytes].ljust(block_bytes, b"\0")) :]
+            if not left:
+                spoken.set()
+        os.close(descriptor)
+
+    threading.Thread(target=feed, daemon=True).start()
+    try:
+        yield os.environ | {"ALSA_CONFIG_PATH": str(folder / "alsa.conf")}, spoken
+    finally:
+        over.set()
+
+
+def test_a_video_to_every_format_with_only_text_in_the_pipe(server_url, tmp_path, capsys):
+    story = sample("story")
+    (tmp_path / "talk").write_bytes(encode(story.audio, "mp4", "aac", video_seconds=2))
+    outputs = [f"-o{tmp_path}/out.{form}" for form in ("txt", "json", "srt", "VTT")]
+    assert main(["transcribe", str(tmp_path / "talk"), "--url", server_url, "-l", "English", *outputs]) == 0
+    printed = capsys.readouterr()
+    assert wer(story.text, printed.out) < 0.1
+    assert (printed.out, printed.err) == ((tmp_path / "out.txt").read_text(), "")
+    assert json.loads((tmp_path / "out.json").read_text())["segments"][0]["words"][0]["word"] == " The"
+    assert (tmp_path / "out.srt").read_text().count("-->") == (tmp_path / "out.VTT").read_text().count("-->") > 1
+
+
+def test_with_no_server_the_model_runs_in_process(dead_url, monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr("whisper_live.cli.transcribing.DEFAULT_URL", dead_url)
+    story = sample("story")
+    (tmp_path / "cut.flac").write_bytes(story.path.read_bytes()[: story.path.stat().st_size // 2])
+    assert main(["transcribe", str(tmp_path / "cut.flac"), "--model", "tiny"]) == 0
+    printed = capsys.readouterr()
+    assert "drifted down the river" in printed.out
+    assert "runs in this process" in printed.err
+    assert "cut.flac is truncated" in printed.err
+
+
+def test_a_local_server_gets_the_flags_and_the_key(monkeypatch):
+    monkeypatch.setenv("WHISPER_LIVE_API_KEY", "key")
+    flags = "-l en,de-AT -t --prompt Hi --hotwords Ada -m base --latency low --realtime"
+    with scripted(count) as (url, handshakes):
+        monkeypatch.setattr("whisper_live.cli.transcribing.DEFAULT_URL", url)
+        assert main(["transcribe", str(sample("yes").path), *flags.split()]) == 0
+    keys = "languages", "task", "initial_prompt", "hotwords", "model", "latency", "live"
+    assert [handshakes[0][key] for key in keys] == [["en", "de"], "translate", "Hi", "Ada", "base", "low", True]
+    assert handshakes[0]["request"].headers["Authorization"] == "Bearer key"
+
+
+def test_a_failure_keeps_the_text_so_far_and_spares_an_earlier_file(tmp_path, capsys):
+    soundfile.write(tmp_path / "in.wav", counting(5) + 5000, 16_000)
+    fail = refuse("ERROR", "no\x1b[2J more", 1008)
+    with scripted(partial(count, words=2, then=lambda socket: fail(socket, None)), fail) as (url, _):
+        for _ in range(2):
+            assert main(["transcribe", str(tmp_path / "in.wav"), "--url", url, "-o", str(tmp_path / "out.txt")]) == 1
+            assert (tmp_path / "out.txt").read_text() == "5000\n5001\n"
+            assert capsys.readouterr().err == "whisper-live transcribe: no[2J more\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [("-o a.doc", "must end in .txt"), ("-o nowhere/a.srt", "no folder nowhere"), ("-l klingon", "klingon")],
+)
+def test_a_bad_flag_is_named_in_one_line(dead_url, flags, cause, capsys):
+    with pytest.raises(SystemExit):
+        main(["transcribe", "a.wav", "--url", dead_url, *flags.split()])
+    [line] = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+def test_a_recorders_pipe_is_live_and_ctrl_c_flushes_it(server_url, tmp_path):
+    audio = np.concatenate([sample("story").audio, silence(1)])
+    data = bytearray(encode(audio, "wav", "pcm_s16le"))
+    length = data.index(b"data") + 4
+    data[length : length + 4] = b"\xff" * 4
+    flags = "--url", server_url, "-l", "en", "-o", tmp_path / "out.txt"
+    with running(*COMMAND, "transcribe", "-", *flags, stdin=subprocess.PIPE) as process:
+        process.stdin.buffer.write(data)
+        process.stdin.flush()
+        assert any("come from" in line for line in process.stdout)
+        process.send_signal(signal.SIGINT)  # while the pipe is still open
+        assert process.wait() == 0, process.stderr.read()
+    assert wer(sample("story").text, (tmp_path / "out.txt").read_text()) < 0.1
+
+
+def test_a_terminal_gets_a_dim_partial_and_a_bar_and_text_stays_text():
+    screen, (ours, theirs) = bytearray(), pty.openpty()
+
+    def script(socket, _):
+        say(socket, **READY)
+        socket.recv()
+        say(socket, segments=[segment(" maybe so", 0, 0.1, False, settled=6)], final_until="0.000")
+        until(lambda: b"maybe" in screen)
+        assert b"END_OF_AUDIO" in socket
+        say(socket, segments=[segment(" [red]Yes\x1b]0;title\x07 :smile:", 0, 0.2)], final_until="0.200")
+
+    with (
+        scripted(script) as (url, _),
+        running(
+            *COMMAND,
+            "transcribe",
+            sample("yes").path,
+            "--url",
+            url,
+            stdout=theirs,
+            stderr=theirs,
+            env={"TERM": "xterm"},
+        ) as process,
+    ):
+        os.close(theirs)
+        with suppress(OSError):
+            while data := os.read(ours, 4096):
+                screen += data
+        assert process.wait() == 0
+    os.close(ours)
+    assert b"\x1b[2mmaybe" in screen
+    assert re.search(rb"yes\.flac.*%", screen)
+    assert b"[red]Yes]0;title :smile:" in screen
+
+
+@needs_alsa
+@pytest.mark.parametrize(
+    ("command", "rate", "channels"),
+    [(COMMAND, 16_000, 1), ([sys.executable, "-c", PICKY_DEVICE], 48_000, 2)],
+    ids=["16 kHz mono", "only 48 kHz stereo"],
+)
+def test_listen_until_ctrl_c(server_url, tmp_path, command, rate, channels):
+    speech = sample("story")
+    with (
+        microphone(tmp_path, np.concatenate([silence(1), speech.audio]), rate, channels) as (environment, spoken),
+        running(*command, "listen", "--url", server_url, "--input_device", "default", env=environment) as process,
+    ):
+        assert "Listening to default" in process.stderr.readline()
+        assert spoken.wait(120)
+        process.send_signal(signal.SIGINT)
+        text, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert wer(speech.text, text) < 0.1
+    assert "come from" in text
+
+
+@needs_alsa
+def test_devices_are_listed_also_when_the_name_is_wrong(dead_url, tmp_path):
+    with microphone(tmp_path, silence(1)) as (environment, _):
+        listed, wrong = (
+            subprocess.run(
+                [*COMMAND, "listen", "--url", dead_url, flag], env=environment, capture_output=True, cwd=ROOT
+            )
+            for flag in ("--list_devices", "--input_device=no such")
+        )
+    assert b"default (ALSA)  [default]" in listed.stdout
+    assert (wrong.returncode, b"default (ALSA)" in wrong.stderr, b"Traceback" in wrong.stderr) == (1, True, False)
+
+
+def test_without_portaudio_the_error_says_how_to_get_it(dead_url, monkeypatch, tmp_path, capsys):
+    (tmp_path / "sounddevice.py").write_text("raise OSError('PortAudio library not found')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "sounddevice", raising=False)
+    assert main(["listen", "--url", dead_url]) == 1
+    assert "apt install libportaudio2" in capsys.readouterr().err
+
+
+def run_client(url, *flags):
+    return sys.executable, ROOT / "run_client.py", "-s", "127.0.0.1", "-p", url.split(":")[-1], "-m", "tiny", *flags
+
+
+def test_run_client_writes_subtitles_for_each_file(server_url, tmp_path):
+    files = sample("sentence").path, sample("thanks").path
+    with running(*run_client(server_url, "-a", "--enable_timestamps", "-f", *files), cwd=tmp_path) as process:
+        text, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert re.fullmatch(r"\[.* -> .*\] the morning .*\n\[.*\] thank you.?\n", text.lower())
+    assert "thank you" in (tmp_path / "output_2.srt").read_text().lower()
+
+
+@needs_alsa
+def test_run_client_plays_the_file(tmp_path):
+    (tmp_path / "alsa.conf").write_text('pcm.!default { type file; slave.pcm { type null }; file "out"; format "raw" }')
+    speech, environment = sample("thanks"), os.environ | {"ALSA_CONFIG_PATH": str(tmp_path / "alsa.conf")}
+    with (
+        scripted(count) as (url, _),
+        running(*run_client(url, "-f", speech.path), cwd=tmp_path, env=environment) as process,
+    ):
+        assert process.wait() == 0, process.stderr.read()
+    assert likeness(np.fromfile(tmp_path / "out", np.float32), speech.audio) > 0.99
+
+
+@needs_alsa
+def test_run_client_records_the_microphone(server_url, tmp_path):
+    with (
+        microphone(tmp_path, np.concatenate([silence(1), sample("sentence").audio])) as (environment, _),
+        running(*run_client(server_url, "-r"), cwd=tmp_path, env=environment) as process,
+    ):
+        assert "morning train" in process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 0, process.stderr.read()
+    assert "morning train" in (tmp_path / "output.srt").read_text()
+    assert np.abs(soundfile.read(tmp_path / "output_recording.wav")[0]).max() > 0.1
