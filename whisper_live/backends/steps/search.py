@@ -64,7 +64,7 @@ def _greedy(
     """Each position's choice counts as long as the guess before it was right, so a guess never changes the text."""
     tokens: list[int] = []
     logprobs: list[float] = []
-    guess, used = draft, 0
+    guess, guessed_from, used = draft, 0, 0
     while True:
         for at, ranking in enumerate(answer[0]):
             token, logprob = ranking[0], answer[1][at][0]
@@ -73,15 +73,15 @@ def _greedy(
             tokens.append(token)
             logprobs.append(logprob)
             if at == len(guess) or token != guess[at]:
-                used += at
+                used = guessed_from + at if at else used
                 break
         if len(tokens) >= job.max_tokens:
             return Text(sum(logprobs), tuple(tokens), tuple(logprobs))
         # More audio often changes a word or a comma, and leaves what follows as it was.
         guess = ()
         if token in draft[used : used + _REJOIN_TOKENS]:
-            used = draft.index(token, used) + 1
-            guess = draft[used : used + job.max_tokens - len(tokens) - 1]
+            guessed_from = draft.index(token, used) + 1
+            guess = draft[guessed_from:][: job.max_tokens - len(tokens) - 1]
         answer = yield [
             Read(slot, (token, *guess), offset + len(tokens) - 1, len(guess) + 1, temperature=job.temperature)
         ]

@@ -1,0 +1,77 @@
+"""`whisper-live bench`."""
+
+import json
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.servers import free_port, thread_server
+from tests.support import sample, silence
+from whisper_live.cli import bench
+from whisper_live.cli.main import main
+from whisper_live.client.bench import Shown, Take, stream_counts
+
+SPEECH = str(sample("sentence").path)
+
+
+@pytest.fixture(scope="module")
+def url():
+    with thread_server(max_clients=2, threads=1, api_key="key") as url:
+        yield url
+
+
+@pytest.fixture(autouse=True)
+def join_at_once(monkeypatch):
+    monkeypatch.setattr(bench, "JOINING_S", 0)
+
+
+@pytest.mark.parametrize("capacity", [0, 1, 3, 37, 200, 1000, 5000])
+def test_the_counts_close_in_on_the_capacity(capacity):
+    counts = stream_counts(4, 1000)
+    tried = [next(counts)]
+    with suppress(StopIteration):
+        while True:
+            tried.append(counts.send(tried[-1] <= capacity))
+    assert len(tried) == len(set(tried)) <= 12
+    assert max((count for count in tried if count <= capacity), default=0) >= 0.85 * min(capacity, 1000)
+    assert 1 <= min(tried) <= max(tried) <= 1000
+
+
+def test_lag_runs_from_the_speech_to_the_first_text_that_reaches_it():
+    take = Take([Shown(1.5, 1.0, 1.25, "a", False), Shown(2.0, 1.0, 1.2, "b", False), Shown(3.0, 1.05, 1.4, "c", True)])
+    np.testing.assert_allclose(take.text_lags_s(), [1.6, 1.7, 0.3, 0.4])
+    assert take.final_lags_s() == [1.6]
+
+
+def test_raises_the_streams_until_the_server_is_full(url, capsys):
+    flags = "--api_key key -l en --seconds 2 --streams 2 --max_streams 3 --max_lag 60".split()
+    assert main(["bench", url, SPEECH, *flags]) == 0
+    shown = capsys.readouterr()
+    _, two, three, _, verdict = shown.out.splitlines()
+    assert (two.split()[0], two.split()[-1]) == ("2", "yes")
+    assert "failed: the server was full" in three
+    assert " holds 2 streams " in verdict
+    assert "3 streams" in shown.err
+
+
+def test_a_lag_beyond_the_limit_is_not_held(url, capsys):
+    assert main(["bench", url, SPEECH, *"--api_key key -l en --seconds 2 --max_lag 0.001 --json".split()]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["streams_held"] == 0
+    assert report["rounds"][0]["text_lag_s"][1] > 0.001
+
+
+def test_faults_are_named(url, tmp_path, capsys):
+    soundfile.write(quiet := str(tmp_path / "quiet.wav"), silence(0.5), 16_000)
+    for arguments, message in [
+        ([url, SPEECH], "needs an API key"),
+        ([url, SPEECH, "--api_key", "key", "-l", "xx"], "xx"),
+        ([url, quiet, "--api_key", "key", "--seconds", "0.3"], "heard no speech"),
+        ([url, str(tmp_path / "absent.wav")], "absent.wav"),
+        ([url, SPEECH, "--seconds", "nan"], "--seconds must be a number above 0"),
+        ([f"ws://127.0.0.1:{free_port()}", SPEECH], "cannot reach a server"),
+    ]:
+        assert main(["bench", *arguments]) == 1
+        assert message in capsys.readouterr().err.splitlines()[-1]
