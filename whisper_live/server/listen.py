@@ -10,7 +10,7 @@ import ssl
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, contextmanager, nullcontext, suppress
 
 import uvicorn
 from starlette.responses import PlainTextResponse
@@ -46,7 +46,7 @@ def serve(
         sockets = [stack.enter_context(_bind(settings.host, port)) for port in ports]
         _raise_file_limit()
         runner = stack.enter_context(asyncio.Runner(loop_factory=new_loop))
-        stack.enter_context(_stop_on_signals(stop))
+        stack.enter_context(stop_on_signals(stop))
         runner.run(_serve(settings, sockets, stop, on_ready))
 
 
@@ -61,6 +61,8 @@ async def _serve(
         logger.warning("Listening on %s with no --api_key: anybody who can reach this machine can use it", address)
     service = Service(settings)
     server = _Uvicorn(_configure(create_app(service), settings))
+    wyoming = AsyncExitStack()
+    await wyoming.enter_async_context(_wyoming(service))
     serving = asyncio.create_task(server.serve(sockets))
     starting = asyncio.create_task(service.start())
 
@@ -80,11 +82,22 @@ async def _serve(
     finally:
         starting.cancel()
         await service.drain()
+        await wyoming.aclose()
         server.should_exit = True
         await serving
         await service.close()
     if service.failure:
         raise service.failure
+
+
+def _wyoming(service: Service) -> AbstractAsyncContextManager[None]:
+    if not (port := service.settings.wyoming_port):
+        return nullcontext()
+    try:
+        from whisper_live.server.routes.wyoming import wyoming_server
+    except ImportError as error:
+        raise OptionError("--wyoming_port needs the wyoming extra: pip install '.[wyoming]'") from error
+    return wyoming_server(service, service.settings.host, port)
 
 
 def _configure(app: ASGIApp, settings: ServerSettings) -> uvicorn.Config:
@@ -151,7 +164,7 @@ def _raise_file_limit() -> None:
 
 
 @contextmanager
-def _stop_on_signals(stop: threading.Event) -> Iterator[None]:
+def stop_on_signals(stop: threading.Event) -> Iterator[None]:
     def handle(number: int, frame: object) -> None:
         stop.set()
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait.

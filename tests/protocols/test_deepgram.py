@@ -1,0 +1,166 @@
+"""Deepgram's live API, with its SDK."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+
+import pytest
+from deepgram import DeepgramClient, DeepgramClientEnvironment
+from deepgram.listen.v1 import types
+from websockets import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
+
+from tests.client.media import encode
+from tests.protocols.adapters import (
+    KEY,
+    SENTENCE,
+    THANKS,
+    pcm,
+    pieces,
+    port_of,
+    real_speech,
+    run_example,
+    says,
+    two_turns,
+)
+from tests.servers import http_url, thread_server
+from whisper_live.protocols.deepgram import Encoder, parse_query
+from whisper_live.protocols.fields import MIN_PAUSE_MS
+from whisper_live.streaming.events import Final, Segment, TurnEnded, TurnStarted
+
+PCM = {"encoding": "linear16", "sample_rate": 16_000}
+QUERY = "/v1/listen?encoding=linear16&sample_rate=16000"
+
+
+def listen(url, key=KEY, **query):
+    hosts = DeepgramClientEnvironment(base=http_url(url), production=url, agent=url, agent_rest=http_url(url))
+    return DeepgramClient(api_key=key, environment=hosts).listen.v1.connect(model="nova-3", **query)
+
+
+def valid(message):
+    fields = json.loads(message) if isinstance(message, str) else message.model_dump(exclude_unset=True)
+    return getattr(types, f"ListenV1{fields['type']}").model_validate(fields, strict=True)
+
+
+def heard(url, data, **query):
+    with listen(url, **query) as connection:
+        for piece in pieces(data):
+            connection.send_media(piece)
+        connection.send_keep_alive()
+        connection.send_close_stream()
+        return [valid(message) for message in connection]
+
+
+def text(*messages):
+    return " ".join(
+        m.channel.alternatives[0].transcript for m in messages if m.type == "Results" and m.is_final
+    ).strip()
+
+
+def test_the_example(server_url, tmp_path, capsys, monkeypatch):
+    assert says(run_example("Deepgram", tmp_path, capsys, monkeypatch, port_of(server_url)), SENTENCE.text)
+
+
+def test_turns_as_livekit_asks_for_them(server_url):
+    data = pcm(two_turns())
+    wishes = {
+        "language": "en-US",
+        "endpointing": 25,
+        "vad_events": "true",
+        "utterance_end_ms": 1000,
+        "punctuate": "true",
+    }
+    *messages, summary = heard(server_url, data, **PCM, **wishes)
+    assert [m.type for m in messages] == ["SpeechStarted", "Results", "UtteranceEnd"] * 2
+    for (started, result, ended), spoken in (messages[:3], SENTENCE), (messages[3:], THANKS):
+        best = result.channel.alternatives[0]
+        assert (result.is_final, result.speech_final, result.from_finalize) == (True, True, False)
+        assert says(best.transcript, spoken.text)
+        assert 0 < best.confidence <= 1
+        assert " ".join(word.punctuated_word for word in best.words) == best.transcript
+        assert best.words[-1].word == best.words[-1].punctuated_word.lower().rstrip(".!")
+        assert started.timestamp <= best.words[0].start < best.words[-1].end <= ended.last_word_end
+        assert result.start + result.duration == pytest.approx(ended.last_word_end, abs=0.002)
+        assert result.metadata.request_id == summary.request_id
+    assert summary.duration == pytest.approx(len(data) / 32_000, abs=0.001)
+    assert summary.sha256 == hashlib.sha256(data).hexdigest()
+
+
+def test_interims_and_finalize_as_pipecat_uses_them(server_url):
+    with listen(server_url, **PCM, interim_results="true") as connection:
+        for spoken in SENTENCE, THANKS, None:
+            if spoken:
+                connection.send_media(pcm(spoken.audio))
+            messages = [valid(connection.recv())] if spoken is SENTENCE else []
+            connection.send_finalize()
+            while not messages or not messages[-1].from_finalize:
+                messages.append(valid(connection.recv()))
+            assert messages[-1].is_final
+            assert says(text(*messages), spoken.text) if spoken else text(*messages) == ""
+            if spoken is SENTENCE:
+                assert not messages[0].is_final
+                assert messages[0].channel.alternatives[0].words
+
+
+def test_real_speech_in_a_browsers_container(server_url):
+    audio, is_right = real_speech()
+    messages = heard(server_url, encode(audio, "webm", "libopus"), language="multi")
+    assert is_right(text(*messages))
+    assert messages[0].channel.alternatives[0].languages == ["en"]
+
+
+def test_the_query():
+    query = parse_query([("endpointing", "25"), ("keyterm", "Oslo"), ("keyterm", "Tromsø"), ("keywords", "Bodø:1.5")])
+    options = query.options()
+    assert (options.vad.pause_ms, options.hotwords, options.languages) == (MIN_PAUSE_MS, "Oslo, Tromsø, Bodø", ("en",))
+
+
+@pytest.mark.parametrize(("endpointing", "flags"), [("true", [False, True]), ("false", [False])])
+def test_a_turn_that_ends_after_its_last_final(endpointing, flags):
+    encoder = Encoder(parse_query([("endpointing", endpointing)]), "id", "tiny", datetime.now(UTC))
+    messages = encoder.encode([TurnStarted(0), Final(Segment(0, 9000, " Go.", "en"), 9000)])
+    messages += encoder.encode([TurnEnded(9000)])
+    assert [valid(json.dumps(message)).speech_final for message in messages] == flags
+
+
+@pytest.mark.parametrize(
+    ("query", "field"),
+    [
+        ("encoding=speex", "encoding"),
+        ("encoding=linear16", "sample_rate"),
+        ("channels=0", "channels"),
+        ("language=xx", "language"),
+    ],
+)
+def test_a_bad_query_is_refused_with_its_cause(server_url, query, field):
+    with pytest.raises(InvalidStatus) as refusal:
+        connect(f"{server_url}/v1/listen?{query}")
+    response = refusal.value.response
+    assert response.status_code == 400
+    assert response.headers["dg-error"] == json.loads(response.body)["err_msg"]
+    assert response.headers["dg-error"].startswith(field)
+
+
+def test_bad_messages(server_url):
+    with connect(f"{server_url}/v1/listen") as connection:
+        connection.send("hello")
+        connection.send(json.dumps({"type": "Configure", "keyterms": ["Oslo"]}))
+        connection.send(bytes(64_000))
+        connection.send(b"")
+        messages = []
+        with pytest.raises(ConnectionClosed, match="1008"):
+            messages.extend(map(valid, connection))
+    assert [message.type for message in messages] == ["Error", "ConfigureFailure", "Error"]
+    assert "cannot be decoded" in messages[-1].description
+
+
+def test_the_key_admission_and_the_time_limit():
+    with thread_server(api_key=KEY, max_clients=1, max_connection_time=3) as url:
+        with pytest.raises(InvalidStatus, match="401"), listen(url, key="wrong"):
+            pass
+        with connect(url + QUERY, subprotocols=["token", KEY]) as connection:
+            connection.send(pcm(SENTENCE.audio))
+            with pytest.raises(InvalidStatus, match="503"), listen(url):
+                pass
+            assert says(text(*map(valid, connection)), SENTENCE.text)
+            assert "max_connection_time" in connection.close_reason

@@ -1,0 +1,226 @@
+"""OpenAI's Realtime transcription, with its SDK."""
+
+import base64
+import io
+import json
+from contextlib import ExitStack
+
+import openai
+import pytest
+import soundfile
+import soxr
+from openai.types.realtime import RealtimeServerEvent
+from pydantic import TypeAdapter
+from websockets import ConnectionClosed
+from websockets.sync.client import connect
+
+from tests.protocols.adapters import (
+    KEY,
+    SENTENCE,
+    THANKS,
+    pcm,
+    pieces,
+    port_of,
+    real_speech,
+    run_example,
+    says,
+    two_turns,
+)
+from tests.servers import http_url, thread_server
+from tests.support import silence, words
+from whisper_live.protocols.realtime import Deltas, Encoder
+from whisper_live.protocols.realtime_input import Buffer, Settings
+from whisper_live.streaming.events import Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
+
+EVENTS = TypeAdapter(RealtimeServerEvent)
+ENGLISH = {"model": "gpt-4o-transcribe", "language": "en"}
+
+
+def session(**audio_input):
+    return {"type": "transcription", "audio": {"input": audio_input}}
+
+
+class Call:
+    def __init__(self, connection):
+        self.connection = connection
+        self.buffer = connection.input_audio_buffer
+
+    def update(self, **audio_input):
+        self.connection.session.update(session=session(**audio_input))
+        return self.until("updated")[-1].session.audio.input
+
+    def say(self, audio):
+        for piece in pieces(audio if isinstance(audio, bytes) else pcm(audio, 24_000)):
+            self.buffer.append(audio=base64.b64encode(piece).decode())
+
+    def until(self, kind):
+        """The events up to one whose type ends so, each validated."""
+        events = []
+        while not events or not events[-1].type.endswith(kind):
+            events.append(EVENTS.validate_json(self.connection.recv_bytes()))
+            assert events[-1].type != "error" or kind == "error", events[-1]
+        return events
+
+    def commit(self):
+        self.buffer.commit()
+        return self.until("completed")
+
+
+def dial(url):
+    client = openai.OpenAI(base_url=http_url(url, "/v1"), api_key=KEY)
+    return client.realtime.connect(extra_query={"intent": "transcription"})
+
+
+@pytest.fixture
+def call(server_url):
+    with dial(server_url) as connection:
+        call = Call(connection)
+        assert [event.session.type for event in call.until("session.created")] == ["transcription"]
+        yield call
+
+
+def kinds(events):
+    return [event.type.rpartition(".")[2] for event in events if not event.type.endswith("delta")]
+
+
+def test_the_example(server_url, tmp_path, capsys, monkeypatch):
+    assert says(run_example("OpenAI Realtime", tmp_path, capsys, monkeypatch, port_of(server_url)), SENTENCE.text)
+
+
+def test_turns_as_livekit_asks_for_them(call):
+    turns = {"type": "server_vad", "threshold": 0.5, "prefix_padding_ms": 600, "silence_duration_ms": 350}
+    held = call.update(
+        format={"type": "audio/pcm", "rate": 24_000},
+        transcription={"model": "gpt-transcribe", "languages": ["en"], "keywords": []},
+        turn_detection=turns,
+        noise_reduction={"type": "near_field"},
+    )
+    assert held.turn_detection.to_dict() == turns
+    call.say(two_turns())
+    first, second = call.until("completed"), call.until("completed")
+    for events, spoken in (first, SENTENCE), (second, THANKS):
+        assert kinds(events) == ["speech_started", "speech_stopped", "committed", "completed"]
+        assert len({event.item_id for event in events}) == 1
+        assert says(events[-1].transcript, spoken.text)
+        assert says("".join(event.delta for event in events if event.type.endswith("delta")), spoken.text)
+        assert events[-1].languages[0].code == "en"
+    assert second[-2].previous_item_id == first[-1].item_id != second[-1].item_id
+    assert 300 < first[0].audio_start_ms < first[-3].audio_end_ms < second[0].audio_start_ms - 1000
+
+
+def test_manual_commits_as_pipecat_makes_them(call):
+    assert call.update(transcription=ENGLISH | {"delay": "low"}, turn_detection=None).turn_detection is None
+    call.say(two_turns())
+    events = call.commit()
+    assert kinds(events) == ["committed", "completed"]
+    assert says(events[-1].transcript, f"{SENTENCE.text} {THANKS.text}")
+    assert events[-1].usage.seconds == pytest.approx(len(two_turns()) / 16_000, abs=0.01)
+    assert call.commit()[-1].transcript == ""
+
+
+def test_real_speech(call):
+    audio, is_right = real_speech()
+    call.update(turn_detection=None)
+    call.say(audio)
+    assert is_right(call.commit()[-1].transcript)
+
+
+def test_telephone_audio_and_a_change_of_settings_before_the_commit(call):
+    call.update(transcription=ENGLISH, turn_detection=None, format={"type": "audio/pcmu"})
+    soundfile.write(file := io.BytesIO(), soxr.resample(SENTENCE.audio, 16_000, 8_000), 8_000, "ULAW", format="RAW")
+    call.say(file.getvalue())
+    held = call.update(format={"type": "audio/pcm"}, transcription={"prompt": "A station."})
+    assert (held.transcription.language, held.turn_detection) == ("en", None)
+    call.say(THANKS.audio)
+    assert says(call.commit()[-1].transcript, f"{SENTENCE.text} {THANKS.text}")
+
+
+def test_cleared_audio_is_in_no_transcript(call):
+    call.update(transcription=ENGLISH, turn_detection=None)
+    call.say(SENTENCE.audio)
+    call.buffer.clear()
+    call.say(THANKS.audio)
+    events = call.commit()
+    assert kinds(events) == ["cleared", "committed", "completed"]
+    assert words(events[-1].transcript) == ["thank", "you"]
+
+
+def test_a_bad_event_is_answered_and_the_session_goes_on(call):
+    for event, field in [
+        ({"type": "input_audio_buffer.append", "audio": "no base64!"}, "audio"),
+        ({"type": "input_audio_buffer.append"}, "audio"),
+        ({"type": "response.create"}, "type"),
+        ({"type": "session.update", "session": {"audio": 5}}, "session.audio"),
+        ({"type": "session.update", "session": session(format="pcm16")}, "session.audio.input.format"),
+        (
+            {"type": "session.update", "session": session(transcription={"language": "klingon"})},
+            "session.audio.input.transcription.language",
+        ),
+    ]:
+        call.connection.send(event | {"event_id": "mine"})
+        error = call.until("error")[-1].error
+        assert (error.param, error.event_id) == (field, "mine")
+    call.update(transcription=ENGLISH, something_new=1)
+    call.say(THANKS.audio)
+    assert says(call.commit()[-1].transcript, THANKS.text)
+
+
+def test_a_browsers_key_a_full_server_and_a_shutdown():
+    server = ExitStack()
+    url = server.enter_context(thread_server(api_key=KEY, max_clients=1))
+    offers = ["realtime", f"openai-insecure-api-key.{KEY}"]
+    with server, connect(f"{url}/v1/realtime", subprotocols=offers, max_queue=None) as first:
+        first.send("not JSON")
+        first.send(
+            json.dumps({"type": "session.update", "session": session(transcription=ENGLISH, turn_detection=None)})
+        )
+        audio = base64.b64encode(pcm(SENTENCE.audio, 24_000) + pcm(silence(1), 24_000)).decode()
+        first.send(json.dumps({"type": "input_audio_buffer.append", "audio": audio}))
+        heard = [json.loads(first.recv())["type"].rpartition(".")[2] for _ in range(4)]
+        assert heard == ["created", "error", "updated", "delta"]
+        with dial(url) as second, pytest.raises(ConnectionClosed, match=r"1013.*limit of 1 clients"):
+            Call(second).update()
+        server.close()
+        last = []
+        with pytest.raises(ConnectionClosed, match="1012"):
+            last.extend(map(json.loads, first))
+    assert says(last[-1]["transcript"], SENTENCE.text)
+
+
+@pytest.mark.parametrize(
+    ("texts", "sent"),
+    [
+        ([" The", " The boat.", " The boat, it seems", " The boat, it seems, sank."], " The| boat|, it seems|, sank."),
+        ([" I scream for", " Ice cream for you", " Ice cream for you too."], " I scream for| you| too."),
+        ([" One two three", " One", " One two."], " One two three||"),
+        (["", " Yes."], "| Yes."),
+    ],
+)
+def test_deltas_neither_repeat_nor_skip(texts, sent):
+    deltas = Deltas()
+    assert "|".join(deltas.next(text, "en", final=text is texts[-1]) for text in texts) == sent
+
+
+def test_deltas_in_a_language_without_spaces():
+    deltas = Deltas()
+    assert [deltas.next("今日は。", "ja", False), deltas.next("今日は晴れ。", "ja", True)] == ["今日は", "晴れ。"]
+
+
+@pytest.mark.parametrize(
+    ("order", "pause_s", "transcripts"),
+    [
+        (Buffer.COMMIT, 0, ["Go now."]),
+        (Buffer.COMMIT, 2, ["Go now.", ""]),
+        (Buffer.CLEAR, 0, []),
+        (Buffer.CLEAR, 2, ["Go now."]),
+    ],
+)
+def test_an_order_takes_only_the_turn_that_it_ends(order, pause_s, transcripts):
+    encoder, segment = Encoder(), Segment(0, 16_000, " Go now.", "en")
+    encoder.follow(Settings.initial(None).options(0), manual=False)
+    encoder.expect(order)
+    flushed = Flushed(16_000 * (1 + pause_s))
+    messages = encoder.encode([TurnStarted(0), Partial(segment, 3), Final(segment, 16_000), TurnEnded(16_000), flushed])
+    assert [message["delta"] for message in messages if "delta" in message] == ["Go", " now."]
+    assert [message["transcript"] for message in messages if "transcript" in message] == transcripts
+    assert EVENTS.validate_python(encoder.failed("the model failed")).error.message == "the model failed"

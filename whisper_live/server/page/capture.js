@@ -1,0 +1,70 @@
+// The microphone or a shared tab, as blocks of samples. Errors carry a message for the user.
+
+const MAX_RATE = 192000;
+const LAST_BLOCK_WAIT_MS = 500;
+
+const MICROPHONE_FAULTS = {
+  NotAllowedError: "The microphone was refused. Allow it for this page, with the icon beside the address, and start again.",
+  NotFoundError: "No microphone was found. Connect one, or open a file.",
+  NotReadableError: "The microphone cannot be opened. Another program may be using it.",
+};
+
+export const INSECURE =
+  "Browsers give the microphone only to a secure page. Open this one over HTTPS, or as localhost through a tunnel. " +
+  "Files work as it is.";
+
+export async function microphone() {
+  if (!isSecureContext) throw new Error(INSECURE);
+  try {
+    // These filters are made for calls. They cut into speech, and remove any that comes from a loudspeaker.
+    return await navigator.mediaDevices.getUserMedia({ audio: { echoCancellation: false, noiseSuppression: false } });
+  } catch (error) {
+    throw new Error(MICROPHONE_FAULTS[error.name] ?? `The microphone cannot be opened: ${error.message}`);
+  }
+}
+
+export async function tab() {
+  if (!isSecureContext) throw new Error(INSECURE);
+  // Browsers share no audio without a picture. The picture is never read.
+  const wish = { video: { frameRate: 1 }, audio: true, systemAudio: "include" };
+  const media = await navigator.mediaDevices.getDisplayMedia(wish).catch((error) => {
+    throw new Error(`Nothing was shared: ${error.message}`);
+  });
+  if (media.getAudioTracks().length) return media;
+  release(media);
+  throw new Error("No audio was shared. In Chrome or Edge, choose a tab and turn on “Also share tab audio”.");
+}
+
+export function release(media) {
+  for (const track of media.getTracks()) track.stop();
+}
+
+/** Calls `onBlock` with each Int16Array. Returns the rate, and `stop`, which resolves after the last block. */
+export async function capture(media, onBlock) {
+  let context = new AudioContext();
+  if (context.sampleRate > MAX_RATE) {
+    context.close();
+    context = new AudioContext({ sampleRate: MAX_RATE / 4 });
+  }
+  try {
+    await context.audioWorklet.addModule(new URL("capture-worklet.js", import.meta.url));
+  } catch {
+    context.close();
+    throw new Error("The server cannot be reached.");
+  }
+  const node = new AudioWorkletNode(context, "capture", { channelCount: 1, channelCountMode: "explicit" });
+  const drained = new Promise((resolve) => {
+    node.port.onmessage = ({ data }) => (data ? onBlock(data) : resolve());
+  });
+  // The node's output is silent, but Safari runs only what leads to the loudspeaker.
+  context.createMediaStreamSource(media).connect(node).connect(context.destination);
+  context.resume();
+
+  async function stop() {
+    node.port.postMessage("stop");
+    await Promise.race([drained, new Promise((resolve) => setTimeout(resolve, LAST_BLOCK_WAIT_MS))]);
+    node.port.onmessage = null;
+    if (context.state !== "closed") context.close();
+  }
+  return { rate: context.sampleRate, stop };
+}
