@@ -121,6 +121,10 @@ def test_a_videos_audio_keeps_its_place_beside_the_picture(speech, container):
     assert file.warnings == []
 
 
+def test_surround_sound_in_planes(speech):
+    assert likeness(read(io.BytesIO(encode(speech[:32_000], "mp4", "aac", layout="7.1")))[0], speech[:32_000]) > 0.9
+
+
 def test_a_format_may_change_midway(speech):
     audio, _ = read(io.BytesIO(encode(speech, "adts", "aac", 44_100) + encode(speech, "adts", "aac", 22_050, "mono")))
     assert likeness(audio[-len(speech) - 3000 :], speech) > 0.95

@@ -11,7 +11,7 @@ from tests.client.media import write
 
 
 @contextmanager
-def hls_origin(audio, folder, playlist):
+def hls_origin(audio, folder, playlist, tls=None):
     """Serves `audio` in one-second segments. `playlist(total, fetched)` gives (how many, closed?), or None for 503."""
     options = {"hls_time": "1", "hls_list_size": "0", "hls_segment_filename": str(folder / "%d.ts")}
     write(str(folder / "whole.m3u8"), audio, "hls", "aac", options=options)
@@ -38,9 +38,11 @@ def hls_origin(audio, folder, playlist):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}/live.m3u8"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}/live.m3u8"
         finally:
             server.shutdown()
 

@@ -46,7 +46,8 @@ async def balancer(*urls):
 async def disturbed(url, disturb):
     """One sentence is made final, and `disturb` strikes while the next is a partial. Checks what comes of it."""
     first, story = np.concatenate([sample("sentence").audio, silence(1.5)]), sample("story").audio
-    events, segments, cut = [], [], to_samples(1.4)
+    events, segments = [], []
+    cut = to_samples(2)  # just after a word, since a server completes the text if audio stalls
     async with AsyncTranscriber(url, Options(language="en")) as transcriber:
         await transcriber.send(first)
         async for event in transcriber:

@@ -25,6 +25,16 @@ def test_a_finished_hls_stream_is_a_file(tmp_path):
         assert likeness(np.concatenate(list(read_on(file, url, 0, pytest.fail))), speech) > 0.95
 
 
+def test_an_https_source_needs_a_trusted_certificate(tls, tmp_path, monkeypatch):
+    speech = sample("thanks").audio
+    with hls_origin(speech, tmp_path, lambda total, _: (total, True), tls) as url:
+        with pytest.raises(AudioError, match="certificate"):
+            AudioFile(url)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+        with AudioFile(url) as file:
+            assert likeness(np.concatenate(list(file)), speech) > 0.9
+
+
 def test_a_live_hls_stream_goes_on_after_an_outage_with_no_gap_and_no_repeat(tmp_path):
     speech, warnings = sample("story").audio, []
 

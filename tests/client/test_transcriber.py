@@ -2,10 +2,8 @@
 
 import asyncio
 import random
-import shutil
 import signal
 import ssl
-import subprocess
 import threading
 from functools import partial
 from itertools import islice
@@ -216,17 +214,13 @@ def test_audio_of_the_wrong_kind_is_named(audio):
         transcriber.send(audio)
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="no openssl to make a certificate")
-def test_tls_a_path_prefix_and_a_key(tmp_path):
-    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), "-keyout", "key", "-out", "cert"], cwd=tmp_path, check=True, capture_output=True)
-    context, trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context(cafile=tmp_path / "cert")
-    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+def test_tls_a_path_prefix_and_a_key(tls, tmp_path):
+    trusting = ssl.create_default_context(cafile=tmp_path / "cert")
 
     def guard(socket, request):
         return None if request.headers.get("Authorization") == "Bearer right" else socket.respond(401, "")
 
-    with scripted(count, ssl=context, process_request=guard) as (url, handshakes):
+    with scripted(count, ssl=tls, process_request=guard) as (url, handshakes):
         url = url.replace("ws:", "https:") + "/speech/ws"
         assert finals(run(url, api_key="right", ssl=trusting)) == counted(5)
         assert handshakes[0]["request"].path == "/speech/ws"

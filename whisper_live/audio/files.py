@@ -1,8 +1,10 @@
 """Any audio or video file, or a stream's URL, as chunks of samples, in constant memory."""
 
+import errno
 import os
 import re
 import shutil
+import ssl
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -105,7 +107,8 @@ class AudioFile:
 
     def _chunks(self) -> Iterator[Samples]:
         samples, frames = 0, self._track.frames(fill_gaps=self._reader is not None)
-        for chunk in levelled(in_chunks(mono_samples(frames)), _LEVEL_AHEAD_CHUNKS if self._at_hand else 0):
+        chunks = in_chunks(mono_samples(frames, batch_seconds=0 if self.live else 1))
+        for chunk in levelled(chunks, _LEVEL_AHEAD_CHUNKS if self._at_hand else 0):
             samples += len(chunk)
             yield chunk
         if not samples and self.heard_until is None:
@@ -118,6 +121,9 @@ class AudioFile:
     def _open(self, source: str | os.PathLike[str] | BinaryIO, again: bool) -> InputContainer:
         if is_url(source):
             options = {"protocol_whitelist": _NETWORK_PROTOCOLS, "rtsp_flags": "prefer_tcp", "seg_max_retry": "3"}
+            if str(source).lower().startswith("https:"):  # FFmpeg would trust any certificate
+                authorities = ssl.get_default_verify_paths().cafile
+                options |= {"tls_verify": "1"} | ({"ca_file": authorities} if authorities else {})
             if again:
                 options["live_start_index"] = str(-_REPLAYED_SEGMENTS)
             return _demuxer(str(source), options, _NETWORK_TIMEOUT_SECONDS)
@@ -153,6 +159,10 @@ class AudioFile:
     def _explain(self, error: av.FFmpegError | OSError) -> str:
         if isinstance(error, av.ExitError):
             return f"cannot open {self.name}: no answer in {_NETWORK_TIMEOUT_SECONDS:.0f} s"
+        if self.name.lower().startswith("https:") and error.errno == errno.EIO:
+            return (
+                f"cannot open {self.name}: the host is unknown, or its certificate is not trusted (see SSL_CERT_FILE)"
+            )
         if self._reader is None or not isinstance(error, av.FFmpegError):
             return f"cannot open {self.name}: {error.strerror or error}"
         if headers.is_mp4(self._reader):

@@ -17,16 +17,28 @@ _LOUDEST_PEAK = 2.0
 _MOST_GAIN = 300.0
 
 
-def mono_samples(frames: Iterable[av.AudioFrame]) -> Iterator[Samples]:
+def mono_samples(frames: Iterable[av.AudioFrame], batch_seconds: float = 0.0) -> Iterator[Samples]:
     """Mix down and resample. The format may change on the way, as it does between a broadcast's programmes."""
     for (rate, _, _), alike in groupby(frames, lambda frame: (frame.sample_rate, frame.format.name, frame.layout.name)):
         to_float, resampler = av.AudioResampler(format="flt"), Resampler(rate)
-        for frame in alike:
+        for frame in _joined(alike, round(batch_seconds * rate)):
             for converted in to_float.resample(frame):
                 channels = converted.to_ndarray().reshape(converted.samples, -1)
                 finite = np.nan_to_num(channels, nan=0.0, posinf=0.0, neginf=0.0)
                 yield resampler.push(finite.mean(axis=1, dtype=np.float32))
         yield resampler.flush()
+
+
+def _joined(frames: Iterable[av.AudioFrame], least_samples: int) -> Iterator[av.AudioFrame]:
+    """A codec's frames are so short that the calls on each would cost more than decoding it."""
+    held = av.AudioFifo()
+    for frame in frames:
+        frame.pts = None  # or they must follow on exactly
+        held.write(frame)
+        if held.samples >= least_samples and (joined := held.read()):
+            yield joined
+    if rest := held.read():
+        yield rest
 
 
 def silent_frames(seconds: float) -> Iterator[av.AudioFrame]:
