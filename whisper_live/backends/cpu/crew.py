@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -17,6 +17,7 @@ class Crew:
         self.cores = cores
         self._busy = 0
         self._lock = threading.Lock()
+        self._borrower = threading.Lock()
         self._helpers = ThreadPoolExecutor(cores, "model-helper")
 
     def occupy(self, count: int) -> None:
@@ -26,12 +27,13 @@ class Crew:
 
     @contextmanager
     def borrowing(self, count: int) -> Iterator[bool]:
-        """Hold `count` further cores for a moment, if they are idle."""
-        granted = self._borrow(count)
-        try:
+        """Hold `count` further cores for a moment, if they are idle and no other thread is doing the same."""
+        with ExitStack() as held:
+            if granted := self._borrower.acquire(blocking=False):
+                held.callback(self._borrower.release)
+                if granted := self._borrow(count):
+                    held.callback(self.occupy, -count)
             yield granted
-        finally:
-            self.occupy(-count * granted)
 
     def share(self, work: Callable[[Item], None], items: Iterable[Item], should_stop: Callable[[], bool]) -> list[Item]:
         """Call `work` on each item, on this thread and on idle cores. Returns the items left by `should_stop`."""

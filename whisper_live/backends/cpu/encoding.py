@@ -15,9 +15,9 @@ from whisper_live.backends.graphs.pieces import NEXT
 from whisper_live.decoding.job import Job
 from whisper_live.models.checkpoint import Shape
 
-_LONGEST_RUN = 160
+_LONGEST_RUN = 256
 _SHORTEST_RUN = 24
-"""In positions. Longer runs outgrow a core's cache, and shorter ones spend their time reading weights."""
+"""In positions. A longer run keeps a final waiting, and a shorter one spends its time reading weights."""
 
 
 class Encoding:
@@ -51,6 +51,7 @@ class Encoding:
             self._left = self._runs
 
     def _advance(self, run: range) -> None:
+        inputs: dict[str, Array]
         if self._cut == 0:
             first = max(0, run.start - 1)  # The convolutions see one position to each side.
             positions = np.arange(run.start, run.stop, dtype=np.int64)

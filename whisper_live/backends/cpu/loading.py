@@ -18,9 +18,9 @@ from whisper_live.models.files import ModelFiles
 from whisper_live.models.memory import return_freed_memory
 from whisper_live.progress import progress_bar
 
-_FORMAT_VERSION = 3
-_MOST_CONTEXTS = 8
-"""Each holds a window's keys and values. Further cores make each context faster instead."""
+_FORMAT_VERSION = 4
+_MOST_CONTEXTS = 16
+"""A tenth of a step holds the interpreter's lock. Further cores help to encode."""
 
 
 def load_graphs(runtime: Runtime, files: ModelFiles, settings: BackendSettings) -> Weights:

@@ -25,14 +25,11 @@ class Model:
     def __init__(self, folder: Path, shape: Shape, runtime: Runtime, cores: int, contexts: int) -> None:
         self.shape = shape
         self.crew = Crew(cores)
-        self.context_cores = min(_MOST_DECODER_THREADS, max(1, cores // contexts))
         self._pieces = [runtime.compile(folder / name, 1, max(cores, contexts)) for name in pieces.encoder_files(shape)]
         # A runtime fixes a graph's threads when it loads it. So there is a second decoder, for when cores are idle.
         self._widest = min(_MOST_DECODER_THREADS, cores)
-        callers = {self._widest: max(1, cores // self._widest), self.context_cores: contexts}
-        self._decoders = {
-            threads: runtime.compile(folder / pieces.DECODER, threads, callers[threads]) for threads in callers
-        }
+        callers = {self._widest: 1} | ({1: contexts} if contexts > 1 else {})
+        self._decoders = {width: runtime.compile(folder / pieces.DECODER, width, callers[width]) for width in callers}
         self._tokens = np.load(folder / pieces.TOKEN_TABLE, mmap_mode="r").view(np.ndarray)
         self._positions = np.load(folder / pieces.POSITION_TABLE)
         self._interrupted: deque[Encoding] = deque(maxlen=contexts)
@@ -65,8 +62,8 @@ class Model:
         for layer in range(self.shape.decoder_layers):
             inputs[f"self{layer}_keys"] = rows.entries[None, 2 * layer]
             inputs[f"self{layer}_values"] = rows.entries[None, 2 * layer + 1]
-        with self.crew.borrowing(self._widest - self.context_cores) as wide:
-            outputs = self._decoders[self._widest if wide else self.context_cores](inputs)
+        with self.crew.borrowing(self._widest - 1) as wide:
+            outputs = self._decoders[self._widest if wide else min(self._decoders)](inputs)
         rows.append(reads, outputs["entries"])
         return outputs["logits"][0], outputs["alignment"][0]
 

@@ -13,7 +13,10 @@ from whisper_live.models.files import ModelFiles
 
 def load(files: ModelFiles, settings: BackendSettings) -> Weights:
     _new_arena()
-    return load_graphs(Runtime("onnxruntime", FusedInt8Layers, compile_graph), files, settings)
+    try:
+        return load_graphs(Runtime("onnxruntime", FusedInt8Layers, compile_graph), files, settings)
+    finally:
+        _new_arena()  # The model alone now holds its arena, which is freed with it.
 
 
 def compile_graph(file: Path, threads: int, callers: int) -> Program:

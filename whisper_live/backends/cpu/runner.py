@@ -29,10 +29,9 @@ class CpuRunner:
     def __init__(self, model: Model, vocabulary: Vocabulary) -> None:
         self._model = model
         self._rank = Ranking(vocabulary, model.shape.vocabulary_size)
-        self._cores = 0
 
     def reserve(self, job: Job) -> Slot:
-        self._hold(1)
+        self._model.crew.occupy(1)
         return Slot(job, Rows(self._model.shape), {})
 
     def encode(self, slots: Sequence[Slot], should_stop: Callable[[], bool]) -> bool:
@@ -40,7 +39,6 @@ class CpuRunner:
         if (window := self._model.encode(slot.job, should_stop)) is None:
             return False
         slot.window = window
-        self._hold(self._model.context_cores)
         return True
 
     def decode(self, reads: Sequence[Read[Slot]]) -> Scores:
@@ -57,11 +55,7 @@ class CpuRunner:
 
     def release(self, slot: Slot) -> None:
         slot.window = {}
-        self._hold(0)
+        self._model.crew.occupy(-1)
 
     def close(self) -> None:
         self._model.close()
-
-    def _hold(self, cores: int) -> None:
-        self._model.crew.occupy(cores - self._cores)
-        self._cores = cores

@@ -24,6 +24,15 @@ class CpuLayers(Layers):
             weight = weight - weight.mean(axis=0)
         return weight, bias
 
+    def convolve(self, mel: Value, kept: Value) -> Value:
+        """The `kept` positions of `convolutions`. The second one is a `dense`, and can so be done in integers."""
+        op = self.graph.op
+        x = op("Pad", op("Transpose", self.convolution(mel, "encoder.conv1", 1), perm=[0, 2, 1]), [0, 1, 0, 0, 0, 0])
+        frames = op("Add", op("Mul", op("Unsqueeze", kept, [1]), 2), [0, 1, 2])
+        x = op("Reshape", op("Gather", x, frames, axis=1), [0, 0, 3 * self.shape.width])
+        weight, bias = (self.checkpoint.tensor(f"encoder.conv2.{part}") for part in ("weight", "bias"))
+        return self.gelu(self.dense(x, weight.transpose(0, 2, 1).reshape(len(weight), -1), bias))
+
     def store(self, x: Value, name: str, prefix: str) -> None:
         """Give the keys and values that the attention layer `name` makes of a run of positions, as outputs."""
         heads, width = self.shape.heads, self.head_width

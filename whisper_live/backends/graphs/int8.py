@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whisper_live.backends.graphs.builder import CONTRIB, Array, Value
+from whisper_live.backends.graphs.builder import CONTRIB, Array, Dimensions, Value
 from whisper_live.backends.graphs.cpu_layers import CpuLayers
 from whisper_live.backends.graphs.layers import NORM_EPSILON
 
-SIGNED_STEPS = 64
+_WEIGHT_STEPS = 64
 """Without VNNI, x86 adds pairs of byte products in 16 bits. 2 * 255 * 64 is the most that cannot overflow."""
+_INPUT_STEPS = 127
 _GELU_FLOOR = 0.17
 _GELU_ZERO = 24
 
@@ -24,16 +25,18 @@ class Rounded(NamedTuple):
 
 
 def quantize(weight: Array) -> tuple[Array, Array]:
-    """Each row as integers within SIGNED_STEPS of zero, and the rows' scales."""
-    scales = np.maximum(np.abs(weight).max(axis=1) / SIGNED_STEPS, np.finfo(np.float32).tiny)
+    """Each row as integers within _WEIGHT_STEPS of zero, and the rows' scales."""
+    scales = np.maximum(np.abs(weight).max(axis=1) / _WEIGHT_STEPS, np.finfo(np.float32).tiny)
     return np.rint(weight / scales[:, None]).astype(np.int8), scales.astype(np.float32)
 
 
 class Int8Layers(CpuLayers):
     """Each position gets its own scale: one with outliers costs the others nothing, and none depends on another."""
 
+    # What the latest `dense` read, what the latest `gelu` gave, and by how much the latest `norm` shrank each channel.
     _last: tuple[Value, Rounded] | None = None
-    _shrunk: Array | None = None
+    _activated: Value = ""
+    _shrunk: Array = np.ones(1, np.float32)
 
     def norm(self, x: Value, name: str) -> Value:
         """The loud channels come out quieter, and the next weights make up for it: both round better."""
@@ -49,19 +52,22 @@ class Int8Layers(CpuLayers):
 
     def dense(self, x: Value, weight: Array, bias: Array | None) -> Value:
         if not self._last or self._last[0] != x:
-            self._last = x, self._round(x, self._peaks(x), 128, 127)
+            self._last = x, self._round_input(x)
         integers, scales = quantize(weight)
         product = self._multiply(self._last[1], integers.T, scales / self._last[1].steps)
         return product if bias is None else self.graph.op("Add", product, bias)
 
     def gelu(self, x: Value) -> Value:
-        op = self.graph.op
-        x = super().gelu(x)
+        self._activated = super().gelu(x)
+        return self._activated
+
+    def _round_input(self, x: Value) -> Rounded:
+        if x != self._activated:
+            return self._round(x, self._peaks(x), 128, _INPUT_STEPS)
         # GELU is hardly ever negative, so nearly all steps go to the positive side.
-        steps = 255 - _GELU_ZERO
+        op, steps = self.graph.op, 255 - _GELU_ZERO
         peaks = op("Max", op("ReduceMax", x, axes=[-1]), np.array(_GELU_FLOOR * steps / _GELU_ZERO, np.float32))
-        self._last = x, self._round(x, peaks, _GELU_ZERO, steps)
-        return x
+        return self._round(x, peaks, _GELU_ZERO, steps)
 
     def _peaks(self, x: Value) -> Value:
         return self.graph.op("ReduceMax", self.graph.op("Abs", x), axes=[-1])
@@ -83,17 +89,18 @@ class FusedInt8Layers(Int8Layers):
 
     def store(self, x: Value, name: str, prefix: str) -> None:
         """In bytes, which a step reads three times as fast."""
-        op, heads, width = self.graph.op, self.shape.heads, self.head_width
-        for part, order, layout in (("key", [0, 2, 3, 1], [width, "run"]), ("value", [0, 2, 1, 3], ["run", width])):
+        op, output, heads, width = self.graph.op, self.graph.output, self.shape.heads, self.head_width
+        parts: list[tuple[str, list[int], Dimensions, int]] = [  # With the steps of what each will be multiplied by.
+            ("key", [0, 2, 3, 1], [1, heads, width, "run"], _INPUT_STEPS),
+            ("value", [0, 2, 1, 3], [1, heads, "run", width], 1),
+        ]
+        for part, order, dimensions, other_steps in parts:
             vectors = op("Reshape", self.linear(x, f"{name}.{part[0]}_proj"), [0, 0, heads, width])
-            rounded = self._round(vectors, self._peaks(vectors), 0, SIGNED_STEPS, np.int8)
-            self.graph.output(
-                op("Transpose", rounded.integers, perm=order), f"{prefix}{part}s", np.int8, [1, heads, *layout]
-            )
-            scales = op("Div", rounded.peaks, np.array(SIGNED_STEPS * (127 if part == "key" else 1), np.float32))
-            self.graph.output(
-                op("Transpose", scales, perm=[0, 2, 3, 1]), f"{prefix}{part}_scales", np.float32, [1, heads, 1, "run"]
-            )
+            rounded = self._round(vectors, self._peaks(vectors), 0, _WEIGHT_STEPS, np.int8)
+            output(op("Transpose", rounded.integers, perm=order), f"{prefix}{part}s", np.int8, dimensions)
+            scales = op("Div", rounded.peaks, np.array(_WEIGHT_STEPS * other_steps, np.float32))
+            scales = op("Transpose", scales, perm=[0, 2, 3, 1])
+            output(scales, f"{prefix}{part}_scales", np.float32, [1, heads, 1, "run"])
 
     def recall(self, queries: Value, prefix: str) -> tuple[Value, Value]:
         graph, op, heads, width = self.graph, self.graph.op, self.shape.heads, self.head_width
@@ -102,7 +109,7 @@ class FusedInt8Layers(Int8Layers):
         key_scales = graph.input(f"{prefix}key_scales", np.float32, [1, heads, 1, "window"])
         value_scales = graph.input(f"{prefix}value_scales", np.float32, [1, heads, 1, "window"])
         queries = self.to_heads(queries)
-        scores = self._multiply(self._round(queries, self._peaks(queries), 128, 127), keys, key_scales)
+        scores = self._multiply(self._round(queries, self._peaks(queries), 128, _INPUT_STEPS), keys, key_scales)
         weights = op("Mul", op("Softmax", scores, axis=-1), value_scales)
         rounded = self._round(weights, op("ReduceMax", weights, axes=[-1]), 0, 255)
         return scores, self.from_heads(self._multiply(rounded, values, np.array(1 / 255, np.float32)))

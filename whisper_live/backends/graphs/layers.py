@@ -44,8 +44,8 @@ class Layers:
         length = self.graph.op("Shape", x, start=1, end=2)
         x = self.add(x, self.graph.op("Slice", self.weight("encoder.embed_positions.weight"), [0], length, [0]))
         for layer in range(self.shape.encoder_layers):
-            attended = self.attend(*self.split(self._queries_keys_values(x, f"encoder.layers.{layer}"), 3), mask)
-            x = self.encoder_layer_end(x, attended, layer)
+            queries, keys, values = self.split(self._queries_keys_values(x, f"encoder.layers.{layer}"), 3)
+            x = self.encoder_layer_end(x, self.attend(queries, keys, values, mask), layer)
             self._advance()
         return self.norm(x, "encoder.layer_norm")
 
@@ -55,11 +55,12 @@ class Layers:
         return self._feed_forward(self.add(x, self.linear(attended, f"{name}.self_attn.out_proj")), name)
 
     def convolutions(self, mel: Value) -> Value:
-        x = mel
-        for name, stride in (("encoder.conv1", 1), ("encoder.conv2", 2)):
-            weight, bias = self.weight(f"{name}.weight"), self.weight(f"{name}.bias")
-            x = self.gelu(self.graph.op("Conv", x, weight, bias, kernel_shape=[3], pads=[1, 1], strides=[stride]))
+        x = self.convolution(self.convolution(mel, "encoder.conv1", 1), "encoder.conv2", 2)
         return self.graph.op("Transpose", x, perm=[0, 2, 1])
+
+    def convolution(self, x: Value, name: str, stride: int) -> Value:
+        weight, bias = self.weight(f"{name}.weight"), self.weight(f"{name}.bias")
+        return self.gelu(self.graph.op("Conv", x, weight, bias, kernel_shape=[3], pads=[1, 1], strides=[stride]))
 
     def cross_keys_values(self, encoded: Value, layer: int) -> list[Value]:
         """What a decoder layer's cross-attention reads of the encoder's output: two activations."""

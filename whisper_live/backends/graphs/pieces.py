@@ -46,9 +46,9 @@ def _encoder_piece(layers: CpuLayers, cut: int) -> None:
     graph, shape = layers.graph, layers.shape
     run = 1, "run", shape.width
     if cut == 0:
-        x = layers.convolutions(graph.input("mel", np.float32, [1, shape.mel_bins, "frames"]))
+        mel = graph.input("mel", np.float32, [1, shape.mel_bins, "frames"])
         positions = graph.input("positions", np.int64, [1, "run"])
-        x = graph.op("Gather", x, graph.input("inner", np.int64, ["run"]), axis=1)
+        x = layers.convolve(mel, graph.input("inner", np.int64, ["run"]))
         x = layers.add(x, graph.op("Gather", layers.weight("encoder.embed_positions.weight"), positions))
     else:
         x, queries = graph.input("x", np.float32, run), graph.input("queries", np.float32, run)

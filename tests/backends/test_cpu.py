@@ -1,0 +1,125 @@
+"""The CPU runners, beyond the contract that all backends meet."""
+
+import os
+import subprocess
+import sys
+import threading
+from contextlib import closing
+
+import pytest
+
+from tests.backends.test_contract import request_for
+from tests.support import sample, words
+from whisper_live.backends.cpu.crew import Crew
+from whisper_live.backends.cpu.onnxruntime_loader import load
+from whisper_live.backends.registry import import_loader
+from whisper_live.backends.settings import BackendSettings
+from whisper_live.decoding.recognizer import Priority
+from whisper_live.errors import ModelError
+from whisper_live.models.scheduler import Scheduler
+
+
+@pytest.fixture
+def crew():
+    with closing(Crew(3)) as crew:
+        crew.occupy(1)
+        yield crew
+
+
+def threads_used(crew):
+    threads = set()
+    assert crew.share(lambda _: threads.add(threading.current_thread()), range(50), bool) == []
+    return threads
+
+
+def test_a_lone_job_works_on_all_cores(crew):
+    together = threading.Barrier(3, timeout=60)
+    assert crew.share(lambda _: together.wait(), range(3), bool) == []
+
+
+def test_busy_cores_are_left_alone(crew):
+    crew.occupy(2)
+    assert threads_used(crew) == {threading.current_thread()}
+    with crew.borrowing(1) as granted:
+        assert not granted
+
+
+def test_helpers_make_way_for_the_owners_of_their_cores(crew):
+    together, late = threading.Barrier(3, lambda: crew.occupy(3), timeout=60), set()
+    crew.share(lambda item: together.wait() if item < 3 else late.add(threading.current_thread()), range(50), bool)
+    assert late == {threading.current_thread()}
+
+
+def test_a_stop_leaves_what_was_not_done(crew):
+    done = []
+    left = crew.share(done.append, range(50), lambda: len(done) >= 5)
+    assert left
+    assert sorted(done + left) == list(range(50))
+
+
+def test_a_helpers_error_is_raised_and_its_core_is_freed(crew):
+    together, owner = threading.Barrier(3, timeout=60), threading.current_thread()
+
+    def work(_):
+        together.wait()
+        if threading.current_thread() is not owner:
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        crew.share(work, range(3), bool)
+    with crew.borrowing(2) as granted:
+        assert granted
+
+
+def test_one_thread_borrows_at_a_time(crew):
+    with crew.borrowing(1) as first, crew.borrowing(1) as second:
+        assert (first, second) == (True, False)
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_contexts_share_a_model_and_end_with_it(backend, tiny_files, cache_path):
+    before = set(threading.enumerate())
+    scheduler = Scheduler(import_loader(backend)(tiny_files, BackendSettings(threads=2, cache_path=cache_path)))
+    with closing(scheduler):
+        assert scheduler.pool.size == 2
+        asked = [("sentence", Priority.PARTIAL), ("yes", Priority.FILE), ("thanks", Priority.FINAL)]
+        pending = {name: scheduler.submit(request_for(name, priority=priority)) for name, priority in asked}
+        for name, answer in pending.items():
+            assert words(answer.result(120).text) == words(sample(name).text)
+    assert set(threading.enumerate()) <= before
+
+
+def test_a_private_model_has_one_context(tiny_files, cache_path):
+    scheduler = Scheduler(load(tiny_files, BackendSettings(threads=2, shared=False, cache_path=cache_path)))
+    with closing(scheduler):
+        assert scheduler.pool.size == 1
+        assert words(scheduler.submit(request_for("thanks")).result(120).text) == ["thank", "you"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"), [({"device": "cuda"}, "CPU only"), ({"compute_type": "float16"}, "int8, float32")]
+)
+def test_names_what_it_cannot_do(tiny_files, settings, message):
+    with pytest.raises(ModelError, match=message):
+        load(tiny_files, BackendSettings(**settings))
+
+
+def test_names_a_damaged_cache(tiny_files, tmp_path):
+    settings = BackendSettings(threads=1, cache_path=tmp_path)
+    load(tiny_files, settings).contexts[0].close()
+    (file,) = tmp_path.rglob("decoder.onnx.data")
+    file.write_bytes(b"short")
+    with pytest.raises(ModelError, match="damaged, delete it") as caught:
+        load(tiny_files, settings)
+    assert str(file.parent) in str(caught.value)
+
+
+def test_openvino_is_imported_without_its_telemetry(tmp_path):
+    script = """
+import sys
+from whisper_live.backends.cpu.openvino_loader import import_openvino
+assert "CPU" in import_openvino().Core().available_devices
+assert not [name for name in sys.modules if name.startswith(("openvino_telemetry", "openvino.tools.ovc"))]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"HOME": str(tmp_path)})
+    assert not list(tmp_path.iterdir())

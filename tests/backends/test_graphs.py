@@ -1,0 +1,154 @@
+"""The graphs for a CPU, beside transformers, on a small random model with large-v3's spectrogram."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from transformers import WhisperConfig, WhisperForConditionalGeneration
+
+from tests.support import sample
+from whisper_live.audio.mel import log_mel
+from whisper_live.backends.cpu import onnxruntime_loader, openvino_loader
+from whisper_live.backends.cpu.model import Model
+from whisper_live.backends.cpu.rows import Rows
+from whisper_live.backends.cpu.runtime import Runtime
+from whisper_live.backends.graphs.builder import Graph
+from whisper_live.backends.graphs.cpu_layers import CpuLayers
+from whisper_live.backends.graphs.int8 import FusedInt8Layers, Int8Layers
+from whisper_live.backends.graphs.pieces import piece_count, write_pieces
+from whisper_live.backends.steps.runner import Read
+from whisper_live.decoding.job import Job
+from whisper_live.models.checkpoint import Checkpoint
+from whisper_live.models.files import locate
+
+POSITIONS, WIDTH, TOKENS = 100, 64, 300
+TEXT = list(range(5, 45))
+
+
+@pytest.fixture(scope="module")
+def original():
+    torch.manual_seed(0)
+    sizes = {"encoder_layers": 3, "decoder_layers": 2, "encoder_attention_heads": 2, "decoder_attention_heads": 2}
+    sizes |= {"encoder_ffn_dim": 96, "decoder_ffn_dim": 128, "num_mel_bins": 128, "max_source_positions": POSITIONS}
+    ids = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"), 0)
+    config = WhisperConfig(vocab_size=TOKENS, d_model=WIDTH, begin_suppress_tokens=None, **sizes, **ids)
+    model = WhisperForConditionalGeneration(config).eval().requires_grad_(False)
+    for parameter in model.parameters():  # Biases start as zeros, which would hide a lost one.
+        parameter += torch.randn_like(parameter) * 0.1
+    return model
+
+
+@pytest.fixture(scope="module")
+def checkpoint(original, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    original.save_pretrained(folder)
+    return Checkpoint(locate(str(folder), folder / "cache"))
+
+
+@pytest.fixture(scope="module")
+def job():
+    return Job(sample("sentence").audio[:32000], 2 * POSITIONS, (), (), (), 1)
+
+
+@pytest.fixture
+def load(checkpoint, tmp_path):
+    models = []
+
+    def load(flavour, loader=onnxruntime_loader, cores=1):
+        advances, folder = [], tmp_path / str(len(models))
+        folder.mkdir()
+        write_pieces(checkpoint, flavour, folder, lambda: advances.append(1))
+        assert len(advances) == piece_count(checkpoint.shape)
+        models.append(Model(folder, checkpoint.shape, Runtime("test", flavour, loader.compile_graph), cores, cores))
+        return models[-1]
+
+    yield load
+    for model in models:
+        model.close()
+
+
+def centred(logits):
+    return logits - logits.mean(axis=-1, keepdims=True)
+
+
+def read_all(model, window, tokens):
+    return model.decode(window, Rows(model.shape), [Read(None, tokens, 0)], range(len(tokens)))[0]
+
+
+@pytest.mark.parametrize(
+    ("loader", "flavour", "tolerance"),
+    [
+        (onnxruntime_loader, CpuLayers, 1e-3),
+        (onnxruntime_loader, FusedInt8Layers, 0.05),
+        (openvino_loader, CpuLayers, 1e-3),
+        (openvino_loader, Int8Layers, 0.05),
+    ],
+)
+def test_logits_are_those_of_transformers(load, original, job, loader, flavour, tolerance):
+    mel = torch.from_numpy(log_mel(job.samples, 128, job.window_frames))[None]
+    expected = centred(original(mel, decoder_input_ids=torch.tensor([TEXT])).logits[0].numpy())
+    model = load(flavour, loader, cores=3)
+    logits = centred(read_all(model, model.encode(job, bool), TEXT))
+    assert np.linalg.norm(logits - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_a_window_is_the_same_on_any_number_of_cores(load, job):
+    alone, shared = (load(FusedInt8Layers, cores=cores).encode(job, bool) for cores in (1, 4))
+    assert alone.keys() == shared.keys()
+    for name in alone:
+        np.testing.assert_allclose(alone[name], shared[name], rtol=0.05, atol=2 if alone[name].dtype == np.int8 else 0)
+
+
+def test_a_stopped_window_goes_on_where_it_was(load, job):
+    model, polls = load(CpuLayers), []
+    model.crew.occupy(1)
+    whole = model.encode(job, lambda: polls.append(1))
+    answers = iter([False] * (len(polls) - 2))
+    assert model.encode(job, lambda: next(answers, True)) is None
+    assert model.encode(replace(job, samples=job.samples[::-1]), bool) is not None
+    further = []
+    resumed = model.encode(job, lambda: further.append(1))
+    assert len(further) == 2
+    assert all(np.array_equal(whole[name], resumed[name]) for name in whole)
+
+
+def test_rows_that_fork_and_rewind_see_only_their_own_text(load, job):
+    model, random = load(CpuLayers), np.random.default_rng(0)
+    window, rows = model.encode(job, bool), Rows(model.shape)
+    model.decode(window, rows, [Read(None, TEXT, 0)], [0])
+    texts = {0: TEXT[:7]}  # The rest was a wrong draft.
+    for _ in range(30):
+        source = int(random.choice(list(texts)))
+        reads = []
+        for row in range(4):
+            fork = (source, 0) if row != source and (row not in texts or random.random() < 0.4) else None
+            reads.append(Read(None, [int(random.integers(TOKENS))], len(texts[source]), row=row, fork=fork))
+        texts = {read.row: [*texts[source if read.fork else read.row], *read.tokens] for read in reads}
+        logits = model.decode(window, rows, reads, range(4))[0]
+        np.testing.assert_allclose(logits, [read_all(model, window, text)[-1] for text in texts.values()], atol=1e-3)
+    assert rows.entries.shape[2] < len(TEXT) + 4 * 30
+
+
+@pytest.mark.parametrize(("loader", "flavour"), [(onnxruntime_loader, FusedInt8Layers), (openvino_loader, Int8Layers)])
+def test_a_product_survives_full_scale_silence_and_a_loud_neighbour(checkpoint, tmp_path, loader, flavour):
+    graph = Graph(tmp_path / "dense.onnx")
+    x = graph.input("x", np.float32, [1, "rows", WIDTH])
+    product = flavour(graph, checkpoint).dense(x, np.ones((32, WIDTH), np.float32), None)
+    graph.output(product, "y", np.float32, [1, "rows", 32])
+    graph.save()
+    levels = np.array([1, -1, 0, 1e-3, 1e4], np.float32)
+    outputs = loader.compile_graph(tmp_path / "dense.onnx", 1, 1)({"x": np.tile(levels[None, :, None], WIDTH)})
+    np.testing.assert_allclose(outputs["y"][0, :, 0], WIDTH * levels, rtol=1e-4)
+
+
+def test_weights_lie_beside_the_graph(tmp_path):
+    graph, weight = Graph(tmp_path / "sum.onnx"), np.arange(100_000, dtype=np.float32)
+    total = graph.op("Add", graph.op("Add", graph.input("x", np.float32, [1]), weight), weight[::-1])
+    graph.output(total, "y", np.float32, [len(weight)])
+    graph.save()
+    onnx.checker.check_model(tmp_path / "sum.onnx", full_check=True)
+    assert (tmp_path / "sum.onnx").stat().st_size < 1000
+    outputs = onnxruntime_loader.compile_graph(tmp_path / "sum.onnx", 1, 1)({"x": np.ones(1, np.float32)})
+    assert set(outputs["y"]) == {100_000}
