@@ -46,7 +46,20 @@ def test_lag_runs_from_the_speech_to_the_first_text_that_reaches_it():
 
 
 def test_raises_the_streams_until_the_server_is_full(url, capsys):
-    flags = "--api_key key -l en --seconds 2 --streams 2 --max_streams 3 --max_lag 60".split()
+    flags = [
+        "--api_key",
+        "key",
+        "-l",
+        "en",
+        "--seconds",
+        "2",
+        "--streams",
+        "2",
+        "--max_streams",
+        "3",
+        "--max_lag",
+        "60",
+    ]
     assert main(["bench", url, SPEECH, *flags]) == 0
     shown = capsys.readouterr()
     _, two, three, _, verdict = shown.out.splitlines()
@@ -57,7 +70,12 @@ def test_raises_the_streams_until_the_server_is_full(url, capsys):
 
 
 def test_a_lag_beyond_the_limit_is_not_held(url, capsys):
-    assert main(["bench", url, SPEECH, *"--api_key key -l en --seconds 2 --max_lag 0.001 --json".split()]) == 0
+    assert (
+        main(
+            ["bench", url, SPEECH, *["--api_key", "key", "-l", "en", "--seconds", "2", "--max_lag", "0.001", "--json"]]
+        )
+        == 0
+    )
     report = json.loads(capsys.readouterr().out)
     assert report["streams_held"] == 0
     assert report["rounds"][0]["text_lag_s"][1] > 0.001

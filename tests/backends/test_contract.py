@@ -20,6 +20,7 @@ BACKENDS = [
     # The name, the package that it needs, and its settings.
     pytest.param(("faster_whisper", "ctranslate2", {}), id="faster_whisper"),
     pytest.param(("onnxruntime", "onnxruntime", {}), id="onnxruntime"),
+    pytest.param(("openvino", "openvino", {}), id="openvino"),
     pytest.param(("torch", "torch", {}), id="torch"),
     pytest.param(("torch", "torch", {"device": "cuda", "gpu_memory_gb": 4}), id="torch-cuda", marks=pytest.mark.gpu),
 ]

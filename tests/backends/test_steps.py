@@ -215,7 +215,7 @@ def test_work_goes_to_the_least_loaded_replica(serving):
     runners = FakeRunner(before=hold_back), FakeRunner(before=hold_back)
     submit, pendings = serving(*runners), []
     for seed, beam_size in enumerate([3, 1, 1, 2, 1]):
-        pendings += submit(job(seed, beam_size=beam_size, max_tokens=100_000))
+        pendings.extend(submit(job(seed, beam_size=beam_size, max_tokens=100_000)))
         until(lambda: sum(len(runner.slots) for runner in runners) == len(pendings) and pendings[-1].started)
     placed = sorted(sorted(int(job.samples[0]) for job in list(runner.slots)) for runner in runners)
     for pending in pendings:
