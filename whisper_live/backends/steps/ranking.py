@@ -49,5 +49,4 @@ class Ranking:
 
 def _log_sum_exp(row: npt.NDArray[np.float32]) -> float:
     peak = row.max()
-    # Nearly all tokens are too unlikely to change the sum.
-    return float(peak + np.log(np.exp(row[row > peak - 18] - peak).sum()))
+    return float(peak + np.log(np.exp(row - peak).sum()))
