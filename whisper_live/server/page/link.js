@@ -57,6 +57,7 @@ export class Link {
 
   /** Go on from the last final, with the choices as they are now. */
   restart() {
+    if (!this.#socket) return; // The next connection takes them anyway.
     this.#ledger.forgetContext();
     this.#connect();
   }
@@ -124,7 +125,7 @@ export class Link {
   }
 
   #closed(code, reason) {
-    const complete = this.#ended && this.#ready && code === DONE && !this.#complaint;
+    const complete = this.#ended && (this.#ledger.backlogSeconds < 0.001 || (code === DONE && !this.#complaint));
     this.#hangUp();
     if (complete) return this.#settle();
     if (!this.#reached) return whyUnreachable(this.#choices().key).then(this.#settle);

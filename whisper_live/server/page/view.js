@@ -5,7 +5,7 @@ import { Meter } from "./meter.js";
 
 const LAG_SAMPLES = 7;
 const CAPTION_SEGMENTS = 24;
-const FOLLOW_WITHIN_PX = 60;
+const FOLLOW_WITHIN_PX = 24;
 
 export const $ = (selector) => document.querySelector(selector);
 export const $$ = (selector) => [...document.querySelectorAll(selector)];
@@ -18,6 +18,19 @@ export class View {
   meter = new Meter($("#meter"));
   #partial = null;
   #lags = [];
+  #following = true;
+
+  constructor() {
+    // The newest text stays in sight, unless the reader has scrolled up. A change of layout is no such wish.
+    const scroller = $("#scroller");
+    let top = 0;
+    scroller.onscroll = () => {
+      const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < FOLLOW_WITHIN_PX;
+      this.#following = atEnd || (this.#following && scroller.scrollTop >= top);
+      top = scroller.scrollTop;
+    };
+    new ResizeObserver(() => this.#follow()).observe(scroller);
+  }
 
   /** `kind` is idle, waiting, live or working. */
   state(kind, text) {
@@ -88,21 +101,25 @@ export class View {
   }
 
   text(finals, partial) {
-    const scroller = $("#scroller");
-    const following = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < FOLLOW_WITHIN_PX;
     this.segments.push(...finals);
     this.unsaved ||= finals.length > 0;
     this.#partial = partial;
     $("#lines").append(...finals.map((segment) => line(segment, [segment.text])));
     $("#partial").replaceChildren(...(partial ? [line(partial, halves(partial))] : []));
-    if (following) scroller.scrollTop = scroller.scrollHeight;
+    this.#follow();
 
-    const recent = this.segments.slice(-CAPTION_SEGMENTS).map(({ text }) => text);
+    // Old captions go many at a time, since the lines wrap anew whenever some do.
+    const first = Math.max(0, Math.floor(this.segments.length / CAPTION_SEGMENTS) - 1) * CAPTION_SEGMENTS;
+    const recent = this.segments.slice(first).map(({ text }) => text);
     $("#captions .words").replaceChildren(...recent, ...(partial ? halves(partial) : []));
     const code = (partial ?? finals.at(-1))?.language;
     if (code) this.fact("heard", $$("#language option").find(({ value }) => value === code)?.text ?? code);
     for (const button of $$("#copy, [data-format], #clear")) button.disabled = !this.segments.length;
     $("#clear").disabled ||= document.body.dataset.state !== "idle";
+  }
+
+  #follow() {
+    if (this.#following) $("#scroller").scrollTop = $("#scroller").scrollHeight;
   }
 
   #button(icon, label) {

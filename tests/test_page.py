@@ -1,0 +1,264 @@
+"""The page, in Chromium, with a speech file as the microphone."""
+
+import base64
+import json
+import re
+from contextlib import closing
+from itertools import pairwise
+
+import httpx
+import numpy as np
+import pytest
+import soundfile
+from playwright.sync_api import expect
+
+from tests.browser import INSECURE_HOST, Proxy, chromium
+from tests.protocols.adapters import SENTENCE, port_of, says
+from tests.servers import http_url, thread_server
+from tests.support import sample, silence, words
+
+STORY = sample("story")
+MARKUP = ' <img src=x onerror="document.title=1"> & --> {\\an8} 😀 stays'
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    path = tmp_path_factory.mktemp("microphone") / "speech.wav"
+    soundfile.write(path, np.concatenate([silence(0.5), STORY.audio]), 16_000)
+    with chromium(path) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test for a script's error, or for anything that the content policy had to stop."""
+    permissions = ["microphone", "clipboard-read", "clipboard-write"]
+    with closing(browser.new_context(permissions=permissions, ignore_https_errors=True)) as context:
+        page, faults = context.new_page(), []
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        yield page
+        assert not faults
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def transcript(page):
+    return " ".join(page.locator("#lines p").all_text_contents())
+
+
+def downloaded(page, form):
+    with page.expect_download() as download:
+        button(page, f"Download {form}").click()
+    return download.value.path().read_text()
+
+
+def stop(page):
+    button(page, "Stop").click()
+    expect(page.get_by_role("status")).to_have_text("Ready")
+
+
+def drop(page, content):
+    script = """content => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([Uint8Array.from(atob(content), (c) => c.charCodeAt(0))], "talk.flac"));
+        document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+    }"""
+    page.evaluate(script, base64.b64encode(content).decode())
+
+
+def test_the_microphone_behind_a_proxy_loses_no_word_in_an_outage(page, server_url, tmp_path):
+    with Proxy(port_of(server_url), tmp_path) as proxy:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(proxy.url, wait_until="commit")
+        page.wait_for_url(proxy.url + "/")
+        button(page, "Start microphone").press("Enter")
+        expect(page.get_by_role("meter")).not_to_have_attribute("aria-valuenow", "0")
+        expect(page.get_by_role("log")).to_contain_text("river")
+        proxy.cut()
+        expect(page.get_by_role("status")).to_have_text("Reconnecting")
+        clock = page.get_by_role("timer")
+        for _ in range(2):
+            expect(clock).not_to_have_text(clock.text_content())
+        proxy.down = False
+        expect(page.get_by_role("log")).to_contain_text("come from")
+        expect(page.locator("#lag")).to_have_text(re.compile(r"\d+\.\d+ s"))
+        stop(page)
+
+    assert says(transcript(page), STORY.text)
+    assert len(words(transcript(page))) == pytest.approx(len(words(STORY.text)), abs=1)
+    expect(page.locator("#heard")).to_have_text("English")
+    assert all(url.startswith(proxy.url.removesuffix("/speech")) for url in requests)
+    times = re.findall(r"00:00:(\d\d),(\d{3})", downloaded(page, "SRT"))
+    assert len(times) >= 4
+    assert times == sorted(times)
+    button(page, "Copy").click()
+    expect(button(page, "Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == downloaded(page, "TXT")
+
+
+def test_a_shared_tab(page, server_url):
+    radio = page.context.new_page()
+    source = base64.b64encode(SENTENCE.path.read_bytes()).decode()
+    radio.set_content(f"<title>Radio</title><audio controls src='data:audio/flac;base64,{source}'></audio>")
+    page.goto(http_url(server_url))
+    page.bring_to_front()
+    button(page, "Share a tab").click()
+    expect(page.get_by_role("status")).to_have_text("Listening")
+    radio.evaluate("document.querySelector('audio').play()")
+    expect(page.get_by_role("log")).to_contain_text("station")
+    radio.close()
+    expect(page.get_by_role("status")).to_have_text("Ready")
+
+
+def test_files_on_an_insecure_origin_and_a_phone(page, server_url):
+    page.set_viewport_size({"width": 340, "height": 640})
+    page.goto(http_url(server_url).replace("127.0.0.1", INSECURE_HOST))
+    button(page, "Dismiss").click()
+    button(page, "Start microphone").click()
+    expect(page.get_by_role("alert")).to_contain_text("HTTPS")
+    drop(page, b"no audio in here")
+    expect(page.get_by_role("alert")).to_contain_text("no audio")
+    drop(page, SENTENCE.path.read_bytes())
+    expect(page.get_by_role("log")).to_contain_text("station")
+    expect(page.get_by_role("status")).to_have_text("Ready")
+    assert says(transcript(page), SENTENCE.text)
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
+
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    button(page, "Clear").click()
+    assert downloaded(page, "VTT").startswith("WEBVTT\n\n00:00:00.")
+    button(page, "Clear").click()  # Now that it is saved, without a question.
+    assert transcript(page) == ""
+
+
+def test_a_refused_microphone_is_explained(page, server_url):
+    page.context.clear_permissions()
+    page.context.grant_permissions([])
+    page.goto(http_url(server_url))
+    button(page, "Start microphone").click()
+    expect(page.get_by_role("alert")).to_contain_text("refused")
+    expect(page.get_by_role("status")).to_have_text("Ready")
+
+
+def test_the_key(page):
+    with thread_server(api_key="a/b=c") as url:
+        page.goto(http_url(url))
+        page.get_by_label("API key").fill("wrong")
+        button(page, "Start microphone").click()
+        expect(page.get_by_role("alert")).to_contain_text("key is missing or wrong")
+        expect(page.get_by_label("API key")).to_be_focused()
+        page.get_by_label("API key").fill("a/b=c")
+        page.locator("#file").set_input_files(SENTENCE.path)
+        expect(page.get_by_role("log")).to_contain_text("station")
+        page.on("dialog", lambda dialog: dialog.accept())
+        button(page, "Start microphone").click()
+        expect(page.get_by_role("status")).to_have_text("Listening")
+        stop(page)
+
+
+class Script:
+    """Stands in for the server's WebSocket, to say what no model would."""
+
+    def __init__(self, page, url):
+        self._page, self._sockets, self.hellos = page, [], []
+        page.route_web_socket(re.compile(""), self._connected)
+        page.goto(http_url(url))
+        button(page, "Start microphone").click()
+
+    def _connected(self, socket):
+        self._sockets.append(socket)
+        socket.on_message(lambda data: isinstance(data, str) and "{" in data and self.hellos.append(json.loads(data)))
+
+    def accept(self, count):
+        while len(self.hellos) < count:
+            self._page.wait_for_timeout(20)
+        self.send(message="SERVER_READY", model="tiny")
+        return self.hellos[-1]
+
+    def send(self, **message):
+        self._sockets[-1].send(json.dumps(message))
+
+    def close(self, code):
+        self._sockets[-1].close(code=code, reason="scripted")
+
+
+def segment(text, start, end, **more):
+    return {"text": text, "start": str(start), "end": str(end), "language": "en", "completed": not more, **more}
+
+
+def test_text_stays_text(page, server_url):
+    script = Script(page, server_url)
+    script.accept(1)
+    script.send(status="WARNING", message=MARKUP)
+    partial = segment(MARKUP, 0.3, 0.4, settled=len(MARKUP) - len(" stays"))
+    script.send(segments=[segment(MARKUP, 0, 0.2), partial], final_until="0.2")
+    for shown in page.get_by_role("alert"), page.locator("#lines p"), page.locator("#partial p"):
+        expect(shown).to_have_text(MARKUP)
+    assert page.locator("#partial .unsettled").text_content() == " stays"
+    button(page, "Large type").click()
+    expect(page.get_by_role("dialog")).to_contain_text(MARKUP * 2)
+    page.keyboard.press("Escape")
+    expect(button(page, "Large type")).to_be_focused()
+    assert page.locator("img").count() == 1
+    assert "<" not in downloaded(page, "VTT")
+    assert not re.search(r"<img|\{\\| --> \D", downloaded(page, "SRT"))
+    script.send(final_until="0.5")
+    expect(page.locator("#partial")).to_be_empty()
+
+
+def test_it_resumes_after_each_kind_of_close_and_a_new_choice(page, server_url):
+    script = Script(page, server_url)
+    assert script.accept(1)["sample_rate"] == page.evaluate("new AudioContext().sampleRate")
+    expect(page.get_by_role("timer")).not_to_have_text("0:00")
+    for count, code in enumerate([1011, 1012, 1013], 1):
+        script.send(segments=[segment(f" {count}", count / 5 - 0.1, count / 5)], final_until=str(count / 5))
+        script.close(code)
+        hello = script.accept(count + 1)
+        assert (hello["time_offset"], hello["context"]) == (pytest.approx(count / 5), " 1 2 3"[: 2 * count])
+    page.get_by_role("combobox").select_option("German")
+    assert script.accept(5)["language"] == "de"
+    page.get_by_role("switch").check()
+    assert script.accept(6)["task"] == "translate"
+    script.send(status="ERROR", message="It cannot be done")
+    script.close(1008)
+    expect(page.get_by_role("alert")).to_have_text("It cannot be done")
+    assert transcript(page).split() == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize("text", [" " + sample("unbroken").text, "今日は晴れです。" * 20], ids=["spaced", "unspaced"])
+def test_long_segments_become_short_cues(page, server_url, text):
+    page.goto(http_url(server_url))
+    render = "async (segments) => (await import('./page/formats.js')).render(segments, 'srt')"
+    cues = [
+        cue.split("\n")[1:]
+        for cue in page.evaluate(render, [{"text": text, "start": 3590, "end": 3620}]).split("\n\n")[:-1]
+    ]
+    assert all(len(lines) <= 2 and max(map(len, lines)) <= (42 if text.isascii() else 21) for _, *lines in cues)
+    assert "".join(line for _, *lines in cues for line in lines).replace(" ", "") == text.replace(" ", "")
+    times = [time for span, *_ in cues for time in span.split(" --> ")]
+    assert (times[0], times[-1]) == ("00:59:50,000", "01:00:20,000")
+    assert all(earlier <= later for earlier, later in pairwise(times))
+
+
+def test_the_theme_follows_the_system_until_it_is_chosen(page, server_url):
+    def brightness():
+        return int(re.search(r"\d+", page.evaluate("getComputedStyle(document.documentElement).backgroundColor"))[0])
+
+    page.emulate_media(color_scheme="dark")
+    page.goto(http_url(server_url))
+    assert brightness() < 50
+    button(page, "Dark theme").click()
+    page.reload()
+    assert brightness() > 200
+
+
+def test_only_the_pages_own_files_are_served(server_url):
+    assert httpx.get(http_url(server_url, "/page/app.js")).headers["content-type"].startswith("text/javascript")
+    assert httpx.get(http_url(server_url, "/page/index.html")).status_code == 404
