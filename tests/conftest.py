@@ -5,6 +5,7 @@ import pytest
 
 from whisper_live.backends.registry import cuda_device_count
 from whisper_live.models.cache import DEFAULT_CACHE_PATH
+from whisper_live.models.checkpoint import Checkpoint
 from whisper_live.models.files import locate
 
 # For libraries that tests import directly.
@@ -34,3 +35,8 @@ def server_url():
 
     with thread_server() as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def tiny_vocabulary(tiny_files):
+    return Checkpoint(tiny_files).vocabulary

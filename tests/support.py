@@ -4,6 +4,7 @@ import json
 import os
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,21 @@ def recordings(prefix):
 
 def silence(seconds):
     return np.zeros(to_samples(seconds), np.float32)
+
+
+def recorded(audio, container_format):
+    """As a browser's recorder writes it: Opus, with no seeking back."""
+    import av
+
+    data = bytearray()
+    pipe = SimpleNamespace(write=lambda piece: data.extend(piece) or len(piece))
+    options = {"cluster_time_limit": "100"} if container_format == "webm" else {"page_duration": "100000"}
+    with av.open(pipe, "w", format=container_format, container_options=options) as container:
+        stream = container.add_stream("libopus", rate=48000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(audio[None], "flt", "mono")
+        frame.sample_rate = 16000
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return bytes(data)
 
 
 @cache

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from whisper_live.audio import Samples
+from whisper_live.audio.level import gains
 from whisper_live.audio.onnx_runtime import import_onnxruntime
 from whisper_live.errors import ModelError
 
@@ -26,6 +27,7 @@ class VadStream:
         self.unscored = np.zeros(_OVERLAP_SAMPLES, np.float32)
         self.hidden = np.zeros(_STATE_WIDTH, np.float32)
         self.cell = np.zeros(_STATE_WIDTH, np.float32)
+        self._peak = 0.0
 
     def completes_frame(self, samples: Samples) -> bool:
         return len(self.unscored) + len(samples) >= _OVERLAP_SAMPLES + FRAME_SAMPLES
@@ -37,7 +39,11 @@ class VadStream:
         self.unscored = signal[count * FRAME_SAMPLES :].copy()
         step = signal.itemsize
         shape = count, _OVERLAP_SAMPLES + FRAME_SAMPLES
-        return np.lib.stride_tricks.as_strided(signal, shape, (FRAME_SAMPLES * step, step), writeable=False)
+        frames = np.lib.stride_tricks.as_strided(signal, shape, (FRAME_SAMPLES * step, step), writeable=False)
+        # The gain follows the loudest sound so far. If it recovered, each long pause would bring up distant voices.
+        peaks = np.maximum.accumulate(np.abs(frames).max(axis=1, initial=self._peak))
+        self._peak = peaks[-1] if count else self._peak
+        return frames * gains(peaks)[:, None]
 
 
 class Vad:

@@ -52,9 +52,18 @@ def cuda_device_count() -> int:
     return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
 
 
-def default_backend(device: str, model: Format) -> str:
+def default_backend(model: Format, settings: BackendSettings) -> str:
+    """The fastest that is installed and can read the model."""
     if model is not Format.HUGGING_FACE:
         return "tensorrt" if model is Format.ENGINES else "faster_whisper"
-    if device == "cuda" and importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available():
-        return "torch"
+    if settings.device == "cpu":
+        return "onnxruntime" if settings.compute_type in (None, "int8") else "faster_whisper"
+    if importlib.util.find_spec("torch"):
+        import torch
+
+        from whisper_live.backends.pytorch.devices import operations_for
+
+        # Without its Triton kernels the torch backend is the slower.
+        if torch.cuda.is_available() and operations_for(torch.device("cuda", settings.gpus[0])).fused:
+            return "torch"
     return "faster_whisper"

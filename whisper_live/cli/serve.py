@@ -22,8 +22,8 @@ from whisper_live.streaming.options import LATENCIES
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     defaults = ServerSettings()
     actions = []
-    port, count, whole = _number(int, 0, 65535), _number(int, 1), _number(int, 0)
-    amount, positive = _number(float, 0), _number(float, 0.001)
+    port, count, whole = number(int, 0, 65535), number(int, 1), number(int, 0)
+    amount, positive = number(float, 0), number(float, 0.001)
 
     def flag(*names: str, help: str, **options: Any) -> None:
         name = names[0].lstrip("-").replace("-", "_")
@@ -137,7 +137,7 @@ def _api_key(arguments: argparse.Namespace) -> str | None:
     return key
 
 
-def _number(kind: type[int] | type[float], least: float, most: float = math.inf) -> Callable[[str], float]:
+def number(kind: type[int] | type[float], least: float, most: float = math.inf) -> Callable[[str], float]:
     def parse(text: str) -> float:
         try:
             if least <= (value := kind(text)) <= most and math.isfinite(value):

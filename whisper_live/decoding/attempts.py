@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from whisper_live.audio import to_samples
+from whisper_live.audio.level import levelled
 from whisper_live.decoding import quality, windows
 from whisper_live.decoding.job import Job, Output
 from whisper_live.decoding.languages import UNSPACED_LANGUAGES
@@ -25,24 +26,30 @@ _PUNCTUATION = ".,!?;:\u3001\u3002\uff0c\uff01\uff1f"
 def attempts(request: Request, vocabulary: Vocabulary, full_window: bool) -> Attempts:
     """Yield jobs, and be sent the output of each, until one is good enough or none is left to try."""
     job = _job(request, vocabulary, full_window)
-    output = yield job
+    first = yield job
+    echo = _echo(job, first)
     # A model that takes the prefix for the whole text stops at once.
-    gave_up = (
-        job.prefix and len(request.samples) - request.prefix_samples > _WORD_SAMPLES and not _spoken(output, vocabulary)
-    )
-    if request.priority is Priority.PARTIAL or not (gave_up or _failed(job, output)):
-        return _hypothesis(job, output, vocabulary, skipped_samples=0)
+    new_samples = len(request.samples) - request.prefix_samples
+    gave_up = bool(job.prefix) and new_samples > _WORD_SAMPLES and not _spoken(first, vocabulary)
+    if request.priority is Priority.PARTIAL and echo:
+        first, echo = first.without(echo), None
+    suspect = gave_up or echo is not None or _failed(job, first)
+    if not suspect or not request.retry or request.priority is Priority.PARTIAL:
+        return _hypothesis(job, first, vocabulary, 0, reliable=not suspect)
 
     # The short window and the context are what a model may not be used to, so the retry goes without both.
-    skipped = request.prefix_samples
+    skipped, was_short = request.prefix_samples, job.window_frames < windows.FULL_WINDOW_FRAMES
     plain = replace(request, samples=request.samples[skipped:], history="", prefix="", prefix_samples=0, draft=())
     job = _job(plain, vocabulary, full_window=True)
     output = yield job
-    if _failed(job, output):
-        sampled = replace(job, head=(vocabulary.start,), beam_size=1, temperature=_RETRY_TEMPERATURE)
-        if not _failed(sampled, other := (yield sampled)) and other.mean_logprob > quality.UNLIKELY_LOGPROB:
-            output = other
-    return _hypothesis(job, output, vocabulary, skipped)
+    # A loop's length is chance. If another window gives as many rounds, and both end, somebody did say them.
+    confirmed = was_short and len(output.tokens) == len(first.tokens) < job.max_tokens
+    reliable = confirmed or not _failed(job, output)
+    if not reliable:
+        sampled = yield replace(job, head=(vocabulary.start,), beam_size=1, temperature=_RETRY_TEMPERATURE)
+        if not _failed(job, sampled) and sampled.mean_logprob > quality.UNLIKELY_LOGPROB:
+            output, reliable = sampled, True
+    return _hypothesis(job, output, vocabulary, skipped, reliable)
 
 
 def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
@@ -58,8 +65,10 @@ def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
     limit = windows.token_limit(len(request.samples) - request.prefix_samples, english)
     prefix = vocabulary.encode(request.prefix)
     return Job(
-        samples=request.samples,
-        window_frames=windows.FULL_WINDOW_FRAMES if full_window else windows.window_frames(len(request.samples)),
+        samples=levelled(request.samples),
+        window_frames=windows.FULL_WINDOW_FRAMES
+        if full_window
+        else windows.window_frames(len(request.samples), request.priority is Priority.PARTIAL),
         head=head,
         languages=languages,
         tail=tail,
@@ -77,12 +86,19 @@ def _failed(job: Job, output: Output) -> bool:
     return ran_on or looped
 
 
+def _echo(job: Job, output: Output) -> range | None:
+    """The positions of the tokens that may be one."""
+    if not output.tokens or (job.window_frames == windows.FULL_WINDOW_FRAMES and not job.prefix):
+        return None
+    at = quality.find_echo(job.prefix + output.tokens)
+    return None if at is None else range(max(0, at - len(job.prefix)), len(output.tokens))
+
+
 def _spoken(output: Output, vocabulary: Vocabulary) -> bool:
     return any(character.isalnum() for character in vocabulary.decode(output.tokens))
 
 
-def _hypothesis(job: Job, output: Output, vocabulary: Vocabulary, skipped_samples: int) -> Hypothesis:
-    reliable = not _failed(job, output)
+def _hypothesis(job: Job, output: Output, vocabulary: Vocabulary, skipped_samples: int, reliable: bool) -> Hypothesis:
     if quality.is_invented(output.mean_logprob, output.no_speech_probability):
         output = replace(output, tokens=())
     elif not reliable:

@@ -8,6 +8,8 @@ _LOOP_ROUNDS = 3
 _LOOP_TOKENS = 20
 """People repeat themselves too ("no, no, no"). A loop is longer than that, or never ends."""
 
+_ECHO_TOKENS = 5
+
 UNLIKELY_LOGPROB = -1.0
 _NO_SPEECH_PROBABILITY = 0.6
 
@@ -28,6 +30,21 @@ def find_loop(tokens: Sequence[int], ran_on: bool) -> range | None:
             if run + period >= max(_LOOP_TOKENS, _LOOP_ROUNDS * period):
                 return range(at - run, at - run % period)
             run = 0
+    return None
+
+
+def find_echo(tokens: Sequence[int]) -> int | None:
+    """Where the text begins to repeat an earlier part of itself, if it does so until its end.
+
+    A model that misses the end of a short window reads the last sentences a second time.
+    """
+    last = len(tokens) - 2  # The closing punctuation may differ.
+    for earlier in reversed(range(last)):
+        length = 0
+        while length <= min(earlier, last - earlier - 1) and tokens[earlier - length] == tokens[last - length]:
+            length += 1
+        if length >= _ECHO_TOKENS or (length >= 2 and length == earlier + 1 and last - earlier == length + 1):
+            return last - length + 1
     return None
 
 

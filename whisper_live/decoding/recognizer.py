@@ -36,6 +36,8 @@ class Request:
     """The tokens of an earlier hypothesis. A draft saves time, and never changes the result."""
     beam_size: int = 1
     word_times: bool = False
+    retry: bool = True
+    """Whether a result that fails a quality check is decoded again in another way, or comes back as unreliable."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,14 +14,19 @@ POSITION_SAMPLES = 2 * HOP_SAMPLES
 PADDING_S = 3.0
 """Whisper was trained on 30 s windows. It reads a shorter one well if it sees this much silence at the end."""
 
+PARTIAL_PADDING_S = 3.0
+
 _TOKENS_PER_S = {True: 8, False: 28}
 """More than the fastest speech needs: in English, and in scripts that take several tokens for one character."""
 _SPARE_TOKENS = 12
 
 
-def window_frames(sample_count: int) -> int:
+def window_frames(sample_count: int, partial: bool = False) -> int:
     """The audio and its padding, in whole seconds, so that windows of like length can share a batch."""
-    return min(FULL_WINDOW_S, math.ceil(to_seconds(sample_count) + PADDING_S)) * FRAMES_PER_S
+    return (
+        min(FULL_WINDOW_S, math.ceil(to_seconds(sample_count) + (PARTIAL_PADDING_S if partial else PADDING_S)))
+        * FRAMES_PER_S
+    )
 
 
 def token_limit(sample_count: int, english: bool) -> int:

@@ -73,7 +73,17 @@ class TicketQueue:
                 self._tickets.remove(ticket)
                 ticket.pending.started = True
                 ticket.started_at = ticket.started_at or time.monotonic()
+            if any(ticket.priority is Priority.FILE for ticket in taken):
+                self._restart_patience(Priority.FILE)
         return taken
+
+    def _restart_patience(self, priority: Priority) -> None:
+        """A file's windows come of age together. One of them may then hold up live audio, but not all in a row."""
+        due = time.monotonic() + _PATIENCE_S[priority]
+        for ticket in self._tickets:
+            if ticket.priority is priority:
+                ticket.due = max(ticket.due, due)
+        self._tickets.sort(key=lambda ticket: ticket.due)
 
     def wait(self) -> bool:
         """Block until a ticket waits. False once the queue is closed."""

@@ -136,8 +136,6 @@ class ModelHost:
             raise ModelError(f"The {settings.backend} backend runs only with --device {needed}")
         device = needed or ("cuda" if gpus else "cpu")
         self.default = settings.model or settings.default_model or default_model(on_gpu=device == "cuda")
-        kind = locate(self.default, settings.cache_path).format
-        self._load_weights = import_loader(settings.backend or default_backend(device, kind))
         self._backend_settings = BackendSettings(
             device=device,
             compute_type=settings.compute_type,
@@ -149,6 +147,8 @@ class ModelHost:
             shared=settings.single_model,
             cache_path=settings.cache_path,
         )
+        kind = locate(self.default, settings.cache_path).format
+        self._load_weights = import_loader(settings.backend or default_backend(kind, self._backend_settings))
 
     def _load(self, files: ModelFiles) -> Scheduler:
         model = Scheduler(self._load_weights(files, self._backend_settings), self._settings.full_window, self._observer)

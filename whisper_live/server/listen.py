@@ -57,8 +57,7 @@ async def _serve(
     on_ready: Callable[[str], None] | None,
 ) -> None:
     address, port = sockets[0].getsockname()[:2]
-    if not settings.api_key and not ipaddress.ip_address(address).is_loopback:
-        logger.warning("Listening on %s with no --api_key: anybody who can reach this machine can use it", address)
+    warn_if_open(address, settings.api_key)
     service = Service(settings)
     server = _Uvicorn(_configure(create_app(service), settings))
     wyoming = AsyncExitStack()
@@ -98,6 +97,11 @@ def _wyoming(service: Service) -> AbstractAsyncContextManager[None]:
     except ImportError as error:
         raise OptionError("--wyoming_port needs the wyoming extra: pip install '.[wyoming]'") from error
     return wyoming_server(service, service.settings.host, port)
+
+
+def warn_if_open(address: str, api_key: str | None) -> None:
+    if not api_key and not ipaddress.ip_address(address).is_loopback:
+        logger.warning("Listening on %s with no --api_key: anybody who can reach this machine can use it", address)
 
 
 def _configure(app: ASGIApp, settings: ServerSettings) -> uvicorn.Config:

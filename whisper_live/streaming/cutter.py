@@ -35,6 +35,10 @@ class Utterance:
     def end_sample(self) -> int:
         return self.start_sample + len(self.samples)
 
+    @property
+    def speech_samples(self) -> int:
+        return self.speech_end_sample - self.speech_start_sample
+
     def after(self, position: int) -> "Utterance":
         samples = self.samples[position - self.start_sample :]
         return replace(self, start_sample=position, samples=samples, speech_start_sample=position)

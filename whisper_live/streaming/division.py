@@ -12,6 +12,7 @@ _UNSURE_SAMPLES = to_samples(0.8)
 """The words this close to a cut in unbroken speech are decoded again, with what follows them."""
 _MAX_LEFT_OVER_SAMPLES = to_samples(3.5)
 _SHORTEST_SEGMENT_SAMPLES = to_samples(0.1)
+_SLOWEST_WORD_SAMPLES = to_samples(1)
 _SHORTEST_WORD_SAMPLES = to_samples(0.01)
 
 
@@ -43,6 +44,11 @@ def divide(hypothesis: Hypothesis, pack: Sequence[Utterance], first_sample: int)
     if not hypothesis.words:
         texts[0] = hypothesis.text
     return [Share(*parts) for parts in zip(pack, texts, map(tuple, owned), strict=True)]
+
+
+def skips_speech(shares: Sequence[Share]) -> bool:
+    """Whether an utterance got far too little text. In a long window, Whisper can pass over whole sentences."""
+    return any(len(share.words) < share.utterance.speech_samples // _SLOWEST_WORD_SAMPLES for share in shares)
 
 
 def split_unbroken(share: Share) -> tuple[Share, Share]:

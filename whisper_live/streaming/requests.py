@@ -75,4 +75,5 @@ class Composer:
             draft=draft,
             beam_size=min(self._timing.beam_size, effort.max_beam_size, self._traits.max_beam_size),
             word_times=self._options.word_times or (divided and self.splits_by_words),
+            retry=len(pack) == 1,
         )

@@ -7,7 +7,7 @@ from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities
 from whisper_live.decoding.recognizer import Hypothesis, Request, Traits
 from whisper_live.streaming.cutter import Cut, Cutter, Utterance
-from whisper_live.streaming.division import Share, divide, shifted, split_unbroken
+from whisper_live.streaming.division import Share, divide, shifted, skips_speech, split_unbroken
 from whisper_live.streaming.effort import EFFORTS, Effort
 from whisper_live.streaming.events import Event, Flushed, Progress, TurnEnded
 from whisper_live.streaming.language import LanguageTracker
@@ -23,6 +23,8 @@ MAX_BACKLOG_SAMPLES = (BULK_WINDOWS + 2) * WINDOW_SAMPLES
 _MAX_BACKLOG_ITEMS = 2000
 _PROGRESS_SAMPLES = to_samples(1)
 _FIRST_PARTIAL_SAMPLES = to_samples(0.25)
+_DETECTION_SAMPLES = to_samples(1)
+"""On less speech than this, the guess at the language jumps about."""
 _RECALL_SAMPLES = to_samples(10)
 """After this much silence, earlier audio is no context any more."""
 
@@ -53,7 +55,7 @@ class Session:
         self._transcript = Transcript(options.word_times)
 
         self._backlog: deque[Cut | Flushed] = deque()
-        self._finals: deque[_Decode] = deque()
+        self._finals: list[_Decode] = []
         """For the first utterances of the backlog."""
         self._early: _Decode | None = None
         """The final of the open utterance, in case its pause lasts."""
@@ -119,6 +121,12 @@ class Session:
         """Take a result. That of a request which is no longer wanted is ignored."""
         if (decode := self._find(request)) is None:
             return
+        if len(pack := decode.pack) > 1 and (
+            not hypothesis.reliable or skips_speech(divide(hypothesis, pack, request.prefix_samples))
+        ):
+            at = self._finals.index(decode)
+            self._finals[at : at + 1] = [self._final([utterance], EFFORTS[0], follows=False) for utterance in pack]
+            return
         decode.hypothesis = hypothesis
         if decode is self._partial:
             self._partial = None
@@ -174,10 +182,9 @@ class Session:
             if early and early.pack[0].end_sample == pack[0].end_sample and not pack[0].unbroken:
                 self._finals.append(early)
             else:
-                self._finals.append(self._final(pack, effort))
+                self._finals.append(self._final(pack, effort, follows=not self._finals))
 
-    def _final(self, pack: list[Utterance], effort: Effort) -> _Decode:
-        follows = not self._finals
+    def _final(self, pack: list[Utterance], effort: Effort, follows: bool = True) -> _Decode:
         draft = self._transcript.draft if follows else ()
         return _Decode(self._composer.final(pack, effort, self._bulk, follows, bool(self._left_over), draft), pack)
 
@@ -218,7 +225,8 @@ class Session:
 
     def _wants_partial(self) -> bool:
         cutter = self._cutter
-        if not self._options.partials or not cutter.speaking or cutter.spoken_samples < _FIRST_PARTIAL_SAMPLES:
+        needed = _FIRST_PARTIAL_SAMPLES if self._language.settled else _DETECTION_SAMPLES
+        if not self._options.partials or not cutter.speaking or cutter.spoken_samples < needed:
             return False
         return cutter.heard_end - self._previewed_sample >= (1 if cutter.pausing else self._partial_samples)
 
@@ -228,9 +236,9 @@ class Session:
             self._pass_marks()
             if not self._finals or (hypothesis := self._finals[0].hypothesis) is None:
                 break
-            decode = self._finals.popleft()
+            decode = self._finals.pop(0)
             shares = divide(hypothesis, decode.pack, decode.request.prefix_samples)
-            speech = sum(utterance.speech_end_sample - utterance.speech_start_sample for utterance in decode.pack)
+            speech = sum(utterance.speech_samples for utterance in decode.pack)
             self._language.weigh(hypothesis, to_seconds(speech), decode.pack[-1].unbroken)
             self._events += self._language.announce(hypothesis)
             for share in shares:

@@ -1,0 +1,83 @@
+import json
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.support import sample, wer
+from whisper_live.backends.faster_whisper import cuda, loader
+from whisper_live.backends.settings import BackendSettings
+from whisper_live.decoding.recognizer import Request
+from whisper_live.errors import ModelError
+from whisper_live.models.files import file_digest, locate
+from whisper_live.models.scheduler import Scheduler
+
+
+@pytest.fixture(scope="module")
+def their_conversion(tiny_files, tmp_path_factory):
+    from ctranslate2.converters import TransformersConverter
+
+    folder = tmp_path_factory.mktemp("theirs") / "tiny"
+    TransformersConverter("openai/whisper-tiny").convert(str(folder), quantization="int8")
+    return folder
+
+
+def test_our_conversion_needs_no_torch_and_equals_ctranslate2s_own(their_conversion, tmp_path):
+    program = """
+import pathlib, sys
+sys.modules.update(torch=None, transformers=None)
+from whisper_live.backends.faster_whisper.convert import converted
+from whisper_live.models.checkpoint import Checkpoint
+from whisper_live.models.files import locate
+cache = pathlib.Path(sys.argv[1])
+converted(Checkpoint(locate("tiny", cache)), "int8", cache)
+"""
+    result = subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, text=True, check=False)
+    assert "100%" in result.stderr, result.stderr
+    [ours] = tmp_path.glob("ctranslate2-v1/*-int8")
+    assert file_digest(ours / "model.bin") == file_digest(their_conversion / "model.bin")
+    our_vocabulary, our_config, vocabulary, config = (
+        json.loads((folder / name).read_bytes())
+        for folder in (ours, their_conversion)
+        for name in ("vocabulary.json", "config.json")
+    )
+    assert our_vocabulary == vocabulary
+    for key in ("lang_ids", "alignment_heads", "suppress_ids_begin"):
+        assert our_config[key] == config[key]
+    assert set(config["suppress_ids"]) <= set(our_config["suppress_ids"])
+
+
+def test_a_ctranslate2_folder_is_used_as_it_is(their_conversion, cache_path):
+    with closing(Scheduler(loader.load(locate(str(their_conversion), cache_path), BackendSettings()))) as model:
+        assert (model.traits.translates, model.traits.device) == (True, "cpu (int8)")
+        assert wer(sample("story").text, model.submit(Request(sample("story").audio)).result().text) < 0.1
+
+
+def test_a_damaged_folder_and_a_wrong_compute_type_are_named(tiny_files, cache_path, tmp_path):
+    (tmp_path / "model.bin").write_bytes(b"\x06\0\0\0")
+    with pytest.raises(ModelError, match="CTranslate2 cannot load"):
+        loader.load(locate(str(tmp_path), cache_path), BackendSettings())
+    with pytest.raises(ModelError, match=r"--compute_type int3 .*int8"):
+        loader.load(tiny_files, BackendSettings(compute_type="int3"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the libraries' names are Linux's")
+def test_cublas_is_taken_from_pips_folder_or_named_with_its_fix(tmp_path, monkeypatch):
+    opened = []
+
+    def open_library(path, mode):
+        if not path.startswith(str(tmp_path)):
+            raise OSError("not found")
+        opened.append(path)
+
+    monkeypatch.setattr(cuda.ctypes, "CDLL", open_library)
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    with pytest.raises(ModelError, match=r"libcublasLt.so.12.*pip install '.\[cuda\]'"):
+        cuda.load_cuda_libraries()
+    libraries = [tmp_path / "nvidia/cublas/lib" / name for name in ("libcublasLt.so.12", "libcublas.so.12")]
+    libraries[0].parent.mkdir(parents=True)
+    for library in libraries:
+        library.touch()
+    cuda.load_cuda_libraries()
+    assert opened == list(map(str, libraries))

@@ -1,0 +1,180 @@
+"""Failures, overload, dead peers and shutdown."""
+
+import asyncio
+import signal
+import socket
+import threading
+import urllib.error
+import urllib.request
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import websockets
+
+from tests.servers import Talk, hello, http_url, metric, process_server, send_audio, talk, thread_server, until
+from tests.support import sample, silence, words
+from whisper_live.decoding.recognizer import Priority
+from whisper_live.errors import DeviceLostError
+from whisper_live.server.listen import serve
+from whisper_live.server.load import SAMPLE_INTERVAL_S, LoadMonitor
+from whisper_live.server.settings import ServerSettings
+from whisper_live.streaming.effort import EFFORTS
+
+SENTENCE = sample("sentence")
+TURN = np.concatenate([sample("thanks").audio, silence(0.7)])
+
+
+def status(url, path):
+    try:
+        with urllib.request.urlopen(http_url(url, path)) as reply:
+            return reply.status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+@pytest.fixture
+def quick_pings(monkeypatch):
+    monkeypatch.setattr("whisper_live.server.listen.PING_INTERVAL_S", 0.25)
+
+
+async def test_a_failure_for_one_client_is_told_to_it_and_touches_no_other(backend):
+    with thread_server() as url:
+        failed, fine = await asyncio.gather(talk(url, TURN, initial_prompt="fail"), talk(url, TURN))
+        assert (failed.close_code, "injected" in failed.statuses("ERROR")[0]) == (1011, True)
+        assert fine.text == (await talk(url, TURN)).text == " word"
+        assert metric(url, "errors_total", type="transcription") == 1
+
+
+async def test_a_lost_device_is_told_and_ends_the_server_with_an_error(backend):
+    url = Future()
+    with ThreadPoolExecutor(1) as thread:
+        serving = thread.submit(serve, ServerSettings(port=0, model="tiny"), None, url.set_result)
+        heard = await talk(url.result(60), TURN, initial_prompt="lose")
+        assert heard.close_code in (1011, 1012)
+        assert isinstance(serving.exception(60), DeviceLostError)
+
+
+async def test_a_stalled_model_holds_its_sessions_and_newcomers_wait(backend, quick_pings):
+    with thread_server(max_lag=0.5) as url:
+        backend.running.clear()
+        speaker = asyncio.create_task(talk(url, np.tile(TURN, 3)))
+        await asyncio.to_thread(until, lambda: metric(url, "load") > 1 and metric(url, "load_level") > 0)
+        refused = await talk(url, TURN)
+        assert (status(url, "/health"), status(url, "/ready")) == (200, 200)
+        backend.running.set()
+        assert (await speaker).close_code == 1000
+        assert (await speaker).finals
+        await asyncio.to_thread(until, lambda: metric(url, "load") < 1)
+        assert (await talk(url, TURN)).text == " word"
+    [wait] = refused.messages
+    assert (wait["status"], wait["uid"], type(wait["message"]), refused.close_code) == ("WAIT", "test", float, 1013)
+
+
+async def test_back_pressure_outlasts_the_ping_timeout(backend, quick_pings):
+    audio = np.tile(sample("unbroken").audio, 12)
+    with thread_server() as url:
+        backend.running.clear()
+        uploading = asyncio.create_task(talk(url, audio, 64000, live=False, progress=True))
+        await asyncio.to_thread(until, lambda: metric(url, "audio_processed_seconds_total") > 200)
+        await asyncio.sleep(2)
+        assert metric(url, "audio_processed_seconds_total") < 260
+        backend.running.set()
+        heard = await uploading
+    assert (heard.close_code, float(heard.messages[-1]["final_until"])) == (
+        1000,
+        pytest.approx(len(audio) / 16000, abs=0.001),
+    )
+
+
+async def test_an_idle_client_stays_and_a_dead_one_frees_its_place(backend, quick_pings):
+    with thread_server() as url:
+        async with websockets.connect(url) as idle, websockets.connect(url, ping_interval=None) as dead:
+            for connection in (idle, dead):
+                await connection.send(hello())
+                await connection.recv()
+            dead.transport.pause_reading()
+            await asyncio.to_thread(until, lambda: metric(url, "connections_active") == 1)
+            dead.transport.abort()
+            await send_audio(idle, TURN)
+            assert (await Talk().hear(idle, lambda heard: heard.finals)).text == " word"
+
+
+async def test_a_client_that_does_not_read_is_not_read_from(backend, monkeypatch):
+    monkeypatch.setattr("whisper_live.server.driver.MAX_UNREAD_EVENTS", 8)
+    with thread_server() as url:
+        small = socket.socket()
+        small.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        small.connect(("127.0.0.1", int(url.rpartition(":")[2])))
+        async with websockets.connect(url, sock=small, ping_interval=None) as deaf:
+            await deaf.send(hello(uid="x" * 256, send_last_n_segments=0, word_timestamps=True))
+            deaf.transport.pause_reading()
+            with suppress(TimeoutError):
+                for _ in range(3000):
+                    await asyncio.wait_for(deaf.send(TURN.tobytes()), 2)
+            assert metric(url, "audio_processed_seconds_total") < 1500
+            deaf.transport.abort()
+        await asyncio.to_thread(until, lambda: metric(url, "connections_active") == 0)
+
+
+async def test_sessions_that_end_abruptly_leave_nothing_behind(backend):
+    async def visit(url, abruptly):
+        async with websockets.connect(url) as connection:
+            await connection.send(hello(audio_format="webm" if abruptly == 2 else None))
+            await connection.send(b"\x1a\x45\xdf\xa3" if abruptly == 2 else TURN.tobytes())
+            await connection.recv()
+            if abruptly:
+                connection.transport.abort()
+
+    with thread_server() as url:
+        for _ in range(10):
+            await asyncio.gather(*(visit(url, n % 3) for n in range(20)))
+        await asyncio.to_thread(until, lambda: metric(url, "connections_active") == 0)
+        until(lambda: not [thread for thread in threading.enumerate() if thread.name == "container"])
+        assert metric(url, "connections_total") == 200
+
+
+async def test_fixed_limits_on_clients_and_time(backend):
+    with thread_server(max_clients=1, max_connection_time=2) as url:
+        async with websockets.connect(url) as connection:
+            await connection.send(hello())
+            await send_audio(connection, TURN)
+            await connection.recv()
+            assert "limit of 1 clients" in (await talk(url, b"")).close_reason
+            heard = await Talk().hear(connection)
+    assert (heard.text, heard.messages[-1]["message"]) == (" word", "DISCONNECT")
+
+
+async def test_connections_that_send_no_handshake_are_limited_in_number_and_time(backend, monkeypatch):
+    monkeypatch.setattr("whisper_live.server.service.MAX_PENDING_CONNECTIONS", 1)
+    monkeypatch.setattr("whisper_live.server.routes.whisperlive.HANDSHAKE_WAIT_S", 2)
+    with thread_server() as url:
+        async with websockets.connect(url) as mute:
+            assert "limit of 1 pending" in (await talk(url, b"")).close_reason
+            assert "limit of 2 s" in (await Talk().hear(mute)).statuses("ERROR")[0]
+
+
+async def test_sigterm_turns_ready_off_flushes_and_closes_with_1012():
+    with process_server() as server:
+        async with websockets.connect(server.url) as connection:
+            await connection.send(hello())
+            await connection.send(np.concatenate([silence(8), SENTENCE.audio[:-2500]]).tobytes())
+            heard = await Talk().hear(connection, lambda heard: heard.partials)
+            server.process.send_signal(signal.SIGTERM)
+            until(lambda: status(server.url, "/ready") == 503)
+            await heard.hear(connection)
+        assert (words(heard.text)[:6], heard.close_code) == (words(SENTENCE.text)[:6], 1012)
+        assert server.process.wait(60) == 0
+        assert "Traceback" not in server.log
+        assert "morning" not in server.log
+
+
+def test_the_load_level_rises_step_by_step_and_falls_when_the_lag_has_gone():
+    monitor, levels = LoadMonitor(), []
+    for step in range(900):
+        now_s = step * SAMPLE_INTERVAL_S
+        monitor.sample([(Priority.FINAL, now_s - 5)] if step < 200 else [(Priority.FILE, 0.0)], now_s)
+        if monitor.level not in levels[-1:]:
+            levels.append(monitor.level)
+    assert levels == [*range(len(EFFORTS)), *reversed(range(len(EFFORTS) - 1))]
