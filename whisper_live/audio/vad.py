@@ -25,25 +25,10 @@ class VadStream:
 
     def __init__(self) -> None:
         self.unscored = np.zeros(_OVERLAP_SAMPLES, np.float32)
+        """The end of the last frame, and the samples after it."""
         self.hidden = np.zeros(_STATE_WIDTH, np.float32)
         self.cell = np.zeros(_STATE_WIDTH, np.float32)
-        self._peak = 0.0
-
-    def completes_frame(self, samples: Samples) -> bool:
-        return len(self.unscored) + len(samples) >= _OVERLAP_SAMPLES + FRAME_SAMPLES
-
-    def take_frames(self, samples: Samples) -> npt.NDArray[np.float32]:
-        """The frames that `samples` complete, each with the end of the one before."""
-        signal = np.concatenate([self.unscored, samples])
-        count = (len(signal) - _OVERLAP_SAMPLES) // FRAME_SAMPLES
-        self.unscored = signal[count * FRAME_SAMPLES :].copy()
-        step = signal.itemsize
-        shape = count, _OVERLAP_SAMPLES + FRAME_SAMPLES
-        frames = np.lib.stride_tricks.as_strided(signal, shape, (FRAME_SAMPLES * step, step), writeable=False)
-        # The gain follows the loudest sound so far. If it recovered, each long pause would bring up distant voices.
-        peaks = np.maximum.accumulate(np.abs(frames).max(axis=1, initial=self._peak))
-        self._peak = peaks[-1] if count else self._peak
-        return frames * gains(peaks)[:, None]
+        self.peak = 0.0
 
 
 class Vad:
@@ -59,25 +44,39 @@ class Vad:
 
     def score(self, pieces: Sequence[tuple[VadStream, Samples]]) -> list[Probabilities]:
         """For each stream (named once), the probability of speech in every frame that its new samples complete."""
-        frames = [stream.take_frames(samples) for stream, samples in pieces]
         scores = [np.zeros(0, np.float32)] * len(pieces)
         by_length = defaultdict(list)
-        for index, rows in enumerate(frames):
-            if len(rows):
-                by_length[len(rows)].append(index)
-        for length, indices in by_length.items():
-            streams = [pieces[i][0] for i in indices]
-            inputs = {
-                "input": np.stack([frames[i] for i in indices], axis=1).reshape(length * len(indices), -1),
-                "grid": np.array([length, len(indices), _STATE_WIDTH], np.int64),
-                "h": np.stack([stream.hidden for stream in streams])[None],
-                "c": np.stack([stream.cell for stream in streams])[None],
-            }
-            probabilities, hidden, cell = self._session.run(None, inputs)  # [streams * length], 2 x [1, streams, width]
-            for row, (index, stream) in enumerate(zip(indices, streams, strict=True)):
-                scores[index] = probabilities[row * length : (row + 1) * length]
-                stream.hidden, stream.cell = hidden[0, row].copy(), cell[0, row].copy()
+        for index, (stream, samples) in enumerate(pieces):
+            # Unlike numpy's, this copy keeps the interpreter's lock, which is slow to win back under load.
+            signal = np.frombuffer(
+                stream.unscored.tobytes() + samples.astype(np.float32, copy=False).tobytes(), np.float32
+            )
+            length = (len(signal) - _OVERLAP_SAMPLES) // FRAME_SAMPLES
+            stream.unscored = np.frombuffer(signal[length * FRAME_SAMPLES :].tobytes(), np.float32)
+            if length:
+                by_length[length].append((index, signal[: _OVERLAP_SAMPLES + length * FRAME_SAMPLES].data))
+        for length, members in by_length.items():
+            indices, signals = zip(*members, strict=True)
+            stacked = np.frombuffer(b"".join(signals), np.float32).reshape(len(members), -1)
+            for index, row in zip(indices, self._score([pieces[i][0] for i in indices], stacked, length), strict=True):
+                scores[index] = row
         return scores
+
+    def _score(self, streams: list[VadStream], signals: Samples, length: int) -> Probabilities:
+        windows = np.lib.stride_tricks.sliding_window_view(signals, _OVERLAP_SAMPLES + FRAME_SAMPLES, axis=1)
+        frames = windows[:, ::FRAME_SAMPLES].swapaxes(0, 1)  # [length, streams, samples]
+        # The gain follows the loudest sound so far. If it recovered, each long pause would bring up distant voices.
+        peaks = np.maximum(np.maximum.accumulate(np.abs(frames).max(axis=2)), [stream.peak for stream in streams])
+        inputs = {
+            "input": (frames * gains(peaks)[..., None]).reshape(length * len(streams), -1),
+            "grid": np.array([length, len(streams), _STATE_WIDTH], np.int64),
+            "h": np.array([[stream.hidden for stream in streams]]),
+            "c": np.array([[stream.cell for stream in streams]]),
+        }
+        probabilities, hidden, cell = self._session.run(None, inputs)  # [streams * length], 2 x [1, streams, width]
+        for row, stream in enumerate(streams):
+            stream.hidden, stream.cell, stream.peak = hidden[0, row].copy(), cell[0, row].copy(), peaks[-1, row]
+        return np.reshape(probabilities, (len(streams), length))
 
 
 def _batched_graph() -> bytes:

@@ -16,7 +16,7 @@ from whisper_live.decoding.words import BROKEN_CHARACTER, timed_words
 Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
 
 _MAX_PROMPT_TOKENS = 160
-_MAX_HISTORY_TOKENS = 48
+_HISTORY_TOKENS = {Priority.FINAL: 48, Priority.PARTIAL: 16, Priority.FILE: 48}
 _MAX_TEXT_TOKENS = MAX_POSITIONS // 2
 _RETRY_TEMPERATURE = 0.4
 _WORD_SAMPLES = to_samples(0.8)
@@ -54,7 +54,7 @@ def attempts(request: Request, vocabulary: Vocabulary, full_window: bool) -> Att
 
 def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
     prompt = vocabulary.encode(" " + request.prompt.strip())[-_MAX_PROMPT_TOKENS:] if request.prompt.strip() else ()
-    prompt += vocabulary.encode(request.history)[-_MAX_HISTORY_TOKENS:]
+    prompt += vocabulary.encode(request.history)[-_HISTORY_TOKENS[request.priority] :]
     head = (vocabulary.previous, *prompt, vocabulary.start) if prompt else (vocabulary.start,)
     known = vocabulary.language_tokens
     languages = tuple(known[code] for code in request.languages if code in known) or tuple(known.values())

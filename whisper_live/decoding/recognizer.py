@@ -96,5 +96,5 @@ class Recognizer(Protocol):
     def traits(self) -> Traits: ...
 
     def submit(self, request: Request, since: float | None = None) -> Pending:
-        """Queue a request, without blocking. One that replaces another keeps its place by passing its `since`."""
+        """Queue a request, without blocking. `since` dates its wait back, which moves it forward."""
         ...

@@ -14,7 +14,8 @@ POSITION_SAMPLES = 2 * HOP_SAMPLES
 PADDING_S = 3.0
 """Whisper was trained on 30 s windows. It reads a shorter one well if it sees this much silence at the end."""
 
-PARTIAL_PADDING_S = 3.0
+PARTIAL_PADDING_S = 1.0
+"""A partial can do with less: its echoes are cut off, and the next pass mends the rest."""
 
 _TOKENS_PER_S = {True: 8, False: 28}
 """More than the fastest speech needs: in English, and in scripts that take several tokens for one character."""

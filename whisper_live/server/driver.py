@@ -1,15 +1,18 @@
 """The one driver that runs a session, for every protocol."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 
+import numpy as np
+
 from whisper_live.audio import SAMPLE_RATE, Samples, to_samples, to_seconds
-from whisper_live.audio.vad import VadStream
+from whisper_live.audio.vad import Probabilities, VadStream
 from whisper_live.decoding.recognizer import Pending, Priority, Recognizer, Request
 from whisper_live.errors import ModelError
 from whisper_live.server.load import LoadMonitor
@@ -18,6 +21,8 @@ from whisper_live.server.vad import VadBatcher
 from whisper_live.streaming.events import Event, Final, Notice, Partial, Progress
 from whisper_live.streaming.options import SessionOptions
 from whisper_live.streaming.session import Session
+
+logger = logging.getLogger(__name__)
 
 MAX_UNREAD_EVENTS = 256
 """Past this, a client that does not read is not read from."""
@@ -45,6 +50,32 @@ class Shared:
     preprocess: Callable[[Samples, int], Samples] | None = None
 
 
+class _Intake:
+    """Audio that waits for the voice detector. Under load its pieces grow longer, and no queue of rounds forms."""
+
+    def __init__(self) -> None:
+        self.sample_count = 0
+        self._pieces: list[Samples] = []
+        self._scoring = False
+
+    @property
+    def drained(self) -> bool:
+        return not self.sample_count and not self._scoring
+
+    def put(self, samples: Samples) -> None:
+        self._pieces.append(samples)
+        self.sample_count += len(samples)
+
+    def take(self, most: int) -> Samples:
+        samples = self._pieces[0] if len(self._pieces) == 1 else np.concatenate(self._pieces)
+        self._pieces = [samples[most:]] if len(samples) > most else []
+        self.sample_count, self._scoring = max(0, len(samples) - most), True
+        return samples[:most]
+
+    def done(self) -> None:
+        self._scoring = False
+
+
 class Stream:
     """A running session. One task feeds it, and another iterates over it, getting lists of events.
 
@@ -57,6 +88,7 @@ class Stream:
         self.options = options
         self.model = model
         self.traits = recognizer.traits
+        self.received_samples = options.start_sample
         self.interrupted = False
         """Whether the server, not the client, ended the input."""
         self._session = Session(options, recognizer.traits)
@@ -64,48 +96,58 @@ class Stream:
         self._shared = shared
         self._on_shutdown = on_shutdown
         self._loop = asyncio.get_running_loop()
+        self._intake = _Intake()
         self._vad = VadStream()
         self._running: dict[Request, Pending] = {}
         self._unread: list[Event] = []
         self._changed = asyncio.Event()
         self._tick: asyncio.TimerHandle | None = None
         self._leaving: asyncio.TimerHandle | None = None
-        self._ended = self._closed = False
+        self._ending = self._ended = self._closed = False
+        """The client's input has ended; the session's has; all is let go."""
         self._error: ModelError | None = None
-
-    @property
-    def received_samples(self) -> int:
-        return self._session.received_samples
 
     async def feed(self, samples: Samples) -> None:
         """Returns when there is room for more. After the end of the input, audio is ignored."""
         if self._shared.preprocess and len(samples):
-            samples = await asyncio.to_thread(self._shared.preprocess, samples, SAMPLE_RATE)
-        for at in range(0, len(samples), _PIECE_SAMPLES):
-            piece = samples[at : at + _PIECE_SAMPLES]
-            probabilities = await self._shared.vad.score(self._vad, piece)
-            if self._ended:
-                return
-            self._session.feed(piece, probabilities, time.monotonic())
-            self._shared.metrics.audio_seconds.inc(to_seconds(len(piece)))
-            if self._leaving and self._session.between_words:
-                self._leave()
-            self._advance()
-            await self._room()
-        self._session.listening(time.monotonic())
-        self._arm_tick()
+            samples = np.asarray(await asyncio.to_thread(self._shared.preprocess, samples, SAMPLE_RATE), np.float32)
+        if len(samples) and not (self._ended or self._ending):
+            self._intake.put(samples)
+            self.received_samples += len(samples)
+            self._listen()
+            await self._until(lambda: self._intake.sample_count <= _PIECE_SAMPLES)
 
     async def flush(self) -> None:
         """Complete the text so far. A Flushed event follows it."""
+        await self._until(lambda: self._intake.drained and self._has_room)
         if not self._ended:
             self._session.flush()
             self._advance()
-            await self._room()
 
     def end(self) -> None:
-        if not self._ended:
-            self._ended = True
-            self._session.end()
+        self._ending = True
+        self._advance()
+
+    def unscored(self) -> tuple[VadStream, Samples] | None:
+        if self._ended or not self._intake.sample_count or not self._has_room:
+            return None
+        return self._vad, self._intake.take(_PIECE_SAMPLES)
+
+    def scored(self, samples: Samples, probabilities: Probabilities | Exception) -> None:
+        self._intake.done()
+        if self._ended:
+            return
+        with self._failing():
+            if isinstance(probabilities, Exception):
+                raise probabilities
+            now_s = time.monotonic()
+            self._session.feed(samples, probabilities, now_s)
+            self._shared.metrics.audio_seconds.inc(to_seconds(len(samples)))
+            if self._intake.drained:
+                self._session.listening(now_s)
+                self._arm_tick()
+            if self._leaving and self._session.between_words and self._intake.drained:
+                self._leave()
             self._advance()
 
     def notify(self, notice: Notice) -> None:
@@ -115,7 +157,8 @@ class Stream:
     def interrupt(self) -> None:
         """The server is going away: end the input at the next gap between words."""
         if self._on_shutdown is not OnShutdown.FINISH and not self._leaving:
-            self._leaving = self._loop.call_later(_PAUSE_WAIT_S * (not self._session.between_words), self._leave)
+            at_once = self._session.between_words and self._intake.drained
+            self._leaving = self._loop.call_later(0 if at_once else _PAUSE_WAIT_S, self._leave)
 
     def unanswered(self) -> Iterator[tuple[Priority, float]]:
         return ((request.priority, pending.since) for request, pending in self._running.items())
@@ -132,6 +175,7 @@ class Stream:
         while True:
             if self._unread:
                 events, self._unread = self._unread, []
+                self._listen()
                 self._changed.set()
                 yield events
             elif self._error:
@@ -141,8 +185,16 @@ class Stream:
             else:
                 await self._change()
 
-    async def _room(self) -> None:
-        while not self._ended and (self._session.full or len(self._unread) > MAX_UNREAD_EVENTS):
+    @property
+    def _has_room(self) -> bool:
+        return not self._session.full and len(self._unread) <= MAX_UNREAD_EVENTS
+
+    def _listen(self) -> None:
+        if self._intake.sample_count and not self._ended and self._has_room:
+            self._shared.vad.ask(self)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not self._ended and not condition():
             await self._change()
 
     async def _change(self) -> None:
@@ -160,22 +212,24 @@ class Stream:
         """Bring the recognizer and the reader up to date with the session."""
         if self._closed:
             return
+        if self._ending and not self._ended and self._intake.drained:
+            self._ended = True
+            self._session.end()
         for request, pending in self._running.items():
             if not pending.started:
                 self._session.refresh(request)
-        wanted = self._session.requests(self._shared.load.level)
-        partial_since = None
+        wanted = self._session.requests(self._shared.load.level, self._shared.load.partial_stretch)
         for request in [request for request in self._running if request not in wanted]:
-            pending = self._running.pop(request)
-            pending.cancel()
-            partial_since = pending.since if request.priority is Priority.PARTIAL else None
+            self._running.pop(request).cancel()
         for request in wanted:
             if request not in self._running:
-                since = partial_since if request.priority is Priority.PARTIAL else None
+                # Partials go by how long their speech has been unshown, so all streams lag alike.
+                since = time.monotonic() - to_seconds(self._session.overdue_samples(request))
                 self._running[request] = pending = self._recognizer.submit(request, since)
                 pending.add_done_callback(partial(self._answered_in_thread, request))
         for event in self._session.events():
             self._publish(event)
+        self._listen()
         self._changed.set()
 
     def _publish(self, event: Event) -> None:
@@ -193,13 +247,21 @@ class Stream:
     def _answered(self, request: Request) -> None:
         if (pending := self._running.pop(request, None)) is None:
             return
-        try:
+        with self._failing():
             if (error := pending.exception()) is None:
                 self._session.resolve(request, pending.result())
             elif not self._session.fail(request):
                 raise error
             self._advance()
-        except Exception as error:  # Nobody awaits a callback: without this the client would wait for ever.
+
+    @contextmanager
+    def _failing(self) -> Iterator[None]:
+        """Nobody awaits a callback. Its error must reach the reader, or the client would wait for ever."""
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, ModelError):
+                logger.exception("A session failed")
             self._error = error if isinstance(error, ModelError) else ModelError(f"the session failed: {error!r}")
             self.close()
 
@@ -211,6 +273,8 @@ class Stream:
 
     def _ticked(self) -> None:
         self._tick = None
-        self._session.tick(time.monotonic())
-        self._advance()
-        self._arm_tick()
+        if self._intake.drained:
+            with self._failing():
+                self._session.tick(time.monotonic())
+                self._advance()
+                self._arm_tick()

@@ -1,6 +1,7 @@
 """Running the application on uvicorn, from the first socket to the last flushed session."""
 
 import asyncio
+import gc
 import importlib
 import ipaddress
 import logging
@@ -73,6 +74,8 @@ async def _serve(
         await wait_for(starting)
         if starting.done():
             starting.result()
+            if threading.current_thread() is threading.main_thread():
+                gc.freeze()  # A full collection over all that torch has imported stalls every stream for 0.1 s.
             url = f"{'wss' if settings.ssl_certfile else 'ws'}://{f'[{address}]' if ':' in address else address}:{port}"
             logger.info("Ready on %s", url)
             if on_ready:

@@ -1,47 +1,64 @@
-"""Voice activity for all sessions, in one thread. Audio that arrives during a call shares the next."""
+"""Voice activity for all sessions, in rounds. A round takes all the audio that has gathered since the last."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
-
-import numpy as np
+from typing import Protocol
 
 from whisper_live.audio import Samples
 from whisper_live.audio.vad import Probabilities, Vad, VadStream
+
+_GAP_PER_STREAM_S = 0.0002
+_LONGEST_GAP_S = 0.03
+"""A round costs a hop to a thread and back. With many streams, a short wait makes for far fewer of them."""
+
+
+class Listener(Protocol):
+    def unscored(self) -> tuple[VadStream, Samples] | None:
+        """Hand over the audio to score."""
+
+    def scored(self, samples: Samples, probabilities: Probabilities | Exception) -> None: ...
 
 
 class VadBatcher:
     def __init__(self, vad: Vad) -> None:
         self._vad = vad
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="vad")
-        self._waiting: list[tuple[VadStream, Samples, asyncio.Future[Probabilities]]] = []
+        self._waiting: dict[Listener, None] = {}
         self._running: asyncio.Task[None] | None = None
+        self._active: set[int] = set()
+        """The streams that have sent audio since `_counted_s`."""
+        self._counted_s = self._gap_s = self._next_round_s = 0.0
 
-    async def score(self, stream: VadStream, samples: Samples) -> Probabilities:
-        """A stream must await one call before it makes the next."""
-        if not stream.completes_frame(samples):
-            stream.take_frames(samples)
-            return np.zeros(0, np.float32)
-        result = asyncio.get_running_loop().create_future()
-        self._waiting.append((stream, samples, result))
+    def ask(self, listener: Listener) -> None:
+        """Include the listener in the next round."""
+        self._waiting[listener] = None
         if self._running is None or self._running.done():
             self._running = asyncio.create_task(self._run())
-        probabilities: Probabilities = await result
-        return probabilities
 
     def close(self) -> None:
+        self._waiting.clear()
         self._thread.shutdown(wait=False)
 
     async def _run(self) -> None:
-        while batch := [entry for entry in self._waiting if not entry[2].cancelled()]:
-            self._waiting = []
+        while self._waiting:
+            if (wait_s := self._next_round_s - time.monotonic()) > 0.001:
+                await asyncio.sleep(wait_s)
+            listeners, self._waiting = self._waiting, {}
+            self._pace(listeners)
+            pieces = {listener: piece for listener in listeners if (piece := listener.unscored())}
+            scores: list[Probabilities] | list[Exception]
             try:
-                scores = await asyncio.wrap_future(self._thread.submit(self._vad.score, [entry[:2] for entry in batch]))
+                scores = await asyncio.wrap_future(self._thread.submit(self._vad.score, list(pieces.values())))
             except Exception as error:
-                for *_, result in batch:
-                    if not result.done():
-                        result.set_exception(error)
-            else:
-                for (*_, result), probabilities in zip(batch, scores, strict=True):
-                    if not result.done():
-                        result.set_result(probabilities)
-        self._waiting = []
+                scores = [error] * len(pieces)
+            for index, (listener, (_, samples)) in enumerate(pieces.items()):
+                listener.scored(samples, scores[index])
+
+    def _pace(self, listeners: dict[Listener, None]) -> None:
+        now_s = time.monotonic()
+        if now_s - self._counted_s > 1:
+            self._gap_s = min(_LONGEST_GAP_S, _GAP_PER_STREAM_S * len(self._active))
+            self._active, self._counted_s = set(), now_s
+        self._active.update(map(id, listeners))
+        self._next_round_s = now_s + self._gap_s

@@ -25,6 +25,7 @@ _PROGRESS_SAMPLES = to_samples(1)
 _FIRST_PARTIAL_SAMPLES = to_samples(0.25)
 _DETECTION_SAMPLES = to_samples(1)
 """On less speech than this, the guess at the language jumps about."""
+_MAX_OVERDUE_SAMPLES = to_samples(3)
 _RECALL_SAMPLES = to_samples(10)
 """After this much silence, earlier audio is no context any more."""
 
@@ -44,7 +45,7 @@ class Session:
     """
 
     def __init__(self, options: SessionOptions, traits: Traits) -> None:
-        timing = LATENCIES[options.latency or DEFAULT_LATENCY]
+        self._timing = timing = LATENCIES[options.latency or DEFAULT_LATENCY]
         self._options = options
         self._partial_samples = to_samples(timing.partial_interval_ms / 1000)
         self._cutter = Cutter(options.vad, timing, options.start_sample)
@@ -62,7 +63,9 @@ class Session:
         self._partial: _Decode | None = None
         self._left_over: Utterance | None = None
         """Of an unbroken utterance. It goes in front of the next one."""
-        self._previewed_sample = self._spoken_sample = self._reported_sample = options.start_sample
+        self._previewed_sample = self._shown_sample = options.start_sample
+        """How far partials have been asked for, and answered."""
+        self._spoken_sample = self._reported_sample = options.start_sample
         self._ended = False
         self._events: list[Event] = []
 
@@ -80,10 +83,6 @@ class Session:
     @property
     def between_words(self) -> bool:
         return not self._cutter.voiced
-
-    @property
-    def received_samples(self) -> int:
-        return self._cutter.received
 
     @property
     def next_tick_s(self) -> float | None:
@@ -132,6 +131,7 @@ class Session:
             self._partial = None
         elif decode is not self._early:
             return
+        self._shown_sample = decode.pack[0].end_sample
         if hypothesis.reliable and not self._bulk:
             self._events += self._language.announce(hypothesis)
             self._events += self._transcript.partial(decode.pack[0], hypothesis) if self._options.partials else []
@@ -150,8 +150,12 @@ class Session:
         if self._partial and self._partial.request is request and self._wants_partial():
             self._partial = None
 
-    def requests(self, load_level: int = 0) -> list[Request]:
-        """What should be running now. Start what is new here, and cancel what is missing."""
+    def requests(self, load_level: int = 0, partial_stretch: float = 1.0) -> list[Request]:
+        """What should be running now. Start what is new here, and cancel what is missing.
+
+        `load_level` is an index into EFFORTS, and `partial_stretch` multiplies the time between partials.
+        """
+        self._partial_samples = to_samples(self._timing.partial_interval_ms / 1000 * partial_stretch)
         self._deliver()
         effort = EFFORTS[load_level]
         self._plan_finals(effort)
@@ -161,6 +165,13 @@ class Session:
             self._plan_preview(effort)
         self._deliver()
         return [decode.request for decode in self._decodes() if decode.hypothesis is None]
+
+    def overdue_samples(self, request: Request) -> int:
+        """How much audio has come since a partial like this one was first due. A final is never overdue."""
+        if self._partial is None or self._partial.request is not request:
+            return 0
+        unshown = max(self._shown_sample, self._partial.pack[0].speech_start_sample)
+        return max(0, min(self._cutter.received - unshown - self._partial_samples, _MAX_OVERDUE_SAMPLES))
 
     def events(self) -> list[Event]:
         events, self._events = self._events, []
