@@ -23,6 +23,9 @@ BACKENDS = [
     pytest.param(("openvino", "openvino", {}), id="openvino"),
     pytest.param(("torch", "torch", {}), id="torch"),
     pytest.param(("torch", "torch", {"device": "cuda", "gpu_memory_gb": 4}), id="torch-cuda", marks=pytest.mark.gpu),
+    pytest.param(
+        ("faster_whisper", "ctranslate2", {"device": "cuda"}), id="faster_whisper-cuda", marks=pytest.mark.gpu
+    ),
 ]
 
 
