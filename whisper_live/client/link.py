@@ -133,7 +133,7 @@ class Link:
         if code == CloseCode.NORMAL_CLOSURE and self._end_sent:
             return
         if self._complaint:
-            raise InterruptionError(f"the server failed: {self._complaint}")
+            raise InterruptionError(self._complaint)
         going_away = code in (CloseCode.SERVICE_RESTART, CloseCode.GOING_AWAY)
         raise InterruptionError("the server is shutting down" if going_away else "the connection was lost")
 
