@@ -1,0 +1,86 @@
+"""A folder of speech with transcripts, and faster-whisper's offline reading of it.
+
+The folder has audio files with a .txt of the same name beside each, or a manifest.jsonl whose lines have a `path`, a
+`text` and, if they are known, `words` as [word, start, end].
+"""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from whisper_live.backends.cores import usable_cores
+from whisper_live.backends.faster_whisper.convert import converted
+from whisper_live.client import AudioFile
+from whisper_live.models.cache import DEFAULT_CACHE_PATH
+from whisper_live.models.checkpoint import Checkpoint
+from whisper_live.models.files import locate
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str
+    audio: np.ndarray
+    text: str
+    words: list | None = None
+
+
+def add_arguments(parser):
+    parser.add_argument("folder", type=Path, help="English speech with transcripts: see benchmarks/corpus.py")
+    parser.add_argument("--prefix", default="", help="only the recordings whose path starts with this")
+    parser.add_argument("--model", default="base")
+
+
+def read_text(file):
+    content = file.read_bytes()
+    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        return content.decode("utf-16")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def recordings(folder, prefix=""):
+    if (manifest := folder / "manifest.jsonl").is_file():
+        rows = [json.loads(line) for line in read_text(manifest).splitlines() if line.strip()]
+    else:
+        files = [file for file in sorted(folder.rglob("*.*")) if file.suffix != ".txt"]
+        rows = [
+            {"path": file.relative_to(folder).as_posix(), "text": " ".join(read_text(text).split())}
+            for file in files
+            if (text := file.with_suffix(".txt")).is_file()
+        ]
+    found = [
+        Recording(row["path"], np.concatenate(list(AudioFile(folder / row["path"]))), row["text"], row.get("words"))
+        for row in rows
+        if row["path"].startswith(prefix)
+    ]
+    if not found:
+        raise SystemExit(f"{folder / prefix} has no audio with a transcript, in a .txt beside it or in manifest.jsonl")
+    return found
+
+
+def ctranslate2_folder(model):
+    cache = Path(DEFAULT_CACHE_PATH)
+    return converted(Checkpoint(locate(model, cache)), "int8", cache)
+
+
+def offline_model(model):
+    from faster_whisper import WhisperModel
+
+    return WhisperModel(str(ctranslate2_folder(model)), "cpu", compute_type="int8", cpu_threads=usable_cores())
+
+
+def with_word_times(speech, model):
+    """Where the times are not given, they are model-labelled: the words and times of an offline pass."""
+    if all(recording.words is not None or not recording.text for recording in speech):
+        return speech
+    whisper = offline_model(model)
+
+    def timed(recording):
+        segments, _ = whisper.transcribe(recording.audio, language="en", word_timestamps=True, vad_filter=True)
+        return replace(recording, words=[[word.word, word.start, word.end] for part in segments for word in part.words])
+
+    return [recording if recording.words or not recording.text else timed(recording) for recording in speech]
