@@ -15,6 +15,9 @@ _COMMANDS = {
     "transcribe": "transcribe a file, a stream's URL or standard input",
     "bench": "find how many live streams a server holds",
     "build-engine": "build TensorRT engines from a checkpoint",
+    "download": "fetch and prepare models, for a machine that will have no network",
+    "doctor": "check the backends, GPU, microphone and cache",
+    "ray": "run the server on Ray Serve",
 }
 
 

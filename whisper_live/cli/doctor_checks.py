@@ -1,0 +1,192 @@
+"""What `doctor` looks at. Each check goes through the code that the server or the client would use."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import platform
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import Enum
+from pathlib import Path
+from typing import NamedTuple
+
+from whisper_live.backends.cores import usable_cores
+from whisper_live.backends.registry import BACKENDS, cuda_device_count, default_backend, import_loader
+from whisper_live.errors import AudioError, WhisperLiveError
+from whisper_live.models.files import Format
+from whisper_live.models.names import STOCK_MODELS, default_model
+
+_GB = 10**9
+_LEAST_FREE_BYTES = 1 * _GB
+_INSTALL = "In the source folder: pip install"
+
+
+class Verdict(Enum):
+    OK = "ok"
+    ABSENT = "absent"
+    PROBLEM = "PROBLEM"
+
+
+class Finding(NamedTuple):
+    verdict: Verdict
+    subject: str
+    detail: str
+    fix: str = ""
+    """Empty if the detail has it."""
+
+
+def findings(cache_path: Path) -> Iterator[Finding]:
+    system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    yield Finding(Verdict.OK, "system", f"{_versions('whisper-live-server')}, {system}, {usable_cores()} usable cores")
+    gpus = cuda_device_count()
+    yield _gpu(gpus)
+    yield _tried("audio", _audio)
+    for backend in BACKENDS:
+        yield _backend(backend, gpus)
+    yield _tried("default", lambda: _default(gpus))
+    yield _microphone()
+    yield from _caches(cache_path)
+
+
+def _tried(subject: str, check: Callable[[], str], extra: str | None = None) -> Finding:
+    try:
+        return Finding(Verdict.OK, subject, check())
+    except WhisperLiveError as error:
+        return Finding(Verdict.PROBLEM, subject, str(error))
+    except Exception as error:  # A broken library may raise anything.
+        fix = f"{_INSTALL} --force-reinstall '.{f'[{extra}]' if extra else ''}'"
+        return Finding(Verdict.PROBLEM, subject, f"{type(error).__name__}: {error}", fix)
+
+
+def _versions(*distributions: str) -> str:
+    found = []
+    for name in distributions:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            found.append(f"{name} {importlib.metadata.version(name)}")
+    return ", ".join(found)
+
+
+def _gpu(gpus: int) -> Finding:
+    query = ["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(query, capture_output=True, text=True, errors="replace", timeout=30)
+        told = "; ".join((answer.stdout or answer.stderr).strip().splitlines())
+    except (OSError, subprocess.TimeoutExpired):
+        told = ""
+    if gpus:
+        return Finding(Verdict.OK, "GPU", f"{gpus} usable. {told}")
+    if told:
+        fix = "Check CUDA_VISIBLE_DEVICES. After an update of the driver, restart the machine"
+        return Finding(Verdict.PROBLEM, "GPU", f"CUDA finds none, and nvidia-smi says: {told}", fix)
+    fix = "If there is one, install NVIDIA's driver. A container needs --gpus all"
+    return Finding(Verdict.ABSENT, "GPU", "no NVIDIA GPU was found", fix)
+
+
+def _audio() -> str:
+    from whisper_live.audio.vad import Vad
+
+    importlib.import_module("whisper_live.audio.files")
+    Vad()
+    return f"decoders and voice activity model load: {_versions('av', 'soundfile', 'soxr')}"
+
+
+def _backend(backend: str, gpus: int) -> Finding:
+    extra = BACKENDS[backend].extra
+    modules = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings") if backend == "tensorrt" else (backend,)
+    if extra and not any(map(importlib.util.find_spec, modules)):
+        use = ". It is the fastest on a GPU" if gpus and backend == "torch" else ""
+        return Finding(Verdict.ABSENT, backend, f"not installed{use}", f"{_INSTALL} '.[{extra}]'")
+    finding = _tried(backend, lambda: _load_libraries(backend, gpus), extra)
+    if backend == "tensorrt" and not gpus and finding.verdict is Verdict.OK:
+        return Finding(Verdict.ABSENT, backend, f"{finding.detail} is installed, but serves only on a GPU")
+    return finding
+
+
+def _load_libraries(backend: str, gpus: int) -> str:
+    import_loader(backend)
+    match backend:
+        case "faster_whisper":
+            from whisper_live.backends.faster_whisper.cuda import load_cuda_libraries
+
+            if gpus:
+                load_cuda_libraries()
+            return _versions("ctranslate2") + ", cuBLAS 12" * bool(gpus)
+        case "openvino":
+            from whisper_live.backends.cpu.openvino_loader import import_openvino
+
+            import_openvino()
+        case "torch" if gpus:
+            return _torch_on_gpu()
+        case "tensorrt":
+            from whisper_live.backends.tensorrt.library import import_tensorrt
+
+            library = import_tensorrt()
+            return f"{library.name} {library.version}"
+    return _versions(backend)
+
+
+def _torch_on_gpu() -> str:
+    import torch
+
+    from whisper_live.backends.pytorch.devices import operations_for
+    from whisper_live.backends.pytorch.operations import Operations
+
+    if not torch.cuda.is_available():
+        cause = f"needs a driver for CUDA {torch.version.cuda}" if torch.version.cuda else "was built without CUDA"
+        raise WhisperLiveError(f"PyTorch {torch.__version__} {cause}. Install a build that fits: see pytorch.org")
+    if type(operations_for(torch.device("cuda"))) is Operations:
+        raise WhisperLiveError(
+            "Triton does not run, which makes the GPU many times slower. It needs an Ampere GPU or a newer one, "
+            "a C compiler and Python's headers: `sudo apt install gcc python3-dev` on Debian and Ubuntu"
+        )
+    return f"{_versions('torch', 'triton')}, CUDA {torch.version.cuda}"
+
+
+def _default(gpus: int) -> str:
+    device = "cuda" if gpus else "cpu"
+    backend = default_backend(device, Format.HUGGING_FACE)
+    return f"`serve` with no flags runs {default_model(on_gpu=bool(gpus))} with {backend} on {device}"
+
+
+def _microphone() -> Finding:
+    """Only `listen` needs one, so a server without is in good health."""
+    try:
+        from whisper_live.client.devices import Microphone
+
+        return Finding(Verdict.OK, "microphone", Microphone().name)
+    except ImportError as error:
+        return Finding(Verdict.PROBLEM, "microphone", str(error), f"{_INSTALL} --force-reinstall .")
+    except AudioError as error:
+        fix = "Only `listen` needs one. `whisper-live listen --list_devices` shows the inputs"
+        return Finding(Verdict.ABSENT, "microphone", str(error), fix)
+
+
+def _caches(cache_path: Path) -> Iterator[Finding]:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    downloads, conversions = Path(HF_HUB_CACHE), cache_path.expanduser()
+    snapshots = {name: f"models--{name.replace('/', '--')}/snapshots/*/model.*" for name in STOCK_MODELS.values()}
+    models = [name for name, pattern in snapshots.items() if any(downloads.glob(pattern))]
+    yield _folder("downloads", downloads, ", ".join(models), "HF_HOME")
+    kinds = sorted({found.parent.name for found in conversions.glob("*-v*/[!.]*") if found.is_dir()})
+    yield _folder("cache", conversions, ", ".join(kinds), "--cache_path")
+
+
+def _folder(subject: str, folder: Path, content: str, setting: str) -> Finding:
+    detail = f"{folder} holds {content or 'no model yet'}"
+    try:
+        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        if content:  # An offline machine's may well be read-only.
+            return Finding(Verdict.OK, subject, f"{detail}; no more can be added ({error.strerror})")
+        fix = f"Make it a folder that you may write to, or choose another with {setting}"
+        return Finding(Verdict.PROBLEM, subject, f"{folder} cannot be written: {error.strerror}", fix)
+    free = shutil.disk_usage(existing).free
+    detail += f"; {free / _GB:.1f} GB free"
+    if free < _LEAST_FREE_BYTES:
+        return Finding(Verdict.PROBLEM, subject, detail, f"Make room, or choose another disk with {setting}")
+    return Finding(Verdict.OK, subject, detail)

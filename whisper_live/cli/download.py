@@ -1,0 +1,59 @@
+"""Fetch models and prepare them, so that `serve` starts on them at once and needs no network.
+
+Give the backend, device and compute type that the server will have: each has its own converted form.
+As for `serve`, each flag can also come from an environment variable.
+"""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+from whisper_live.backends.registry import BACKENDS
+from whisper_live.cli.environment import default_to_environment
+from whisper_live.decoding.recognizer import Traits
+from whisper_live.models.cache import DEFAULT_CACHE_PATH
+from whisper_live.models.scheduler import Observer
+from whisper_live.server.host import ModelHost
+from whisper_live.server.settings import ServerSettings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("models", nargs="+", metavar="MODEL", help="a stock name, Hugging Face id or folder")
+    actions = [
+        flag("--backend", "-b", choices=BACKENDS, help="default: the one that `serve` would choose here"),
+        flag("--device", choices=["cpu", "cuda"], help="default: cuda if there is a GPU"),
+        flag("--compute_type", metavar="TYPE", help="default: that of `serve`"),
+        flag(
+            "--cache_path", "-c", type=Path, default=DEFAULT_CACHE_PATH, metavar="FOLDER", help="for converted models"
+        ),
+    ]
+    default_to_environment(parser, actions)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    for model in arguments.models:
+        settings = ServerSettings(
+            model=model,
+            backend=arguments.backend,
+            device=arguments.device,
+            compute_type=arguments.compute_type,
+            cache_path=arguments.cache_path,
+            single_model=False,  # It converts the same, and takes less memory and warming.
+        )
+        traits = asyncio.run(_load_once(settings))
+        print(f"{model} is ready for {traits.backend} on {traits.device}")
+
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    print(f"Checkpoints are in {HF_HUB_CACHE}, and their converted forms in {arguments.cache_path.expanduser()}")
+    return 0
+
+
+async def _load_once(settings: ServerSettings) -> Traits:
+    """Start as the server does, so that nothing that it needs is left out."""
+    host = ModelHost(settings, Observer())
+    try:
+        return await host.start()
+    finally:
+        await host.close()
