@@ -192,7 +192,7 @@ async def measure_wer(server, recordings, arguments):
     recordings = recordings[: arguments.count]
     text = " ".join(row["text"] for _, row in recordings)
     print(f"{to_seconds(sum(len(samples) for samples, _ in recordings)):.0f} s, {len(text.split())} words")
-    for protocol in PROTOCOLS:
+    for protocol in (some for some in PROTOCOLS if arguments.only in (None, some.__name__)):
         heard = []
         for samples, _ in recordings:
             audio = np.concatenate([samples, silence(GAP_S)])
@@ -208,7 +208,8 @@ def main():
     parser.add_argument("--prefix", default="read", help="of the recordings' paths")
     parser.add_argument("--model", default="base")
     parser.add_argument("--seconds", type=float, default=25, help="of the conversation, for lag")
-    parser.add_argument("--count", type=int, default=4, help="of recordings, for wer")
+    parser.add_argument("--count", type=int, default=8, help="of recordings, for wer")
+    parser.add_argument("--only", choices=[protocol.__name__ for protocol in PROTOCOLS], help="one protocol, for wer")
     arguments = parser.parse_args()
     rows = map(json.loads, (arguments.folder / "manifest.jsonl").read_text().splitlines())
     recordings = [

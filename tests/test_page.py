@@ -13,7 +13,7 @@ import soundfile
 from playwright.sync_api import expect
 
 from tests.browser import INSECURE_HOST, Proxy, chromium
-from tests.protocols.adapters import SENTENCE, port_of, says
+from tests.protocols.adapters import SENTENCE, THANKS, port_of, says
 from tests.servers import http_url, thread_server
 from tests.support import sample, silence, words
 
@@ -105,14 +105,15 @@ def test_the_microphone_behind_a_proxy_loses_no_word_in_an_outage(page, server_u
 
 def test_a_shared_tab(page, server_url):
     radio = page.context.new_page()
-    source = base64.b64encode(SENTENCE.path.read_bytes()).decode()
+    source = base64.b64encode(THANKS.path.read_bytes()).decode()
     radio.set_content(f"<title>Radio</title><audio controls src='data:audio/flac;base64,{source}'></audio>")
     page.goto(http_url(server_url))
     page.bring_to_front()
+    page.get_by_role("combobox").select_option("English")
     button(page, "Share a tab").click()
     expect(page.get_by_role("status")).to_have_text("Listening")
     radio.evaluate("document.querySelector('audio').play()")
-    expect(page.get_by_role("log")).to_contain_text("station")
+    expect(page.get_by_role("log")).to_contain_text("thank", ignore_case=True)
     radio.close()
     expect(page.get_by_role("status")).to_have_text("Ready")
 
@@ -211,6 +212,21 @@ def test_text_stays_text(page, server_url):
     assert not re.search(r"<img|\{\\| --> \D", downloaded(page, "SRT"))
     script.send(final_until="0.5")
     expect(page.locator("#partial")).to_be_empty()
+
+
+def test_the_newest_text_stays_in_sight_until_the_reader_scrolls_up(page, server_url):
+    script, lines = Script(page, server_url), page.locator("#lines p")
+    script.accept(1)
+    for count in range(40):
+        script.send(segments=[segment(" A line.", count, count + 1)], final_until="0")
+    expect(lines.nth(39)).to_be_in_viewport()
+    page.set_viewport_size({"width": 390, "height": 600})
+    expect(lines.nth(39)).to_be_in_viewport()
+    page.get_by_role("group", name="Text").press("Home")
+    expect(lines.first).to_be_in_viewport()
+    script.send(segments=[segment(" One more.", 50, 51)], final_until="0")
+    expect(lines).to_have_count(41)
+    expect(lines.first).to_be_in_viewport()
 
 
 def test_it_resumes_after_each_kind_of_close_and_a_new_choice(page, server_url):

@@ -1,6 +1,7 @@
 """What the tests of the adapters share."""
 
 import re
+import time
 
 import numpy as np
 import soundfile
@@ -9,6 +10,9 @@ import soxr
 from tests.servers import ROOT
 from tests.support import recordings, sample, silence, wer, words
 from whisper_live.audio import SAMPLE_RATE, to_samples
+from whisper_live.decoding.recognizer import Pending
+from whisper_live.errors import ModelError
+from whisper_live.models.scheduler import Scheduler
 
 SENTENCE = sample("sentence")
 THANKS = sample("thanks")
@@ -53,6 +57,14 @@ def run_example(heading, folder, capsys, monkeypatch, port, default_port=9090):
     monkeypatch.chdir(folder)
     exec(code.replace(str(default_port), str(port)), {})
     return capsys.readouterr().out
+
+
+def break_the_model(monkeypatch):
+    def submit(self, request, since=None):
+        (pending := Pending(since or time.monotonic())).set_exception(ModelError("the model broke"))
+        return pending
+
+    monkeypatch.setattr(Scheduler, "submit", submit)
 
 
 def port_of(url):

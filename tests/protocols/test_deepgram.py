@@ -15,6 +15,7 @@ from tests.protocols.adapters import (
     KEY,
     SENTENCE,
     THANKS,
+    break_the_model,
     pcm,
     pieces,
     port_of,
@@ -24,7 +25,8 @@ from tests.protocols.adapters import (
     two_turns,
 )
 from tests.servers import http_url, thread_server
-from whisper_live.protocols.deepgram import Encoder, parse_query
+from whisper_live.protocols.deepgram import Encoder
+from whisper_live.protocols.deepgram_query import parse_query
 from whisper_live.protocols.fields import MIN_PAUSE_MS
 from whisper_live.streaming.events import Final, Segment, TurnEnded, TurnStarted
 
@@ -152,6 +154,15 @@ def test_bad_messages(server_url):
             messages.extend(map(valid, connection))
     assert [message.type for message in messages] == ["Error", "ConfigureFailure", "Error"]
     assert "cannot be decoded" in messages[-1].description
+
+
+def test_a_failure_of_the_model(server_url, monkeypatch):
+    break_the_model(monkeypatch)
+    with listen(server_url, **PCM) as connection:
+        connection.send_media(pcm(two_turns()))
+        assert valid(connection.recv()).description == "the model broke"
+        with pytest.raises(ConnectionClosed, match="1011"):
+            connection.recv()
 
 
 def test_the_key_admission_and_the_time_limit():

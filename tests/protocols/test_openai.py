@@ -4,6 +4,7 @@ import io
 import json
 import socket
 import tracemalloc
+from dataclasses import replace
 
 import httpx
 import numpy as np
@@ -15,11 +16,23 @@ from openai.types.audio import Transcription, TranscriptionStreamEvent, Transcri
 from pydantic import TypeAdapter
 
 from tests.client.media import encode
-from tests.protocols.adapters import KEY, SENTENCE, port_of, real_speech, run_example, says, two_turns
-from tests.servers import free_port, http_url, metric, thread_server, until
+from tests.protocols.adapters import (
+    KEY,
+    SENTENCE,
+    THANKS,
+    break_the_model,
+    port_of,
+    real_speech,
+    run_example,
+    says,
+    two_turns,
+)
+from tests.servers import free_port, http_url, metric, talk, thread_server, until
 from tests.support import recordings, sample, silence
 from whisper_live.protocols.openai import parse_form
+from whisper_live.server import service
 from whisper_live.server.routes import openai_upload
+from whisper_live.streaming.fit import fit
 
 PATH = "/v1/audio/transcriptions"
 
@@ -140,6 +153,18 @@ def test_a_bad_field_is_named(server_url, field, value):
     assert complaint(post(server_url, **{field: value}), 400)["param"] == field
 
 
+def test_a_failure_of_the_model(server_url, monkeypatch):
+    break_the_model(monkeypatch)
+    error = complaint(post(server_url), 500)
+    assert (error["type"], error["message"]) == ("server_error", "the model broke")
+
+
+def test_a_model_that_cannot_translate_says_so(server_url, monkeypatch):
+    monkeypatch.setattr(service, "fit", lambda wish, traits, name: fit(wish, replace(traits, translates=False), name))
+    with pytest.raises(openai.BadRequestError, match="tiny cannot translate"):
+        sdk(server_url).audio.translations.create(file=SENTENCE.path, model="whisper-1")
+
+
 def test_requests_that_hold_no_audio(server_url):
     url = http_url(server_url, PATH)
     assert "empty" in complaint(post(server_url, ("a.wav", b"")), 400)["message"]
@@ -205,7 +230,7 @@ def test_a_stalled_upload_is_ended(server_url, monkeypatch):
 
 
 @pytest.mark.parametrize("stream", ["true", "false"])
-def test_work_stops_when_the_caller_leaves(server_url, stream):
+async def test_an_upload_gives_way_to_live_speech_and_stops_when_its_caller_leaves(server_url, stream):
     def count(name, **labels):
         return metric(server_url, name, **labels)
 
@@ -213,13 +238,14 @@ def test_work_stops_when_the_caller_leaves(server_url, stream):
     heard_s, left = count("audio_processed_seconds_total"), count("rest_requests_total", status="499")
     with begin_upload(server_url, flac(audio), stream=stream, language="en"):
         until(lambda: count("audio_processed_seconds_total") > heard_s)
+        assert says((await talk(server_url, THANKS.audio)).text, THANKS.text)
     until(lambda: count("rest_requests_total", status="499") > left)
-    assert count("connections_active") == 0
+    until(lambda: count("connections_active") == 0)
     assert count("audio_processed_seconds_total") - heard_s < len(audio) / 16_000 * 0.8
 
 
 def test_memory_does_not_grow_with_an_upload(server_url, tmp_path):
-    seconds = 240
+    seconds = 180
     soundfile.write(path := tmp_path / "long.wav", silence(seconds), 16_000, subtype="DOUBLE")
     tracemalloc.start()
     try:

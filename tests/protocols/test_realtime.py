@@ -18,6 +18,7 @@ from tests.protocols.adapters import (
     KEY,
     SENTENCE,
     THANKS,
+    break_the_model,
     pcm,
     pieces,
     port_of,
@@ -163,6 +164,14 @@ def test_a_bad_event_is_answered_and_the_session_goes_on(call):
     call.update(transcription=ENGLISH, something_new=1)
     call.say(THANKS.audio)
     assert says(call.commit()[-1].transcript, THANKS.text)
+
+
+def test_a_failure_of_the_model(call, monkeypatch):
+    break_the_model(monkeypatch)
+    call.buffer.append(audio=base64.b64encode(pcm(two_turns(), 24_000)).decode())
+    assert call.until("failed")[-1].error.message == "the model broke"
+    with pytest.raises(ConnectionClosed, match="1011"):
+        call.connection.recv()
 
 
 def test_a_browsers_key_a_full_server_and_a_shutdown():

@@ -14,7 +14,17 @@ from wyoming.event import async_read_event
 from wyoming.info import Describe, Info
 from wyoming.ping import Ping, Pong
 
-from tests.protocols.adapters import SENTENCE, THANKS, pcm, pieces, real_speech, run_example, says, two_turns
+from tests.protocols.adapters import (
+    SENTENCE,
+    THANKS,
+    break_the_model,
+    pcm,
+    pieces,
+    real_speech,
+    run_example,
+    says,
+    two_turns,
+)
 from tests.servers import free_port, metric, thread_server, until
 from tests.support import silence
 from whisper_live.errors import OptionError
@@ -69,6 +79,11 @@ async def test_each_request_gets_one_transcript(client):
 async def test_real_speech(client):
     audio, is_right = real_speech()
     assert is_right(Transcript.from_event(await ask(client, audio, language="en")).text)
+
+
+async def test_a_failure_of_the_model(client, monkeypatch):
+    break_the_model(monkeypatch)
+    assert Error.from_event(await ask(client, SENTENCE.audio)).text == "the model broke"
 
 
 async def test_an_error_reaches_a_client_that_first_sends_all_its_audio(client):

@@ -63,7 +63,7 @@ class Settings(Fields):
         return self.transcription.session(vad=vad, latency=latency, start_sample=start_sample)
 
     def as_fields(self) -> Message:
-        fields = {"turn_detection": None} | self.model_dump(exclude_none=True)
+        fields: Message = {"turn_detection": None} | self.model_dump(exclude_none=True)
         fields["transcription"]["languages"] = tuple(filter(None, self.transcription.languages))
         return fields if self.format.type == "audio/pcm" else fields | {"format": {"type": self.format.type}}
 

@@ -11,6 +11,7 @@ from starlette.websockets import WebSocketState
 
 from whisper_live.errors import AudioError, OptionError
 from whisper_live.protocols import deepgram
+from whisper_live.protocols.deepgram_query import Query, parse_query
 from whisper_live.protocols.fields import Message, typed_message
 from whisper_live.server.access import chosen_subprotocol
 from whisper_live.server.audio_input import AudioInput
@@ -41,7 +42,7 @@ class _Connection:
 
     async def run(self) -> None:
         try:
-            query = deepgram.parse_query(self._socket.query_params.multi_items())
+            query = parse_query(self._socket.query_params.multi_items())
             async with self._service.open_stream(query.options(), our_model(self._service, query.model)) as stream:
                 await self._serve(query, stream)
         except WebSocketDisconnect:
@@ -49,7 +50,7 @@ class _Connection:
         except Exception as error:
             await self._refuse(explain(self._service, error))
 
-    async def _serve(self, query: deepgram.Query, stream: Stream) -> None:
+    async def _serve(self, query: Query, stream: Stream) -> None:
         encoder = deepgram.Encoder(query, self._request_id, stream.model, datetime.now(UTC))
         try:
             headers = [(b"dg-request-id", self._request_id.encode())]

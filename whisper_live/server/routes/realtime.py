@@ -43,6 +43,8 @@ class _Connection:
         limit_s = service.settings.max_connection_time
         self._deadline = asyncio.get_running_loop().time() + limit_s if limit_s else None
         self._timed_out = False
+        self._heard_samples = 0
+        """By the streams that have ended."""
 
     async def run(self) -> None:
         try:
@@ -52,7 +54,9 @@ class _Connection:
         except Exception as error:
             # Agent frameworks give up for good on an `error` event, but reconnect after a close.
             failure = explain(self._service, error)
-            if failure.close is not Close.TRY_LATER:
+            if failure.close is Close.TRY_LATER:
+                await self._send(*self._encoder.closing(self._heard_samples))
+            else:
                 await self._send(self._encoder.failed(failure.message))
             await close(self._socket, failure.close, failure.message)
 
@@ -61,19 +65,20 @@ class _Connection:
         with self._service.pending_connection(), suppress(TimeoutError):
             await self._send(self._encoder.session("created", self._settings))
             self._held = await asyncio.wait_for(self._receive(), HANDSHAKE_WAIT_S)
-        stream = await self._serve(start_sample=0)
+        stream = await self._serve()
         while self._held is not None and not stream.interrupted:
-            stream = await self._serve(stream.received_samples)
-        await self._send(*self._encoder.closing(stream.received_samples))
+            stream = await self._serve()
+        await self._send(*self._encoder.closing(self._heard_samples))
         await close(self._socket, *farewell(stream, self._timed_out))
 
-    async def _serve(self, start_sample: int) -> Stream:
+    async def _serve(self) -> Stream:
         settings = self._settings = self._held if isinstance(self._held, Settings) else self._settings
         model = our_model(self._service, settings.transcription.model)
-        async with self._service.open_stream(settings.options(start_sample), model) as stream:
+        async with self._service.open_stream(settings.options(self._heard_samples), model) as stream:
             self._encoder.follow(stream.options, manual=settings.turn_detection is None)
             with closing(AudioInput(stream, settings.audio)) as audio:
                 await converse(self._read(audio), self._write(stream))
+        self._heard_samples = stream.received_samples
         return stream
 
     async def _read(self, audio: AudioInput) -> None:
