@@ -8,10 +8,10 @@ import pytest
 
 from tests.streaming.fakes import Rig, hear, speak
 from whisper_live.audio import to_samples
+from whisper_live.streaming.backlog import MAX_BACKLOG_SAMPLES
 from whisper_live.streaming.effort import EFFORTS
 from whisper_live.streaming.events import Final, Partial, Progress, TurnEnded, TurnStarted
 from whisper_live.streaming.options import LATENCIES
-from whisper_live.streaming.session import MAX_BACKLOG_SAMPLES
 
 
 def held_samples(value, seen):

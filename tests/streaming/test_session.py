@@ -5,10 +5,10 @@ import pytest
 from tests.streaming.fakes import TRAITS, Rig, hear, speak
 from whisper_live.audio import to_samples
 from whisper_live.decoding.recognizer import Hypothesis, Priority
+from whisper_live.streaming.backlog import BULK_WINDOWS
 from whisper_live.streaming.effort import EFFORTS
 from whisper_live.streaming.events import Final, Flushed, LanguageDetected, Partial, Progress, TurnEnded, TurnStarted
 from whisper_live.streaming.options import VadOptions
-from whisper_live.streaming.session import BULK_WINDOWS
 
 
 def finals_asked(rig):
@@ -225,3 +225,10 @@ def test_a_window_in_which_the_model_passes_over_a_sentence_is_decoded_again_in_
     rig.play(audio, model=None)
     rig.finish(forgetful)
     assert (rig.text, len(rig.asked)) == (text, 4)
+
+
+def test_a_recording_with_little_speech_does_not_hold_its_window_open():
+    rig = Rig(live=False)
+    audio, text = speak(3, 100.0)
+    rig.play(audio)
+    assert (rig.text, rig.of(Progress)[-1].until_sample > to_samples(98)) == (text, True)

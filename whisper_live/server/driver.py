@@ -17,7 +17,7 @@ from whisper_live.decoding.recognizer import Pending, Priority, Recognizer, Requ
 from whisper_live.errors import ModelError
 from whisper_live.server.load import LoadMonitor
 from whisper_live.server.metrics import Metrics
-from whisper_live.server.vad import VadBatcher
+from whisper_live.server.vad import Intake, VadBatcher
 from whisper_live.streaming.events import Event, Final, Notice, Partial, Progress
 from whisper_live.streaming.options import SessionOptions
 from whisper_live.streaming.session import Session
@@ -50,32 +50,6 @@ class Shared:
     preprocess: Callable[[Samples, int], Samples] | None = None
 
 
-class _Intake:
-    """Audio that waits for the voice detector. Under load its pieces grow longer, and no queue of rounds forms."""
-
-    def __init__(self) -> None:
-        self.sample_count = 0
-        self._pieces: list[Samples] = []
-        self._scoring = False
-
-    @property
-    def drained(self) -> bool:
-        return not self.sample_count and not self._scoring
-
-    def put(self, samples: Samples) -> None:
-        self._pieces.append(samples)
-        self.sample_count += len(samples)
-
-    def take(self, most: int) -> Samples:
-        samples = self._pieces[0] if len(self._pieces) == 1 else np.concatenate(self._pieces)
-        self._pieces = [samples[most:]] if len(samples) > most else []
-        self.sample_count, self._scoring = max(0, len(samples) - most), True
-        return samples[:most]
-
-    def done(self) -> None:
-        self._scoring = False
-
-
 class Stream:
     """A running session. One task feeds it, and another iterates over it, getting lists of events.
 
@@ -96,7 +70,7 @@ class Stream:
         self._shared = shared
         self._on_shutdown = on_shutdown
         self._loop = asyncio.get_running_loop()
-        self._intake = _Intake()
+        self._intake = Intake()
         self._vad = VadStream()
         self._running: dict[Request, Pending] = {}
         self._unread: list[Event] = []

@@ -5,12 +5,40 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
+import numpy as np
+
 from whisper_live.audio import Samples
 from whisper_live.audio.vad import Probabilities, Vad, VadStream
 
 _GAP_PER_STREAM_S = 0.0002
 _LONGEST_GAP_S = 0.03
 """A round costs a hop to a thread and back. With many streams, a short wait makes for far fewer of them."""
+
+
+class Intake:
+    """Audio that waits for the voice detector. Under load its pieces grow longer, and no queue of rounds forms."""
+
+    def __init__(self) -> None:
+        self.sample_count = 0
+        self._pieces: list[Samples] = []
+        self._scoring = False
+
+    @property
+    def drained(self) -> bool:
+        return not self.sample_count and not self._scoring
+
+    def put(self, samples: Samples) -> None:
+        self._pieces.append(samples)
+        self.sample_count += len(samples)
+
+    def take(self, most: int) -> Samples:
+        samples = self._pieces[0] if len(self._pieces) == 1 else np.concatenate(self._pieces)
+        self._pieces = [samples[most:]] if len(samples) > most else []
+        self.sample_count, self._scoring = max(0, len(samples) - most), True
+        return samples[:most]
+
+    def done(self) -> None:
+        self._scoring = False
 
 
 class Listener(Protocol):

@@ -7,6 +7,7 @@ from itertools import accumulate
 from whisper_live.audio import to_samples
 from whisper_live.decoding.recognizer import Hypothesis, Word
 from whisper_live.streaming.cutter import Utterance
+from whisper_live.streaming.requests import Decode
 
 _UNSURE_SAMPLES = to_samples(0.8)
 """The words this close to a cut in unbroken speech are decoded again, with what follows them."""
@@ -25,9 +26,12 @@ class Share:
     words: tuple[Word, ...]
 
 
-def divide(hypothesis: Hypothesis, pack: Sequence[Utterance], first_sample: int) -> list[Share]:
-    """One share for each utterance. They lie end to end in the request, from `first_sample` on."""
-    offsets = list(accumulate((len(utterance.samples) for utterance in pack[:-1]), initial=first_sample))
+def divide(hypothesis: Hypothesis, decode: Decode) -> list[Share]:
+    """One share for each utterance."""
+    pack = decode.pack
+    offsets = list(
+        accumulate((len(utterance.samples) for utterance in pack[:-1]), initial=decode.request.prefix_samples)
+    )
     shifts = [utterance.start_sample - offset for utterance, offset in zip(pack, offsets, strict=True)]
 
     def overlap(word: Word, index: int) -> int:

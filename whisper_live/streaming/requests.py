@@ -1,11 +1,12 @@
 """Utterances to requests."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from whisper_live.audio import Samples, to_samples
-from whisper_live.decoding.recognizer import Priority, Request, Traits
+from whisper_live.decoding.recognizer import Hypothesis, Priority, Request, Traits
 from whisper_live.decoding.windows import FULL_WINDOW_S, PADDING_S
 from whisper_live.streaming.cutter import Utterance
 from whisper_live.streaming.effort import Effort
@@ -16,6 +17,16 @@ from whisper_live.streaming.options import SessionOptions, Timing
 WINDOW_SAMPLES = to_samples(FULL_WINDOW_S - PADDING_S)
 _BRIDGE_S = 2.5
 """The context after a cut in unbroken speech, at any load: without it, the word at the cut could be lost or doubled."""
+
+
+@dataclass(eq=False, slots=True)
+class Decode:
+    """A request, and the utterances that it is for. They lie end to end in it, after its prefix."""
+
+    request: Request
+    pack: Sequence[Utterance]
+    hypothesis: Hypothesis | None = None
+    failures: int = 0
 
 
 class Composer:
@@ -33,10 +44,10 @@ class Composer:
         self.splits_by_words = traits.word_times and not options.translate
         """Whether a text can be divided by time. The words of a translation come in another order."""
 
-    def partial(self, utterance: Utterance, draft: tuple[int, ...]) -> Request:
+    def partial(self, utterance: Utterance, draft: tuple[int, ...]) -> Decode:
         # Prompts of differing lengths would keep a backend without a step loop from batching.
         with_history = self._traits.checks_drafts and self._language.settled
-        return Request(
+        request = Request(
             samples=utterance.samples,
             priority=Priority.PARTIAL,
             languages=self._language.candidates,
@@ -45,16 +56,17 @@ class Composer:
             history=self._memory.recall(0).history if with_history else "",
             draft=draft,
         )
+        return Decode(request, [utterance])
 
     def final(
         self,
         pack: Sequence[Utterance],
         effort: Effort,
-        bulk: bool,
-        follows: bool,
-        bridges: bool,
-        draft: tuple[int, ...],
-    ) -> Request:
+        bulk: bool = False,
+        follows: bool = True,
+        bridges: bool = False,
+        draft: tuple[int, ...] = (),
+    ) -> Decode:
         """`follows` says that all before the pack is final, and `bridges` that it begins in unbroken speech."""
         pieces: list[Samples] = [utterance.samples for utterance in pack]
         lead = Lead()
@@ -63,7 +75,7 @@ class Composer:
             wanted = to_samples(max(context_s, _BRIDGE_S * bridges)) * self.splits_by_words
             lead = self._memory.recall(min(wanted, WINDOW_SAMPLES - sum(map(len, pieces))))
         divided = len(pack) > 1 or pack[-1].unbroken or (not bulk and effort.max_context_s > 0)
-        return Request(
+        request = Request(
             samples=np.concatenate([*(phrase.samples for phrase in lead.phrases), *pieces]),
             priority=Priority.FILE if bulk else Priority.FINAL,
             languages=self._language.candidates,
@@ -77,3 +89,4 @@ class Composer:
             word_times=self._options.word_times or (divided and self.splits_by_words),
             retry=len(pack) == 1,
         )
+        return Decode(request, pack)
