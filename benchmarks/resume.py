@@ -4,7 +4,8 @@
 
 The recordings are joined into one live stream, which is sent twice: undisturbed, and with a `kill -9` and a restart at
 each moment. The two transcripts are aligned word by word. Within a second of a join, a word that only the first has
-counts as lost, and one that only the second has as doubled. The exit status is 1 if there is either.
+counts as lost, and one that only the second has as extra (a doubled word is one).
+The exit status is 1 if there is either.
 """
 
 import argparse
@@ -83,7 +84,7 @@ def differences(calm, disturbed):
                 disturbed[part.hyp_start_idx : part.hyp_end_idx],
             )
             for word in before or after:
-                yield {"delete": "lost", "insert": "doubled", "substitute": "changed"}[part.type], word
+                yield {"delete": "lost", "insert": "extra", "substitute": "changed"}[part.type], word
 
 
 def main():
@@ -105,7 +106,7 @@ def main():
     calm, _, _ = run(chunks, [], arguments)
     disturbed, kills, joins = run(chunks, moments, arguments)
 
-    counts = {(near, kind): 0 for near in (True, False) for kind in ("lost", "doubled", "changed")}
+    counts = {(near, kind): 0 for near in (True, False) for kind in ("lost", "extra", "changed")}
     for kind, (text, start, end) in differences(calm, disturbed):
         near = any(start - NEAR_SECONDS <= join <= end + NEAR_SECONDS for join in joins)
         counts[near, kind] += 1
@@ -115,7 +116,7 @@ def main():
     print(f"{seconds:.0f} s, {len(calm)} words undisturbed and {len(disturbed)} with {len(kills)} kills")
     for near, place in (True, "at the joins"), (False, "elsewhere"):
         print(f"{place}:", ", ".join(f"{count} {kind}" for (at, kind), count in counts.items() if at == near))
-    return int(len(kills) != arguments.kills or counts[True, "lost"] + counts[True, "doubled"] > 0)
+    return int(len(kills) != arguments.kills or counts[True, "lost"] + counts[True, "extra"] > 0)
 
 
 if __name__ == "__main__":
