@@ -1,7 +1,7 @@
 """A folder of speech with transcripts, and faster-whisper's offline reading of it.
 
 The folder has audio files with a .txt of the same name beside each, or a manifest.jsonl whose lines have a `path`, a
-`text` and, if they are known, `words` as [word, start, end].
+`text` and, if they are known, a `language` and `words` as [word, start, end].
 """
 
 import json
@@ -24,6 +24,7 @@ class Recording:
     audio: np.ndarray
     text: str
     words: list | None = None
+    language: str = "en"
 
 
 def add_arguments(parser):
@@ -53,7 +54,13 @@ def recordings(folder, prefix=""):
             if (text := file.with_suffix(".txt")).is_file()
         ]
     found = [
-        Recording(row["path"], np.concatenate(list(AudioFile(folder / row["path"]))), row["text"], row.get("words"))
+        Recording(
+            row["path"],
+            np.concatenate(list(AudioFile(folder / row["path"]))),
+            row["text"],
+            row.get("words"),
+            (row.get("language") or "en")[:2],
+        )
         for row in rows
         if row["path"].startswith(prefix)
     ]

@@ -18,6 +18,8 @@ from whisper_live.streaming.preview import Preview
 from whisper_live.streaming.requests import Composer, Decode
 from whisper_live.streaming.transcript import Transcript
 
+_HICCUP_S = 1.2
+"""Audio that stops within a word has more likely been held up than ended, and a cut there would split the word."""
 _PROGRESS_SAMPLES = to_samples(1)
 _RECALL_SAMPLES = to_samples(10)
 """After this much silence, earlier audio is no context any more."""
@@ -66,7 +68,9 @@ class Session:
 
     @property
     def next_tick_s(self) -> float | None:
-        return self._pace.stalls_at_s if self._options.live and self._cutter.in_turn and not self._ended else None
+        if self._pace.stalls_at_s is None or not self._options.live or not self._cutter.in_turn or self._ended:
+            return None
+        return self._pace.stalls_at_s + (0 if self.between_words else _HICCUP_S)
 
     def feed(self, samples: Samples, probabilities: Probabilities, now_s: float) -> None:
         """Take audio, and the probabilities of speech in the frames that it completes."""

@@ -1,22 +1,20 @@
 """WhisperLive's protocol, on every WebSocket path that no other has."""
 
 import asyncio
-import logging
 from contextlib import closing, suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
-from whisper_live.errors import AudioError, OptionError, WhisperLiveError
+from whisper_live.errors import AudioError, OptionError
 from whisper_live.protocols.handshake import Handshake, HandshakeError, parse_handshake
 from whisper_live.protocols.whisperlive import END_MARKERS, Encoder, Message, status
 from whisper_live.server.access import chosen_subprotocol
 from whisper_live.server.audio_input import AudioInput
 from whisper_live.server.driver import OnShutdown, Stream
+from whisper_live.server.routes.adapters import explain, farewell
 from whisper_live.server.routes.sockets import Close, close, converse, receive, send_json
-from whisper_live.server.service import BusyError, Service
+from whisper_live.server.service import Service
 from whisper_live.streaming.events import Notice
-
-logger = logging.getLogger(__name__)
 
 HANDSHAKE_WAIT_S = 15.0
 _WAIT_MINUTES = 0.5
@@ -51,21 +49,14 @@ class _Connection:
             on_shutdown = OnShutdown.RESUME if handshake.progress else OnShutdown.FLUSH
             async with self._service.open_stream(handshake.options, handshake.model, on_shutdown) as stream:
                 await self._serve(handshake, stream)
-        except BusyError as error:
-            await self._refuse(
-                status(self._uid, "WAIT", _WAIT_MINUTES) | {"reason": str(error)}, Close.TRY_LATER, str(error)
-            )
-        except WhisperLiveError as error:
-            code = Close.CLIENT_FAULT if isinstance(error, OptionError | AudioError) else Close.SERVER_FAULT
-            logger.warning("A session ended with an error: %s", error)
-            await self._refuse(status(self._uid, "ERROR", str(error)), code, str(error))
         except WebSocketDisconnect:
             raise
-        except Exception:
-            logger.exception("A session failed")
-            self._service.metrics.errors.labels("internal").inc()
-            message = "The server failed; its log has the cause"
-            await self._refuse(status(self._uid, "ERROR", message), Close.SERVER_FAULT, message)
+        except Exception as error:
+            message, _, code = explain(self._service, error)
+            if code is Close.TRY_LATER:
+                await self._refuse(status(self._uid, "WAIT", _WAIT_MINUTES) | {"reason": message}, code, message)
+            else:
+                await self._refuse(status(self._uid, "ERROR", message), code, message)
 
     async def _handshake(self) -> Handshake:
         try:
@@ -97,13 +88,9 @@ class _Connection:
         if self._unreadable:
             raise self._unreadable
         if self._timed_out:
-            await self._refuse(
-                {"uid": self._uid, "message": "DISCONNECT"}, Close.DONE, "--max_connection_time is reached"
-            )
-        elif stream.interrupted:
-            await close(self._socket, Close.RESTART, "The server is shutting down")
+            await self._refuse({"uid": self._uid, "message": "DISCONNECT"}, *farewell(stream, timed_out=True))
         else:
-            await close(self._socket, Close.DONE, "All audio is transcribed")
+            await close(self._socket, *farewell(stream, timed_out=False))
 
     async def _read(self, stream: Stream, audio: AudioInput) -> None:
         try:
