@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from whisper_live.backends.cores import usable_cores
 from whisper_live.backends.registry import BACKENDS, cuda_device_count, default_backend, import_loader
+from whisper_live.backends.settings import BackendSettings
 from whisper_live.errors import AudioError, WhisperLiveError
 from whisper_live.models.files import Format
 from whisper_live.models.names import STOCK_MODELS, default_model
@@ -132,12 +133,11 @@ def _torch_on_gpu() -> str:
     import torch
 
     from whisper_live.backends.pytorch.devices import operations_for
-    from whisper_live.backends.pytorch.operations import Operations
 
     if not torch.cuda.is_available():
         cause = f"needs a driver for CUDA {torch.version.cuda}" if torch.version.cuda else "was built without CUDA"
         raise WhisperLiveError(f"PyTorch {torch.__version__} {cause}. Install a build that fits: see pytorch.org")
-    if type(operations_for(torch.device("cuda"))) is Operations:
+    if not operations_for(torch.device("cuda", 0)).fused:
         raise WhisperLiveError(
             "Triton does not run, which makes the GPU many times slower. It needs an Ampere GPU or a newer one, "
             "a C compiler and Python's headers: `sudo apt install gcc python3-dev` on Debian and Ubuntu"
@@ -147,7 +147,7 @@ def _torch_on_gpu() -> str:
 
 def _default(gpus: int) -> str:
     device = "cuda" if gpus else "cpu"
-    backend = default_backend(device, Format.HUGGING_FACE)
+    backend = default_backend(Format.HUGGING_FACE, BackendSettings(device))
     return f"`serve` with no flags runs {default_model(on_gpu=bool(gpus))} with {backend} on {device}"
 
 

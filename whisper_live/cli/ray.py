@@ -80,8 +80,9 @@ def run(arguments: argparse.Namespace) -> int:
     # Ray reads these when it is imported.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_COLOR_PREFIX", "0")
+    os.environ.setdefault("RAY_DEDUP_LOGS", "0")
     if not address:
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, this keeps Ray's ports on loopback.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, the node's address is then loopback.
     configure_logging(arguments.log_format, arguments.log_level)
     _deploy(arguments, settings, address)
     return 0
@@ -122,13 +123,17 @@ def _deploy(arguments: argparse.Namespace, settings: ServerSettings, address: st
                 stack.callback(serve.delete, APPLICATION)  # It returns when the replicas have drained.
             serve.run(application(settings, scaling, logging_here), name=APPLICATION)
         except (RuntimeError, ray.exceptions.RayError) as error:
-            raise ModelError(f"Ray Serve could not start the server: {_last_line(error)}") from error
+            raise ModelError(f"Ray Serve could not start the server: {_cause(error)}") from error
         logger.info("Ready on %s://%s:%d", "wss" if tls else "ws", settings.host, settings.port)
         if not arguments.detach:
             with stop_on_signals(stop := threading.Event()):
                 stop.wait()
 
 
-def _last_line(error: Exception) -> str:
-    """Of the traceback in Ray's message, without the exception's type."""
-    return re.sub(r"^[\w.]+Error: ", "", str(error).strip().rpartition("\n")[2])
+def _cause(error: Exception) -> str:
+    """The last line of the traceback that Ray keeps of a replica's failure, or else of its own error."""
+    from ray import serve
+
+    status = serve.status().applications.get(APPLICATION)
+    told = "".join(deployment.message for deployment in status.deployments.values()) if status else ""
+    return re.sub(r"^[\w.]+Error: ", "", (told or str(error)).strip().rpartition("\n")[2])

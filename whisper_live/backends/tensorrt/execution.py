@@ -154,9 +154,11 @@ def _late_output_class() -> Any:
             self.memory = allocate(0)
             self.shape = torch.Size()
 
-        def reallocate_output_async(self, name: str, memory: int, size: int, alignment: int, stream: int) -> int:
+        def reallocate_output(self, name: str, memory: int, size: int, alignment: int, stream: int = 0) -> int:
             self.memory = self.allocate(size)
             return self.memory.data_ptr()
+
+        reallocate_output_async = reallocate_output  # Which one is called depends on the version.
 
         def notify_shape(self, name: str, shape: Any) -> None:
             self.shape = torch.Size(tuple(shape))

@@ -1,0 +1,41 @@
+"""Tests on a real cluster. test_ray.py runs this file in a network namespace."""
+
+import httpx
+import pytest
+import websockets
+
+from tests.deploy import faults
+from tests.deploy.ray_cluster import ray_cluster, ray_server
+from tests.deploy.speakers import assert_whole
+from tests.servers import http_url, until
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with ray_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def server(cluster):
+    with ray_server("--address", cluster.address, *faults.RAY_FLAGS) as server:
+        yield server
+        print(server.log)
+
+
+async def test_the_key_is_asked_for(server):
+    assert httpx.get(http_url(server.url, "/ready")).json() == {"ready": True}
+    assert httpx.get(http_url(server.url, "/metrics")).status_code == 401
+    with pytest.raises(websockets.InvalidStatus, match="401"):
+        await websockets.connect(server.url)
+
+
+async def test_streams_spread_and_outlive_a_scale_down_and_a_kill(cluster, server):
+    assert_whole(await faults.on_ray(cluster, server))
+
+
+def test_sigterm_removes_the_replicas(cluster, server):
+    server.process.terminate()
+    assert server.process.wait(60) == 0, server.log
+    until(lambda: not any(cluster.replicas()))
+    assert faults.KEY not in server.log

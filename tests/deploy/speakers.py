@@ -1,0 +1,91 @@
+"""Clients that go on talking, at the pace of speech, while replicas come and go."""
+
+import asyncio
+import itertools
+import time
+from contextlib import asynccontextmanager
+
+import jiwer
+
+from tests.support import sample, words
+from whisper_live.audio import to_samples
+from whisper_live.client import AsyncTranscriber, Final, Options, Partial, Ready, Reconnecting
+
+_FRAME_S = 0.1
+
+
+class Speaker:
+    def __init__(self, passages):
+        self.said = []
+        self.events = []
+        self.away_s = []
+        """For each move, the time from noticing the loss to being served again."""
+        self.stopping = False
+        self._passages = passages
+
+    @property
+    def text(self):
+        return " ".join(event.segment.text for event in self.events if isinstance(event, Final))
+
+    @property
+    def moves(self):
+        """Why it had to reconnect, each time."""
+        return [event.reason for event in self.events if isinstance(event, Reconnecting)]
+
+    @property
+    def in_mid_speech(self):
+        """Whether a replica has shown words that are not yet final."""
+        last = next((e for e in reversed(self.events) if isinstance(e, Partial | Final | Reconnecting)), None)
+        return isinstance(last, Partial) and bool(last.segment.text)
+
+    def errors(self):
+        said = " ".join(speech.text for speech in self.said)
+        return jiwer.process_words(" ".join(words(said)), " ".join(words(self.text)))
+
+    async def run(self, url, **connect):
+        async with AsyncTranscriber(url, Options(language="en"), retry_seconds=200, **connect) as transcriber:
+            lost_s = None
+            async for event in transcriber.stream(self._frames()):
+                self.events.append(event)
+                if isinstance(event, Reconnecting):
+                    lost_s = time.monotonic()
+                elif isinstance(event, Ready) and lost_s:
+                    self.away_s.append(time.monotonic() - lost_s)
+
+    async def _frames(self):
+        clock = asyncio.get_running_loop().time
+        due_s = clock()
+        for speech in itertools.takewhile(lambda _: not self.stopping, self._passages):
+            self.said.append(speech)
+            for at in range(0, len(speech.audio), size := to_samples(_FRAME_S)):
+                due_s += _FRAME_S
+                await asyncio.sleep(due_s - clock())
+                yield speech.audio[at : at + size]
+
+
+async def wait_for(condition, timeout_s=90, every_s=0.05):
+    async with asyncio.timeout(timeout_s):
+        while not condition():
+            await asyncio.sleep(every_s)
+
+
+@asynccontextmanager
+async def speaking(url, scripts=None, **connect):
+    """A speaker for each list of passages, by default two without end. On leaving, each completes its passage."""
+    scripts = scripts or [itertools.cycle([sample("story"), sample("sentence")]) for _ in range(2)]
+    speakers = [Speaker(passages) for passages in scripts]
+    async with asyncio.TaskGroup() as tasks:
+        for speaker in speakers:
+            tasks.create_task(speaker.run(url, **connect))
+            await wait_for(lambda speaker=speaker: any(isinstance(event, Ready) for event in speaker.events))
+        yield speakers
+        for speaker in speakers:
+            speaker.stopping = True
+
+
+def assert_whole(speakers):
+    """No word is lost or doubled. The smallest model may mishear some."""
+    for speaker in speakers:
+        errors = speaker.errors()
+        assert (errors.deletions, errors.insertions) == (0, 0), jiwer.visualize_alignment(errors)
+        assert errors.wer < 0.15, speaker.text

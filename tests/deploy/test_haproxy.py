@@ -1,0 +1,32 @@
+import httpx
+import pytest
+
+from tests.deploy import faults
+from tests.deploy.proxy import HAPROXY, haproxy
+from tests.deploy.speakers import assert_whole
+from tests.servers import http_url
+
+pytestmark = pytest.mark.skipif(not HAPROXY, reason="haproxy is not installed")
+
+
+async def test_with_tls_and_a_prefix_streams_spread_and_outlive_a_kill_and_a_drain(tmp_path):
+    assert_whole(await faults.behind_haproxy(tmp_path))
+
+
+@pytest.mark.parametrize(("tls", "prefix"), [(True, "/speech"), (False, "")])
+def test_routes(tmp_path, server_url, tls, prefix):
+    with haproxy(tmp_path, ["127.0.0.1"], httpx.URL(server_url).port, tls, prefix) as proxy:
+        proxy.wait_for_replicas(1)
+        with httpx.Client(verify=proxy.trust or True, follow_redirects=True) as client:
+            url = http_url(proxy.url)
+            assert client.get(f"{url}/ready?token=secret").json() == {"ready": True}
+            page = client.get(f"{url}?language=de")
+            assert (page.url.path, page.url.query) == (f"{prefix}/", b"language=de")
+            assert page.text == client.get(http_url(server_url)).text
+            assert client.get(f"{url}/metrics").status_code == 404
+            if prefix:
+                assert client.get(f"{url}ready").status_code == 404
+                assert client.get(f"{url.removesuffix(prefix)}/ready").status_code == 404
+    log = proxy.log_file.read_text()
+    assert "/ready" in log
+    assert "secret" not in log
