@@ -1,6 +1,7 @@
 """Passes a second through the scheduler, from samples to tokens, on a checkpoint from gpu_shapes.py.
 
-A pass is 7 s of noise in a 10 s window (or a 30 s one), decoded greedily to 25 tokens. Prints a JSON line for each.
+A pass is noise in a 10 s window (or a 30 s one), decoded greedily to 25 tokens. Prints a JSON line for each.
+`ctranslate2` is the bare library, in batches of 16, with its spectrograms made beforehand.
 """
 
 import argparse
@@ -15,9 +16,12 @@ import numpy as np
 
 from benchmarks.gpu_shapes import TOKENS
 from whisper_live.audio import to_samples
+from whisper_live.audio.mel import log_mel
 from whisper_live.backends.registry import BACKENDS, import_loader
 from whisper_live.backends.settings import BackendSettings
 from whisper_live.decoding.recognizer import Priority, Request
+from whisper_live.decoding.windows import FRAMES_PER_S, PARTIAL_PADDING_S
+from whisper_live.models.checkpoint import Checkpoint
 from whisper_live.models.files import locate
 from whisper_live.models.scheduler import Scheduler
 
@@ -60,7 +64,40 @@ def passes_per_s(scheduler, requests, seconds):
     return round(done / (time.perf_counter() - began), 1)
 
 
+def noise(count):
+    return np.random.default_rng(0).normal(0, 0.1, (count, to_samples(10 - PARTIAL_PADDING_S))).astype(np.float32)
+
+
+def measure_ctranslate2(window_s, arguments):
+    import ctranslate2
+
+    from whisper_live.backends.faster_whisper.convert import converted
+    from whisper_live.backends.faster_whisper.cuda import load_cuda_libraries
+
+    cache, on_gpu = BackendSettings().cache_path, arguments.device == "cuda"
+    checkpoint, precision = Checkpoint(locate(arguments.folder, cache)), "float16" if on_gpu else "float32"
+    if on_gpu:
+        load_cuda_libraries()
+    model = ctranslate2.models.Whisper(str(converted(checkpoint, precision, cache)), arguments.device)
+    mels = np.stack([log_mel(samples, model.n_mels, window_s * FRAMES_PER_S) for samples in noise(16)])
+    prompt = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
+
+    def median_s(count):
+        times = []
+        for _ in range(6):
+            began = time.perf_counter()
+            results = model.generate(ctranslate2.StorageView.from_array(mels[:count]), [prompt] * count, beam_size=1)
+            times.append(time.perf_counter() - began)
+            assert all(len(result.sequences_ids[0]) == TOKENS for result in results)
+        return statistics.median(times[1:])
+
+    figures = {"backend": f"ctranslate2 {ctranslate2.__version__}", "window_s": window_s}
+    return figures | {"alone_ms": round(1000 * median_s(1), 1), "passes_per_s": round(16 / median_s(16), 1)}
+
+
 def measure(backend, window_s, arguments):
+    if backend == "ctranslate2":
+        return measure_ctranslate2(window_s, arguments)
     settings = BackendSettings(arguments.device, gpu_memory_gb=arguments.gpu_memory)
     files, began = locate(arguments.folder, settings.cache_path), time.perf_counter()
     scheduler = Scheduler(weights := import_loader(backend)(files, settings), full_window=window_s == 30)
@@ -70,9 +107,8 @@ def measure(backend, window_s, arguments):
         "budget_gb": arguments.gpu_memory,
         "load_s": round(time.perf_counter() - began, 1),
     }
-    noise = np.random.default_rng(0).normal(0, 0.1, (arguments.in_flight, to_samples(7))).astype(np.float32)
-    requests = [Request(samples, Priority.PARTIAL, ("en",)) for samples in noise]
-    passes_per_s(scheduler, requests[:32], 0)
+    requests = [Request(samples, Priority.PARTIAL, ("en",)) for samples in noise(arguments.in_flight)]
+    passes_per_s(scheduler, requests, arguments.seconds / 2)
     figures["alone_ms"] = alone_ms(scheduler, requests[0], arguments.seconds / 8)
     figures["passes_per_s"] = passes_per_s(scheduler, requests, arguments.seconds)
     if weights.traits.checks_drafts:
@@ -88,7 +124,7 @@ def measure(backend, window_s, arguments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=["torch", "faster_whisper"])
+    parser.add_argument("--backends", nargs="+", choices=[*BACKENDS, "ctranslate2"], default=["torch", "ctranslate2"])
     parser.add_argument("--windows", nargs="+", type=int, choices=[10, 30], default=[10])
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--gpu_memory", type=float)

@@ -18,7 +18,7 @@ from whisper_live.models.files import ModelFiles
 from whisper_live.models.memory import return_freed_memory
 from whisper_live.progress import progress_bar
 
-_FORMAT_VERSION = 4
+_FORMAT_VERSION = 1
 _MOST_CONTEXTS = 16
 """A tenth of a step holds the interpreter's lock. Further cores help to encode."""
 
