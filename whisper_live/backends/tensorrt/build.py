@@ -81,12 +81,9 @@ def build_engine(graph_file: Path, engine_file: Path, ranges: dict[str, Range]) 
         profile.set_shape(tensor.name, *zip(*sizes, strict=True))
     config = builder.create_builder_config()
     config.add_optimization_profile(profile)
-    # Where they exist, these let a call ask for just the memory of its own shapes, and allocate none itself, which a
-    # CUDA graph could not capture.
+    # A call asks for just the memory of its own shapes. TensorRT-RTX's REQUIRE_USER_ALLOCATION flag would break that.
     if hasattr(trt.PreviewFeature, "RUNTIME_ACTIVATION_RESIZE_10_10"):
         config.set_preview_feature(trt.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True)
-    if hasattr(trt.BuilderFlag, "REQUIRE_USER_ALLOCATION"):
-        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
     config.max_aux_streams = 0
     engine = builder.build_serialized_network(network, config)
     if engine is None:
