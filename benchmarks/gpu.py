@@ -27,7 +27,8 @@ def run(arguments, scratch):
         for shape in "turbo", "large-v3":
             if not (scratch / shape / "config.json").is_file():
                 yield stage("shapes", shape, scratch / shape, tokenizer)
-        yield stage("passes", scratch / "turbo", "--backends", "torch", "faster_whisper", "--windows", 10, 30)
+        yield stage("passes", scratch / "turbo", "--backends", "torch", *["tensorrt"] * arguments.tensorrt)
+        yield stage("passes", scratch / "turbo", "--backends", "ctranslate2", "--windows", 10, 30)
         yield stage("passes", scratch / "turbo", "--backends", "torch", "--gpu_memory", 8)
         yield stage("passes", scratch / "large-v3", "--backends", "torch")
     if "drafts" in arguments.stages:
@@ -37,7 +38,9 @@ def run(arguments, scratch):
         )
     if "streams" in arguments.stages:
         flags = "--model", arguments.model, "--backend", "torch", "--device", "cuda"
-        yield stage("streams", arguments.manifest, *flags, "--streams", *arguments.streams)
+        yield stage(
+            "streams", arguments.manifest, *flags, "--seconds", arguments.seconds, "--streams", *arguments.streams
+        )
 
 
 if __name__ == "__main__":
@@ -45,7 +48,9 @@ if __name__ == "__main__":
     parser.add_argument("manifest", type=Path, help="of real speech: see gpu_streams.py")
     parser.add_argument("--model", default="tiny", help="the real weights")
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
-    parser.add_argument("--streams", nargs="+", type=int, default=[16, 200, 400, 600])
+    parser.add_argument("--streams", nargs="+", type=int, default=[16, 200, 300, 400])
+    parser.add_argument("--seconds", type=float, default=20, help="of speech in each stream")
+    parser.add_argument("--tensorrt", action="store_true", help="time that backend too, on turbo's shape")
     parser.add_argument("--scratch", type=Path, help="keep the 5 GB of random checkpoints here")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:

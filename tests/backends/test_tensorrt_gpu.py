@@ -11,6 +11,7 @@ from whisper_live.backends.graphs.builder import Graph
 from whisper_live.backends.tensorrt import TensorRTModelRepository
 from whisper_live.backends.tensorrt.build import build_engine
 from whisper_live.backends.tensorrt.export import Range
+from whisper_live.backends.tensorrt.library import import_tensorrt
 from whisper_live.errors import ModelError
 
 pytestmark = pytest.mark.gpu
@@ -119,6 +120,8 @@ def test_outputs_whose_shape_depends_on_the_data(repository, tmp_path):
     def describe(graph):
         graph.output(graph.op("NonZero", graph.input("x", np.float32, ["batch", 5])), "where", np.int64, [2, "found"])
 
+    if import_tensorrt().rtx:
+        pytest.skip("TensorRT-RTX builds no such engine")
     repository.load_model("finder", built(tmp_path, describe), num_contexts=1)
     for x in torch.eye(3, 5, device="cuda"), torch.ones(8, 5, device="cuda"), torch.zeros(1, 5, device="cuda"):
         assert torch.equal(repository.infer("finder", {"x": x})["where"], x.nonzero().T)

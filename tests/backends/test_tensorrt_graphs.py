@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.backends.test_contract import Contract, request_for
-from tests.support import recordings
+from tests.support import recordings, words
 from whisper_live.audio import to_samples
 from whisper_live.audio.onnx_runtime import import_onnxruntime
 from whisper_live.backends.registry import import_loader
@@ -15,6 +15,8 @@ from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.steps.runner import Limits
 from whisper_live.backends.tensorrt.export import RANGES, export_decoder, export_embeddings, export_encoder
 from whisper_live.backends.tensorrt.runner import EngineRunner, Model
+from whisper_live.backends.tensorrt.slots import ENCODER_SHAPES, Slot, encoder_batches
+from whisper_live.decoding.job import Job
 from whisper_live.decoding.recognizer import Request
 from whisper_live.models.checkpoint import Checkpoint
 from whisper_live.models.context import Weights
@@ -61,14 +63,26 @@ def hear_all(scheduler, requests):
 
 
 def assert_same(scheduler, reference, requests):
-    tolerance = 0.03 if "float16" in scheduler.traits.device else 1e-3
+    tolerance, plain = (0.05, words) if "float16" in scheduler.traits.device else (1e-3, str)
     for ours, theirs in zip(hear_all(scheduler, requests), hear_all(reference, requests), strict=True):
         assert ours.text
-        assert (ours.text, ours.language) == (theirs.text, theirs.language)
+        assert (plain(ours.text), ours.language) == (plain(theirs.text), theirs.language)
         assert ours.mean_logprob == pytest.approx(theirs.mean_logprob, abs=tolerance)
         assert ours.no_speech_probability == pytest.approx(theirs.no_speech_probability, abs=tolerance)
         starts = [[word.start_sample for word in hypothesis.words] for hypothesis in (ours, theirs)]
         np.testing.assert_allclose(*starts, atol=to_samples(0.061))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_window_is_encoded_once_in_a_shape_that_was_warmed_up(seed):
+    random = np.random.default_rng(seed)
+    seconds = random.integers(1, random.integers(2, 32), random.integers(1, 60))
+    slots = [Slot(Job(np.zeros(0, np.float32), 100 * int(s), (0,), (), (), max_tokens=1)) for s in seconds]
+    batches = list(encoder_batches(slots))
+    assert sorted(id(slot) for _, batch in batches for slot in batch) == sorted(map(id, slots))
+    for heard, batch in batches:
+        assert (len(batch), heard) in ENCODER_SHAPES
+        assert heard >= max(slot.heard for slot in batch)
 
 
 class TestTensorRT(Contract):

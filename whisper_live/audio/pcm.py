@@ -64,7 +64,7 @@ def to_floats(data: bytes, encoding: str) -> Samples:
         with np.errstate(invalid="ignore"):
             return np.where(np.abs(floats) <= _LOUDEST, floats, np.float32(0))  # NaN compares false.
     if encoding == "int16":
-        return np.frombuffer(data, "<i2") * np.float32(1 / 32768)
+        return np.asarray(np.frombuffer(data, "<i2") * np.float32(1 / 32768), np.float32)
     return _byte_values(encoding)[np.frombuffer(data, np.uint8)]
 
 
@@ -80,4 +80,4 @@ def _byte_values(encoding: str) -> npt.NDArray[np.float32]:
         value = np.where(negative, -1, 1) * (((step * 8 + 132) << exponent) - 132)
     else:
         value = np.where(negative, 1, -1) * np.where(exponent, (step * 16 + 264) << exponent >> 1, step * 16 + 8)
-    return (value / 32768).astype(np.float32)
+    return np.asarray(value / 32768, np.float32)

@@ -1,8 +1,9 @@
 """One engine on a GPU, with its pool of execution contexts."""
 
 import mmap
+import threading
 import uuid
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +51,11 @@ class Engine:
                 torch.cuda.mem_get_info()  # It makes this GPU's CUDA context the thread's, which TensorRT then uses.
                 self._deserialize(file)
                 self.metadata, on_host = _describe(self._engine, file, digest)
+                # TensorRT-RTX can fail if two contexts of an engine start work at once. The work itself may overlap.
+                starting = threading.Lock() if self._library.rtx else nullcontext()
                 for _ in range(num_contexts):
-                    self._executions.append(Execution(self._new_context(), self.metadata, on_host, self.device))
+                    context = self._new_context()
+                    self._executions.append(Execution(context, self.metadata, on_host, self.device, starting))
         except BaseException:
             self._free()
             raise
@@ -99,6 +103,9 @@ class Engine:
         if self._library.rtx and self._config is None:
             self._config = config = engine.create_runtime_config()
             config.set_execution_context_allocation_strategy(strategy)
+            # In 1.4, a kernel that was specialised for one shape is also used for others, and gives wrong results.
+            never = self._library.api.DynamicShapesKernelSpecializationStrategy.NONE
+            config.dynamic_shapes_kernel_specialization_strategy = never
             self._kernels = kernels = config.create_runtime_cache()
             with suppress(OSError):  # TensorRT-RTX itself turns down kernels of another GPU or version.
                 if self._kernel_file:

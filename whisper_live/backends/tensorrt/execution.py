@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from typing import Any
 
@@ -27,7 +27,16 @@ class Execution:
     costs next to nothing, and a CUDA graph keeps the memory in its own pool.
     """
 
-    def __init__(self, context: Any, metadata: ModelMetadata, on_host: frozenset[str], device: torch.device) -> None:
+    def __init__(
+        self,
+        context: Any,
+        metadata: ModelMetadata,
+        on_host: frozenset[str],
+        device: torch.device,
+        starting: AbstractContextManager[object],
+    ) -> None:
+        """`starting` is held while a call is set up and started."""
+        self._starting = starting
         self._context = context
         self._metadata = metadata
         self._on_host = on_host
@@ -52,7 +61,10 @@ class Execution:
                     raise ModelError(f"TensorRT cannot switch {self._metadata.file_path} to profile {profile}")
                 self._profile = profile
             try:
-                outputs = self._enqueue(inputs, self._in_flight, self._stream, lambda: self._stream.wait_stream(caller))
+                with self._starting:
+                    outputs = self._enqueue(
+                        inputs, self._in_flight, self._stream, lambda: self._stream.wait_stream(caller)
+                    )
             except BaseException:
                 self._settle()
                 raise
@@ -64,7 +76,8 @@ class Execution:
 
     def enqueue(self, inputs: Tensors) -> Tensors:
         """Run on the current stream, which may be capturing a CUDA graph. The inputs are taken to be right."""
-        return self._enqueue(inputs, [], torch.cuda.current_stream(self._device), lambda: None)
+        with self._starting:
+            return self._enqueue(inputs, [], torch.cuda.current_stream(self._device), lambda: None)
 
     def close(self) -> None:
         with suppress(RuntimeError):  # A lost device runs nothing any more.

@@ -24,6 +24,7 @@ from whisper_live.backends.tensorrt.manifest import (
 )
 from whisper_live.backends.tensorrt.repository import TensorRTModelRepository
 from whisper_live.backends.tensorrt.runner import EngineRunner, Model
+from whisper_live.backends.tensorrt.slots import CALL_POSITIONS
 from whisper_live.decoding.vocabulary import Vocabulary
 from whisper_live.errors import ModelError
 from whisper_live.models.checkpoint import Checkpoint
@@ -92,7 +93,10 @@ def _runners(
 
     weight_bytes = sum((folder / name).stat().st_size for name in (ENCODER, DECODER, EMBEDDINGS))
     limits, dtype = budget.limits_for(settings), embeddings["tokens"].dtype
-    cells = budget.cache_cells(manifest.shape, device, dtype, weight_bytes, limits, count, settings.gpu_memory_gb)
+    # The encoder's output lies outside the cache until it is copied there.
+    plane_bytes = count * CALL_POSITIONS * 2 * manifest.shape.decoder_layers * manifest.shape.width * dtype.itemsize
+    fixed_bytes = weight_bytes + plane_bytes * settings.shared
+    cells = budget.cache_cells(manifest.shape, device, dtype, fixed_bytes, limits, count, settings.gpu_memory_gb)
     runners = [EngineRunner(model, vocabulary, limits, cells) for model in models]
     for runner in runners:
         on_failure.callback(runner.close)

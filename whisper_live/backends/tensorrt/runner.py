@@ -18,7 +18,15 @@ from whisper_live.backends.pytorch.ranking import Ranker
 from whisper_live.backends.steps.runner import Limits, Read, Scores
 from whisper_live.backends.tensorrt.execution import Tensors
 from whisper_live.backends.tensorrt.export import RANGES, cache_names
-from whisper_live.backends.tensorrt.slots import STEP_TOKENS, Entry, Slot, decoder_batches, encoder_batches
+from whisper_live.backends.tensorrt.slots import (
+    CALL_TOKENS,
+    ENCODER_SHAPES,
+    STEP_TOKENS,
+    Entry,
+    Slot,
+    decoder_batches,
+    encoder_batches,
+)
 from whisper_live.decoding.job import Job
 from whisper_live.decoding.vocabulary import MAX_POSITIONS, Vocabulary
 from whisper_live.decoding.windows import FULL_WINDOW_FRAMES, window_frames
@@ -77,6 +85,8 @@ class EngineRunner:
 
     def warm_up(self) -> None:
         """Load the kernels now, not while the first client waits. A decoder graph is captured when it is first used."""
+        if self._graphs.captures:
+            self._try_all_shapes()
         slot = self.reserve(Job(np.zeros(0, np.float32), window_frames(0), (0,), (), (), max_tokens=1))
         assert slot is not None
         self.encode([slot], bool)
@@ -101,17 +111,16 @@ class EngineRunner:
         batches = list(encoder_batches(slots))
         with self._graphs.active():
             self._graphs.wait()  # If the last batch was cancelled, its upload may not have been waited for.
-            self._mel.stage([(slot.job.samples, 2 * slot.heard) for batch in batches for slot in batch])
-            lengths = [2 * slot.heard + GAP_FRAMES for batch in batches for slot in batch]
+            self._mel.stage([(slot.job.samples, 2 * slot.heard) for _, batch in batches for slot in batch])
+            lengths = [2 * slot.heard + GAP_FRAMES for _, batch in batches for slot in batch]
             mels = iter(torch.split(self._mel(sum(lengths))[0], lengths))
-            for batch in batches:
-                mel = self._cache.new_zeros((len(batch), self._model.shape.mel_bins, 2 * batch[0].heard))
-                mask = self._cache.new_zeros((len(batch), 1, 1, batch[0].heard))
+            for heard, batch in batches:
+                inputs = self._encoder_inputs(len(batch), heard)
                 for at, slot in enumerate(batch):
-                    mel[at, :, : 2 * slot.heard] = next(mels)[:-GAP_FRAMES].T
-                    if slot.heard < batch[0].heard:
-                        mask[at, ..., slot.heard :] = self._masked
-                planes = self._model.encoder({"mel": mel, "mask": mask})["planes"]
+                    inputs["mel"][at, :, : 2 * slot.heard] = next(mels)[:-GAP_FRAMES].T
+                    if slot.heard < heard:
+                        inputs["mask"][at, ..., slot.heard :] = self._masked
+                planes = self._model.encoder(inputs)["planes"]
                 for slot, window in zip(batch, planes, strict=True):
                     first = slot.run.start
                     _wide(self._cache)[:, first : first + slot.heard] = self._by_plane(window[: slot.heard])
@@ -138,6 +147,24 @@ class EngineRunner:
         del self._mel, self._ranker, self._aligner
         release()
         return_unused_memory()
+
+    def _try_all_shapes(self) -> None:
+        """Those that set the size of a matrix product, which is what TensorRT chooses and compiles kernels by."""
+        with self._graphs.active():
+            for windows, heard in ENCODER_SHAPES:
+                self._model.encoder(self._encoder_inputs(windows, heard))
+                self._graphs.wait()
+            for tokens in *self._tokens, 1:
+                most = self._jobs.above(CALL_TOKENS // (tokens // 2 + 1))  # A bucket holds reads of half its size.
+                for jobs in (jobs for jobs in self._jobs if jobs <= most):
+                    padding = self._table.new_zeros((jobs, _WINDOW_COLUMNS + _TOKEN_COLUMNS * tokens + 64))
+                    self._decode(padding, tokens, self._heard.above(1))
+                    self._graphs.wait()
+        return_unused_memory()
+
+    def _encoder_inputs(self, windows: int, heard: int) -> Tensors:
+        zeros = self._cache.new_zeros
+        return {"mel": zeros((windows, self._model.shape.mel_bins, 2 * heard)), "mask": zeros((windows, 1, 1, heard))}
 
     def _read(self, batch: Sequence[Entry]) -> None:
         """Start one call of the decoder, in the smallest CUDA graph that holds it."""

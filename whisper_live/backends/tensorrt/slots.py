@@ -11,9 +11,15 @@ from whisper_live.decoding.job import Job
 
 STEP_TOKENS = 8
 """Jobs that read up to this many tokens share a call, at next to no cost for the padding."""
-_CALL_TOKENS = 1024
+CALL_TOKENS = 1024
+CALL_POSITIONS = 8000
 _CALL_PADDING_POSITIONS = 400
 """Encoding this much padding takes about as long as starting another call."""
+_HEARD_SIZES = 1500, 1100, 800, 650, 500, 400, 300, 200
+ENCODER_SHAPES = [
+    (count, size) for count in (16, 8, 4, 2, 1) for size in _HEARD_SIZES if count * size <= CALL_POSITIONS
+]
+"""Windows and positions. TensorRT-RTX may compile for a second at a new shape, so there are few, all warmed up."""
 
 
 class Slot:
@@ -60,16 +66,20 @@ class Entry:
     reads: list[Read[Slot]] = field(default_factory=list)
 
 
-def encoder_batches(slots: Sequence[Slot]) -> Iterator[list[Slot]]:
-    """Windows of like length, the longest first."""
-    batch: list[Slot] = []
-    for slot in sorted(slots, key=lambda slot: -slot.heard):
-        padding = sum(batch[0].heard - other.heard for other in (*batch, slot)) if batch else 0
-        if padding > _CALL_PADDING_POSITIONS or len(batch) == RANGES["windows"].largest:
-            yield batch
-            batch = []
-        batch.append(slot)
-    yield batch
+def encoder_batches(slots: Sequence[Slot]) -> Iterator[tuple[int, list[Slot]]]:
+    """Windows of like length, the longest first, and the length to pad them to: together, one of ENCODER_SHAPES."""
+    left = sorted(slots, key=lambda slot: -slot.heard)
+    while left:
+        heard = min(size for size in _HEARD_SIZES if size >= left[0].heard)
+        count = max(
+            count
+            for count, size in ENCODER_SHAPES
+            if size == heard
+            and count <= len(left)
+            and sum(left[0].heard - slot.heard for slot in left[:count]) <= _CALL_PADDING_POSITIONS
+        )
+        yield heard, left[:count]
+        del left[:count]
 
 
 def decoder_batches(reads: Sequence[Read[Slot]]) -> Iterator[list[Entry]]:
@@ -84,7 +94,7 @@ def decoder_batches(reads: Sequence[Read[Slot]]) -> Iterator[list[Entry]]:
         states += len(read.tokens)
     long = sorted((entry for entry in entries if entry.tokens > STEP_TOKENS), key=lambda entry: -entry.tokens)
     while long:
-        count = min(RANGES["jobs"].largest, _CALL_TOKENS // long[0].tokens)
+        count = min(RANGES["jobs"].largest, CALL_TOKENS // long[0].tokens)
         yield long[:count]
         del long[:count]
     steps = sorted((entry for entry in entries if entry.tokens <= STEP_TOKENS), key=lambda entry: -entry.slot.heard)
