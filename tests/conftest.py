@@ -10,6 +10,8 @@ from whisper_live.models.files import locate
 
 # For libraries that tests import directly.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+if not cuda_device_count():
+    os.environ["TRITON_INTERPRET"] = "1"  # It is read when Triton is first imported, which other libraries may do.
 
 
 def pytest_runtest_setup(item):

@@ -20,6 +20,7 @@ from whisper_live.backends.pytorch.mel import GAP_FRAMES, Mel  # noqa: E402
 from whisper_live.backends.settings import BackendSettings  # noqa: E402
 from whisper_live.backends.steps.runner import Read, probed_tokens  # noqa: E402
 from whisper_live.decoding.alignment import fit, heard_positions  # noqa: E402
+from whisper_live.decoding.windows import window_frames  # noqa: E402
 from whisper_live.errors import DeviceLostError, ModelError  # noqa: E402
 from whisper_live.models.files import locate  # noqa: E402
 from whisper_live.models.scheduler import Scheduler  # noqa: E402
@@ -99,6 +100,22 @@ def test_mel_of_packed_windows_is_that_of_each(device):
         np.testing.assert_allclose(packed[first : first + frames].T, log_mel(samples, 128, frames), atol=2e-3)
         assert not packed[first + frames :][:GAP_FRAMES].any()
         first += frames + GAP_FRAMES
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_full_batch_of_the_shortest_windows_is_encoded_as_each_alone(tiny_files, device):
+    weights = load(tiny_files, BackendSettings(device, compute_type="float32", batch_max_size=80))
+    runner, audio = weights.contexts[0].runner, sample("yes").audio[:12_000]
+    job = job_for(weights, "yes", samples=audio, window_frames=window_frames(len(audio), partial=True), max_tokens=1)
+    tokens, count = job.forced_tokens(job.languages[0]), max(runner.limits.encode_frames, 3000) // job.window_frames
+
+    def last_scores(slots):
+        runner.encode(slots, bool)
+        return runner.decode([Read(slots[-1], tokens, 0, 1, 4)]).logprobs.copy()
+
+    slots = [runner.reserve(job) for _ in range(count + 1)]
+    np.testing.assert_allclose(last_scores(slots[1:]), last_scores(slots[:1]), atol=5e-3)
+    runner.close()
 
 
 def test_the_arena_never_overlaps_and_ends_whole():

@@ -1,14 +1,10 @@
 """The Triton kernels against the plain operations: on a GPU if there is one, or else in Triton's interpreter."""
 
-import os
-
 import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-if DEVICE.type == "cpu":
-    os.environ["TRITON_INTERPRET"] = "1"
 pytest.importorskip("triton")
 
 from whisper_live.backends.pytorch.graphs import Graphs  # noqa: E402

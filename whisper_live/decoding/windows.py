@@ -8,6 +8,7 @@ from whisper_live.audio.mel import HOP_SAMPLES
 FULL_WINDOW_S = 30
 FRAMES_PER_S = SAMPLE_RATE // HOP_SAMPLES
 FULL_WINDOW_FRAMES = FULL_WINDOW_S * FRAMES_PER_S
+SHORTEST_WINDOW_FRAMES = FRAMES_PER_S
 POSITION_SAMPLES = 2 * HOP_SAMPLES
 """The audio behind one position of the encoder's output."""
 

@@ -18,10 +18,10 @@ from whisper_live.backends.pytorch.ranking import Ranker
 from whisper_live.backends.steps.runner import Limits, Read, Scores, row_count, row_length
 from whisper_live.decoding.job import Job
 from whisper_live.decoding.vocabulary import MAX_POSITIONS, Vocabulary
-from whisper_live.decoding.windows import FULL_WINDOW_FRAMES, window_frames
+from whisper_live.decoding.windows import FULL_WINDOW_FRAMES, SHORTEST_WINDOW_FRAMES
 
 _GAP_POSITIONS = GAP_FRAMES // 2
-_FEWEST_POSITIONS = window_frames(0) // 2
+_FEWEST_POSITIONS = SHORTEST_WINDOW_FRAMES // 2
 # The columns of the encoder's table, and those of the decoder's. Zeros are padding, which writes to cell 0.
 _PLACES, _TILES = slice(0, 2), slice(2, 6)
 _TOKENS, _OWN, _HEARD, _COPIES = slice(0, 3), slice(4, 8), slice(8, 12), slice(12, 15)

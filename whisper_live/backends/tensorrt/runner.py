@@ -29,7 +29,7 @@ from whisper_live.backends.tensorrt.slots import (
 )
 from whisper_live.decoding.job import Job
 from whisper_live.decoding.vocabulary import MAX_POSITIONS, Vocabulary
-from whisper_live.decoding.windows import FULL_WINDOW_FRAMES, window_frames
+from whisper_live.decoding.windows import FULL_WINDOW_FRAMES, SHORTEST_WINDOW_FRAMES
 from whisper_live.models.checkpoint import Shape
 
 _MASKED = -30_000.0
@@ -75,7 +75,7 @@ class EngineRunner:
             self._table = empty(self._jobs.largest * columns, dtype=torch.int32)
             self._counting = torch.arange(FULL_WINDOW_FRAMES, dtype=torch.int32, device=device)
             self._masked = table.new_tensor(_MASKED)
-            self._mel = Mel(shape.mel_bins, frames + frames // window_frames(0) * GAP_FRAMES, device)
+            self._mel = Mel(shape.mel_bins, frames + frames // SHORTEST_WINDOW_FRAMES * GAP_FRAMES, device)
             self._fused = operations_for(device).fused
             projection, size = model.embeddings.get("projection", table), shape.vocabulary_size
             self._ranker = Ranker(self._states[1:], projection, size, vocabulary, self._graphs, self._fused)
@@ -87,7 +87,7 @@ class EngineRunner:
         """Load the kernels now, not while the first client waits. A decoder graph is captured when it is first used."""
         if self._graphs.captures:
             self._try_all_shapes()
-        slot = self.reserve(Job(np.zeros(0, np.float32), window_frames(0), (0,), (), (), max_tokens=1))
+        slot = self.reserve(Job(np.zeros(0, np.float32), SHORTEST_WINDOW_FRAMES, (0,), (), (), max_tokens=1))
         assert slot is not None
         self.encode([slot], bool)
         self.decode([Read(slot, (0,), 0)])
