@@ -1,4 +1,4 @@
-"""Every figure of docs/gpu.md. In the source folder: python -m benchmarks.gpu MANIFEST
+"""The figures of the torch backend. In the source folder: python -m benchmarks.gpu MANIFEST
 
 Each stage is a script of its own, in a process of its own, and prints JSON lines.
 """
