@@ -1,5 +1,8 @@
 """The CPU runners, beyond the contract that all backends meet."""
 
+import ctypes
+import gc
+import mmap
 import os
 import subprocess
 import sys
@@ -87,6 +90,16 @@ def test_contexts_share_a_model_and_end_with_it(backend, tiny_files, cache_path)
         for name, answer in pending.items():
             assert words(answer.result(120).text) == words(sample(name).text)
     assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="OpenVINO makes a signal stack only there")
+def test_a_signal_after_unloading_openvino_finds_its_stack(tiny_files, cache_path):
+    import_loader("openvino")(tiny_files, BackendSettings(threads=1, cache_path=cache_path)).contexts[0].close()
+    gc.collect()
+    libc, stack = ctypes.CDLL(None), (ctypes.c_size_t * 3)()
+    assert libc.sigaltstack(None, stack) == 0
+    page = ctypes.c_void_p(stack[0] - stack[0] % mmap.PAGESIZE)
+    assert not stack[0] or libc.msync(page, 1, 0) == 0, "the signal stack is not mapped"
 
 
 def test_a_private_model_has_one_context(tiny_files, cache_path):

@@ -63,7 +63,16 @@ async def on_ray(cluster, server, scripts=None):
         await add_idle_sessions(3)
         await wait_for_sessions([0, 3])
         assert [len(replicas) for replicas in cluster.replicas()] == [1, 1]
-        await add_idle_sessions(3)
+        # A replica reports a moment before the proxy knows of it, and until then newcomers go to the other.
+        async with asyncio.timeout(90):
+            while True:
+                newcomer = await add_idle_sessions(1)
+                await wait_for(lambda: sum(cluster.exported("connections_active")) == 4, every_s=0.3)
+                if min(cluster.exported("connections_active")):
+                    break
+                await newcomer.close()
+                await wait_for_sessions([0, 3])
+        await add_idle_sessions(2)
 
         async with speaking(server.url, scripts, api_key=KEY) as speakers:
             await wait_for_sessions([4, 4])

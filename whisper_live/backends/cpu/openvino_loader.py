@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cache
 from pathlib import Path
 from queue import LifoQueue
 from typing import Any
@@ -44,6 +45,12 @@ def import_openvino() -> Any:
     return openvino
 
 
+@cache
+def _core() -> Any:
+    """Never freed: a Core gives its thread a signal stack, and would leave it pointing at memory that others reuse."""
+    return import_openvino().Core()
+
+
 def compile_graph(file: Path, threads: int, callers: int) -> Program:
     options = {
         "NUM_STREAMS": callers,
@@ -52,7 +59,7 @@ def compile_graph(file: Path, threads: int, callers: int) -> Program:
         "INFERENCE_PRECISION_HINT": "f32",
         "CPU_RUNTIME_CACHE_CAPACITY": _CACHED_KERNELS,
     }
-    graph = import_openvino().Core().compile_model(file, "CPU", options)
+    graph = _core().compile_model(file, "CPU", options)
     # An output also answers to the numbered name of the operator that made it.
     names = [next(name for name in output.names if not name[-1].isdigit()) for output in graph.outputs]
     idle: LifoQueue[Any] = LifoQueue()
