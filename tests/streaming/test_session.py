@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from tests.streaming.fakes import TRAITS, Rig, hear, speak
@@ -36,6 +37,16 @@ def test_a_sentence_is_completed_once_after_a_short_pause():
     segment = rig.of(Final)[0].segment
     assert segment.start_sample == pytest.approx(to_samples(1.0), abs=512)
     assert segment.end_sample == pytest.approx(to_samples(2.8), abs=512)
+
+
+def test_words_that_the_detector_only_suspected_are_decoded_with_what_follows():
+    rig = Rig()
+    audio, text = speak(3.0, 8, 1.0)
+    frames = audio[: len(audio) // 512 * 512].reshape(-1, 512)
+    probabilities = np.select([frames.max(axis=1) > 3, frames.any(axis=1)], [0.9, 0.3])
+    rig.session.feed(frames.ravel(), probabilities, 0.0)
+    rig.finish()
+    assert rig.text == text
 
 
 def test_the_settled_prefix_is_the_whole_words_that_two_passes_share():

@@ -9,7 +9,7 @@ from whisper_live.streaming.effort import EFFORTS
 SAMPLE_INTERVAL_S = 0.1
 
 _SMOOTHING_S = 2.0
-_RAISE_ABOVE_S = 0.5, 1.0, 2.3
+_RAISE_ABOVE_S = 0.5, 1.0, 3.0
 """The lag at which each level gives way to the next."""
 _LOWER_BELOW = 0.6
 """As a share of the lag that raised it: less effort lowers the lag, which must not at once bring the effort back."""

@@ -16,6 +16,9 @@ TAIL_SAMPLES = 5 * FRAME_SAMPLES
 _SHORTEST_PAUSE_SAMPLES = 2 * FRAME_SAMPLES
 _BLIP_PAUSE_SAMPLES = to_samples(0.3)
 _LONGEST_LEAD_SAMPLES = to_samples(1)
+_LONGEST_DOUBT_SAMPLES = to_samples(1.5)
+_DOUBT_SHARE = 0.3
+"""Of the threshold. The detector may hover above this for a word or two before it is sure, so that audio is kept."""
 _CUT_CHOICE_FRAMES = 32
 _MERGE_PIECES = 64
 
@@ -76,6 +79,8 @@ class Cutter:
         self._pieces_start = start_sample
         self._speech_start: int | None = None
         self._sure_frames = 0
+        self._doubt = range(0)
+        """The latest stretch that may have been speech."""
         self.voiced = False
         self._turn_end: int | None = None
         """Where the speech of the open turn ends so far."""
@@ -135,6 +140,10 @@ class Cutter:
         frame_start, self._scored = self._scored, self._scored + FRAME_SAMPLES
         self._recent.append(probability)
         self.voiced = probability >= (self._end_below if self.voiced else self._begin_above)
+        if probability >= _DOUBT_SHARE * self._begin_above:
+            self._doubt = range(self._doubt.start if self._doubt else frame_start, self._scored)
+        elif self._scored - self._doubt.stop >= _BLIP_PAUSE_SAMPLES:
+            self._doubt = range(0)
         if self.voiced:
             if self._speech_start is None:
                 self._speech_start, self._sure_frames = max(frame_start, self.floor), 0
@@ -155,7 +164,8 @@ class Cutter:
                 self._speech_start = None
 
         if self._speech_start is None:
-            self.floor = max(self.floor, self._scored - self._lead)
+            onset = self._doubt.start if self._doubt else self._scored
+            self.floor = max(self.floor, onset - self._lead, self._scored - _LONGEST_DOUBT_SAMPLES)
             if self._turn_end is not None and self._scored - self._turn_end >= self._pause:
                 cuts += self._end_turn()
 

@@ -14,7 +14,7 @@ class Effort:
 EFFORTS = (
     Effort(early_finals=True, max_beam_size=5, max_context_s=30),
     Effort(early_finals=False, max_beam_size=5, max_context_s=30),
-    Effort(early_finals=False, max_beam_size=2, max_context_s=4),
+    Effort(early_finals=False, max_beam_size=5, max_context_s=4),
     Effort(early_finals=False, max_beam_size=1, max_context_s=0),
 )
 """By load level."""
