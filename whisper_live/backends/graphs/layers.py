@@ -62,18 +62,6 @@ class Layers:
         weight, bias = self.weight(f"{name}.weight"), self.weight(f"{name}.bias")
         return self.gelu(self.graph.op("Conv", x, weight, bias, kernel_shape=[3], pads=[1, 1], strides=[stride]))
 
-    def cross_keys_values(self, encoded: Value, layer: int) -> list[Value]:
-        """What a decoder layer's cross-attention reads of the encoder's output: two activations."""
-        name = f"decoder.layers.{layer}.encoder_attn"
-        return self.split(self.linear(encoded, f"{name}.k_proj", f"{name}.v_proj"), 2)
-
-    def embed(self, tokens: Value, positions: Value) -> Value:
-        """From two integer tensors of [batch, positions]."""
-        return self.add(
-            self.graph.op("Gather", self.weight("decoder.embed_tokens.weight"), tokens),
-            self.graph.op("Gather", self.weight("decoder.embed_positions.weight"), positions),
-        )
-
     def decoder(self, x: Value, self_attention: SelfAttention, cross_attention: CrossAttention) -> Value:
         """From embedded tokens to what `linear(..., "proj_out")` turns into logits. The caller keeps the caches."""
         for layer in range(self.shape.decoder_layers):
