@@ -77,7 +77,7 @@ async def on_ray(cluster, server, scripts=None):
         async with speaking(server.url, scripts, api_key=KEY) as speakers:
             await wait_for_sessions([4, 4])
             await idle.aclose()
-            await wait_for(lambda: any(speaker.moves for speaker in speakers))
+            await wait_for(lambda: any(speaker.away_s for speaker in speakers))  # Until then a kill is the same outage.
             assert sorted(speaker.moves for speaker in speakers) == [[], [_DRAINED]]
 
             await wait_for(lambda: sum(map(len, cluster.replicas())) == 1, every_s=0.3)
