@@ -11,7 +11,7 @@ run: $(VENV)/.run-$(EXTRAS)
 	@$(BIN)/python run_server.py $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
