@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -60,3 +61,24 @@ def test_flags_that_would_do_nothing_are_refused(flags, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)  # Out here it must not start, whatever becomes of the check.
     assert main(["ray", *flags.split()]) == 1
     assert f"whisper-live ray: {flags.split()[0]}" in capsys.readouterr().err
+
+
+async def test_the_emptiest_replica_is_chosen_when_only_its_count_has_expired():
+    common = pytest.importorskip("ray.serve._private.common")
+    from whisper_live.server.ray_deployment import FewestSessions
+
+    deployment = common.DeploymentID("Replica")
+    router = FewestSessions(deployment, common.DeploymentHandleSource.PROXY, use_replica_queue_len_cache=True)
+    emptier, fuller = replicas = [
+        Mock(
+            replica_id=common.ReplicaID(str(n), deployment),
+            max_ongoing_requests=9,
+            get_queue_len=AsyncMock(return_value=n),
+        )
+        for n in (3, 4)
+    ]
+    router._replicas = {replica.replica_id: replica for replica in replicas}
+    router.on_new_queue_len_info(fuller.replica_id, 4)
+
+    (candidates,) = await router.choose_replicas(replicas)
+    assert await router._select_from_candidate_replicas(candidates, 0) is emptier

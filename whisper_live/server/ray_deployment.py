@@ -23,6 +23,11 @@ class FewestSessions(FIFOMixin, RequestRouter):  # type: ignore[misc]
 
     async def choose_replicas(self, candidate_replicas: list[Any], pending_request: Any = None) -> list[list[Any]]:
         """Ray takes the one with the fewest open requests. The shuffle keeps proxies from breaking ties alike."""
+        # Ray passes over a replica whose cached count has expired, unless all have: then it asks each of them.
+        counts = self.replica_queue_len_cache
+        if any(counts.get(replica.replica_id) is None for replica in candidate_replicas):
+            for replica in candidate_replicas:
+                counts.invalidate_key(replica.replica_id)
         return [random.sample(candidate_replicas, len(candidate_replicas))]
 
 
