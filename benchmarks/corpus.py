@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from whisper_live.backends.cores import usable_cores
 from whisper_live.backends.faster_whisper.convert import converted
 from whisper_live.client import AudioFile
-from whisper_live.models.cache import DEFAULT_CACHE_PATH
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.files import locate
+from whisper_live.engine.cores import usable_cores
+from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.files import locate
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,12 @@ import soundfile
 
 from tests.support import wer
 from whisper_live.audio import to_samples, to_seconds
-from whisper_live.backends.cores import usable_cores
-from whisper_live.backends.registry import import_loader
-from whisper_live.backends.settings import BackendSettings
-from whisper_live.decoding.recognizer import Priority, Request
-from whisper_live.models.files import locate
-from whisper_live.models.scheduler import Scheduler
+from whisper_live.engine.cores import usable_cores
+from whisper_live.engine.registry import import_loader
+from whisper_live.engine.scheduler import Scheduler
+from whisper_live.engine.settings import BackendSettings
+from whisper_live.whisper.files import locate
+from whisper_live.whisper.recognizer import Priority, Request
 
 STREAMS = 8
 
@@ -85,7 +85,7 @@ def batched(model_files, settings, speech, beam_size):
     from faster_whisper import BatchedInferencePipeline, WhisperModel
 
     from whisper_live.backends.faster_whisper.convert import converted
-    from whisper_live.models.checkpoint import Checkpoint
+    from whisper_live.whisper.checkpoint import Checkpoint
 
     compute_type = settings.compute_type or "int8"
     folder = converted(Checkpoint(model_files), compute_type, settings.cache_path)

@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from whisper_live.models.cache import DEFAULT_CACHE_PATH
-from whisper_live.models.files import locate
+from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
+from whisper_live.whisper.files import locate
 
 STAGES = "passes", "drafts", "streams"
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import soundfile
 
 from whisper_live.audio import to_samples
-from whisper_live.backends.registry import import_loader
-from whisper_live.backends.settings import BackendSettings
-from whisper_live.decoding.recognizer import Priority, Request
-from whisper_live.models.files import locate
-from whisper_live.models.scheduler import Observer, Scheduler
+from whisper_live.engine.registry import import_loader
+from whisper_live.engine.scheduler import Observer, Scheduler
+from whisper_live.engine.settings import BackendSettings
+from whisper_live.whisper.files import locate
+from whisper_live.whisper.recognizer import Priority, Request
 
 STEP_S, LONGEST_S = 0.3, 9
 

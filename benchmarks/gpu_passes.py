@@ -17,13 +17,13 @@ import numpy as np
 from benchmarks.gpu_shapes import TOKENS
 from whisper_live.audio import to_samples
 from whisper_live.audio.mel import log_mel
-from whisper_live.backends.registry import BACKENDS, import_loader
-from whisper_live.backends.settings import BackendSettings
-from whisper_live.decoding.recognizer import Priority, Request
-from whisper_live.decoding.windows import FRAMES_PER_S, PARTIAL_PADDING_S
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.files import locate
-from whisper_live.models.scheduler import Scheduler
+from whisper_live.engine.registry import BACKENDS, import_loader
+from whisper_live.engine.scheduler import Scheduler
+from whisper_live.engine.settings import BackendSettings
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.files import locate
+from whisper_live.whisper.recognizer import Priority, Request
+from whisper_live.whisper.windows import FRAMES_PER_S, PARTIAL_PADDING_S
 
 
 def used_gb(device):
@@ -101,7 +101,11 @@ def measure(backend, window_s, arguments):
     settings = BackendSettings(arguments.device, gpu_memory_gb=arguments.gpu_memory)
     files, began = locate(arguments.folder, settings.cache_path), time.perf_counter()
     scheduler = Scheduler(weights := import_loader(backend)(files, settings), full_window=window_s == 30)
-    figures = {"backend": backend, "device": weights.traits.device, "model": f"{files.folder.name} (random weights)"}
+    figures = {
+        "backend": backend,
+        "device": weights.capabilities.device,
+        "model": f"{files.folder.name} (random weights)",
+    }
     figures |= {
         "window_s": window_s,
         "budget_gb": arguments.gpu_memory,
@@ -111,7 +115,7 @@ def measure(backend, window_s, arguments):
     passes_per_s(scheduler, requests, arguments.seconds / 2)
     figures["alone_ms"] = alone_ms(scheduler, requests[0], arguments.seconds / 8)
     figures["passes_per_s"] = passes_per_s(scheduler, requests, arguments.seconds)
-    if weights.traits.checks_drafts:
+    if weights.capabilities.checks_drafts:
         draft = checked(scheduler.submit(requests[0])).tokens[:-3]
         drafted = [replace(request, draft=draft) for request in requests]
         figures["drafted_alone_ms"] = alone_ms(scheduler, drafted[0], arguments.seconds / 8)

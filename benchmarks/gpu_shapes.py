@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from whisper_live.decoding.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 
 SHAPES = {"turbo": (1280, 32, 4), "large-v3": (1280, 32, 32), "toy": (128, 2, 2)}
 """Width, encoder layers, decoder layers."""

@@ -34,7 +34,7 @@ from tests.protocols.adapters import pcm, pieces
 from tests.servers import free_port, hello, http_url, process_server
 from tests.support import silence, wer
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
-from whisper_live.streaming.options import DEFAULT_LATENCY, LATENCIES
+from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES
 
 FRAME_S = 0.02
 GAP_S = 1.0

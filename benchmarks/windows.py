@@ -19,13 +19,13 @@ from benchmarks import corpus
 from benchmarks.listening import FRAME_SAMPLES, error_rate
 from whisper_live.audio import to_seconds
 from whisper_live.audio.vad import Vad, VadStream
-from whisper_live.backends.registry import default_backend, import_loader
-from whisper_live.backends.settings import BackendSettings
-from whisper_live.models.files import locate
-from whisper_live.models.scheduler import Scheduler
-from whisper_live.streaming.events import Final
-from whisper_live.streaming.options import SessionOptions
-from whisper_live.streaming.session import Session
+from whisper_live.engine.registry import default_backend, import_loader
+from whisper_live.engine.scheduler import Scheduler
+from whisper_live.engine.settings import BackendSettings
+from whisper_live.session.events import Final
+from whisper_live.session.options import SessionOptions
+from whisper_live.session.session import Session
+from whisper_live.whisper.files import locate
 
 NO_EARLY_FINALS = 1
 """The load level that gives the same text as level 0, without the passes that are thrown away."""
@@ -33,7 +33,7 @@ NO_EARLY_FINALS = 1
 
 def transcribe(model, vad, recording):
     """On a clock that stands still while the model works."""
-    session, stream = Session(SessionOptions((recording.language,), partials=False), model.traits), VadStream()
+    session, stream = Session(SessionOptions((recording.language,), partials=False), model.capabilities), VadStream()
 
     def work():
         while requests := session.requests(NO_EARLY_FINALS):

@@ -9,12 +9,12 @@ import pytest
 
 from tests.support import sample, silence, wer, words
 from whisper_live.audio import to_samples, to_seconds
-from whisper_live.backends.registry import import_loader
-from whisper_live.backends.settings import BackendSettings
-from whisper_live.decoding.attempts import attempts
-from whisper_live.decoding.recognizer import Pending, Priority, Request
-from whisper_live.models.queue import Ticket
-from whisper_live.models.scheduler import Scheduler
+from whisper_live.engine.queue import Ticket
+from whisper_live.engine.registry import import_loader
+from whisper_live.engine.scheduler import Scheduler
+from whisper_live.engine.settings import BackendSettings
+from whisper_live.whisper.attempts import attempts
+from whisper_live.whisper.recognizer import Pending, Priority, Request
 
 BACKENDS = [
     # The name, the package that it needs, and its settings.
@@ -54,7 +54,7 @@ def outputs(scheduler, *jobs):
 
 def said(weights, tokens):
     """What must not differ. In half precision, rounding may decide a near tie such as that of a capital letter."""
-    return words(weights.vocabulary.decode(tokens)) if "float16" in weights.traits.device else tokens
+    return words(weights.vocabulary.decode(tokens)) if "float16" in weights.capabilities.device else tokens
 
 
 class Contract:

@@ -13,18 +13,18 @@ import pytest
 
 from tests.backends.test_contract import request_for
 from tests.support import sample, words
-from whisper_live.backends.cpu.crew import Crew
+from whisper_live.backends.cpu.crew import CorePool
 from whisper_live.backends.cpu.onnxruntime_loader import load
-from whisper_live.backends.registry import import_loader
-from whisper_live.backends.settings import BackendSettings
-from whisper_live.decoding.recognizer import Priority
+from whisper_live.engine.registry import import_loader
+from whisper_live.engine.scheduler import Scheduler
+from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.models.scheduler import Scheduler
+from whisper_live.whisper.recognizer import Priority
 
 
 @pytest.fixture
 def crew():
-    with closing(Crew(3)) as crew:
+    with closing(CorePool(3)) as crew:
         crew.occupy(1)
         yield crew
 

@@ -7,11 +7,11 @@ import pytest
 
 from tests.support import sample, wer
 from whisper_live.backends.faster_whisper import cuda, loader
-from whisper_live.backends.settings import BackendSettings
-from whisper_live.decoding.recognizer import Request
+from whisper_live.engine.scheduler import Scheduler
+from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.models.files import file_digest, locate
-from whisper_live.models.scheduler import Scheduler
+from whisper_live.whisper.files import file_digest, locate
+from whisper_live.whisper.recognizer import Request
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +28,8 @@ def test_our_conversion_needs_no_torch_and_equals_ctranslate2s_own(their_convers
 import pathlib, sys
 sys.modules.update(torch=None, transformers=None)
 from whisper_live.backends.faster_whisper.convert import converted
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.files import locate
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.files import locate
 cache = pathlib.Path(sys.argv[1])
 converted(Checkpoint(locate("tiny", cache)), "int8", cache)
 """
@@ -50,7 +50,7 @@ converted(Checkpoint(locate("tiny", cache)), "int8", cache)
 
 def test_a_ctranslate2_folder_is_used_as_it_is(their_conversion, cache_path):
     with closing(Scheduler(loader.load(locate(str(their_conversion), cache_path), BackendSettings()))) as model:
-        assert (model.traits.translates, model.traits.device) == (True, "cpu (int8)")
+        assert (model.capabilities.translates, model.capabilities.device) == (True, "cpu (int8)")
         assert wer(sample("story").text, model.submit(Request(sample("story").audio)).result().text) < 0.1
 
 

@@ -18,10 +18,10 @@ from whisper_live.backends.graphs.builder import Graph
 from whisper_live.backends.graphs.cpu_layers import CpuLayers
 from whisper_live.backends.graphs.int8 import FusedInt8Layers, Int8Layers
 from whisper_live.backends.graphs.pieces import piece_count, write_pieces
-from whisper_live.backends.steps.runner import Read
-from whisper_live.decoding.job import Job
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.files import locate
+from whisper_live.backends.steps.runner import DecoderInput
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.files import locate
+from whisper_live.whisper.job import Job
 
 POSITIONS, WIDTH, TOKENS = 100, 64, 300
 TEXT = list(range(5, 45))
@@ -74,7 +74,7 @@ def centred(logits):
 
 
 def read_all(model, window, tokens):
-    return model.decode(window, Rows(model.shape), [Read(None, tokens, 0)], range(len(tokens)))[0]
+    return model.decode(window, Rows(model.shape), [DecoderInput(None, tokens, 0)], range(len(tokens)))[0]
 
 
 @pytest.mark.parametrize(
@@ -117,14 +117,14 @@ def test_a_stopped_window_goes_on_where_it_was(load, job):
 def test_rows_that_fork_and_rewind_see_only_their_own_text(load, job):
     model, random = load(CpuLayers), np.random.default_rng(0)
     window, rows = model.encode(job, bool), Rows(model.shape)
-    model.decode(window, rows, [Read(None, TEXT, 0)], [0])
+    model.decode(window, rows, [DecoderInput(None, TEXT, 0)], [0])
     texts = {0: TEXT[:7]}  # The rest was a wrong draft.
     for _ in range(30):
         source = int(random.choice(list(texts)))
         reads = []
         for row in range(4):
             fork = (source, 0) if row != source and (row not in texts or random.random() < 0.4) else None
-            reads.append(Read(None, [int(random.integers(TOKENS))], len(texts[source]), row=row, fork=fork))
+            reads.append(DecoderInput(None, [int(random.integers(TOKENS))], len(texts[source]), row=row, fork=fork))
         texts = {read.row: [*texts[source if read.fork else read.row], *read.tokens] for read in reads}
         logits = model.decode(window, rows, reads, range(4))[0]
         np.testing.assert_allclose(logits, [read_all(model, window, text)[-1] for text in texts.values()], atol=1e-3)

@@ -17,13 +17,13 @@ from whisper_live.backends.pytorch.arena import Arena  # noqa: E402
 from whisper_live.backends.pytorch.graphs import Buckets, Graphs  # noqa: E402
 from whisper_live.backends.pytorch.loader import load  # noqa: E402
 from whisper_live.backends.pytorch.mel import GAP_FRAMES, Mel  # noqa: E402
-from whisper_live.backends.settings import BackendSettings  # noqa: E402
-from whisper_live.backends.steps.runner import Read, probed_tokens  # noqa: E402
-from whisper_live.decoding.alignment import fit, heard_positions  # noqa: E402
-from whisper_live.decoding.windows import window_frames  # noqa: E402
+from whisper_live.backends.steps.runner import DecoderInput, probed_tokens  # noqa: E402
+from whisper_live.engine.scheduler import Scheduler  # noqa: E402
+from whisper_live.engine.settings import BackendSettings  # noqa: E402
 from whisper_live.errors import DeviceLostError, ModelError  # noqa: E402
-from whisper_live.models.files import locate  # noqa: E402
-from whisper_live.models.scheduler import Scheduler  # noqa: E402
+from whisper_live.whisper.alignment import fit, heard_positions  # noqa: E402
+from whisper_live.whisper.files import locate  # noqa: E402
+from whisper_live.whisper.windows import window_frames  # noqa: E402
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -44,11 +44,11 @@ def assert_reads_like(reference, weights, job, text):
 
     slot = runner.reserve(job)
     assert runner.encode([slot], bool)
-    prefill = runner.decode([Read(slot, tokens[:-1], 0, len(text), 4, suppress_first=True, probe=0)])
+    prefill = runner.decode([DecoderInput(slot, tokens[:-1], 0, len(text), 4, suppress_first=True, probe=0)])
     assert prefill.tokens[:, 0].tolist() == expected.indices[:-1, 0].tolist()
     np.testing.assert_allclose(prefill.logprobs, expected.values[:-1], atol=5e-3)
     np.testing.assert_allclose(prefill.probes[0], probe, atol=5e-3)
-    step = runner.decode([Read(slot, tokens[-1:], len(tokens) - 1, 1, 4)])
+    step = runner.decode([DecoderInput(slot, tokens[-1:], len(tokens) - 1, 1, 4)])
     np.testing.assert_allclose(step.logprobs, expected.values[-1:], atol=5e-3)
 
     heads, positions = reference.generation_config.alignment_heads, heard_positions(job)
@@ -111,7 +111,7 @@ def test_a_full_batch_of_the_shortest_windows_is_encoded_as_each_alone(tiny_file
 
     def last_scores(slots):
         runner.encode(slots, bool)
-        return runner.decode([Read(slots[-1], tokens, 0, 1, 4)]).logprobs.copy()
+        return runner.decode([DecoderInput(slots[-1], tokens, 0, 1, 4)]).logprobs.copy()
 
     slots = [runner.reserve(job) for _ in range(count + 1)]
     np.testing.assert_allclose(last_scores(slots[1:]), last_scores(slots[:1]), atol=5e-3)

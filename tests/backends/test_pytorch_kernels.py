@@ -11,8 +11,8 @@ from whisper_live.backends.pytorch.graphs import Graphs  # noqa: E402
 from whisper_live.backends.pytorch.kernels import Kernels  # noqa: E402
 from whisper_live.backends.pytorch.operations import Norm, Operations, Table  # noqa: E402
 from whisper_live.backends.pytorch.ranking import Ranker  # noqa: E402
-from whisper_live.backends.steps.runner import Read  # noqa: E402
-from whisper_live.models.checkpoint import Checkpoint  # noqa: E402
+from whisper_live.backends.steps.runner import DecoderInput  # noqa: E402
+from whisper_live.whisper.checkpoint import Checkpoint  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -57,7 +57,7 @@ def rankers(tiny_files):
 
 
 def test_ranking(rankers):
-    reads = [Read(None, [0] * 5, 0, 2, 6, suppress_first=True, probe=1), Read(None, [0], 9, 1, 6)]
+    reads = [DecoderInput(None, [0] * 5, 0, 2, 6, suppress_first=True, probe=1), DecoderInput(None, [0], 9, 1, 6)]
     for _ in "captured", "replayed":
         fused, plain = (ranker(reads, [0, 6]) for ranker in rankers)
         assert fused.tokens.tolist() == plain.tokens.tolist()
@@ -67,7 +67,7 @@ def test_ranking(rankers):
 
 def test_sampling_varies_and_reports_the_plain_odds(rankers):
     def draw(ranker, temperature):
-        scores = ranker([Read(None, [0], 0, suppress_first=True, temperature=temperature)], [0])
+        scores = ranker([DecoderInput(None, [0], 0, suppress_first=True, temperature=temperature)], [0])
         return scores.tokens.item(), scores.logprobs.item()
 
     assert draw(rankers[0], 1e-4) == pytest.approx(draw(rankers[1], 0), abs=1e-3)

@@ -13,14 +13,14 @@ from whisper_live.backends.steps import search
 from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.steps.ranking import Ranking, needed_positions
 from whisper_live.backends.steps.runner import Limits, row_count, row_length
-from whisper_live.decoding.alignment import token_starts
-from whisper_live.decoding.job import Job
-from whisper_live.decoding.recognizer import Pending, Priority
-from whisper_live.decoding.windows import POSITION_SAMPLES
+from whisper_live.engine.context import LoadedModel
+from whisper_live.engine.queue import Ticket
+from whisper_live.engine.scheduler import Scheduler
 from whisper_live.errors import DeviceLostError, ModelError
-from whisper_live.models.context import Weights
-from whisper_live.models.queue import Ticket
-from whisper_live.models.scheduler import Scheduler
+from whisper_live.whisper.alignment import token_starts
+from whisper_live.whisper.job import Job
+from whisper_live.whisper.recognizer import Pending, Priority
+from whisper_live.whisper.windows import POSITION_SAMPLES
 
 END, START, SIZE = 12, 13, 16
 VOCABULARY = SimpleNamespace(
@@ -89,7 +89,7 @@ def serving():
     schedulers = []
 
     def serve(*runners):
-        schedulers.append(scheduler := Scheduler(Weights(None, VOCABULARY, step_contexts(runners, VOCABULARY))))
+        schedulers.append(scheduler := Scheduler(LoadedModel(None, VOCABULARY, step_contexts(runners, VOCABULARY))))
 
         def only(job):
             return (yield job)

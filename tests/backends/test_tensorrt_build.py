@@ -6,16 +6,16 @@ import shutil
 import onnx
 import pytest
 
-from whisper_live.backends.registry import cuda_device_count, import_loader
-from whisper_live.backends.settings import BackendSettings
 from whisper_live.backends.tensorrt import build
 from whisper_live.backends.tensorrt.export import export_encoder
 from whisper_live.backends.tensorrt.library import import_tensorrt
 from whisper_live.backends.tensorrt.manifest import LISTED_FILES, MANIFEST, Target, checked_manifest
 from whisper_live.cli.main import main
+from whisper_live.engine.registry import cuda_device_count, import_loader
+from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.files import locate
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.files import locate
 
 
 @pytest.fixture(scope="module")

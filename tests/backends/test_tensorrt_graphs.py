@@ -9,18 +9,18 @@ from tests.backends.test_contract import Contract, request_for
 from tests.support import recordings, words
 from whisper_live.audio import to_samples
 from whisper_live.audio.onnx_runtime import import_onnxruntime
-from whisper_live.backends.registry import import_loader
-from whisper_live.backends.settings import BackendSettings
 from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.steps.runner import Limits
 from whisper_live.backends.tensorrt.export import RANGES, export_decoder, export_embeddings, export_encoder
 from whisper_live.backends.tensorrt.runner import EngineRunner, Model
 from whisper_live.backends.tensorrt.slots import ENCODER_SHAPES, Slot, encoder_batches
-from whisper_live.decoding.job import Job
-from whisper_live.decoding.recognizer import Request
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.context import Weights
-from whisper_live.models.scheduler import Scheduler
+from whisper_live.engine.context import LoadedModel
+from whisper_live.engine.registry import import_loader
+from whisper_live.engine.scheduler import Scheduler
+from whisper_live.engine.settings import BackendSettings
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.job import Job
+from whisper_live.whisper.recognizer import Request
 
 
 def session(file):
@@ -46,7 +46,7 @@ def reference(tiny_files, cache_path):
     scheduler.close()
 
 
-def graph_weights(checkpoint, traits, folder):
+def graph_weights(checkpoint, capabilities, folder):
     export_encoder(checkpoint, "float32", folder / "encoder", bool)
     export_decoder(checkpoint, "float32", folder / "decoder", bool)
     export_embeddings(checkpoint, "float32", folder / "table")
@@ -55,7 +55,7 @@ def graph_weights(checkpoint, traits, folder):
     runner = EngineRunner(model, checkpoint.vocabulary, Limits(8, encode_frames=6000, decode_tokens=1024), 8000)
     runner._cache.fill_(torch.nan)  # Whatever an earlier job left must not matter.
     runner.warm_up()
-    return Weights(traits, checkpoint.vocabulary, step_contexts([runner], checkpoint.vocabulary))
+    return LoadedModel(capabilities, checkpoint.vocabulary, step_contexts([runner], checkpoint.vocabulary))
 
 
 def hear_all(scheduler, requests):
@@ -63,7 +63,7 @@ def hear_all(scheduler, requests):
 
 
 def assert_same(scheduler, reference, requests):
-    tolerance, plain = (0.05, words) if "float16" in scheduler.traits.device else (1e-3, str)
+    tolerance, plain = (0.05, words) if "float16" in scheduler.capabilities.device else (1e-3, str)
     for ours, theirs in zip(hear_all(scheduler, requests), hear_all(reference, requests), strict=True):
         assert ours.text
         assert (plain(ours.text), ours.language) == (plain(theirs.text), theirs.language)
@@ -90,7 +90,7 @@ class TestTensorRT(Contract):
     @classmethod
     def weights(cls, request, reference, tiny_files, cache_path, tmp_path_factory):
         if request.param == "graphs":
-            return graph_weights(Checkpoint(tiny_files), reference.traits, tmp_path_factory.mktemp("graphs"))
+            return graph_weights(Checkpoint(tiny_files), reference.capabilities, tmp_path_factory.mktemp("graphs"))
         return import_loader("tensorrt")(tiny_files, BackendSettings("cuda", gpu_memory_gb=4, cache_path=cache_path))
 
     def test_a_mixed_batch_is_heard_as_by_pytorch(self, scheduler, reference):

@@ -11,8 +11,8 @@ import torch
 
 from whisper_live.backends.tensorrt import ModelMetadata, TensorRTModelRepository
 from whisper_live.backends.tensorrt.metadata import checked_inputs
+from whisper_live.engine.pool import Pool
 from whisper_live.errors import ModelError
-from whisper_live.models.pool import Pool
 
 ONES = {"x": torch.ones(2, 3)}
 

@@ -24,7 +24,7 @@ from whisper_live.client import (
     ServerError,
     Transcriber,
 )
-from whisper_live.client.ledger import BACKLOG_SECONDS, Ledger
+from whisper_live.client.ledger import BACKLOG_SECONDS, ReplayBuffer
 from whisper_live.errors import AudioError, OptionError
 
 
@@ -199,7 +199,7 @@ def test_a_slow_reader_gets_only_the_newest_partial():
 
 
 def test_a_partial_is_withdrawn_and_audio_is_never_released_unsent():
-    ledger = Ledger(Options())
+    ledger = ReplayBuffer(Options())
     ledger.add(counting(3).tobytes())
     ledger.next_frame()
     [guess] = ledger.read({"segments": [segment(" uh", 0, 1, False, settled=2)], "final_until": "0.000"})

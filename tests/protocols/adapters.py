@@ -10,9 +10,9 @@ import soxr
 from tests.servers import ROOT
 from tests.support import recordings, sample, silence, wer, words
 from whisper_live.audio import SAMPLE_RATE, to_samples
-from whisper_live.decoding.recognizer import Pending
+from whisper_live.engine.scheduler import Scheduler
 from whisper_live.errors import ModelError
-from whisper_live.models.scheduler import Scheduler
+from whisper_live.whisper.recognizer import Pending
 
 SENTENCE = sample("sentence")
 THANKS = sample("thanks")

@@ -28,7 +28,7 @@ from tests.servers import http_url, thread_server
 from whisper_live.protocols.deepgram import Encoder
 from whisper_live.protocols.deepgram_query import parse_query
 from whisper_live.protocols.fields import MIN_PAUSE_MS
-from whisper_live.streaming.events import Final, Segment, TurnEnded, TurnStarted
+from whisper_live.session.events import Final, Segment, TurnEnded, TurnStarted
 
 PCM = {"encoding": "linear16", "sample_rate": 16_000}
 QUERY = "/v1/listen?encoding=linear16&sample_rate=16000"

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.streaming.fakes import TRAITS, Rig, speak
+from tests.session.fakes import CAPABILITIES, Rig, speak
 from whisper_live.audio.pcm import PCM_WIDTHS, PcmDecoder
 from whisper_live.protocols.handshake import HandshakeError, _Hello, _Vad, parse_handshake
 from whisper_live.protocols.whisperlive import Encoder
-from whisper_live.streaming.events import LanguageDetected, Notice
-from whisper_live.streaming.fit import fit
-from whisper_live.streaming.options import SessionOptions
-from whisper_live.streaming.session import Session
+from whisper_live.session.events import LanguageDetected, Notice
+from whisper_live.session.fit import fit
+from whisper_live.session.options import SessionOptions
+from whisper_live.session.session import Session
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.floats(0, 1) | st.text(max_size=5)
 VALUES = (
@@ -71,7 +71,7 @@ def test_any_handshake_is_refused_or_gives_a_session_that_ends(fields):
     except HandshakeError:
         return
     rig = Rig()
-    rig.session = Session(handshake.options, TRAITS)
+    rig.session = Session(handshake.options, CAPABILITIES)
     rig.feed(speak(4, 0.6, 2)[0])
     rig.finish()
     json.dumps(Encoder(handshake).encode(rig.events), allow_nan=False)
@@ -93,7 +93,7 @@ def test_a_warning_waits_for_the_language_unless_it_says_why_none_will_come():
 
 
 def test_an_english_only_model_says_what_it_cannot_do():
-    english = replace(TRAITS, languages=frozenset({"en"}), translates=False)
+    english = replace(CAPABILITIES, languages=frozenset({"en"}), translates=False)
     options, notices = fit(SessionOptions(languages=("fr",), translate=True), english, "tiny.en")
     assert options == SessionOptions()
     assert ("French" in notices[0].message, "cannot translate" in notices[1].message) == (True, True)

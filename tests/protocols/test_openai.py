@@ -32,7 +32,7 @@ from tests.support import recordings, sample, silence
 from whisper_live.protocols.openai import parse_form
 from whisper_live.server import service
 from whisper_live.server.routes import openai_upload
-from whisper_live.streaming.fit import fit
+from whisper_live.session.fit import fit
 
 PATH = "/v1/audio/transcriptions"
 
@@ -160,7 +160,9 @@ def test_a_failure_of_the_model(server_url, monkeypatch):
 
 
 def test_a_model_that_cannot_translate_says_so(server_url, monkeypatch):
-    monkeypatch.setattr(service, "fit", lambda wish, traits, name: fit(wish, replace(traits, translates=False), name))
+    monkeypatch.setattr(
+        service, "fit", lambda wish, capabilities, name: fit(wish, replace(capabilities, translates=False), name)
+    )
     with pytest.raises(openai.BadRequestError, match="tiny cannot translate"):
         sdk(server_url).audio.translations.create(file=SENTENCE.path, model="whisper-1")
 

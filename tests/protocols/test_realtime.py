@@ -32,7 +32,7 @@ from tests.servers import http_url, thread_server
 from tests.support import silence, words
 from whisper_live.protocols.realtime import Deltas, Encoder
 from whisper_live.protocols.realtime_input import Buffer, Settings
-from whisper_live.streaming.events import Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
+from whisper_live.session.events import Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
 
 EVENTS = TypeAdapter(RealtimeServerEvent)
 ENGLISH = {"model": "gpt-4o-transcribe", "language": "en"}

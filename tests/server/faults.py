@@ -2,11 +2,11 @@
 
 import threading
 
-from whisper_live.decoding.job import Output
-from whisper_live.decoding.recognizer import Traits
+from whisper_live.engine.context import LoadedModel
 from whisper_live.errors import DeviceLostError
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.context import Weights
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.job import Output
+from whisper_live.whisper.recognizer import Capabilities
 
 
 class FaultyBackend:
@@ -21,7 +21,7 @@ class FaultyBackend:
     def load(self, files, settings):
         self.loads.append(files.name)
         self.vocabulary = Checkpoint(files).vocabulary
-        return Weights(Traits("faulty", "cpu", frozenset({"en"}), translates=False), self.vocabulary, [self])
+        return LoadedModel(Capabilities("faulty", "cpu", frozenset({"en"}), translates=False), self.vocabulary, [self])
 
     def serve(self, feed):
         for ticket in feed.take(1):

@@ -15,12 +15,12 @@ import websockets
 
 from tests.servers import Talk, hello, http_url, metric, process_server, send_audio, talk, thread_server, until
 from tests.support import sample, silence, words
-from whisper_live.decoding.recognizer import Priority
 from whisper_live.errors import DeviceLostError
 from whisper_live.server.listen import serve
 from whisper_live.server.load import SAMPLE_INTERVAL_S, LoadMonitor
 from whisper_live.server.settings import ServerSettings
-from whisper_live.streaming.effort import EFFORTS
+from whisper_live.session.effort import BUDGETS
+from whisper_live.whisper.recognizer import Priority
 
 SENTENCE = sample("sentence")
 TURN = np.concatenate([sample("thanks").audio, silence(0.7)])
@@ -177,4 +177,4 @@ def test_the_load_level_rises_step_by_step_and_falls_when_the_lag_has_gone():
         monitor.sample([(Priority.FINAL, now_s - 5)] if step < 200 else [(Priority.FILE, 0.0)], now_s)
         if monitor.level not in levels[-1:]:
             levels.append(monitor.level)
-    assert levels == [*range(len(EFFORTS)), *reversed(range(len(EFFORTS) - 1))]
+    assert levels == [*range(len(BUDGETS)), *reversed(range(len(BUDGETS) - 1))]

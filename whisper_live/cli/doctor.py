@@ -8,8 +8,8 @@ from pathlib import Path
 
 from whisper_live.cli.doctor_checks import Finding, Verdict, findings
 from whisper_live.cli.environment import default_to_environment
-from whisper_live.models.cache import DEFAULT_CACHE_PATH
 from whisper_live.protocols.transcripts import printable
+from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,12 +13,12 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-from whisper_live.backends.cores import usable_cores
-from whisper_live.backends.registry import BACKENDS, cuda_device_count, default_backend, import_loader
-from whisper_live.backends.settings import BackendSettings
+from whisper_live.engine.cores import usable_cores
+from whisper_live.engine.registry import BACKENDS, cuda_device_count, default_backend, import_loader
+from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import AudioError, WhisperLiveError
-from whisper_live.models.files import Format
-from whisper_live.models.names import STOCK_MODELS, default_model
+from whisper_live.whisper.files import Format
+from whisper_live.whisper.names import STOCK_MODELS, default_model
 
 _GB = 10**9
 _LEAST_FREE_BYTES = 1 * _GB

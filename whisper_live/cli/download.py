@@ -8,13 +8,13 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from whisper_live.backends.registry import BACKENDS
 from whisper_live.cli.environment import default_to_environment
-from whisper_live.decoding.recognizer import Traits
-from whisper_live.models.cache import DEFAULT_CACHE_PATH
-from whisper_live.models.scheduler import Observer
+from whisper_live.engine.registry import BACKENDS
+from whisper_live.engine.scheduler import Observer
 from whisper_live.server.host import ModelHost
 from whisper_live.server.settings import ServerSettings
+from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
+from whisper_live.whisper.recognizer import Capabilities
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,8 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
             cache_path=arguments.cache_path,
             single_model=False,  # It converts the same, and takes less memory and warming.
         )
-        traits = asyncio.run(_load_once(settings))
-        print(f"{model} is ready for {traits.backend} on {traits.device}")
+        capabilities = asyncio.run(_load_once(settings))
+        print(f"{model} is ready for {capabilities.backend} on {capabilities.device}")
 
     from huggingface_hub.constants import HF_HUB_CACHE
 
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-async def _load_once(settings: ServerSettings) -> Traits:
+async def _load_once(settings: ServerSettings) -> Capabilities:
     """Start as the server does, so that nothing that it needs is left out."""
     host = ModelHost(settings, Observer())
     try:

@@ -10,13 +10,13 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from whisper_live.backends.registry import BACKENDS
 from whisper_live.cli.environment import default_to_environment
 from whisper_live.cli.logs import LOG_FORMATS, configure_logging
+from whisper_live.engine.registry import BACKENDS
 from whisper_live.errors import OptionError
 from whisper_live.server.listen import serve
 from whisper_live.server.settings import ServerSettings, comma_separated, pinned_model
-from whisper_live.streaming.options import LATENCIES
+from whisper_live.session.options import LATENCIES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

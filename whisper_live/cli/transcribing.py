@@ -16,9 +16,9 @@ from whisper_live.audio import Samples
 from whisper_live.client import Final, Options, Segment, Transcriber, render
 from whisper_live.client.display import Display
 from whisper_live.client.options import API_KEY_VARIABLE, DEFAULT_URL, RETRY_SECONDS, api_key_from_environment
-from whisper_live.decoding.languages import language_code
 from whisper_live.errors import OptionError, WhisperLiveError
 from whisper_live.protocols.transcripts import FORMATS
+from whisper_live.whisper.languages import language_code
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser) -> None:

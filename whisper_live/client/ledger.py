@@ -16,7 +16,7 @@ _CONTEXT_CHARACTERS = 1000
 _SURE_OF_LANGUAGE_CHARACTERS = 100
 
 
-class Ledger:
+class ReplayBuffer:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._uid = str(uuid.uuid4())

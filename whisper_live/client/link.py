@@ -12,7 +12,7 @@ from websockets.frames import CloseCode
 
 from whisper_live.client.connection import Connection, Endpoint, InterruptionError, UnreachableError, delays
 from whisper_live.client.events import Event, Language, Notice, Ready, Reconnecting, ServerError
-from whisper_live.client.ledger import Ledger
+from whisper_live.client.ledger import ReplayBuffer
 from whisper_live.client.options import Options
 from whisper_live.protocols.transcripts import printable
 
@@ -30,7 +30,7 @@ class Link:
     def __init__(
         self, endpoint: Endpoint, options: Options, retry_seconds: float, report: Callable[[Event], None]
     ) -> None:
-        self.ledger = Ledger(options)
+        self.ledger = ReplayBuffer(options)
         self._endpoint = endpoint
         self._retry_seconds = retry_seconds
         self._report = report

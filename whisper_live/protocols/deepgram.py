@@ -13,7 +13,7 @@ from whisper_live.protocols.deepgram_query import Query
 from whisper_live.protocols.fields import (
     Message,
 )
-from whisper_live.streaming.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
+from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
 
 _CHANNEL = 0, 1
 """The first of one: several channels are mixed down."""

@@ -20,7 +20,7 @@ from whisper_live.protocols.fields import (
     Terms,
     checked,
 )
-from whisper_live.streaming.options import SessionOptions, VadOptions
+from whisper_live.session.options import SessionOptions, VadOptions
 
 _PCM = {"linear16": "int16", "linear32": "float32", "mulaw": "mulaw", "alaw": "alaw"}
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from whisper_live.audio.format import MAX_CHANNELS, MAX_RATE, MIN_RATE
-from whisper_live.decoding.languages import language_code
 from whisper_live.errors import OptionError
-from whisper_live.streaming.options import LATENCIES, MAX_PROMPT_CHARACTERS
+from whisper_live.session.options import LATENCIES, MAX_PROMPT_CHARACTERS
+from whisper_live.whisper.languages import language_code
 
 Message: TypeAlias = dict[str, Any]
 

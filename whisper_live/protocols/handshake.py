@@ -9,9 +9,9 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 from whisper_live.audio import to_samples
 from whisper_live.audio.format import CONTAINER, MAX_CHANNELS, MAX_RATE, MIN_RATE, AudioFormat
 from whisper_live.audio.pcm import PCM_WIDTHS
-from whisper_live.decoding.languages import language_code
 from whisper_live.errors import OptionError
-from whisper_live.streaming.options import LATENCIES, MAX_PROMPT_CHARACTERS, SessionOptions, VadOptions
+from whisper_live.session.options import LATENCIES, MAX_PROMPT_CHARACTERS, SessionOptions, VadOptions
+from whisper_live.whisper.languages import language_code
 
 MAX_HANDSHAKE_BYTES = 4 * 2**20
 """`known_speakers` may carry recordings."""

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from whisper_live.audio import to_seconds
-from whisper_live.decoding.languages import LANGUAGE_NAMES
 from whisper_live.protocols import transcripts
 from whisper_live.protocols.fields import Fields, Language, Message, Name, Prompt, Terms, checked
-from whisper_live.streaming.events import Segment
-from whisper_live.streaming.options import SessionOptions
+from whisper_live.session.events import Segment
+from whisper_live.session.options import SessionOptions
+from whisper_live.whisper.languages import LANGUAGE_NAMES
 
 _LISTS = "timestamp_granularities", "languages", "keywords", "hotwords"
 _MEDIA_TYPES = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}

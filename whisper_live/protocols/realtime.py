@@ -8,12 +8,12 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 
 from whisper_live.audio import to_samples, to_seconds
-from whisper_live.decoding.languages import UNSPACED_LANGUAGES
 from whisper_live.protocols import openai
 from whisper_live.protocols.fields import Message
 from whisper_live.protocols.realtime_input import Buffer, Settings
-from whisper_live.streaming.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
-from whisper_live.streaming.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
+from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
+from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
+from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from whisper_live.audio.format import AudioFormat
 from whisper_live.protocols.fields import FieldError, Fields, Message, Milliseconds, Pause, Rate, checked
 from whisper_live.protocols.openai import Hints
-from whisper_live.streaming.options import SessionOptions, VadOptions
+from whisper_live.session.options import SessionOptions, VadOptions
 
 _LATENCIES = {"minimal": "low", "low": "low", "medium": "balanced", "high": "accurate", "xhigh": "accurate"}
 

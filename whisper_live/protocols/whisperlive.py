@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from whisper_live.audio import to_seconds
 from whisper_live.protocols.handshake import Handshake
-from whisper_live.streaming.events import Event, Final, LanguageDetected, Notice, Partial, Progress, Segment, TurnEnded
+from whisper_live.session.events import Event, Final, LanguageDetected, Notice, Partial, Progress, Segment, TurnEnded
 
 Message: TypeAlias = dict[str, Any]
 

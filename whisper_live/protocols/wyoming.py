@@ -7,7 +7,7 @@ from wyoming.info import AsrModel, AsrProgram, Attribution, Info
 
 from whisper_live.audio.format import AudioFormat
 from whisper_live.protocols.fields import Channels, Fields, Language, Name, Rate
-from whisper_live.streaming.options import MAX_PROMPT_CHARACTERS, SessionOptions
+from whisper_live.session.options import MAX_PROMPT_CHARACTERS, SessionOptions
 
 _ENCODINGS = {1: "uint8", 2: "int16"}
 

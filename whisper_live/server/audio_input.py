@@ -9,7 +9,7 @@ from whisper_live.audio.container import ContainerDecoder
 from whisper_live.audio.format import CONTAINER, AudioFormat, begins_container, is_int16
 from whisper_live.audio.pcm import PcmDecoder
 from whisper_live.server.driver import Stream
-from whisper_live.streaming.events import Notice
+from whisper_live.session.events import Notice
 
 _CONTAINER_PIECE_BYTES = 4096
 """Compressed audio is unpacked a little at a time, since a large frame of it can hold hours."""

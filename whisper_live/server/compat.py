@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from whisper_live.audio import Samples
-from whisper_live.backends.registry import BACKENDS
+from whisper_live.engine.registry import BACKENDS
 from whisper_live.errors import OptionError
-from whisper_live.models.cache import DEFAULT_CACHE_PATH
 from whisper_live.server.listen import serve
 from whisper_live.server.settings import Hooks, ServerSettings, comma_separated, pinned_model
+from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
 
 logger = logging.getLogger(__name__)
 

@@ -13,14 +13,14 @@ import numpy as np
 
 from whisper_live.audio import SAMPLE_RATE, Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities, VadStream
-from whisper_live.decoding.recognizer import Pending, Priority, Recognizer, Request
 from whisper_live.errors import ModelError
 from whisper_live.server.load import LoadMonitor
 from whisper_live.server.metrics import Metrics
 from whisper_live.server.vad import Intake, VadBatcher
-from whisper_live.streaming.events import Event, Final, Notice, Partial, Progress
-from whisper_live.streaming.options import SessionOptions
-from whisper_live.streaming.session import Session
+from whisper_live.session.events import Event, Final, Notice, Partial, Progress
+from whisper_live.session.options import SessionOptions
+from whisper_live.session.session import Session
+from whisper_live.whisper.recognizer import Pending, Priority, Recognizer, Request
 
 logger = logging.getLogger(__name__)
 
@@ -61,11 +61,11 @@ class Stream:
     ) -> None:
         self.options = options
         self.model = model
-        self.traits = recognizer.traits
+        self.capabilities = recognizer.capabilities
         self.received_samples = options.start_sample
         self.interrupted = False
         """Whether the server, not the client, ended the input."""
-        self._session = Session(options, recognizer.traits)
+        self._session = Session(options, recognizer.capabilities)
         self._recognizer = recognizer
         self._shared = shared
         self._on_shutdown = on_shutdown

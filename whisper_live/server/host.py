@@ -11,18 +11,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from whisper_live.audio import SAMPLE_RATE
-from whisper_live.backends.cores import usable_cores
-from whisper_live.backends.registry import Loader, cuda_device_count, default_backend, import_loader
-from whisper_live.backends.settings import BackendSettings
-from whisper_live.decoding.recognizer import Priority, Request, Traits
+from whisper_live.engine.cores import usable_cores
+from whisper_live.engine.memory import return_freed_memory
+from whisper_live.engine.pool import PoolStats
+from whisper_live.engine.registry import Loader, cuda_device_count, default_backend, import_loader
+from whisper_live.engine.repository import Repository, RepositoryFullError
+from whisper_live.engine.scheduler import Observer, Scheduler
+from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.models.files import ModelFiles, locate
-from whisper_live.models.memory import return_freed_memory
-from whisper_live.models.names import STOCK_MODELS, default_model
-from whisper_live.models.pool import PoolStats
-from whisper_live.models.repository import Repository, RepositoryFullError
-from whisper_live.models.scheduler import Observer, Scheduler
 from whisper_live.server.settings import ServerSettings
+from whisper_live.whisper.files import ModelFiles, locate
+from whisper_live.whisper.names import STOCK_MODELS, default_model
+from whisper_live.whisper.recognizer import Capabilities, Priority, Request
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class ModelHost:
         self._threads = ThreadPoolExecutor(_LOADING_THREADS, thread_name_prefix="loading")
         self._lookups: dict[str, tuple[float, asyncio.Future[ModelFiles]]] = {}
         self.default = settings.model or ""
-        self.traits: Traits | None = None
+        self.capabilities: Capabilities | None = None
         """The default model's, once it is loaded."""
         self._load_weights: Loader
         self._backend_settings: BackendSettings
@@ -65,14 +65,14 @@ class ModelHost:
     def loaded(self) -> list[PoolStats]:
         return [model.pool.stats() for model, _ in self._repository.loaded()]
 
-    async def start(self) -> Traits:
+    async def start(self) -> Capabilities:
         """Load and warm the default model. With a model for each session, that only proves that it loads."""
         loop = asyncio.get_running_loop()
         await loop.run_in_executor(self._threads, self._choose_backend)
-        self.traits = (await self._acquire(self, self.default)).traits
+        self.capabilities = (await self._acquire(self, self.default)).capabilities
         if not self._settings.single_model:
             await loop.run_in_executor(self._threads, self._repository.release, self)
-        return self.traits
+        return self.capabilities
 
     async def close(self) -> None:
         await asyncio.to_thread(self._repository.close)
@@ -104,7 +104,7 @@ class ModelHost:
         files = await asyncio.shield(self._look_up(name))
         key = files.fingerprint if self._settings.single_model else holder
         arguments = holder, key, lambda: self._load(files)
-        if self.traits and name == self.default and self._settings.single_model:
+        if self.capabilities and name == self.default and self._settings.single_model:
             return self._repository.acquire(*arguments)  # It is loaded, and stays so: this cannot block.
         acquiring = self._threads.submit(self._repository.acquire, *arguments)
         try:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from whisper_live.decoding.recognizer import Priority
-from whisper_live.streaming.effort import EFFORTS
+from whisper_live.session.effort import BUDGETS
+from whisper_live.whisper.recognizer import Priority
 
 SAMPLE_INTERVAL_S = 0.1
 
@@ -24,7 +24,7 @@ class LoadMonitor:
 
     def __init__(self) -> None:
         self.level = 0
-        """An index into EFFORTS."""
+        """An index into BUDGETS."""
         self.final_lag_s = 0.0
         self.partial_stretch = 1.0
         """Grows when the event loop is the limit, as it is before a large GPU is. Partials are most of its work."""
@@ -45,7 +45,7 @@ class LoadMonitor:
         self.partial_stretch = min(_MAX_STRETCH, max(1.0, self._lateness_s / _LATENESS_PER_STRETCH_S))
 
         held_s = now_s - self._changed_s
-        if self.level < len(EFFORTS) - 1 and self._lag_s > _RAISE_ABOVE_S[self.level] and held_s >= _RAISE_AFTER_S:
+        if self.level < len(BUDGETS) - 1 and self._lag_s > _RAISE_ABOVE_S[self.level] and held_s >= _RAISE_AFTER_S:
             self.level, self._changed_s = self.level + 1, now_s
         elif self.level and self._lag_s < _RAISE_ABOVE_S[self.level - 1] * _LOWER_BELOW and held_s >= _LOWER_AFTER_S:
             self.level, self._changed_s = self.level - 1, now_s

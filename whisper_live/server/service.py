@@ -9,18 +9,18 @@ from dataclasses import replace
 
 from whisper_live.audio import to_seconds
 from whisper_live.audio.vad import Vad
-from whisper_live.decoding.recognizer import Priority
+from whisper_live.engine.scheduler import Observer
 from whisper_live.errors import AudioError, DeviceLostError, ModelError, WhisperLiveError
-from whisper_live.models.scheduler import Observer
 from whisper_live.server.driver import OnShutdown, Shared, Stream
 from whisper_live.server.host import ModelHost
 from whisper_live.server.load import SAMPLE_INTERVAL_S, LoadMonitor
 from whisper_live.server.metrics import Metrics
 from whisper_live.server.settings import ServerSettings
 from whisper_live.server.vad import VadBatcher
-from whisper_live.streaming.events import Notice
-from whisper_live.streaming.fit import fit
-from whisper_live.streaming.options import SessionOptions
+from whisper_live.session.events import Notice
+from whisper_live.session.fit import fit
+from whisper_live.session.options import SessionOptions
+from whisper_live.whisper.recognizer import Priority
 
 logger = logging.getLogger(__name__)
 
@@ -66,13 +66,15 @@ class Service(Observer):
 
     async def start(self) -> None:
         """Load the default model. Streams that are opened meanwhile wait for this."""
-        traits = await self.models.start()
+        capabilities = await self.models.start()
         vad = VadBatcher(await asyncio.to_thread(Vad))
         self._shared = Shared(vad, self._load, self.metrics, self.settings.hooks.audio_preprocessor)
         self._sampling = asyncio.create_task(self._sample_load())
         self._started.set()
         sharing = "shared" if self.settings.single_model else "one copy for each connection"
-        logger.info("Backend %s on %s, model %s (%s)", traits.backend, traits.device, self.models.default, sharing)
+        logger.info(
+            "Backend %s on %s, model %s (%s)", capabilities.backend, capabilities.device, self.models.default, sharing
+        )
 
     async def drain(self) -> None:
         """Refuse newcomers, have each session complete what it has heard, and wait for them for `drain_s`."""
@@ -116,7 +118,7 @@ class Service(Observer):
         try:
             async with self.models.lease(model) as lease:
                 options = replace(options, latency=options.latency or self.settings.latency)
-                options, notices = fit(options, lease.recognizer.traits, lease.name)
+                options, notices = fit(options, lease.recognizer.capabilities, lease.name)
                 stream = Stream(options, lease.recognizer, lease.name, shared, on_shutdown)
                 for notice in [Notice(lease.warning), *notices] if lease.warning else notices:
                     stream.notify(notice)

@@ -7,8 +7,8 @@ from typing import Any
 
 from whisper_live.audio import Samples
 from whisper_live.errors import OptionError
-from whisper_live.models.cache import DEFAULT_CACHE_PATH
-from whisper_live.streaming.options import DEFAULT_LATENCY
+from whisper_live.session.options import DEFAULT_LATENCY
+from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-class Crew:
+class CorePool:
     """Counts the threads that compute, and adds helpers only while they are fewer than `cores`. None spins."""
 
     def __init__(self, cores: int) -> None:

@@ -7,13 +7,13 @@ from itertools import pairwise
 import numpy as np
 
 from whisper_live.audio.mel import log_mel
-from whisper_live.backends.cpu.crew import Crew
+from whisper_live.backends.cpu.crew import CorePool
 from whisper_live.backends.cpu.runtime import Program, Tensors
 from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.graphs.cpu_layers import window_axis
 from whisper_live.backends.graphs.pieces import NEXT
-from whisper_live.decoding.job import Job
-from whisper_live.models.checkpoint import Shape
+from whisper_live.whisper.checkpoint import Shape
+from whisper_live.whisper.job import Job
 
 _LONGEST_RUN = 256
 _SHORTEST_RUN = 24
@@ -23,7 +23,7 @@ _SHORTEST_RUN = 24
 class Encoding:
     """A window on its way through the encoder's pieces. It can be left and taken up again, on any thread."""
 
-    def __init__(self, job: Job, shape: Shape, pieces: Sequence[Program], crew: Crew) -> None:
+    def __init__(self, job: Job, shape: Shape, pieces: Sequence[Program], crew: CorePool) -> None:
         self.job = job
         self._pieces = pieces
         self._crew = crew

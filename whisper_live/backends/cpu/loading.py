@@ -7,23 +7,23 @@ from whisper_live.backends.cpu.runner import CpuRunner
 from whisper_live.backends.cpu.runtime import Runtime
 from whisper_live.backends.graphs.cpu_layers import CpuLayers
 from whisper_live.backends.graphs.pieces import piece_count, write_pieces
-from whisper_live.backends.settings import BackendSettings
 from whisper_live.backends.steps.loop import step_contexts
-from whisper_live.decoding.recognizer import Traits
+from whisper_live.engine.context import LoadedModel
+from whisper_live.engine.memory import return_freed_memory
+from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.models.cache import cached_folder
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.context import Weights
-from whisper_live.models.files import ModelFiles
-from whisper_live.models.memory import return_freed_memory
 from whisper_live.progress import progress_bar
+from whisper_live.whisper.cache import cached_folder
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.files import ModelFiles
+from whisper_live.whisper.recognizer import Capabilities
 
 _FORMAT_VERSION = 1
 _MOST_CONTEXTS = 16
 """A tenth of a step holds the interpreter's lock. Further cores help to encode."""
 
 
-def load_graphs(runtime: Runtime, files: ModelFiles, settings: BackendSettings) -> Weights:
+def load_graphs(runtime: Runtime, files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     if settings.device != "cpu":
         raise ModelError(f"The {runtime.backend} backend runs on the CPU only, not on {settings.device}")
     compute_type = settings.compute_type or "int8"
@@ -45,8 +45,8 @@ def load_graphs(runtime: Runtime, files: ModelFiles, settings: BackendSettings) 
         raise ModelError(f"{runtime.backend} cannot load {folder}. If it is damaged, delete it: {error}") from error
     return_freed_memory()
     vocabulary = checkpoint.vocabulary
-    traits = Traits(
+    capabilities = Capabilities(
         runtime.backend, f"cpu ({compute_type})", checkpoint.languages, checkpoint.translates, checks_drafts=True
     )
     runners = [CpuRunner(model, vocabulary) for _ in range(contexts)]
-    return Weights(traits, vocabulary, step_contexts(runners, vocabulary))
+    return LoadedModel(capabilities, vocabulary, step_contexts(runners, vocabulary))

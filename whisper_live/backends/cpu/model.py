@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from whisper_live.backends.cpu.crew import Crew
+from whisper_live.backends.cpu.crew import CorePool
 from whisper_live.backends.cpu.encoding import Encoding
 from whisper_live.backends.cpu.rows import Rows
 from whisper_live.backends.cpu.runtime import Runtime, Tensors
 from whisper_live.backends.graphs import pieces
 from whisper_live.backends.graphs.builder import Array
-from whisper_live.backends.steps.runner import Read, Slot
-from whisper_live.decoding.job import Job
-from whisper_live.models.checkpoint import Shape
+from whisper_live.backends.steps.runner import DecoderInput, Slot
+from whisper_live.whisper.checkpoint import Shape
+from whisper_live.whisper.job import Job
 
 _MOST_DECODER_THREADS = 8
 """A step's products are too small for more."""
@@ -24,7 +24,7 @@ _MOST_DECODER_THREADS = 8
 class Model:
     def __init__(self, folder: Path, shape: Shape, runtime: Runtime, cores: int, contexts: int) -> None:
         self.shape = shape
-        self.crew = Crew(cores)
+        self.crew = CorePool(cores)
         self._pieces = [runtime.compile(folder / name, 1, max(cores, contexts)) for name in pieces.encoder_files(shape)]
         # A runtime fixes a graph's threads when it loads it. So there is a second decoder, for when cores are idle.
         self._widest = min(_MOST_DECODER_THREADS, cores)
@@ -47,7 +47,7 @@ class Model:
         return window
 
     def decode(
-        self, window: Tensors, rows: Rows, reads: Sequence[Read[Slot]], wanted: Sequence[int]
+        self, window: Tensors, rows: Rows, reads: Sequence[DecoderInput[Slot]], wanted: Sequence[int]
     ) -> Sequence[Array]:
         """The logits after the `wanted` ones among one job's tokens, and all tokens' alignment scores."""
         tokens = [token for read in reads for token in read.tokens]

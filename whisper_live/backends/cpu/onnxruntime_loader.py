@@ -6,12 +6,12 @@ from whisper_live.audio.onnx_runtime import import_onnxruntime
 from whisper_live.backends.cpu.loading import load_graphs
 from whisper_live.backends.cpu.runtime import Program, Runtime
 from whisper_live.backends.graphs.int8 import FusedInt8Layers
-from whisper_live.backends.settings import BackendSettings
-from whisper_live.models.context import Weights
-from whisper_live.models.files import ModelFiles
+from whisper_live.engine.context import LoadedModel
+from whisper_live.engine.settings import BackendSettings
+from whisper_live.whisper.files import ModelFiles
 
 
-def load(files: ModelFiles, settings: BackendSettings) -> Weights:
+def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     _new_arena()
     try:
         return load_graphs(Runtime("onnxruntime", FusedInt8Layers, compile_graph), files, settings)

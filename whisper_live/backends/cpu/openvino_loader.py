@@ -10,17 +10,17 @@ from typing import Any
 from whisper_live.backends.cpu.loading import load_graphs
 from whisper_live.backends.cpu.runtime import Program, Runtime, Tensors
 from whisper_live.backends.graphs.int8 import Int8Layers
-from whisper_live.backends.settings import BackendSettings
+from whisper_live.engine.context import LoadedModel
+from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.models.context import Weights
-from whisper_live.models.files import ModelFiles
+from whisper_live.whisper.files import ModelFiles
 
 _CONVERTER = "openvino.tools.ovc"
 _CACHED_KERNELS = 200
 """Each new shape makes kernels, and by default thousands are kept for each graph."""
 
 
-def load(files: ModelFiles, settings: BackendSettings) -> Weights:
+def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     import_openvino()
     return load_graphs(Runtime("openvino", Int8Layers, compile_graph), files, settings)
 

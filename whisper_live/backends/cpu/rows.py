@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from whisper_live.backends.graphs.builder import Array
-from whisper_live.backends.steps.runner import Read, Slot
-from whisper_live.models.checkpoint import Shape
+from whisper_live.backends.steps.runner import DecoderInput, Slot
+from whisper_live.whisper.checkpoint import Shape
 
 _SPARE_ENTRIES = 24
 _UNSEEN = -1e30
@@ -21,7 +21,7 @@ class Rows:
         self._used = 0
         self._places: dict[int, Array] = {}
 
-    def mask(self, reads: Sequence[Read[Slot]]) -> Array:
+    def mask(self, reads: Sequence[DecoderInput[Slot]]) -> Array:
         """Rewind and fork the rows as `reads` say. Returns what their tokens see: [tokens, entries and then tokens]."""
         for read in reads:
             source = read.fork[0] if read.fork else read.row
@@ -37,7 +37,7 @@ class Rows:
             first = after
         return mask
 
-    def append(self, reads: Sequence[Read[Slot]], entries: Array) -> None:
+    def append(self, reads: Sequence[DecoderInput[Slot]], entries: Array) -> None:
         """Store the entries of the tokens of `reads`, after `mask`."""
         count = entries.shape[2]
         if self._used + count > self.entries.shape[2]:

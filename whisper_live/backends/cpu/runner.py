@@ -8,10 +8,10 @@ from whisper_live.backends.cpu.rows import Rows
 from whisper_live.backends.cpu.runtime import Tensors
 from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.steps.ranking import Ranking, needed_positions
-from whisper_live.backends.steps.runner import Limits, Read, Scores
-from whisper_live.decoding.alignment import fit
-from whisper_live.decoding.job import Job
-from whisper_live.decoding.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.backends.steps.runner import DecoderInput, Limits, Scores
+from whisper_live.whisper.alignment import fit
+from whisper_live.whisper.job import Job
+from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 
 
 @dataclass(eq=False, slots=True)
@@ -41,7 +41,7 @@ class CpuRunner:
         slot.window = window
         return True
 
-    def decode(self, reads: Sequence[Read[Slot]]) -> Scores:
+    def decode(self, reads: Sequence[DecoderInput[Slot]]) -> Scores:
         wanted, first = [], 0
         for read in reads:
             wanted += [first + position for position in needed_positions(read)]
@@ -50,7 +50,7 @@ class CpuRunner:
         return self._rank(reads, self._model.decode(slot.window, slot.rows, reads, wanted)[0])
 
     def align(self, slot: Slot, tokens: Sequence[int], positions: int) -> Array:
-        _, scores = self._model.decode(slot.window, Rows(self._model.shape), [Read(slot, tokens, 0)], [0])
+        _, scores = self._model.decode(slot.window, Rows(self._model.shape), [DecoderInput(slot, tokens, 0)], [0])
         return fit(scores[..., :positions])
 
     def release(self, slot: Slot) -> None:

@@ -8,11 +8,11 @@ import ctranslate2
 import numpy as np
 
 from whisper_live.audio.mel import HOP_SAMPLES, log_mel
-from whisper_live.decoding.job import Job, Output
-from whisper_live.decoding.vocabulary import MAX_POSITIONS, Vocabulary
-from whisper_live.decoding.windows import POSITION_SAMPLES
-from whisper_live.models.context import Feed
-from whisper_live.models.queue import Ticket
+from whisper_live.engine.context import Feed
+from whisper_live.engine.queue import Ticket
+from whisper_live.whisper.job import Job, Output
+from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.whisper.windows import POSITION_SAMPLES
 
 
 class GeneratingContext:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from whisper_live.models.cache import cached_folder
-from whisper_live.models.checkpoint import Checkpoint
 from whisper_live.progress import progress_bar
+from whisper_live.whisper.cache import cached_folder
+from whisper_live.whisper.checkpoint import Checkpoint
 
 FORMAT_VERSION = 1
 

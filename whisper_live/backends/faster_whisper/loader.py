@@ -9,20 +9,20 @@ import ctranslate2
 from whisper_live.backends.faster_whisper.context import GeneratingContext
 from whisper_live.backends.faster_whisper.convert import converted
 from whisper_live.backends.faster_whisper.cuda import load_cuda_libraries
-from whisper_live.backends.settings import BackendSettings
-from whisper_live.decoding.recognizer import Traits
-from whisper_live.decoding.vocabulary import Vocabulary
+from whisper_live.engine.context import LoadedModel
+from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.models.checkpoint import Checkpoint, can_translate
-from whisper_live.models.context import Weights
-from whisper_live.models.files import Format, ModelFiles, read_json, tokenizer_file
+from whisper_live.whisper.checkpoint import Checkpoint, can_translate
+from whisper_live.whisper.files import Format, ModelFiles, read_json, tokenizer_file
+from whisper_live.whisper.recognizer import Capabilities
+from whisper_live.whisper.vocabulary import Vocabulary
 
 _THREADS_PER_CONTEXT = 4
 """More threads add little to one call, so further cores get contexts of their own. These share the weights."""
 _BATCH_SIZE = {"cpu": 4, "cuda": 16}
 
 
-def load(files: ModelFiles, settings: BackendSettings) -> Weights:
+def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     device = settings.device
     compute_type = _compute_type(settings)
     if files.format is Format.CTRANSLATE2:
@@ -51,7 +51,7 @@ def load(files: ModelFiles, settings: BackendSettings) -> Weights:
     size = shapes["decoder/embeddings/weight"][0]
     vocabulary = Vocabulary(tokenizer_file(folder, size))
     decoder_layers = len({match[0] for name in shapes if (match := re.match(r"decoder/layer_\d+", name))})
-    traits = Traits(
+    capabilities = Capabilities(
         backend="faster_whisper",
         device=f"{device} ({compute_type})",
         languages=frozenset(vocabulary.language_tokens or ["en"]),
@@ -60,7 +60,9 @@ def load(files: ModelFiles, settings: BackendSettings) -> Weights:
     )
     batch_size = min(_BATCH_SIZE[device], settings.batch_max_size or _BATCH_SIZE[device])
     count = per_device * len(gpus)
-    return Weights(traits, vocabulary, [GeneratingContext(model, vocabulary, size, batch_size) for _ in range(count)])
+    return LoadedModel(
+        capabilities, vocabulary, [GeneratingContext(model, vocabulary, size, batch_size) for _ in range(count)]
+    )
 
 
 def _compute_type(settings: BackendSettings) -> str:

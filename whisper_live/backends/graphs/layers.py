@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from whisper_live.backends.graphs.builder import Array, Graph, Value
-from whisper_live.models.checkpoint import Checkpoint
+from whisper_live.whisper.checkpoint import Checkpoint
 
 SelfAttention = Callable[[int, Value], Value]
 """From a decoder layer's number and its queries, keys and values, joined on the last axis, to what they attend to."""

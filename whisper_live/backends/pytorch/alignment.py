@@ -8,9 +8,9 @@ import numpy.typing as npt
 import torch
 
 from whisper_live.backends.pytorch.graphs import Buckets, Graphs, Staged
-from whisper_live.decoding.alignment import MEDIAN_POSITIONS, SMALLEST_SPREAD, median_of_seven
-from whisper_live.decoding.vocabulary import MAX_POSITIONS
-from whisper_live.decoding.windows import FULL_WINDOW_FRAMES
+from whisper_live.whisper.alignment import MEDIAN_POSITIONS, SMALLEST_SPREAD, median_of_seven
+from whisper_live.whisper.vocabulary import MAX_POSITIONS
+from whisper_live.whisper.windows import FULL_WINDOW_FRAMES
 
 _HEADS_AT_ONCE = 8
 """A checkpoint that lists no alignment heads has hundreds."""

@@ -5,12 +5,12 @@ import logging
 import torch
 
 from whisper_live.backends.pytorch.operations import Norm, Operations
-from whisper_live.backends.settings import BackendSettings
 from whisper_live.backends.steps.runner import MAX_BEAM_SIZE
-from whisper_live.decoding.recognizer import Traits
-from whisper_live.decoding.vocabulary import Vocabulary
+from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.models.checkpoint import Shape, can_translate
+from whisper_live.whisper.checkpoint import Shape, can_translate
+from whisper_live.whisper.recognizer import Capabilities
+from whisper_live.whisper.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -55,9 +55,16 @@ def operations_for(device: torch.device) -> Operations:
     return Kernels()
 
 
-def traits(backend: str, places: list[torch.device], compute_type: str, vocabulary: Vocabulary, shape: Shape) -> Traits:
+def has_kernels(gpu_id: int) -> bool:
+    """Whether PyTorch sees this GPU and can run our Triton kernels on it."""
+    return torch.cuda.is_available() and operations_for(torch.device("cuda", gpu_id)).fused
+
+
+def capabilities(
+    backend: str, places: list[torch.device], compute_type: str, vocabulary: Vocabulary, shape: Shape
+) -> Capabilities:
     names = (f"{device} {torch.cuda.get_device_name(device)}" if device.type == "cuda" else "cpu" for device in places)
-    return Traits(
+    return Capabilities(
         backend=backend,
         device=f"{', '.join(names)} ({compute_type})",
         languages=frozenset(vocabulary.language_tokens or ["en"]),

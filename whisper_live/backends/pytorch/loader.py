@@ -6,14 +6,14 @@ from whisper_live.backends.pytorch import budget, devices
 from whisper_live.backends.pytorch.graphs import Graphs, return_unused_memory
 from whisper_live.backends.pytorch.model import Whisper
 from whisper_live.backends.pytorch.runner import TorchRunner
-from whisper_live.backends.settings import BackendSettings
 from whisper_live.backends.steps.loop import step_contexts
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.context import Weights
-from whisper_live.models.files import ModelFiles
+from whisper_live.engine.context import LoadedModel
+from whisper_live.engine.settings import BackendSettings
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.files import ModelFiles
 
 
-def load(files: ModelFiles, settings: BackendSettings) -> Weights:
+def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     compute_type = devices.compute_type(settings)
     checkpoint, places, limits = Checkpoint(files), devices.devices(settings), budget.limits_for(settings)
     contexts = settings.num_contexts or 1
@@ -35,5 +35,5 @@ def load(files: ModelFiles, settings: BackendSettings) -> Weights:
                 runners[-1].warm_up()
     return_unused_memory()
 
-    traits = devices.traits("torch", places, compute_type, checkpoint.vocabulary, checkpoint.shape)
-    return Weights(traits, checkpoint.vocabulary, step_contexts(runners, checkpoint.vocabulary))
+    capabilities = devices.capabilities("torch", places, compute_type, checkpoint.vocabulary, checkpoint.shape)
+    return LoadedModel(capabilities, checkpoint.vocabulary, step_contexts(runners, checkpoint.vocabulary))

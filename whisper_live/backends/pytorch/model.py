@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from whisper_live.backends.pytorch.operations import Norm, Operations, Table
-from whisper_live.models.checkpoint import Checkpoint
+from whisper_live.whisper.checkpoint import Checkpoint
 
 
 class Linear(NamedTuple):

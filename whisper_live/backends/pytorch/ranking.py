@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from whisper_live.backends.pytorch.graphs import Buckets, Graphs, Staged
 from whisper_live.backends.steps.ranking import Ranking, needed_positions
-from whisper_live.backends.steps.runner import Read, Scores, Slot, probed_tokens
-from whisper_live.decoding.vocabulary import Vocabulary
+from whisper_live.backends.steps.runner import DecoderInput, Scores, Slot, probed_tokens
 from whisper_live.errors import ModelError
+from whisper_live.whisper.vocabulary import Vocabulary
 
 _FIRST, _ALWAYS = 1, 2
 """Where a token is suppressed."""
@@ -47,7 +47,7 @@ class Ranker:
         for size in self._buckets:
             self._graphs.run(("rank", size), partial(self._rank, size))
 
-    def __call__(self, reads: Sequence[Read[Slot]], firsts: Sequence[int]) -> Scores:
+    def __call__(self, reads: Sequence[DecoderInput[Slot]], firsts: Sequence[int]) -> Scores:
         """Rank, and wait for the device. `firsts` has the row of `states` for each read's first token."""
         if self._on_host:
             rows = [first + at for read, first in zip(reads, firsts, strict=True) for at in needed_positions(read)]

@@ -15,10 +15,10 @@ from whisper_live.backends.pytorch.mel import GAP_FRAMES, Mel
 from whisper_live.backends.pytorch.model import Whisper
 from whisper_live.backends.pytorch.operations import Table
 from whisper_live.backends.pytorch.ranking import Ranker
-from whisper_live.backends.steps.runner import Limits, Read, Scores, row_count, row_length
-from whisper_live.decoding.job import Job
-from whisper_live.decoding.vocabulary import MAX_POSITIONS, Vocabulary
-from whisper_live.decoding.windows import FULL_WINDOW_FRAMES, SHORTEST_WINDOW_FRAMES
+from whisper_live.backends.steps.runner import DecoderInput, Limits, Scores, row_count, row_length
+from whisper_live.whisper.job import Job
+from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.whisper.windows import FULL_WINDOW_FRAMES, SHORTEST_WINDOW_FRAMES
 
 _GAP_POSITIONS = GAP_FRAMES // 2
 _FEWEST_POSITIONS = SHORTEST_WINDOW_FRAMES // 2
@@ -102,13 +102,13 @@ class TorchRunner:
             self._graphs.run(("encode", size), partial(self._encode, size))
             return True
 
-    def decode(self, reads: Sequence[Read[Cells]]) -> Scores:
+    def decode(self, reads: Sequence[DecoderInput[Cells]]) -> Scores:
         with self._graphs.active():
             return self._ranker(reads, self._read(reads))
 
     def align(self, slot: Cells, tokens: Sequence[int], positions: int) -> npt.NDArray[np.float32]:
         with self._graphs.active():
-            self._read([Read(slot, tokens, 0)])
+            self._read([DecoderInput(slot, tokens, 0)])
             return self._aligner(len(tokens), slot.run.start, positions)
 
     def close(self) -> None:
@@ -116,7 +116,7 @@ class TorchRunner:
         del self._model, self._cache, self._queries, self._states, self._mel, self._ranker, self._aligner
         return_unused_memory()
 
-    def _read(self, reads: Sequence[Read[Cells]]) -> list[int]:
+    def _read(self, reads: Sequence[DecoderInput[Cells]]) -> list[int]:
         """Start the decoder, and return the place of each read's first token."""
         tile = self._model.operations.decoder_tile
         firsts, tokens, own, heard, copies = list[int](), list[int](), list[int](), list[int](), list[int]()

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Generic
 
-from whisper_live.backends.steps.runner import Read, Runner, Slot, row_count
+from whisper_live.backends.steps.runner import DecoderInput, Runner, Slot, row_count
 from whisper_live.backends.steps.search import Search, Text, search
-from whisper_live.decoding.alignment import heard_positions, token_starts
-from whisper_live.decoding.job import Output
-from whisper_live.decoding.recognizer import Priority
-from whisper_live.decoding.vocabulary import Vocabulary
+from whisper_live.engine.context import Feed
+from whisper_live.engine.queue import Ticket
 from whisper_live.errors import DeviceLostError, ModelError
-from whisper_live.models.context import Feed
-from whisper_live.models.queue import Ticket
+from whisper_live.whisper.alignment import heard_positions, token_starts
+from whisper_live.whisper.job import Output
+from whisper_live.whisper.recognizer import Priority
+from whisper_live.whisper.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class _Task(Generic[Slot]):
     ticket: Ticket
     slot: Slot
     search: Search[Slot]
-    reads: list[Read[Slot]] = field(default_factory=list)
+    reads: list[DecoderInput[Slot]] = field(default_factory=list)
 
 
 def step_contexts(runners: Sequence[Runner[Slot]], vocabulary: Vocabulary) -> list["StepContext[Slot]"]:

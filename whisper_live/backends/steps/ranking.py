@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
-from whisper_live.backends.steps.runner import Read, Scores, Slot, probed_tokens
-from whisper_live.decoding.vocabulary import Vocabulary
+from whisper_live.backends.steps.runner import DecoderInput, Scores, Slot, probed_tokens
+from whisper_live.whisper.vocabulary import Vocabulary
 
 
-def needed_positions(read: Read[Slot]) -> list[int]:
+def needed_positions(read: DecoderInput[Slot]) -> list[int]:
     """The indices into a read's tokens at which logits are needed: the probe's, and then the scored ones."""
     count = len(read.tokens)
     return [*(() if read.probe is None else (read.probe,)), *range(count - read.scored, count)]
@@ -22,7 +22,7 @@ class Ranking:
         self._probed = probed_tokens(vocabulary)
         self._random = np.random.default_rng()
 
-    def __call__(self, reads: Sequence[Read[Slot]], logits: npt.NDArray[np.float32]) -> Scores:
+    def __call__(self, reads: Sequence[DecoderInput[Slot]], logits: npt.NDArray[np.float32]) -> Scores:
         """`logits` has a row for each of the reads' `needed_positions`, in order. It is overwritten."""
         shape = sum(read.scored for read in reads), max(read.candidates for read in reads)
         tokens, logprobs = np.zeros(shape, np.int64), np.zeros(shape, np.float32)

@@ -14,8 +14,8 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from whisper_live.decoding.job import Job
-from whisper_live.decoding.vocabulary import Vocabulary
+from whisper_live.whisper.job import Job
+from whisper_live.whisper.vocabulary import Vocabulary
 
 Slot = TypeVar("Slot")
 """Whatever a runner keeps for one job. The loop only hands it back."""
@@ -55,7 +55,7 @@ class Limits:
 
 
 @dataclass(slots=True)
-class Read(Generic[Slot]):
+class DecoderInput(Generic[Slot]):
     """Tokens for one row to read: one for a step, or many for a prompt, a prefix and a draft."""
 
     slot: Slot
@@ -104,7 +104,7 @@ class Runner(Protocol[Slot]):
         from any thread, and returns False if it gave up. The slots are then released, and their jobs queued again.
         """
 
-    def decode(self, reads: Sequence[Read[Slot]]) -> Scores:
+    def decode(self, reads: Sequence[DecoderInput[Slot]]) -> Scores:
         """Run the decoder on all reads, with one wait for the device.
 
         Steps and longer reads come mixed, each at its own position. A slot's reads are adjacent, and name different

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from whisper_live.backends.steps.runner import Read, Slot, probed_tokens, row_count
-from whisper_live.decoding.job import Job, Output
-from whisper_live.decoding.vocabulary import Vocabulary
+from whisper_live.backends.steps.runner import DecoderInput, Slot, probed_tokens, row_count
+from whisper_live.whisper.job import Job, Output
+from whisper_live.whisper.vocabulary import Vocabulary
 
 Answer: TypeAlias = tuple[list[list[int]], list[list[float]], npt.NDArray[np.floating] | None]
 """A search's share of the Scores: tokens, log-probabilities, and its probe if it had one."""
@@ -31,21 +31,21 @@ class Text(NamedTuple):
         return self.logprob / (len(self.tokens) + 1)
 
 
-Search: TypeAlias = Generator[list[Read[Slot]], Answer, tuple[Output, Text]]
+Search: TypeAlias = Generator[list[DecoderInput[Slot]], Answer, tuple[Output, Text]]
 
 
 def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
     first_probed = probed_tokens(vocabulary).start
     language, language_probability = job.languages[0] if job.languages else None, 1.0
     if len(job.languages) > 1:
-        *_, probe = yield [Read(slot, (vocabulary.start,), 0, scored=0, probe=0)]
+        *_, probe = yield [DecoderInput(slot, (vocabulary.start,), 0, scored=0, probe=0)]
         assert probe is not None
         odds = probe[np.subtract(job.languages, first_probed)]
         language, language_probability = job.languages[odds.argmax()], 1 / float(np.exp(odds - odds.max()).sum())
 
     forced, width = job.forced_tokens(language), row_count(job)
     draft = () if width > 1 or job.temperature else job.draft[: job.max_tokens - 1]
-    first = Read(slot, (*forced, *draft), 0, scored=len(draft) + 1, probe=len(job.head) - 1)
+    first = DecoderInput(slot, (*forced, *draft), 0, scored=len(draft) + 1, probe=len(job.head) - 1)
     first.candidates = width + 1 if width > 1 else 1
     first.suppress_first, first.temperature = not job.prefix, job.temperature
     answer = yield [first]
@@ -60,7 +60,7 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
 
 def _greedy(
     job: Job, slot: Slot, offset: int, answer: Answer, end: int, draft: Sequence[int]
-) -> Generator[list[Read[Slot]], Answer, Text]:
+) -> Generator[list[DecoderInput[Slot]], Answer, Text]:
     """Each position's choice counts as long as the guess before it was right, so a guess never changes the text."""
     tokens: list[int] = []
     logprobs: list[float] = []
@@ -83,11 +83,13 @@ def _greedy(
             guessed_from = draft.index(token, used) + 1
             guess = draft[guessed_from:][: job.max_tokens - len(tokens) - 1]
         answer = yield [
-            Read(slot, (token, *guess), offset + len(tokens) - 1, len(guess) + 1, temperature=job.temperature)
+            DecoderInput(slot, (token, *guess), offset + len(tokens) - 1, len(guess) + 1, temperature=job.temperature)
         ]
 
 
-def _beam(job: Job, slot: Slot, offset: int, answer: Answer, end: int) -> Generator[list[Read[Slot]], Answer, Text]:
+def _beam(
+    job: Job, slot: Slot, offset: int, answer: Answer, end: int
+) -> Generator[list[DecoderInput[Slot]], Answer, Text]:
     """Keep the likeliest texts of each length. Of those that end, the best mean log-probability wins."""
     width = row_count(job)
     beams = {0: Text(0.0, (), ())}
@@ -126,7 +128,7 @@ def _beam(job: Job, slot: Slot, offset: int, answer: Answer, end: int) -> Genera
                 row = free.pop()
                 fork = source, offset + _agreed(held[row], text.tokens[:-1]) if row in held else 0
             beams[row], held[row] = text, text.tokens
-            reads.append(Read(slot, text.tokens[-1:], offset + len(text.tokens) - 1, 1, width + 1, row, fork))
+            reads.append(DecoderInput(slot, text.tokens[-1:], offset + len(text.tokens) - 1, 1, width + 1, row, fork))
         answer = yield reads
 
 

@@ -22,11 +22,11 @@ from whisper_live.backends.tensorrt.manifest import (
     Target,
     is_replaceable,
 )
+from whisper_live.engine.memory import return_freed_memory
 from whisper_live.errors import ModelError, OptionError
-from whisper_live.models.cache import cached_folder, publish_folder
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.memory import return_freed_memory
 from whisper_live.progress import progress_bar
+from whisper_live.whisper.cache import cached_folder, publish_folder
+from whisper_live.whisper.checkpoint import Checkpoint
 
 
 def build_folder(checkpoint: Checkpoint, precision: str | None, gpu_id: int, folder: Path) -> None:

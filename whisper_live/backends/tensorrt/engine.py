@@ -13,8 +13,8 @@ from whisper_live.backends.pytorch.graphs import return_unused_memory
 from whisper_live.backends.tensorrt.execution import Execution
 from whisper_live.backends.tensorrt.library import cuda_device, import_tensorrt
 from whisper_live.backends.tensorrt.metadata import Dims, ModelMetadata
+from whisper_live.engine.pool import Pool
 from whisper_live.errors import ModelError
-from whisper_live.models.pool import Pool
 
 _KERNELS = "tensorrt-kernels-v1"
 _DTYPES = {

@@ -15,9 +15,9 @@ from safetensors.numpy import save
 from whisper_live.backends.graphs.builder import Array, Graph, Value
 from whisper_live.backends.graphs.layers import Layers
 from whisper_live.backends.steps.runner import MAX_BEAM_SIZE
-from whisper_live.decoding.vocabulary import MAX_POSITIONS
-from whisper_live.decoding.windows import FULL_WINDOW_FRAMES
-from whisper_live.models.checkpoint import Checkpoint
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.vocabulary import MAX_POSITIONS
+from whisper_live.whisper.windows import FULL_WINDOW_FRAMES
 
 
 class Range(NamedTuple):

@@ -7,7 +7,6 @@ import torch
 from safetensors.torch import load_file
 
 from whisper_live.backends.pytorch import budget, devices
-from whisper_live.backends.settings import BackendSettings
 from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.tensorrt.build import cached_engines
 from whisper_live.backends.tensorrt.execution import Execution
@@ -25,15 +24,16 @@ from whisper_live.backends.tensorrt.manifest import (
 from whisper_live.backends.tensorrt.repository import TensorRTModelRepository
 from whisper_live.backends.tensorrt.runner import EngineRunner, Model
 from whisper_live.backends.tensorrt.slots import CALL_POSITIONS
-from whisper_live.decoding.vocabulary import Vocabulary
+from whisper_live.engine.context import LoadedModel
+from whisper_live.engine.memory import return_freed_memory
+from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.context import Weights
-from whisper_live.models.files import Format, ModelFiles
-from whisper_live.models.memory import return_freed_memory
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.files import Format, ModelFiles
+from whisper_live.whisper.vocabulary import Vocabulary
 
 
-def load(files: ModelFiles, settings: BackendSettings) -> Weights:
+def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     runners: list[EngineRunner] = []
     with ExitStack() as on_failure:
         for gpu_id in settings.gpus:
@@ -46,8 +46,8 @@ def load(files: ModelFiles, settings: BackendSettings) -> Weights:
         on_failure.pop_all()
     return_freed_memory()
     places = [cuda_device(gpu_id) for gpu_id in settings.gpus]
-    traits = devices.traits("tensorrt", places, manifest.precision, vocabulary, manifest.shape)
-    return Weights(traits, vocabulary, step_contexts(runners, vocabulary))
+    capabilities = devices.capabilities("tensorrt", places, manifest.precision, vocabulary, manifest.shape)
+    return LoadedModel(capabilities, vocabulary, step_contexts(runners, vocabulary))
 
 
 def _engines(files: ModelFiles, settings: BackendSettings, gpu_id: int) -> tuple[Path, Manifest]:

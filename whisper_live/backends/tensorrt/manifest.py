@@ -10,8 +10,8 @@ import torch
 
 from whisper_live.backends.tensorrt.library import cuda_device, import_tensorrt
 from whisper_live.errors import ModelError
-from whisper_live.models.checkpoint import Shape
-from whisper_live.models.files import file_digest, read_json
+from whisper_live.whisper.checkpoint import Shape
+from whisper_live.whisper.files import file_digest, read_json
 
 FORMAT_VERSION = 1
 """A change to the graphs' inputs, outputs or ranges takes a new one."""

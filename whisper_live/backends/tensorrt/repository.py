@@ -13,9 +13,9 @@ import torch
 from whisper_live.backends.tensorrt.engine import Engine
 from whisper_live.backends.tensorrt.execution import Execution
 from whisper_live.backends.tensorrt.metadata import ModelMetadata, checked_inputs, fitting_profile
-from whisper_live.models.files import file_digest
-from whisper_live.models.pool import PoolClosedError
-from whisper_live.models.repository import Repository
+from whisper_live.engine.pool import PoolClosedError
+from whisper_live.engine.repository import Repository
+from whisper_live.whisper.files import file_digest
 
 
 class TensorRTModelRepository:

@@ -15,7 +15,7 @@ from whisper_live.backends.pytorch.devices import operations_for
 from whisper_live.backends.pytorch.graphs import Buckets, Graphs, return_unused_memory
 from whisper_live.backends.pytorch.mel import GAP_FRAMES, Mel
 from whisper_live.backends.pytorch.ranking import Ranker
-from whisper_live.backends.steps.runner import Limits, Read, Scores
+from whisper_live.backends.steps.runner import DecoderInput, Limits, Scores
 from whisper_live.backends.tensorrt.execution import Tensors
 from whisper_live.backends.tensorrt.export import RANGES, cache_names
 from whisper_live.backends.tensorrt.slots import (
@@ -27,10 +27,10 @@ from whisper_live.backends.tensorrt.slots import (
     decoder_batches,
     encoder_batches,
 )
-from whisper_live.decoding.job import Job
-from whisper_live.decoding.vocabulary import MAX_POSITIONS, Vocabulary
-from whisper_live.decoding.windows import FULL_WINDOW_FRAMES, SHORTEST_WINDOW_FRAMES
-from whisper_live.models.checkpoint import Shape
+from whisper_live.whisper.checkpoint import Shape
+from whisper_live.whisper.job import Job
+from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.whisper.windows import FULL_WINDOW_FRAMES, SHORTEST_WINDOW_FRAMES
 
 _MASKED = -30_000.0
 """Not minus infinity, which makes a fused attention's running softmax undefined if its first block is all masked."""
@@ -90,7 +90,7 @@ class EngineRunner:
         slot = self.reserve(Job(np.zeros(0, np.float32), SHORTEST_WINDOW_FRAMES, (0,), (), (), max_tokens=1))
         assert slot is not None
         self.encode([slot], bool)
-        self.decode([Read(slot, (0,), 0)])
+        self.decode([DecoderInput(slot, (0,), 0)])
         self.release(slot)
         if self._fused:
             with self._graphs.active():
@@ -126,7 +126,7 @@ class EngineRunner:
                     _wide(self._cache)[:, first : first + slot.heard] = self._by_plane(window[: slot.heard])
         return True
 
-    def decode(self, reads: Sequence[Read[Slot]]) -> Scores:
+    def decode(self, reads: Sequence[DecoderInput[Slot]]) -> Scores:
         firsts = np.cumsum([0, *(len(read.tokens) for read in reads[:-1])]).tolist()
         with self._graphs.active():
             for batch in decoder_batches(reads):
@@ -135,7 +135,7 @@ class EngineRunner:
 
     def align(self, slot: Slot, tokens: Sequence[int], positions: int) -> npt.NDArray[np.float32]:
         with self._graphs.active():
-            self._read(next(decoder_batches([Read(slot, tokens, 0)])))
+            self._read(next(decoder_batches([DecoderInput(slot, tokens, 0)])))
             return self._aligner(len(tokens), slot.run.start, positions)
 
     def close(self) -> None:
@@ -183,20 +183,20 @@ class EngineRunner:
                     state += 1
                     values += token, position, 1 << read.row, first + slot.cell(read.row, position), state
             row[: len(values)] = values
-            row[seers_at : seers_at + entry.past] = slot.seers[: entry.past]
+            row[seers_at : seers_at + entry.past] = slot.beam_mask[: entry.past]
         table = self._table[: staged.numel()].view(staged.shape).copy_(staged, non_blocking=True)
         self._graphs.run(("decode", jobs, tokens, past, heard), partial(self._decode, table, tokens, heard))
 
     def _decode(self, table: torch.Tensor, count: int, heard_size: int) -> None:
         seers_at = _WINDOW_COLUMNS + _TOKEN_COLUMNS * count
-        window, heard, seers = table[:, :1], table[:, 1:2], table[:, seers_at:]
+        window, heard, beam_mask = table[:, :1], table[:, 1:2], table[:, seers_at:]
         by_token = table[:, _WINDOW_COLUMNS:seers_at].view(len(table), count, _TOKEN_COLUMNS).permute(2, 0, 1)
         tokens, positions, bits, cells, states = by_token.long().contiguous()
         order, audible = self._counting[:count], self._counting[:heard_size] < heard
         # A token sees itself, and those of its own row before it. Padding is of no row.
         sees_new = (bits[:, :, None] == bits[:, None]) & (order[:, None] >= order)
-        sees = torch.cat([(seers[:, None] & bits[:, :, None]) != 0, sees_new], dim=2)
-        past_cells = window + heard + self._counting[: seers.shape[1]]
+        sees = torch.cat([(beam_mask[:, None] & bits[:, :, None]) != 0, sees_new], dim=2)
+        past_cells = window + heard + self._counting[: beam_mask.shape[1]]
         # A masked cell is still read, and another job's may hold a NaN, so the job's own first cell stands in.
         inputs = {
             "embedded": self._model.embeddings["tokens"][tokens],

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from whisper_live.backends.steps.runner import Read, row_count, row_length
+from whisper_live.backends.steps.runner import DecoderInput, row_count, row_length
 from whisper_live.backends.tensorrt.export import RANGES
-from whisper_live.decoding.job import Job
+from whisper_live.whisper.job import Job
 
 STEP_TOKENS = 8
 """Jobs that read up to this many tokens share a call, at next to no cost for the padding."""
@@ -34,23 +34,23 @@ class Slot:
         self.heard = job.window_frames // 2
         self._rows = row_count(job)
         self._forced = row_length(job) - job.max_tokens
-        self.seers = np.full(self.cell(0, row_length(job)), -1, np.int32)
-        self.run = range(self.heard + len(self.seers))
+        self.beam_mask = np.full(self.cell(0, row_length(job)), -1, np.int32)
+        self.run = range(self.heard + len(self.beam_mask))
 
     def cell(self, row: int, position: int) -> int:
         """Counted from the end of the window."""
         return position if position < self._forced else self._forced + (position - self._forced) * self._rows + row
 
-    def record(self, read: Read["Slot"]) -> None:
+    def record(self, read: DecoderInput["Slot"]) -> None:
         if self._rows == 1:
             return
         bit = 1 << read.row
         if read.fork:
-            self.seers[:] = self.seers & ~bit | (self.seers >> read.fork[0] & 1) << read.row
+            self.beam_mask[:] = self.beam_mask & ~bit | (self.beam_mask >> read.fork[0] & 1) << read.row
         for position in range(max(read.start, self._forced), read.start + len(read.tokens)):
             first = self.cell(0, position)
-            self.seers[first : first + self._rows] &= ~bit
-            self.seers[first + read.row] |= bit
+            self.beam_mask[first : first + self._rows] &= ~bit
+            self.beam_mask[first + read.row] |= bit
 
 
 @dataclass(slots=True)
@@ -63,7 +63,7 @@ class Entry:
     first_state: int
     """Where its tokens begin, among those of all the reads."""
     tokens: int = 0
-    reads: list[Read[Slot]] = field(default_factory=list)
+    reads: list[DecoderInput[Slot]] = field(default_factory=list)
 
 
 def encoder_batches(slots: Sequence[Slot]) -> Iterator[tuple[int, list[Slot]]]:
@@ -82,7 +82,7 @@ def encoder_batches(slots: Sequence[Slot]) -> Iterator[tuple[int, list[Slot]]]:
         del left[:count]
 
 
-def decoder_batches(reads: Sequence[Read[Slot]]) -> Iterator[list[Entry]]:
+def decoder_batches(reads: Sequence[DecoderInput[Slot]]) -> Iterator[list[Entry]]:
     """Long reads by their length, and then the steps by the length of their windows."""
     entries: list[Entry] = []
     states = 0

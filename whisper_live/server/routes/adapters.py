@@ -9,7 +9,7 @@ from whisper_live.errors import AudioError, OptionError, WhisperLiveError
 from whisper_live.server.driver import Stream
 from whisper_live.server.routes.sockets import Close
 from whisper_live.server.service import BusyError, Service
-from whisper_live.streaming.events import Event, Notice
+from whisper_live.session.events import Event, Notice
 
 logger = logging.getLogger(__name__)
 

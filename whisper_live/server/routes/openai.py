@@ -19,7 +19,7 @@ from whisper_live.server.routes.adapters import explain, our_model
 from whisper_live.server.routes.openai_upload import LimitError, feed_recording, open_recording, read_form
 from whisper_live.server.routes.sockets import converse
 from whisper_live.server.service import Service
-from whisper_live.streaming.events import Final, Notice, Segment
+from whisper_live.session.events import Final, Notice, Segment
 
 WARNING_HEADER = "X-Warning"
 _CALLER_LEFT = 499

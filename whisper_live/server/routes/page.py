@@ -9,8 +9,8 @@ from string import Template
 
 from fastapi import APIRouter, HTTPException, Response
 
-from whisper_live.decoding.languages import LANGUAGE_NAMES
 from whisper_live.server.service import Service
+from whisper_live.whisper.languages import LANGUAGE_NAMES
 
 # By hand, since Windows' registry may call a script text/plain, which browsers refuse to run.
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}

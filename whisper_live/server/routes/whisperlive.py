@@ -14,7 +14,7 @@ from whisper_live.server.driver import OnShutdown, Stream
 from whisper_live.server.routes.adapters import explain, farewell
 from whisper_live.server.routes.sockets import Close, close, converse, receive, send_json
 from whisper_live.server.service import Service
-from whisper_live.streaming.events import Notice
+from whisper_live.session.events import Notice
 
 HANDSHAKE_WAIT_S = 15.0
 _WAIT_MINUTES = 0.5
@@ -76,7 +76,7 @@ class _Connection:
         encoder = Encoder(
             handshake, self._hooks.segment_post_processor, keep_all=bool(self._hooks.transcript_finalizer)
         )
-        await self._send(encoder.ready(stream.traits.backend, stream.model))
+        await self._send(encoder.ready(stream.capabilities.backend, stream.model))
         for warning in handshake.warnings:
             stream.notify(Notice(warning))
         with closing(AudioInput(stream, handshake.audio, handshake.format_declared)) as audio:

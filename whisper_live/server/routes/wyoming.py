@@ -10,7 +10,6 @@ from wyoming.error import Error
 from wyoming.event import Event, Eventable, async_read_event, async_write_event
 from wyoming.ping import Pong
 
-from whisper_live.decoding.languages import LANGUAGE_NAMES
 from whisper_live.errors import OptionError
 from whisper_live.protocols import wyoming
 from whisper_live.protocols.fields import checked
@@ -19,7 +18,8 @@ from whisper_live.server.driver import OnShutdown, Stream
 from whisper_live.server.routes.adapters import explain, log_notices, our_model
 from whisper_live.server.routes.sockets import converse
 from whisper_live.server.service import Service
-from whisper_live.streaming.events import Final, Segment
+from whisper_live.session.events import Final, Segment
+from whisper_live.whisper.languages import LANGUAGE_NAMES
 
 logger = logging.getLogger(__name__)
 
@@ -138,7 +138,7 @@ class _Connection:
                 raise OptionError("This port speaks Wyoming, whose events begin with a line of JSON that has a 'type'")
             if event.type == "describe":
                 models = self._service.models
-                languages = models.traits.languages if models.traits else LANGUAGE_NAMES
+                languages = models.capabilities.languages if models.capabilities else LANGUAGE_NAMES
                 await self._send(wyoming.info(models.default or "default", languages))
             elif event.type == "ping":
                 await self._send(Pong(event.data.get("text")))

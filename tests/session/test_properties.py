@@ -1,0 +1,139 @@
+"""The session under random speech, framing, delays, failures and load."""
+
+import random
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from tests.session.fakes import Rig, hear, speak
+from whisper_live.audio import to_samples
+from whisper_live.session.backlog import MAX_BACKLOG_SAMPLES
+from whisper_live.session.effort import BUDGETS
+from whisper_live.session.events import Final, Partial, Progress, TurnEnded, TurnStarted
+from whisper_live.session.options import LATENCIES
+
+
+def held_samples(value, seen):
+    """The audio that is reachable from an object."""
+    if isinstance(value, np.ndarray) and isinstance(value.base, np.ndarray):
+        value = value.base
+    if id(value) in seen or isinstance(value, str | type):
+        return 0
+    seen.add(id(value))
+    if isinstance(value, np.ndarray):
+        return value.size
+    members = list(value) if hasattr(value, "__iter__") else []
+    members += [getattr(value, name) for name in (*getattr(value, "__slots__", ()), *getattr(value, "__dict__", ()))]
+    return sum(held_samples(member, seen) for member in members)
+
+
+def run_at_random(rig, audio, chance):
+    speed, attention = chance.choice([1, 1, 100]), chance.choice([0.01, 0.2, 0.9])
+    failed_before = False
+
+    def answer_one():
+        nonlocal failed_before
+        request = chance.choice(rig.running)
+        failing = not failed_before and chance.random() < 0.1
+        if failing:
+            assert rig.session.fail(request)
+        else:
+            rig.session.resolve(request, hear(request))
+        # Two failures of one final end a session, so a failure waits until all before it is answered.
+        rig.advance()
+        failed_before = failing or (failed_before and bool(rig.running))
+
+    at = 0
+    while at < len(audio):
+        size = chance.choice([1, 511, 1600, 1600, 4096, 32000])
+        rig.feed(audio[at : at + size], speed)
+        at += size
+        rig.load_level = chance.randrange(len(BUDGETS))
+        if rig.asked and chance.random() < 0.05:
+            stale = chance.choice(rig.asked)
+            rig.session.refresh(stale)
+            if stale not in rig.running:
+                rig.session.resolve(stale, hear(stale))
+            rig.advance()
+        while rig.session.full or (rig.running and chance.random() < attention):
+            assert rig.running, "the session is full and waits for nothing"
+            answer_one()
+    rig.finish()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_word_is_final_once_and_in_its_place(seed):
+    chance = random.Random(seed)
+    parts = [
+        (chance.choice([1, 2, 5, 12, 30, 90]), chance.choice([0.05, 0.15, 0.3, 0.6, 2.0, 15.0])) for _ in range(10)
+    ]
+    audio, text = speak(*[part for pair in parts for part in pair][: chance.choice([19, 20])])
+    start = chance.choice([0, 123_457])
+    rig = Rig(live=chance.random() < 0.7, latency=chance.choice(list(LATENCIES)), word_times=True, start_sample=start)
+    run_at_random(rig, audio, chance)
+
+    assert rig.text == text
+    assert all(len(request.samples) <= to_samples(30) for request in rig.asked)
+    segments = [final.segment for final in rig.of(Final)]
+    assert all(segment.start_sample + 16 <= segment.end_sample for segment in segments)
+    assert all(first.end_sample <= second.start_sample for first, second in pairwise(segments))
+    for segment in segments:
+        assert "".join(word.text for word in segment.words) == segment.text
+        for word in segment.words:
+            assert segment.start_sample <= word.start_sample < word.end_sample <= segment.end_sample
+            assert audio[(word.start_sample + word.end_sample) // 2 - start] == int(word.text[2:])
+
+    done, until, shown = 0, start, None
+    for event in rig.events:
+        if isinstance(event, Partial | Final):
+            assert shown in (None, event.segment.start_sample), "a partial's start moved"
+            shown = event.segment.start_sample if isinstance(event, Partial) else None
+        if isinstance(event, Final):
+            done += len(event.segment.words)
+        if isinstance(event, Final | Progress):
+            assert event.until_sample >= until
+            until = event.until_sample
+            assert audio[max(0, until - start - 16000 * 20) : until - start].max(initial=0) <= done, "audio was let go"
+    assert (until, shown) == (start + len(audio), None)
+    turns = [type(event) for event in rig.of(TurnStarted | TurnEnded)]
+    assert turns == [TurnStarted, TurnEnded] * (len(turns) // 2)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_cuts_do_not_depend_on_the_framing(seed):
+    audio, _ = speak(4, 0.3, 20, 0.2, 9, 0.1, 25, 2.0, 1, 0.7, 6)
+    steady, ragged = Rig(), Rig()
+    steady.play(audio)
+    steady.finish()
+    run_at_random(ragged, audio, random.Random(seed))
+    steady_cuts, ragged_cuts = (
+        [(f.segment.start_sample, f.segment.end_sample) for f in r.of(Final)] for r in (steady, ragged)
+    )
+    assert steady_cuts == ragged_cuts
+
+
+def test_memory_is_bounded_when_the_model_never_answers():
+    rig = Rig()
+    audio, _ = speak(*[20, 0.6] * 60)
+    fed = 0
+    while not rig.session.full:
+        rig.feed(audio[fed : fed + 16000])
+        fed += 16000
+    assert fed < len(audio)
+    assert held_samples(rig.session, set()) < 2 * MAX_BACKLOG_SAMPLES
+
+
+def test_an_hour_with_200_pauses_neither_drifts_nor_grows():
+    rig = Rig(partials=False)
+    turn, text = speak(20, 12.0)
+    for _ in range(200):
+        for at in range(0, len(turn), 32000):
+            rig.feed(turn[at : at + 32000])
+            rig.answer()
+        rig.asked.clear()
+    assert rig.text == text * 200
+    for index, final in enumerate(rig.of(Final)):
+        assert final.segment.start_sample == pytest.approx(index * len(turn), abs=512)
+        assert final.segment.end_sample == pytest.approx(index * len(turn) + to_samples(6), abs=512)
+    assert 0 < held_samples(rig.session, set()) < to_samples(1)

@@ -1,0 +1,87 @@
+"""What a session tells its client, in the order of the audio. Positions count samples from the stream's start."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from whisper_live.whisper.recognizer import Word
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    start_sample: int
+    end_sample: int
+    text: str
+    """With its leading space, in languages that have one."""
+    language: str
+    words: tuple[Word, ...] = ()
+    """In finals, if they were asked for. They lie within the segment, in order."""
+    mean_logprob: float = 0.0
+    no_speech_probability: float = 0.0
+    tokens: tuple[int, ...] = ()
+    """Empty if the segment is only a part of what one pass decoded."""
+
+
+@dataclass(frozen=True, slots=True)
+class TurnStarted:
+    """Somebody began to speak. A TurnEnded follows, even if no text does."""
+
+    at_sample: int
+
+
+@dataclass(frozen=True, slots=True)
+class Partial:
+    """The text so far. It replaces the last partial, and keeps its start until a Final with that start ends it."""
+
+    segment: Segment
+    settled: int
+    """How many characters of the text the last two passes agreed on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Final:
+    """Text that never changes. It is empty only to withdraw a partial that turned out to be no speech."""
+
+    segment: Segment
+    until_sample: int
+    """All audio before this is final or silent."""
+
+
+@dataclass(frozen=True, slots=True)
+class TurnEnded:
+    """The speaker paused, and all that they said is final."""
+
+    at_sample: int
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """All audio before this is final or silent. It comes about once for each second without text, and at the end."""
+
+    until_sample: int
+
+
+@dataclass(frozen=True, slots=True)
+class Flushed:
+    """Answers a flush: all audio that came before it is final."""
+
+    at_sample: int
+
+
+@dataclass(frozen=True, slots=True)
+class LanguageDetected:
+    """Comes before the first text, unless the language was given, and again when the guess changes."""
+
+    code: str
+    probability: float
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """A warning. The session goes on."""
+
+    message: str
+    blocks_text: bool = False
+    """Whether it explains why no text will come."""
+
+
+Event: TypeAlias = TurnStarted | Partial | Final | TurnEnded | Progress | Flushed | LanguageDetected | Notice

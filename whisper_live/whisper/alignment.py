@@ -1,0 +1,65 @@
+"""From cross-attention to the time at which each token is spoken."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+import numpy.typing as npt
+
+from whisper_live.whisper.job import Job
+from whisper_live.whisper.windows import POSITION_SAMPLES
+
+Array = TypeVar("Array")
+
+MEDIAN_POSITIONS = 7
+SMALLEST_SPREAD = 1e-12
+_FEWEST_POSITIONS = 8
+
+
+def heard_positions(job: Job) -> int:
+    """The encoder's positions that lie on the samples, not on the silence after them."""
+    return min(job.window_frames // 2, max(_FEWEST_POSITIONS, len(job.samples) // POSITION_SAMPLES))
+
+
+def fit(scores: npt.NDArray[np.float32]) -> npt.NDArray[np.float32]:
+    """How well each token fits each position, as [tokens, positions].
+
+    `scores` is [alignment heads, tokens, heard positions]: scaled query-key products, or the logarithms of weights.
+    """
+    weights = np.exp(scores - scores.max(axis=2, keepdims=True))
+    weights /= weights.sum(axis=2, keepdims=True)
+    weights -= weights.mean(axis=1, keepdims=True)
+    weights /= np.maximum(weights.std(axis=1, keepdims=True), SMALLEST_SPREAD)
+    padded = np.pad(weights, [(0, 0), (0, 0), (MEDIAN_POSITIONS // 2,) * 2], mode="reflect")
+    shifted = [padded[..., at : at + scores.shape[2]] for at in range(MEDIAN_POSITIONS)]
+    return np.asarray(median_of_seven(shifted, np.minimum, np.maximum).mean(axis=0), np.float32)
+
+
+def median_of_seven(
+    items: list[Array], lower: Callable[[Array, Array], Array], higher: Callable[[Array, Array], Array]
+) -> Array:
+    """By a selection network, which is many times as fast as sorting each seven. It overwrites `items`."""
+    for a, b in zip((0, 0, 1, 2, 0, 3, 2, 2, 3, 4, 1, 1, 3), (5, 3, 6, 4, 1, 5, 6, 3, 6, 5, 4, 3, 4), strict=True):
+        items[a], items[b] = lower(items[a], items[b]), higher(items[a], items[b])
+    return items[3]
+
+
+def token_starts(fits: npt.NDArray[np.float32]) -> tuple[int, ...]:
+    """The sample at which each row begins, on the monotonic path through [rows, positions] that fits best."""
+    rows, positions = fits.shape
+    sums = np.zeros((rows, positions + 1))
+    np.cumsum(fits, axis=1, out=sums[:, 1:])
+    # best[r, p + 1] is the best path to (r, p). It enters row r at some k <= p, from above or from above left, and then
+    # gains sums[r, p + 1] - sums[r, k]. So a whole row is one running maximum.
+    best = np.full((rows, positions + 1), -np.inf)
+    entries = np.empty((rows, positions))
+    best[0, 1:] = sums[0, 1:]
+    for row in range(1, rows):
+        entries[row] = np.maximum(best[row - 1, :-1], best[row - 1, 1:]) - sums[row, :-1]
+        best[row, 1:] = np.maximum.accumulate(entries[row]) + sums[row, 1:]
+
+    starts, last = [0] * rows, positions - 1
+    for row in range(rows - 1, 0, -1):
+        starts[row] = last = int(entries[row, : last + 1].argmax())
+        last -= int(best[row - 1, last] >= best[row - 1, last + 1])
+    return tuple(start * POSITION_SAMPLES for start in starts)

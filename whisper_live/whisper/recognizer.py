@@ -1,0 +1,100 @@
+"""The seam between sessions and backends: a request goes in, and a future hypothesis comes out."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Protocol
+
+from whisper_live.audio import Samples
+
+
+class Priority(IntEnum):
+    """The lower goes first."""
+
+    FINAL = 0
+    PARTIAL = 1
+    FILE = 2
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Request:
+    """Up to 30 s of audio, and how to read it."""
+
+    samples: Samples = field(repr=False)
+    priority: Priority = Priority.FINAL
+    languages: tuple[str, ...] = ()
+    """One code fixes the language. It is detected among several, or among all if there is none."""
+    translate: bool = False
+    prompt: str = ""
+    """The user's prompt and hotwords."""
+    history: str = ""
+    """What was said before `samples`."""
+    prefix: str = ""
+    """The known text of the first `prefix_samples`. The hypothesis is what follows it."""
+    prefix_samples: int = 0
+    draft: tuple[int, ...] = ()
+    """The tokens of an earlier hypothesis. A draft saves time, and never changes the result."""
+    beam_size: int = 1
+    word_times: bool = False
+    retry: bool = True
+    """Whether a result that fails a quality check is decoded again in another way, or comes back as unreliable."""
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    text: str
+    """With its leading space, in languages that have one."""
+    start_sample: int
+    end_sample: int
+    probability: float
+
+
+@dataclass(frozen=True, slots=True)
+class Hypothesis:
+    """What the model heard. The text is empty if that was no speech."""
+
+    text: str
+    tokens: tuple[int, ...] = ()
+    words: tuple[Word, ...] = ()
+    """If asked for. Their texts add up to `text`, and their positions count from the request's first sample."""
+    language: str = "en"
+    language_probability: float = 1.0
+    mean_logprob: float = 0.0
+    no_speech_probability: float = 0.0
+    reliable: bool = True
+    """False if every attempt failed a quality check. Such text must not condition later requests."""
+
+
+class Pending(Future[Hypothesis]):
+    """A hypothesis to come. `cancel()` succeeds at any time before it is done, and frees the model."""
+
+    def __init__(self, since: float) -> None:
+        super().__init__()
+        self.since = since
+        """When the wait began, by `time.monotonic()`."""
+        self.started = False
+        """Whether the model has begun on it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Capabilities:
+    """What a loaded model is, and what it can do."""
+
+    backend: str
+    device: str
+    """For people to read, with the precision: `cpu (int8)`."""
+    languages: frozenset[str]
+    translates: bool
+    word_times: bool = True
+    max_beam_size: int = 5
+    checks_drafts: bool = False
+    """Whether a draft or a prefix costs one pass, rather than a step for each token."""
+
+
+class Recognizer(Protocol):
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    def submit(self, request: Request, since: float | None = None) -> Pending:
+        """Queue a request, without blocking. `since` dates its wait back, which moves it forward."""
+        ...
