@@ -8,10 +8,9 @@ import pytest
 
 from tests.session.fakes import Rig, hear, speak
 from whisper_live.audio import to_samples
-from whisper_live.session.backlog import MAX_BACKLOG_SAMPLES
-from whisper_live.session.effort import BUDGETS
 from whisper_live.session.events import Final, Partial, Progress, TurnEnded, TurnStarted
 from whisper_live.session.options import LATENCIES
+from whisper_live.session.planner import BUDGETS, MAX_BACKLOG_SAMPLES
 
 
 def held_samples(value, seen):

@@ -5,10 +5,9 @@ import pytest
 
 from tests.session.fakes import CAPABILITIES, Rig, hear, speak
 from whisper_live.audio import to_samples
-from whisper_live.session.backlog import BULK_WINDOWS
-from whisper_live.session.effort import BUDGETS
 from whisper_live.session.events import Final, Flushed, LanguageDetected, Partial, Progress, TurnEnded, TurnStarted
 from whisper_live.session.options import VadOptions
+from whisper_live.session.planner import BUDGETS, BULK_WINDOWS
 from whisper_live.whisper.recognizer import Hypothesis, Priority
 
 

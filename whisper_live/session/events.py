@@ -34,7 +34,9 @@ class Partial:
 
     segment: Segment
     settled: int
-    """How many characters of the text the last two passes agreed on."""
+    """How many characters of the text the last two passes agreed on. It is never less than `committed`."""
+    committed: int = 0
+    """How many leading characters of `segment.text` will never change. The Final begins with exactly those."""
 
 
 @dataclass(frozen=True, slots=True)

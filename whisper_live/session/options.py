@@ -1,11 +1,15 @@
 """What a client may choose for its session."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from whisper_live.session.events import Notice
+from whisper_live.whisper.languages import LANGUAGE_NAMES
+from whisper_live.whisper.recognizer import Capabilities
 
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """One point between soon and accurate."""
+    """One trade-off between latency and accuracy."""
 
     pause_ms: int
     """The silence that ends a turn."""
@@ -57,6 +61,8 @@ class SessionOptions:
     latency: str | None = None
     """A key of LATENCIES. None leaves it to the server."""
     vad: VadOptions = VadOptions()
+    use_vad: bool = True
+    """False gives the model all the audio, also where the voice detector hears no speech."""
     live: bool = True
     """False for a recording: no partials, long windows, and a place behind the live streams."""
     partials: bool = True
@@ -64,3 +70,23 @@ class SessionOptions:
     """The position of the first sample, in a stream that is resumed."""
     history: str = ""
     """The text before it."""
+
+
+def supported_options(
+    options: SessionOptions, capabilities: Capabilities, model: str
+) -> tuple[SessionOptions, list[Notice]]:
+    """The options reduced to what the model can do, and a warning for each one that was dropped."""
+    warnings = []
+    if unknown := [code for code in options.languages if code not in capabilities.languages]:
+        only = "; it only knows English" if len(capabilities.languages) == 1 else ""
+        warnings.append(
+            f"The model {model} does not know {', '.join(LANGUAGE_NAMES[code].title() for code in unknown)}{only}"
+        )
+        options = replace(options, languages=tuple(code for code in options.languages if code not in unknown))
+    if options.translate and not capabilities.translates:
+        warnings.append(f"The model {model} cannot translate, so it transcribes. Models up to large-v3 without .en can")
+        options = replace(options, translate=False)
+    if options.word_times and not capabilities.word_times:
+        warnings.append(f"The model {model} gives no word times, since it names no alignment heads")
+        options = replace(options, word_times=False)
+    return options, [Notice(warning) for warning in warnings]

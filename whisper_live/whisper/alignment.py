@@ -1,12 +1,16 @@
-"""From cross-attention to the time at which each token is spoken."""
+"""Word times: from the decoder's cross-attention to timed tokens, and from those to timed words."""
 
+import unicodedata
 from collections.abc import Callable
+from statistics import fmean
 from typing import TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
-from whisper_live.whisper.job import Job
+from whisper_live.whisper.job import Job, Output
+from whisper_live.whisper.recognizer import Word
+from whisper_live.whisper.vocabulary import Vocabulary
 from whisper_live.whisper.windows import POSITION_SAMPLES
 
 Array = TypeVar("Array")
@@ -16,12 +20,12 @@ SMALLEST_SPREAD = 1e-12
 _FEWEST_POSITIONS = 8
 
 
-def heard_positions(job: Job) -> int:
-    """The encoder's positions that lie on the samples, not on the silence after them."""
+def encoder_positions(job: Job) -> int:
+    """How many of the encoder's positions cover the job's samples, without the padding after them."""
     return min(job.window_frames // 2, max(_FEWEST_POSITIONS, len(job.samples) // POSITION_SAMPLES))
 
 
-def fit(scores: npt.NDArray[np.float32]) -> npt.NDArray[np.float32]:
+def alignment_scores(scores: npt.NDArray[np.float32]) -> npt.NDArray[np.float32]:
     """How well each token fits each position, as [tokens, positions].
 
     `scores` is [alignment heads, tokens, heard positions]: scaled query-key products, or the logarithms of weights.
@@ -63,3 +67,35 @@ def token_starts(fits: npt.NDArray[np.float32]) -> tuple[int, ...]:
         starts[row] = last = int(entries[row, : last + 1].argmax())
         last -= int(best[row - 1, last] >= best[row - 1, last + 1])
     return tuple(start * POSITION_SAMPLES for start in starts)
+
+
+BROKEN_CHARACTER = "\ufffd"
+_LONGEST_CHARACTER_TOKENS = 4
+
+
+def timed_words(output: Output, vocabulary: Vocabulary, spaced: bool) -> tuple[Word, ...]:
+    """Split at spaces, or after each whole character in a language without them. Punctuation stays with its word."""
+    spans: list[tuple[str, int, int]] = []  # text, first token, the token after the last spoken one
+    first = 0
+    for after in range(1, len(output.tokens) + 1):
+        text = vocabulary.decode(output.tokens[first:after])
+        if text.endswith(BROKEN_CHARACTER) and after - first < _LONGEST_CHARACTER_TOKENS and after < len(output.tokens):
+            continue
+        text = text.replace(BROKEN_CHARACTER, "")
+        spoken = any(unicodedata.category(character)[0] in "LNM" for character in text)
+        if spans and not (text.startswith(" ") or (spoken and not spaced)):
+            so_far, begins, ends = spans[-1]
+            # Alignment gives punctuation the pause that follows the word.
+            spans[-1] = so_far + text, begins, after if spoken else ends
+        elif text:
+            spans.append((text, first, after))
+        first = after
+    return tuple(
+        Word(
+            text, output.token_starts[begins], output.token_starts[ends], fmean(output.token_probabilities[begins:ends])
+        )
+        for text, begins, ends in spans
+    )
+
+
+fit, heard_positions = alignment_scores, encoder_positions

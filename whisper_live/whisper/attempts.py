@@ -7,11 +7,11 @@ from typing import TypeAlias
 from whisper_live.audio import to_samples
 from whisper_live.audio.level import levelled
 from whisper_live.whisper import quality, windows
+from whisper_live.whisper.alignment import BROKEN_CHARACTER, timed_words
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
 from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
-from whisper_live.whisper.words import BROKEN_CHARACTER, timed_words
 
 Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
 

@@ -31,6 +31,7 @@ class Job:
     temperature: float = 0.0
     """Above zero, tokens are sampled, and there is no beam."""
     align: bool = False
+    """Whether the output is to have token times and probabilities."""
 
     def forced_tokens(self, language: int | None) -> list[int]:
         """All that comes before the first chosen token."""

@@ -7,9 +7,12 @@ from typing import Protocol
 
 from whisper_live.audio import Samples
 
+LOAD_LEVELS = 4
+"""The engine reports a load level from 0 (idle) to one less than this. A session spends less at each higher level."""
+
 
 class Priority(IntEnum):
-    """The lower goes first."""
+    """The order in which requests are served, lowest first."""
 
     FINAL = 0
     PARTIAL = 1
@@ -26,7 +29,9 @@ class Request:
     """One code fixes the language. It is detected among several, or among all if there is none."""
     translate: bool = False
     prompt: str = ""
-    """The user's prompt and hotwords."""
+    """The user's prompt."""
+    hotwords: str = ""
+    """Terms that the search should favour, as the client gave them."""
     history: str = ""
     """What was said before `samples`."""
     prefix: str = ""
@@ -87,8 +92,11 @@ class Capabilities:
     translates: bool
     word_times: bool = True
     max_beam_size: int = 5
+    """The widest beam that is worth its cost: 1 for a model that a beam does not make more accurate."""
     checks_drafts: bool = False
     """Whether a draft or a prefix costs one pass, rather than a step for each token."""
+    file_windows: int = 6
+    """How many windows of one recording to keep in flight, so that it can fill the device."""
 
 
 class Recognizer(Protocol):

@@ -1,4 +1,4 @@
-"""Cutting audio into utterances. The cuts depend on the audio alone, not on its framing or on the model's pace."""
+"""Cuts audio into utterances and turns. The cuts depend on the audio alone, not on its framing or on the load."""
 
 from collections import deque
 from dataclasses import dataclass, field, replace
@@ -58,8 +58,8 @@ class Utterance:
 Cut: TypeAlias = Utterance | TurnStarted | TurnEnded
 
 
-class Cutter:
-    """Holds the audio of the utterance that is being spoken, and lets silence go."""
+class Segmenter:
+    """Holds the audio of the open utterance, and drops silence."""
 
     def __init__(self, vad: VadOptions, timing: Timing, start_sample: int = 0) -> None:
         self._begin_above = vad.threshold
@@ -106,13 +106,13 @@ class Cutter:
         return self.speaking and self._scored >= self.speech_end + TAIL_SAMPLES
 
     @property
-    def heard_end(self) -> int:
+    def open_end(self) -> int:
         """Where the open utterance ends so far."""
         return min(self.received, self.speech_end + TAIL_SAMPLES)
 
     def so_far(self) -> Utterance:
         """The open utterance."""
-        return self._utterance(self.heard_end)
+        return self._utterance(self.open_end)
 
     def push(self, samples: Samples, probabilities: Probabilities) -> list[Cut]:
         """Take audio, and the probabilities of speech in the frames that it completes."""
@@ -131,7 +131,7 @@ class Cutter:
         if self.speaking:
             if self.voiced:
                 self.speech_end = self._turn_end = self.received
-            cuts.append(self._close(self.heard_end))
+            cuts.append(self._close(self.open_end))
         self._speech_start, self.floor = None, self.received
         self._pieces, self._pieces_start = [], self.received
         return cuts + self._end_turn()
