@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 def progress_bar(title: str, total: int) -> Iterator[Callable[[], None]]:
     """Show a bar on standard error, and yield the function that advances it by one of `total` steps.
 
-    Where standard error is no terminal, the title and the finished bar are printed as plain lines.
+    Where standard error is not a terminal, the title and the finished bar are printed as plain lines.
     """
     console = Console(stderr=True)
     if not console.is_terminal:

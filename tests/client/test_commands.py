@@ -92,7 +92,7 @@ def test_a_video_to_every_format_with_only_text_in_the_pipe(server_url, tmp_path
 
 
 def test_with_no_server_the_model_runs_in_process(dead_url, monkeypatch, tmp_path, capsys):
-    monkeypatch.setattr("whisper_live.cli.transcribing.DEFAULT_URL", dead_url)
+    monkeypatch.setattr("whisper_live.cli.client_common.DEFAULT_URL", dead_url)
     story = sample("story")
     (tmp_path / "cut.flac").write_bytes(story.path.read_bytes()[: story.path.stat().st_size // 2])
     assert main(["transcribe", str(tmp_path / "cut.flac"), "--model", "tiny"]) == 0
@@ -106,7 +106,7 @@ def test_a_local_server_gets_the_flags_and_the_key(monkeypatch):
     monkeypatch.setenv("WHISPER_LIVE_API_KEY", "key")
     flags = "-l en,de-AT -t --prompt Hi --hotwords Ada -m base --latency low --realtime"
     with scripted(count) as (url, handshakes):
-        monkeypatch.setattr("whisper_live.cli.transcribing.DEFAULT_URL", url)
+        monkeypatch.setattr("whisper_live.cli.client_common.DEFAULT_URL", url)
         assert main(["transcribe", str(sample("yes").path), *flags.split()]) == 0
     keys = "languages", "task", "initial_prompt", "hotwords", "model", "latency", "live"
     assert [handshakes[0][key] for key in keys] == [["en", "de"], "translate", "Hi", "Ada", "base", "low", True]

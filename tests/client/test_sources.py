@@ -9,7 +9,7 @@ from tests.client.media import encode, likeness
 from tests.client.streams import hls_origin, rtsp_camera
 from tests.support import sample, silence
 from whisper_live.audio.files import AudioFile
-from whisper_live.client.sources import paced, read_on
+from whisper_live.client.sources import paced, read_with_reconnects
 from whisper_live.errors import AudioError
 
 
@@ -22,7 +22,7 @@ def test_a_finished_hls_stream_is_a_file(tmp_path):
     speech = sample("story").audio
     with hls_origin(speech, tmp_path, lambda total, _: (total, True)) as url, AudioFile(url) as file:
         assert (file.live, file.duration_seconds) == (False, pytest.approx(len(speech) / 16_000, abs=0.2))
-        assert likeness(np.concatenate(list(read_on(file, url, 0, pytest.fail))), speech) > 0.95
+        assert likeness(np.concatenate(list(read_with_reconnects(file, url, 0, pytest.fail))), speech) > 0.95
 
 
 def test_an_https_source_needs_a_trusted_certificate(tls, tmp_path, monkeypatch):
@@ -45,7 +45,7 @@ def test_a_live_hls_stream_goes_on_after_an_outage_with_no_gap_and_no_repeat(tmp
 
     with hls_origin(speech, tmp_path, playlist) as url, AudioFile(url) as file:
         assert file.live
-        audio = np.concatenate(list(read_on(file, url, 30, warnings.append)))
+        audio = np.concatenate(list(read_with_reconnects(file, url, 30, warnings.append)))
     assert warnings == [f"{url} broke off; reconnecting for up to 30 s", f"{url} is back"]
     assert len(audio) == pytest.approx(len(speech), abs=1000)
     assert likeness(audio, speech) > 0.9
@@ -54,7 +54,7 @@ def test_a_live_hls_stream_goes_on_after_an_outage_with_no_gap_and_no_repeat(tmp
 def test_an_rtsp_camera_is_reopened_until_it_stays_away():
     speech, chunks, warnings = sample("story").audio[:64_000], [], []
     with rtsp_camera(speech[:32_000], speech[32_000:]) as url, pytest.raises(AudioError, match="gave up") as failure:
-        any(map(chunks.append, read_on(AudioFile(url), url, 1, warnings.append)))
+        any(map(chunks.append, read_with_reconnects(AudioFile(url), url, 1, warnings.append)))
     np.testing.assert_allclose(np.concatenate(chunks), speech, atol=0.02)
     assert len(warnings) == 3
     assert "secret" not in str([*warnings, failure.value])

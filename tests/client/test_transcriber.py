@@ -24,7 +24,8 @@ from whisper_live.client import (
     ServerError,
     Transcriber,
 )
-from whisper_live.client.ledger import BACKLOG_SECONDS, ReplayBuffer
+from whisper_live.client.resume import ReplayBuffer
+from whisper_live.client.transcriber import MAX_BUFFERED_SECONDS
 from whisper_live.errors import AudioError, OptionError
 
 
@@ -53,11 +54,11 @@ async def test_an_async_source_in_bytes_cut_mid_sample():
 
 def test_more_than_the_backlog_may_be_sent_before_any_event_is_read():
     with scripted(count) as (url, _), Transcriber(url) as transcriber:
-        transcriber.send(counting(BACKLOG_SECONDS + 50) / 32768)
+        transcriber.send(counting(MAX_BUFFERED_SECONDS + 50) / 32768)
         transcriber.end()
         with pytest.raises(AudioError, match="after the end"):
             transcriber.send(b"..")
-        assert finals(transcriber) == counted(BACKLOG_SECONDS + 50)
+        assert finals(transcriber) == counted(MAX_BUFFERED_SECONDS + 50)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -88,7 +89,7 @@ def test_a_server_that_goes_away_after_the_end_marker_is_replaced():
 
 
 def test_a_silent_connection_is_given_up(monkeypatch):
-    monkeypatch.setattr("whisper_live.client.link._SILENT_LIVE_SECONDS", 1.0)
+    monkeypatch.setattr("whisper_live.client.resume._LIVE_TIMEOUT_SECONDS", 1.0)
 
     def hang(socket, _):
         say(socket, **READY)
@@ -140,7 +141,7 @@ async def test_a_full_backlog_makes_the_sender_wait():
     answer = threading.Event()
     with scripted(refuse("WAIT", 1.0, 1013), lambda *both: answer.wait() and count(*both)) as (url, _):
         async with AsyncTranscriber(url) as transcriber:
-            sending = asyncio.create_task(transcriber.send(counting(BACKLOG_SECONDS + 20)))
+            sending = asyncio.create_task(transcriber.send(counting(MAX_BUFFERED_SECONDS + 20)))
             await asyncio.sleep(0)
             waited = not sending.done()
             answer.set()
@@ -192,20 +193,20 @@ def test_a_slow_reader_gets_only_the_newest_partial():
 
     with scripted(chatter) as (url, _), Transcriber(url) as transcriber:
         with pytest.raises(ServerError):
-            transcriber.send(counting(BACKLOG_SECONDS + 20))  # waits until the stream is over
+            transcriber.send(counting(MAX_BUFFERED_SECONDS + 20))  # waits until the stream is over
         _, guess, notice = islice(transcriber, 3)
     assert isinstance(guess, Partial)
     assert (guess.segment.text, notice) == (" 49", Notice("last"))
 
 
 def test_a_partial_is_withdrawn_and_audio_is_never_released_unsent():
-    ledger = ReplayBuffer(Options())
-    ledger.add(counting(3).tobytes())
-    ledger.next_frame()
-    [guess] = ledger.read({"segments": [segment(" uh", 0, 1, False, settled=2)], "final_until": "0.000"})
+    buffer = ReplayBuffer(Options())
+    buffer.add(counting(3).tobytes())
+    buffer.next_frame()
+    [guess] = buffer.read({"segments": [segment(" uh", 0, 1, False, settled=2)], "final_until": "0.000"})
     assert (guess.segment.text, guess.settled) == (" uh", 2)
-    turn, withdrawn, progress = ledger.read({"final_until": "9.000", "end_of_turn": True})
-    assert (turn, withdrawn.segment.text, progress, ledger.backlog_seconds) == (EndOfTurn(), "", Progress(1), 2)
+    turn, withdrawn, progress = buffer.read({"final_until": "9.000", "end_of_turn": True})
+    assert (turn, withdrawn.segment.text, progress, buffer.seconds) == (EndOfTurn(), "", Progress(1), 2)
 
 
 @pytest.mark.parametrize("audio", [np.zeros((9, 2)), np.zeros(9, np.int32), [0.0]])

@@ -50,7 +50,7 @@ def address(url):
 def recording(tmp_path, monkeypatch):
     """Two seconds, which the scripted server hears as 5000 and 5001, and which are sent without waiting."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("whisper_live.client.whisperlive.tee.paced", iter)
+    monkeypatch.setattr("whisper_live.client.whisperlive.paced", iter)
     soundfile.write("in.wav", counting(2) + 5000, 16_000)
     return "in.wav"
 

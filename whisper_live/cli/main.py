@@ -22,7 +22,7 @@ _COMMANDS = {
 
 
 class Parser(argparse.ArgumentParser):
-    """Reports a bad flag in one line, which a screenful of usage would bury."""
+    """Reports a bad flag in one line, without the usage text that would hide it."""
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see --help)\n")

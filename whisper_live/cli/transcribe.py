@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from whisper_live.audio.files import AudioFile
-from whisper_live.cli.transcribing import add_shared_arguments, connected, follow
+from whisper_live.cli.client_common import add_shared_arguments, connected, transcribe_and_show
 from whisper_live.client.display import Display
-from whisper_live.client.sources import paced, read_on
+from whisper_live.client.sources import paced, read_with_reconnects
 from whisper_live.errors import OptionError
 
 
@@ -30,16 +30,16 @@ def run(arguments: argparse.Namespace) -> int:
     display = Display(arguments.timestamps)
     with AudioFile(source, "standard input" if arguments.source == "-" else None) as file:
         live = file.live or arguments.realtime
-        chunks = read_on(file, source, arguments.retry_seconds, display.warn)
+        chunks = read_with_reconnects(file, source, arguments.retry_seconds, display.warn)
         with connected(arguments, display, live) as transcriber:
             if file.duration_seconds:
-                display.track(Path(file.name).name, file.duration_seconds)
-            return follow(
+                display.show_progress_bar(Path(file.name).name, file.duration_seconds)
+            return transcribe_and_show(
                 transcriber,
                 paced(chunks) if arguments.realtime else chunks,
                 display,
                 arguments.output,
-                transcriber.end if live else None,  # of a fast upload, minutes may be on their way
+                transcriber.end if live else None,  # A file may have minutes of audio queued, so it stops at once.
                 f"Listening to {file.name}. Ctrl-C stops." if file.live else None,
             )
 
@@ -47,5 +47,5 @@ def run(arguments: argparse.Namespace) -> int:
 def _standard_input() -> BinaryIO:
     if os.isatty(0):
         raise OptionError("name a file or a URL, or pipe audio in (see --help)")
-    # Not sys.stdin, which Python cannot close at exit while a thread waits on it.
+    # Python cannot close sys.stdin at exit while a thread is reading it, so the descriptor is opened again.
     return open(0, "rb", closefd=False)

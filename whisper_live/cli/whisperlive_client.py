@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     for path in arguments.files:
-        AudioFile(path).close()  # a wrong name should not come to light after the files before it
+        AudioFile(path).close()  # Report a wrong name now, not after the files before it.
     for number, path in enumerate(arguments.files or [None], 1):
         client = TranscriptionClient(
             arguments.server,

@@ -1,7 +1,6 @@
-"""The client. docs/clients.md describes these names; the modules below are not public."""
+"""The Python client. docs/clients.md describes these names. The modules in this package are internal."""
 
 from whisper_live.audio.files import AudioFile
-from whisper_live.client.blocking import Transcriber
 from whisper_live.client.devices import Microphone
 from whisper_live.client.events import (
     EndOfTurn,
@@ -16,10 +15,13 @@ from whisper_live.client.events import (
     ServerError,
 )
 from whisper_live.client.options import Options
-from whisper_live.client.transcriber import AsyncTranscriber
-from whisper_live.client.whisperlive.client import Client
-from whisper_live.client.whisperlive.streaming import StreamingTranscriptionClient
-from whisper_live.client.whisperlive.tee import TranscriptionClient, TranscriptionTeeClient
+from whisper_live.client.transcriber import AsyncTranscriber, Transcriber
+from whisper_live.client.whisperlive import (
+    Client,
+    StreamingTranscriptionClient,
+    TranscriptionClient,
+    TranscriptionTeeClient,
+)
 from whisper_live.protocols.transcripts import Segment, Word, render
 
 __all__ = [

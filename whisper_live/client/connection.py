@@ -1,4 +1,4 @@
-"""Opening a WebSocket to the server, and telling a failure that may pass from one that will not."""
+"""Opens a WebSocket to the server, and sorts failures into those that are worth a retry and those that are not."""
 
 import asyncio
 import os
@@ -6,6 +6,7 @@ import random
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from http import HTTPStatus
 from ssl import SSLCertVerificationError, SSLContext
 from typing import Any
@@ -18,22 +19,22 @@ from whisper_live.audio.files import without_secrets
 from whisper_live.client.events import ServerError
 from whisper_live.errors import OptionError
 
-_PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
+_RETRYABLE_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 _PING_SECONDS = 5.0
 _FIRST_DELAY_SECONDS = 0.1
 _LONGEST_DELAY_SECONDS = 4.0
 
 
 class InterruptionError(ServerError):
-    """A later connection may do better."""
+    """A failure that a later connection may not have, such as a full server or a lost connection."""
 
 
 class UnreachableError(InterruptionError):
     """No server answered."""
 
 
-def delays(retry_seconds: float) -> Iterator[float]:
-    """Growing waits, until `retry_seconds` after the first. Chance spreads out the clients that one crash cut off."""
+def retry_delays(retry_seconds: float) -> Iterator[float]:
+    """Yield growing delays for `retry_seconds`. They have jitter, so that clients do not all reconnect at once."""
     deadline, delay = time.monotonic() + retry_seconds, _FIRST_DELAY_SECONDS
     while (left := deadline - time.monotonic()) > 0:
         yield min(delay * random.uniform(0.5, 1), left)
@@ -41,26 +42,34 @@ def delays(retry_seconds: float) -> Iterator[float]:
 
 
 class Connection(ClientConnection):
-    """Any byte is a sign of life. A pong is no measure, since our pings queue behind the audio of a fast upload."""
+    """Counts any received byte as a sign of life. Pongs alone would not do: pings queue behind a fast upload."""
 
-    _heard_at = 0.0
+    _received_at = 0.0
 
     def data_received(self, data: bytes) -> None:
-        self._heard_at = time.monotonic()
+        self._received_at = time.monotonic()
         super().data_received(data)
 
     async def drop_when_silent(self, seconds: float) -> None:
-        # Counted in steps, so that a client that was itself suspended reads its socket before it judges.
+        """Abort after `seconds` without data. They are counted in steps, so that our own suspension counts as one."""
         silent_steps = 0
         while silent_steps < 4:
-            heard_at = self._heard_at
+            received_at = self._received_at
             await asyncio.sleep(seconds / 4)
-            silent_steps = silent_steps + 1 if heard_at == self._heard_at else 0
+            silent_steps = silent_steps + 1 if received_at == self._received_at else 0
         self.transport.abort()
+
+    async def close_soon(self) -> None:
+        """Close cleanly if that takes under a second. A close frame queues behind any unread audio."""
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.close(), 1)
+        finally:
+            self.transport.abort()
 
 
 class Endpoint:
-    """Where a server is, and how to get in. `host:port` and http(s) URLs are taken for their WebSocket forms."""
+    """A server's address and credentials. `host:port` and http(s) URLs stand for their WebSocket forms."""
 
     def __init__(self, url: str, api_key: str | None = None, ssl: SSLContext | None = None) -> None:
         self._url = re.sub("^http", "ws", url) if "://" in url else f"ws://{url}"
@@ -93,7 +102,7 @@ class Endpoint:
             if status == HTTPStatus.UNAUTHORIZED:
                 fault = "refused the API key" if self._headers else "needs an API key"
                 raise ServerError(f"the server at {self.name} {fault}") from error
-            kind = InterruptionError if status in _PASSING_STATUSES else ServerError
+            kind = InterruptionError if status in _RETRYABLE_STATUSES else ServerError
             raise kind(f"{self.name} answered HTTP {status}, not with a WebSocket") from error
         except SSLCertVerificationError as error:
             raise ServerError(f"the certificate of {self.name} is not trusted: {error.verify_message}") from error
@@ -104,7 +113,7 @@ class Endpoint:
 
 
 def _cause(error: Exception) -> str:
-    """In place of asyncio's list of every address that it tried."""
+    """Describe a failure to connect in a few words. asyncio's own message lists every address that it tried."""
     if isinstance(error, ConnectionError) and error.errno:
         return os.strerror(error.errno)
     found = re.search(r"\[Errno (\d+)\] Connect call failed", str(error))

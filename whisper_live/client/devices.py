@@ -1,4 +1,4 @@
-"""Microphones and speakers, through PortAudio, which nothing else needs."""
+"""Microphones and speakers. This is the only module that needs PortAudio, and it loads it on first use."""
 
 import queue
 import threading
@@ -11,8 +11,8 @@ from whisper_live.audio import SAMPLE_RATE, Samples, to_samples
 from whisper_live.audio.pcm import PcmDecoder
 from whisper_live.errors import AudioError
 
-_BLOCKS_A_SECOND = 20
-_MOST_WAITING_BLOCKS = 60 * _BLOCKS_A_SECOND
+_BLOCKS_PER_SECOND = 20
+_MAX_QUEUED_BLOCKS = 60 * _BLOCKS_PER_SECOND
 _STALLED_SECONDS = 10
 _MUTED_SAMPLES = to_samples(5)
 
@@ -29,7 +29,7 @@ def _sounddevice() -> Any:
 
 
 def input_devices() -> list[str]:
-    """A line for each, which starts with its number."""
+    """Return a line for each microphone, starting with its device number."""
     sounddevice = _sounddevice()
     return [
         f"{device['index']:>3}  {device['name']} ({sounddevice.query_hostapis(device['hostapi'])['name']})"
@@ -40,7 +40,7 @@ def input_devices() -> list[str]:
 
 
 class Microphone:
-    """Records while it is entered. The iteration ends after `stop`, with all that was heard.
+    """Records inside a `with` block. Iterate over it for chunks; after `stop`, it yields the rest and ends.
 
     `device` is a number or a part of a name, as `whisper-live listen --list_devices` shows them.
     """
@@ -61,7 +61,7 @@ class Microphone:
         self._overflowed = False
 
     def __enter__(self) -> Self:
-        # Bare hardware does only its own rates and numbers of channels.
+        # A device with no sound server in front of it accepts only its native rates and channel counts.
         rates = dict.fromkeys([SAMPLE_RATE, round(self._device["default_samplerate"]), 48_000, 44_100])
         for rate, channels in product(rates, dict.fromkeys([1, 2, self._device["max_input_channels"]])):
             settings = {"device": self._device["index"], "samplerate": rate, "channels": channels, "dtype": "int16"}
@@ -69,8 +69,8 @@ class Microphone:
                 self._sounddevice.check_input_settings(**settings)
                 self._stream = self._sounddevice.RawInputStream(
                     **settings,
-                    blocksize=rate // _BLOCKS_A_SECOND,
-                    callback=self._take,
+                    blocksize=rate // _BLOCKS_PER_SECOND,
+                    callback=self._on_block,
                     finished_callback=lambda: self._blocks.put(None),
                 )
                 self._stream.start()
@@ -86,7 +86,7 @@ class Microphone:
         self._stream.close()
 
     def stop(self) -> None:
-        """Safe in any thread and in a signal handler."""
+        """Stop recording. This is safe to call from any thread and from a signal handler."""
         self._stopping.set()
 
     def __iter__(self) -> Iterator[Samples]:
@@ -108,10 +108,10 @@ class Microphone:
         if not self._stopping.is_set():
             raise AudioError(f"{self.name} has stopped recording: was it unplugged?")
 
-    def _take(self, data: Any, _frames: int, _time: object, status: Any) -> None:
+    def _on_block(self, data: Any, _frames: int, _time: object, status: Any) -> None:
         if status.input_overflow:
             self._overflowed = True
-        if self._blocks.qsize() < _MOST_WAITING_BLOCKS:
+        if self._blocks.qsize() < _MAX_QUEUED_BLOCKS:
             self._blocks.put(bytes(data))
         else:
             self._overflowed = True
@@ -120,7 +120,7 @@ class Microphone:
 
 
 def played(chunks: Iterable[Samples]) -> Iterator[Samples]:
-    """Also play them, for as long as there are speakers that work."""
+    """Yield the chunks, and play them for as long as there are speakers that work."""
     chunks = iter(chunks)
     try:
         sounddevice = _sounddevice()

@@ -1,4 +1,4 @@
-"""Events on the screen. Standard output gets the final text; a terminal also gets the partial and a progress bar."""
+"""Shows events. Standard output gets the final text, and a terminal also gets the partial and a progress bar."""
 
 import sys
 import threading
@@ -34,20 +34,20 @@ class Display:
     def __enter__(self) -> Self:
         if self._screen.is_interactive:
             self._live.start()
-            self._screen.show_cursor()  # or Ctrl-Z, or an exit with the stream open, leaves the shell without one
+            self._screen.show_cursor()  # Otherwise Ctrl-Z or a sudden exit would leave the shell with no cursor.
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._live.is_started:
-            with suppress(OSError):  # the terminal has hung up
+            with suppress(OSError):  # The terminal has been closed.
                 self._live.stop()
 
-    def track(self, title: str, seconds: float) -> None:
+    def show_progress_bar(self, title: str, seconds: float) -> None:
         self._bars.add_task(printable(title), total=seconds)
         self._redraw()
 
     def note(self, message: str, style: str = "dim") -> None:
-        """For people, so on standard error. Any thread may call this."""
+        """Print a message to standard error. Any thread may call this."""
         console = self._screen if self._errors.is_terminal else self._errors
         with self._lock:
             console.print(Text(printable(message), style), soft_wrap=True)
@@ -62,8 +62,8 @@ class Display:
                 times = f"[{timestamp(segment.start)} -> {timestamp(segment.end)}] " if self._timestamps else ""
                 self._print(times, printable(segment.text).strip())
             case Partial(segment, settled):
-                firm, loose = printable(segment.text[:settled]).lstrip(), printable(segment.text[settled:])
-                parts = (firm, "dim"), (loose if firm else loose.lstrip(), "dim italic")
+                stable, rest = printable(segment.text[:settled]).lstrip(), printable(segment.text[settled:])
+                parts = (stable, "dim"), (rest if stable else rest.lstrip(), "dim italic")
                 self._partial = Text.assemble(*parts) if segment.text else None
                 self._redraw()
             case Progress(final_until) if self._bars.task_ids:
@@ -81,17 +81,17 @@ class Display:
     def _print(self, times: str, text: str) -> None:
         with self._lock:
             if self._out.is_terminal:
-                self._live.update(self._transient())
+                self._live.update(self._status_lines())
                 self._out.print(Text.assemble((times, "cyan"), text))
             else:
-                # The pipe may lead back to this terminal, so make way until the next event.
+                # The pipe's reader may print to this terminal, so clear the partial until the next event.
                 self._live.update(Group(), refresh=self._live.is_started)
                 print(times + text, flush=True)
 
-    def _transient(self) -> RenderableType:
+    def _status_lines(self) -> RenderableType:
         return Group(*([self._partial] if self._partial else []), *([self._bars] if self._bars.task_ids else []))
 
     def _redraw(self) -> None:
         if self._live.is_started:
             with self._lock:
-                self._live.update(self._transient(), refresh=True)
+                self._live.update(self._status_lines(), refresh=True)

@@ -1,4 +1,4 @@
-"""What a transcriber reports. Later versions may add kinds, so ignore those that you do not know."""
+"""The events that a transcriber yields. Later versions may add more, so ignore those that you do not know."""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -13,7 +13,7 @@ class ServerError(WhisperLiveError):
 
 @dataclass(frozen=True, slots=True)
 class Ready:
-    """The server has taken the stream, at first and after each reconnection."""
+    """The server has accepted the stream. This comes at the start, and after each reconnection."""
 
     model: str | None
     runtime: str | None
@@ -30,9 +30,9 @@ class Partial:
     """The best guess at the speech after the last final. The next Partial or Final replaces it."""
 
     segment: Segment
-    """With no text if the guess is withdrawn."""
+    """Its text is empty if the previous partial turned out not to be speech."""
     settled: int = 0
-    """How many characters of the text are unlikely to change."""
+    """How many leading characters of the text are unlikely to change."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +55,14 @@ class Progress:
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """A warning of the server's. The stream goes on."""
+    """A warning from the server. The stream continues."""
 
     message: str
 
 
 @dataclass(frozen=True, slots=True)
 class Reconnecting:
-    """The server is gone or full. Audio is kept meanwhile, and Ready or a ServerError follows."""
+    """The server is unreachable or full. Audio is buffered until a Ready or a ServerError follows."""
 
     reason: str
 

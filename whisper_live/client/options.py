@@ -1,8 +1,8 @@
-"""What a client asks of the server."""
+"""The options of a stream, and the client's defaults."""
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from whisper_live.audio import SAMPLE_RATE
@@ -11,6 +11,8 @@ from whisper_live.errors import OptionError
 DEFAULT_PORT = 9090
 DEFAULT_URL = f"ws://localhost:{DEFAULT_PORT}"
 RETRY_SECONDS = 60.0
+SAMPLE_BYTES = 2
+"""The client always sends int16."""
 API_KEY_VARIABLE = "WHISPER_LIVE_API_KEY"
 
 
@@ -20,21 +22,24 @@ def api_key_from_environment() -> str | None:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
-    """None leaves the choice to the server."""
+    """The options of one stream. A value of None leaves the choice to the server.
+
+    Each field is sent as the handshake key of the same name, unless `handshake` renames it.
+    """
 
     language: str | None = None
     languages: Sequence[str] = ()
-    """With no `language`: detect among these alone."""
+    """The languages to detect among, if `language` is not given."""
     language_per_turn: bool = False
     translate: bool = False
-    """Into English."""
+    """Whether to translate the speech into English."""
     prompt: str | None = None
     hotwords: str | None = None
     model: str | None = None
     latency: Literal["low", "balanced", "accurate"] | None = None
     word_timestamps: bool = False
     live: bool = True
-    """False for a recording sent as fast as it is taken: no partials, long windows, and live streams go first."""
+    """False for a recording, which gets no partials, is decoded in long windows, and yields to live streams."""
     sample_rate: int = SAMPLE_RATE
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Further keys of the handshake, such as `vad_parameters`."""
@@ -44,23 +49,11 @@ class Options:
             raise OptionError(f"sample_rate must be a positive whole number, not {self.sample_rate!r}")
 
     def handshake(self) -> dict[str, Any]:
-        return {
-            "language": self.language,
-            "languages": list(self.languages) or None,
-            "language_per_turn": self.language_per_turn,
-            "task": "translate" if self.translate else "transcribe",
-            "initial_prompt": self.prompt,
-            "hotwords": self.hotwords,
-            "model": self.model,
-            "latency": self.latency,
-            "word_timestamps": self.word_timestamps,
-            "live": self.live,
-            "use_vad": True,
-            **self.extra,
-            # Resume rests on these.
-            "audio_format": "int16",
-            "sample_rate": self.sample_rate,
-            "channels": 1,
-            "send_last_n_segments": 1,
-            "progress": True,
-        }
+        keys = {each.name: getattr(self, each.name) for each in fields(self)}
+        keys["languages"] = list(self.languages) or None
+        keys["task"] = "translate" if keys.pop("translate") else "transcribe"
+        keys["initial_prompt"] = keys.pop("prompt")
+        extra = keys.pop("extra")
+        # Resuming depends on these values, so `extra` cannot override them.
+        fixed = {"audio_format": "int16", "channels": 1, "send_last_n_segments": 1, "progress": True}
+        return {**keys, **extra, **fixed, "sample_rate": self.sample_rate}

@@ -1,24 +1,78 @@
-"""Audio on its way to a transcriber: at its own pace, across a source's outages, and into a file."""
+"""Prepares audio for a transcriber: converts it, reads ahead, paces it, reopens live sources and saves a copy."""
 
+import asyncio
 import math
 import os
+import threading
 import time
 import wave
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
 
 from whisper_live.audio import SAMPLE_RATE, Samples, to_seconds
 from whisper_live.audio.files import AudioFile
-from whisper_live.client.connection import delays
-from whisper_live.client.feeding import to_pcm
-from whisper_live.client.ledger import SAMPLE_BYTES
+from whisper_live.client.connection import retry_delays
+from whisper_live.client.options import SAMPLE_BYTES
 from whisper_live.errors import AudioError
+
+Audio: TypeAlias = npt.NDArray[np.floating[Any]] | npt.NDArray[np.int16] | bytes
+"""Mono audio at `Options.sample_rate`: floats from -1 to 1, or int16 as an array or as little-endian bytes."""
+
+_READ_AHEAD_CHUNKS = 16
+
+
+def to_pcm(audio: Audio) -> bytes:
+    if isinstance(audio, bytes | bytearray | memoryview):
+        return bytes(audio)
+    if isinstance(audio, np.ndarray) and audio.shape[1:] in ((), (1,)):
+        if audio.dtype.kind == "f":
+            scaled = np.nan_to_num(audio.astype(np.float32)).clip(-1, 32767 / 32768) * 32768
+            return bytes(scaled.round().astype("<i2").tobytes())
+        if audio.dtype == np.int16:
+            return audio.astype("<i2").tobytes()
+    found = f"{audio.dtype} of shape {audio.shape}" if isinstance(audio, np.ndarray) else type(audio).__name__
+    raise AudioError(f"audio must be bytes, or a mono array of floats or int16, not {found}")
+
+
+async def read_in_thread(chunks: Iterable[Audio]) -> AsyncGenerator[Audio, None]:
+    """Iterate in a daemon thread. An executor's thread would block the program's exit while a source is silent."""
+    loop = asyncio.get_running_loop()
+    arrived: asyncio.Queue[Audio | Exception | None] = asyncio.Queue()
+    room, stopped = threading.Semaphore(_READ_AHEAD_CHUNKS), threading.Event()
+
+    def read() -> None:
+        last: Exception | None = None
+        try:
+            for chunk in chunks:
+                pcm = to_pcm(chunk)  # This copies, since a source may reuse its array.
+                room.acquire()
+                if stopped.is_set():
+                    return
+                loop.call_soon_threadsafe(arrived.put_nowait, pcm)
+        except Exception as error:
+            last = error
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(arrived.put_nowait, last)
+
+    threading.Thread(target=read, name="whisper-live source", daemon=True).start()
+    try:
+        while (item := await arrived.get()) is not None:
+            if isinstance(item, Exception):
+                raise item
+            room.release()
+            yield item
+    finally:
+        stopped.set()
+        room.release()
 
 
 def paced(chunks: Iterable[Samples]) -> Iterator[Samples]:
-    """Each chunk no sooner than a microphone would have given it."""
+    """Yield each chunk no sooner than a microphone would have delivered it."""
     due = time.monotonic()
     for chunk in chunks:
         due += to_seconds(len(chunk))
@@ -27,9 +81,9 @@ def paced(chunks: Iterable[Samples]) -> Iterator[Samples]:
 
 
 class _PlayerClock:
-    """HLS comes a segment at a time, and the server would take each wait for the end of a turn.
+    """Paces HLS, which arrives a segment at a time. The server would mistake each wait between two for a pause.
 
-    Going by the stream's own timestamps, it catches up after an outage whether or not audio was lost in it.
+    It follows the stream's own timestamps, so it catches up after an outage whether or not audio was lost.
     """
 
     def __init__(self) -> None:
@@ -38,17 +92,17 @@ class _PlayerClock:
 
     def wait_for(self, timestamp: float) -> None:
         now = time.monotonic()
-        if timestamp < self._last - 1 or self._origin + timestamp > now + 2:  # the first, or a jump
+        if timestamp < self._last - 1 or self._origin + timestamp > now + 2:  # The first chunk, or a jump.
             self._origin = now - timestamp
         self._last = timestamp
         time.sleep(max(self._origin + timestamp - now, 0))
 
 
-def read_on(
+def read_with_reconnects(
     file: AudioFile, source: str | os.PathLike[str] | BinaryIO, retry_seconds: float, warn: Callable[[str], None]
 ) -> Iterator[Samples]:
-    """The audio of `file`, which was opened from `source`. A live RTSP or HLS stream is reopened if it breaks."""
-    waits, outage, clock = delays(retry_seconds), False, _PlayerClock()
+    """Yield the audio of `file`, which was opened from `source`. Reopen a live RTSP or HLS stream that breaks off."""
+    delays, outage, clock = retry_delays(retry_seconds), False, _PlayerClock()
     while file.live and file.format in ("rtsp", "hls") and isinstance(source, str):
         with file, suppress(AudioError):
             for chunk in file:
@@ -56,19 +110,19 @@ def read_on(
                     clock.wait_for(file.heard_until or 0.0)
                 if outage:
                     warn(f"{file.name} is back")
-                    waits, outage = delays(retry_seconds), False
+                    delays, outage = retry_delays(retry_seconds), False
                 yield chunk
-            if file.closed:  # by its owner
+            if file.closed:  # The caller closed it, so this is no outage.
                 return
-        heard_until = file.heard_until if file.format == "hls" else None  # RTSP replays nothing
+        heard_until = file.heard_until if file.format == "hls" else None  # RTSP cannot replay.
         fault = f"{file.name} sends no audio"
-        for wait in waits:
-            time.sleep(wait)
+        for delay in delays:
+            time.sleep(delay)
             try:
                 file = AudioFile(source, after=heard_until)
             except AudioError as error:
                 fault = str(error)
-            # A playlist that has been closed now has a duration: that was the end, and no outage.
+            # A playlist that is no longer live has ended normally, which needs no warning.
             if not outage and file.live:
                 warn(f"{file.name} broke off; reconnecting for up to {retry_seconds:g} s")
                 outage = True
@@ -83,7 +137,7 @@ def read_on(
 
 
 def recorded(chunks: Iterable[Samples], path: str) -> Iterator[Samples]:
-    """Also write them to a WAV file, whose header is right after each chunk."""
+    """Yield the chunks, and write them to a WAV file that is valid after each one."""
     try:
         with Path(path).open("wb") as target, wave.open(target, "wb") as file:
             file.setparams((1, SAMPLE_BYTES, SAMPLE_RATE, 0, "NONE", ""))

@@ -1,25 +1,37 @@
-"""The client, for asyncio."""
+"""The Python client: AsyncTranscriber for asyncio, and Transcriber, which runs it in a thread for other programs."""
 
 import asyncio
+import threading
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from ssl import SSLContext
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from whisper_live.client.connection import Endpoint
-from whisper_live.client.events import Event, Partial, Progress
-from whisper_live.client.feeding import Audio, in_thread, to_pcm
-from whisper_live.client.ledger import BACKLOG_SECONDS
-from whisper_live.client.link import Link
+from whisper_live.client.events import Event, Partial, Progress, ServerError
 from whisper_live.client.options import DEFAULT_URL, RETRY_SECONDS, Options
+from whisper_live.client.resume import ResumingStream
+from whisper_live.client.sources import Audio, read_in_thread, to_pcm
 from whisper_live.errors import AudioError
 
+MAX_BUFFERED_SECONDS = 300
+"""This is far more audio than a server needs to give a final, so a full buffer always drains."""
 _PIECE_BYTES = 1 << 18
+_Result = TypeVar("_Result")
+
+
+class _EndedError(AudioError):
+    pass
+
+
+class _ClosedError(ServerError):
+    pass
 
 
 class AsyncTranscriber:
-    """One stream of audio in, and its events out. It resumes by itself for `retry_seconds` after a failure.
+    """Sends one stream of audio and yields its events. After a failure it tries to resume for `retry_seconds`.
 
     Enter it to connect. Then iterate over `stream(chunks)`; or call `send` and `end`, and iterate over the transcriber.
     The iteration ends once all the audio is final. It raises ServerError after the last event that did arrive.
@@ -34,20 +46,20 @@ class AsyncTranscriber:
         retry_seconds: float = RETRY_SECONDS,
         ssl: SSLContext | None = None,
     ) -> None:
-        self._link = Link(Endpoint(url, api_key, ssl), options or Options(), retry_seconds, self._report)
-        self._ledger = self._link.ledger
+        self._stream = ResumingStream(Endpoint(url, api_key, ssl), options or Options(), retry_seconds, self._enqueue)
+        self._buffer = self._stream.buffer
         self._events: deque[Event] = deque()
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
-        """Return once the server is ready or has asked us to wait. Audio is kept until it is ready."""
+        """Return once the server is ready or has asked us to wait. Audio is buffered until it is ready."""
         if self._task:
             raise RuntimeError("a transcriber serves one stream: make another")
-        self._task = asyncio.create_task(self._link.run())
+        self._task = asyncio.create_task(self._stream.run())
         self._task.add_done_callback(lambda _: self._changed.set())
         try:
-            await self._until(lambda: bool(self._events))
+            await self._wait_until(lambda: bool(self._events))
             self._raise_failure()
         except BaseException:
             await self.close()
@@ -58,64 +70,64 @@ class AsyncTranscriber:
         await self.close()
 
     async def close(self) -> None:
-        """Hang up at once. For the last words, call `end` and read the events first."""
-        self._ledger.ended = True
+        """Disconnect at once. To get the last words, call `end` and read the events first."""
+        self._buffer.ended = True
         if self._task:
             self._task.cancel()
             await asyncio.gather(self._task, return_exceptions=True)
 
     async def send(self, audio: Audio) -> None:
-        """Take audio of any length. Waits while five minutes of it are not yet final."""
+        """Send audio of any length. This waits while five minutes of audio are not yet final."""
         pcm = to_pcm(audio)
         for start in range(0, len(pcm), _PIECE_BYTES):
-            await self._until(lambda: self._ledger.backlog_seconds < BACKLOG_SECONDS or self._ledger.ended)
+            await self._wait_until(lambda: self._buffer.seconds < MAX_BUFFERED_SECONDS or self._buffer.ended)
             self._raise_failure()
-            if self._ledger.ended:
+            if self._buffer.ended:
                 raise _EndedError("audio was sent after the end of the stream")
-            self._ledger.add(pcm[start : start + _PIECE_BYTES])
-            self._link.wake()
+            self._buffer.add(pcm[start : start + _PIECE_BYTES])
+            self._stream.buffer_changed.set()
 
     async def end(self) -> None:
-        """Say that no more audio will come. This also stops `stream` from taking more."""
-        self._ledger.ended = True
-        self._link.wake()
+        """Tell the server that no more audio will come. This also stops `stream` from reading its source."""
+        self._buffer.ended = True
+        self._stream.buffer_changed.set()
         self._changed.set()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
-        await self._until(lambda: bool(self._events))
+        await self._wait_until(lambda: bool(self._events))
         if self._events:
             return self._events.popleft()
         self._raise_failure()
         raise StopAsyncIteration
 
     async def stream(self, chunks: Iterable[Audio] | AsyncIterable[Audio]) -> AsyncGenerator[Event, None]:
-        """Send all of `chunks`, and yield the events. If the source fails, its error follows the last text.
+        """Send all of `chunks`, and yield the events. If the source fails, its error is raised after the last text.
 
-        A plain iterable may block: it is read in a thread.
+        A plain iterable may block, since it is read in a thread.
         """
-        feeding = asyncio.create_task(self._feed(chunks))
+        sending = asyncio.create_task(self._send_all(chunks))
         try:
             async for event in self:
                 yield event
-            if feeding.done():
-                feeding.result()
+            if sending.done():
+                sending.result()
         finally:
-            feeding.cancel()
-            await asyncio.gather(feeding, return_exceptions=True)
+            sending.cancel()
+            await asyncio.gather(sending, return_exceptions=True)
 
-    async def _feed(self, chunks: Iterable[Audio] | AsyncIterable[Audio]) -> None:
+    async def _send_all(self, chunks: Iterable[Audio] | AsyncIterable[Audio]) -> None:
         try:
             with suppress(_EndedError):
-                async for chunk in chunks if isinstance(chunks, AsyncIterable) else in_thread(chunks):
+                async for chunk in chunks if isinstance(chunks, AsyncIterable) else read_in_thread(chunks):
                     await self.send(chunk)
         finally:
             await self.end()
 
-    def _report(self, event: Event) -> None:
-        # A reader that falls behind gets the newest guess only, so the queue grows with the final text alone.
+    def _enqueue(self, event: Event) -> None:
+        # A Partial or Progress replaces an unread one, so that a slow reader's queue grows only with the final text.
         if isinstance(event, Partial | Progress):
             for back in range(1, min(len(self._events), 2) + 1):
                 if not isinstance(self._events[-back], Partial | Progress):
@@ -126,8 +138,8 @@ class AsyncTranscriber:
         self._events.append(event)
         self._changed.set()
 
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        """Or until the stream is over."""
+    async def _wait_until(self, condition: Callable[[], bool]) -> None:
+        """Return when the condition holds or the stream is over."""
         if self._task is None:
             raise RuntimeError("enter the transcriber first, in a `with` statement")
         while not condition() and not self._task.done():
@@ -139,5 +151,95 @@ class AsyncTranscriber:
             self._task.result()
 
 
-class _EndedError(AudioError):
-    pass
+class Transcriber:
+    """Has the methods of AsyncTranscriber as blocking calls. One thread may send while another iterates."""
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        options: Options | None = None,
+        *,
+        api_key: str | None = None,
+        retry_seconds: float = RETRY_SECONDS,
+        ssl: SSLContext | None = None,
+    ) -> None:
+        self._inner = AsyncTranscriber(url, options, api_key=api_key, retry_seconds=retry_seconds, ssl=ssl)
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._run_loop()), name="whisper-live", daemon=True)
+        self._started = threading.Event()
+        self._closing = asyncio.Event()
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._next_event: Future[Event | None] | None = None
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        self._started.wait()
+        try:
+            _result(self._submit(self._inner.__aenter__()))
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Disconnect at once. To get the last words, call `end` and read the events first."""
+        with self._lock:
+            loop, self._loop = self._loop, None
+        if loop:
+            loop.call_soon_threadsafe(self._closing.set)
+            self._thread.join()
+
+    def send(self, audio: Audio) -> None:
+        _result(self._submit(self._inner.send(audio)))
+
+    def end(self) -> None:
+        _result(self._submit(self._inner.end()))
+
+    def __iter__(self) -> Iterator[Event]:
+        return self._iterate(self._inner)
+
+    def stream(self, chunks: Iterable[Audio]) -> Iterator[Event]:
+        return self._iterate(self._inner.stream(chunks))
+
+    def _iterate(self, events: AsyncIterator[Event]) -> Iterator[Event]:
+        async def next_event() -> Event | None:
+            return await anext(events, None)
+
+        with suppress(_ClosedError):
+            while True:
+                # The future survives a KeyboardInterrupt, so that a program which reads on afterwards loses no event.
+                self._next_event = self._next_event or self._submit(next_event())
+                try:
+                    event = _result(self._next_event)
+                except Exception:
+                    self._next_event = None
+                    raise
+                self._next_event = None
+                if event is None:
+                    return
+                yield event
+
+    async def _run_loop(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._started.set()
+        await self._closing.wait()
+        await self._inner.close()
+
+    def _submit(self, coroutine: Coroutine[Any, Any, _Result]) -> Future[_Result]:
+        with self._lock:
+            if self._loop is None:
+                coroutine.close()
+                if not self._started.is_set():
+                    raise RuntimeError("enter the transcriber first, in a `with` statement")
+                raise _ClosedError("the transcriber is closed")
+            return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+
+def _result(future: Future[_Result]) -> _Result:
+    try:
+        return future.result()
+    except CancelledError:
+        raise _ClosedError("the transcriber is closed") from None

@@ -1,4 +1,4 @@
-"""What `listen` and `transcribe` share: their flags, the choice of a server, signals and the output files."""
+"""The parts that `listen` and `transcribe` share: flags, the choice of a server, signals and output files."""
 
 import argparse
 import os
@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import fields, replace
 from pathlib import Path
 
 from websockets.uri import parse_uri
@@ -18,6 +19,7 @@ from whisper_live.client.display import Display
 from whisper_live.client.options import API_KEY_VARIABLE, DEFAULT_URL, RETRY_SECONDS, api_key_from_environment
 from whisper_live.errors import OptionError, WhisperLiveError
 from whisper_live.protocols.transcripts import FORMATS
+from whisper_live.session.options import LATENCIES
 from whisper_live.whisper.languages import language_code
 
 
@@ -27,14 +29,14 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         help="also write a .txt, .json, .srt or .vtt file; may be given more than once")  # fmt: skip
     add("--timestamps", action="store_true", help="start each printed line with its times")
     add = parser.add_argument_group("transcription").add_argument
-    add("-l", "--language", type=_languages, default=(),
+    add("-l", "--language", dest="languages", metavar="LANGUAGE", type=_languages, default=(),
         help="such as en or French, or several with commas to detect among them (default: detect)")  # fmt: skip
     add("--language_per_turn", action="store_true", help="detect the language anew at each turn")
     add("-t", "--translate", action="store_true", help="translate into English")
     add("--prompt", metavar="TEXT", help="text in the style and on the subject of the speech")
     add("--hotwords", metavar="TEXT", help="names and terms to expect")
     add("-m", "--model", help="such as small or turbo (default: the server's)")
-    add("--latency", choices=["low", "balanced", "accurate"], help="how soon text is final (default: the server's)")
+    add("--latency", choices=LATENCIES, help="how soon text is final (default: the server's)")
     add = parser.add_argument_group("server").add_argument
     add("--url", help=f"default: {DEFAULT_URL} if a server runs there, or else the model in this process")
     add("--api_key", metavar="KEY", help=f"or set {API_KEY_VARIABLE}, which other users of this machine cannot see")
@@ -50,7 +52,7 @@ def _languages(text: str) -> tuple[str, ...]:
 
 
 def _output_path(text: str) -> Path:
-    """Checked now, not after an hour of speech."""
+    """Check an output path at the start, so that a mistake does not show only after an hour of speech."""
     path = Path(text)
     if path.suffix[1:].lower() not in FORMATS:
         raise argparse.ArgumentTypeError(f"{text} must end in {', '.join(f'.{form}' for form in FORMATS)}")
@@ -61,42 +63,39 @@ def _output_path(text: str) -> Path:
     return path
 
 
+def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
+    """Build the options from the flags. A flag sets the option of the same name."""
+    values = {each.name: getattr(arguments, each.name) for each in fields(Options) if hasattr(arguments, each.name)}
+    if len(arguments.languages) == 1:
+        values |= {"language": arguments.languages[0], "languages": ()}
+    word_timestamps = any(path.suffix.lower() != ".txt" for path in arguments.output)
+    return Options(**values, word_timestamps=word_timestamps, live=live)
+
+
 @contextmanager
 def connected(arguments: argparse.Namespace, display: Display, live: bool) -> Iterator[Transcriber]:
     with ExitStack() as resources:
         url, model = arguments.url, arguments.model
-        if url is None and _answers(DEFAULT_URL):
+        if url is None and _is_listening(DEFAULT_URL):
             url = DEFAULT_URL
         elif url is None:
             display.note(f"No server at {DEFAULT_URL}, so the model runs in this process.")
-            from whisper_live.server.embedded import embedded_server  # slow to import
+            from whisper_live.server.embedded import embedded_server  # The server takes long to import.
 
             url, model = resources.enter_context(embedded_server(model)), None
-        languages = arguments.language
-        options = Options(
-            language=languages[0] if len(languages) == 1 else None,
-            languages=languages if len(languages) > 1 else (),
-            language_per_turn=arguments.language_per_turn,
-            translate=arguments.translate,
-            prompt=arguments.prompt,
-            hotwords=arguments.hotwords,
-            model=model,
-            latency=arguments.latency,
-            word_timestamps=any(path.suffix.lower() != ".txt" for path in arguments.output),
-            live=live,
-        )
+        options = replace(stream_options(arguments, live), model=model)
         api_key = arguments.api_key or api_key_from_environment()
         yield resources.enter_context(Transcriber(url, options, api_key=api_key, retry_seconds=arguments.retry_seconds))
 
 
-def _answers(url: str) -> bool:
+def _is_listening(url: str) -> bool:
     address = parse_uri(url)
     with suppress(OSError), socket.create_connection((address.host, address.port), timeout=2):
         return True
     return False
 
 
-def follow(
+def transcribe_and_show(
     transcriber: Transcriber,
     chunks: Iterable[Samples],
     display: Display,
@@ -104,11 +103,11 @@ def follow(
     finish: Callable[[], None] | None,
     greeting: str | None,
 ) -> int:
-    """Show the text as it comes, and write the files however it ends. The first Ctrl-C calls `finish`, if given."""
+    """Print the text as it comes, and write the files even after an error. The first Ctrl-C calls `finish`, if any."""
     segments: list[Segment] = []
-    whole = False
+    completed = False
     try:
-        with display, _signals(finish, display):
+        with display, _stop_on_signals(finish, display):
             if greeting:
                 display.note(greeting)
             for event in transcriber.stream(chunks):
@@ -116,13 +115,13 @@ def follow(
                     segments.append(event.segment)
                 try:
                     display.show(event)
-                except OSError:  # `head` has had enough, or the terminal is gone
+                except OSError:  # The reader of the pipe has exited, or the terminal is closed.
                     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                     if not outputs:
                         return 1
-        whole = True
+        completed = True
     finally:
-        if segments or whole:  # a failure that gave nothing spares an earlier file
+        if segments or completed:  # A failure with no text must not overwrite an earlier transcript.
             _write(segments, outputs)
     if not segments:
         display.note("No speech was heard.")
@@ -141,7 +140,7 @@ def _write(segments: Sequence[Segment], outputs: Sequence[Path]) -> None:
 
 
 @contextmanager
-def _signals(finish: Callable[[], None] | None, display: Display) -> Iterator[None]:
+def _stop_on_signals(finish: Callable[[], None] | None, display: Display) -> Iterator[None]:
     def finish_and_say(finish: Callable[[], None]) -> None:
         with suppress(WhisperLiveError, OSError):
             finish()
@@ -152,13 +151,13 @@ def _signals(finish: Callable[[], None] | None, display: Display) -> Iterator[No
         nonlocal finish
         if finish is None:
             raise KeyboardInterrupt
-        # On a thread, since the code that this signal interrupts may hold the locks that finishing takes.
+        # `finish` runs in a thread, because the code that this signal interrupted may hold locks that it needs.
         threading.Thread(target=finish_and_say, args=[finish], daemon=True).start()
         finish = None
 
     over = threading.Event()
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    # One that is ignored, as under nohup, stays so.
+    # A signal that is ignored, as SIGHUP is under nohup, stays ignored.
     earlier = {number: signal.getsignal(number) for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
     for number in earlier:
         signal.signal(number, handle)

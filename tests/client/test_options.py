@@ -1,0 +1,52 @@
+"""The client's options and the commands' flags agree with the options that the server declares."""
+
+import argparse
+import json
+from dataclasses import fields
+from typing import get_args, get_type_hints
+
+import pytest
+
+from whisper_live.cli.client_common import add_shared_arguments, stream_options
+from whisper_live.client import Options
+from whisper_live.protocols.handshake import parse_handshake
+from whisper_live.session.options import LATENCIES
+
+# For each option: a value other than its default, and the flags that ask for it.
+EXAMPLES = {
+    "language": ("fr", "-l French"),
+    "languages": (("en", "de"), "-l en,de-AT"),
+    "language_per_turn": (True, "--language_per_turn"),
+    "translate": (True, "-t"),
+    "prompt": ("Hi", "--prompt Hi"),
+    "hotwords": ("Ada", "--hotwords Ada"),
+    "model": ("base", "-m base"),
+    "latency": ("low", "--latency low"),
+    "word_timestamps": (True, "-o out.srt"),
+    "live": (False, None),
+    "sample_rate": (8000, None),
+    "extra": ({"vad_parameters": {"threshold": 0.3}}, None),
+}
+
+
+def as_the_server_reads(handshake):
+    return parse_handshake(json.dumps(handshake), "float32")
+
+
+@pytest.mark.parametrize("name", [field.name for field in fields(Options)])
+def test_each_option_has_an_effect_on_the_server_and_its_flag_sets_it(name):
+    value, flags = EXAMPLES[name]
+    options = Options(**{name: value})
+    assert as_the_server_reads(options.handshake()) != as_the_server_reads(Options().handshake())
+    if flags:
+        add_shared_arguments(parser := argparse.ArgumentParser())
+        assert stream_options(parser.parse_args(flags.split()), live=True) == options
+
+
+def test_the_defaults_and_choices_are_the_servers():
+    assert as_the_server_reads(Options().handshake()).options == as_the_server_reads({}).options
+    assert get_args(get_args(get_type_hints(Options)["latency"])[0]) == tuple(LATENCIES)
+
+
+def test_the_client_never_asks_for_the_whole_transcript_in_each_message():
+    assert Options(extra={"send_last_n_segments": 0}).handshake()["send_last_n_segments"] == 1

@@ -1,0 +1,217 @@
+"""One audio stream, carried over as many connections as it takes. docs/clients.md describes the retry rules."""
+
+import asyncio
+import json
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
+
+from whisper_live.client import events
+from whisper_live.client.connection import Connection, Endpoint, InterruptionError, UnreachableError, retry_delays
+from whisper_live.client.events import Event, ServerError
+from whisper_live.client.options import SAMPLE_BYTES, Options
+from whisper_live.protocols.transcripts import Segment, Word, printable
+
+_CONTEXT_CHARACTERS = 1000
+_KEEP_LANGUAGE_AFTER_CHARACTERS = 100
+_LIVE_TIMEOUT_SECONDS = 20.0
+_FILE_TIMEOUT_SECONDS = 120.0
+"""A file waits behind live streams, and the server reads none of its pings during that wait."""
+_STABLE_CONNECTION_SECONDS = 10.0
+_CLIENT_FAULT_CODES = frozenset({CloseCode.POLICY_VIOLATION, CloseCode.UNSUPPORTED_DATA, CloseCode.MESSAGE_TOO_BIG})
+
+
+class ReplayBuffer:
+    """The state that a new connection resumes from: the audio that is not yet final, and the latest text."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._uid = str(uuid.uuid4())
+        self._pcm = bytearray()
+        self.start_sample = 0
+        """The position of the first buffered sample in the stream. All earlier audio is final or silent."""
+        self._sent_sample = 0
+        self.ended = False
+        self._context = ""
+        self._last_final: Segment | None = None
+        self._partial: Segment | None = None
+
+    @property
+    def seconds(self) -> float:
+        return len(self._pcm) / SAMPLE_BYTES / self._options.sample_rate
+
+    def add(self, pcm: bytes) -> None:
+        self._pcm += pcm
+
+    def rewind(self) -> dict[str, Any]:
+        """Mark all buffered audio as unsent, and return the handshake for a connection that starts with it."""
+        self._sent_sample = self.start_sample
+        handshake = {"uid": self._uid, **self._options.handshake()}
+        if self.start_sample:
+            handshake |= {"time_offset": self.start_sample / self._options.sample_rate, "context": self._context}
+        # A language detected from the text so far is more reliable than one detected from the next few words.
+        keep = len(self._context) >= _KEEP_LANGUAGE_AFTER_CHARACTERS and not self._options.language_per_turn
+        if keep and self._last_final and self._last_final.language:
+            handshake["language"] = self._last_final.language
+        return handshake
+
+    def next_frame(self) -> bytes:
+        """Return up to a second of the audio that has not been sent on the current connection."""
+        start = self._sent_sample - self.start_sample
+        end = min(start + self._options.sample_rate, len(self._pcm) // SAMPLE_BYTES)
+        self._sent_sample += end - start
+        return bytes(self._pcm[start * SAMPLE_BYTES : end * SAMPLE_BYTES])
+
+    def read(self, message: Mapping[str, Any]) -> Iterator[Event]:
+        """Yield the new events in a transcript or progress message, and drop the audio that it makes final."""
+        final_until = float(message.get("final_until") or 0)
+        partial = None
+        for fields in message.get("segments") or ():
+            segment = _parse_segment(fields)
+            if not fields.get("completed"):
+                partial = events.Partial(segment, int(fields.get("settled") or 0))
+            elif self._last_final is None or segment.start > self._last_final.start:  # Messages repeat the last final.
+                self._last_final, self._partial = segment, None
+                self._context = (self._context + segment.text)[-_CONTEXT_CHARACTERS:]
+                final_until = max(final_until, segment.end)
+                yield events.Final(segment)
+        if message.get("end_of_turn"):
+            yield events.EndOfTurn()
+        if partial:
+            self._partial = partial.segment
+            yield partial
+        elif self._partial and self._partial.start < final_until:
+            yield events.Partial(replace(self._partial, text="", words=()))
+            self._partial = None
+        # Audio that was never sent cannot be final, whatever the server says.
+        final_sample = round(min(final_until * self._options.sample_rate, self._sent_sample))
+        if final_sample > self.start_sample:
+            del self._pcm[: (final_sample - self.start_sample) * SAMPLE_BYTES]
+            self.start_sample = final_sample
+            yield events.Progress(final_sample / self._options.sample_rate)
+
+
+def _parse_segment(fields: Mapping[str, Any]) -> Segment:
+    words = tuple(
+        Word(str(word["word"]), float(word["start"]), float(word["end"]), float(word["probability"]))
+        for word in fields.get("words") or ()
+    )
+    return Segment(str(fields["text"]), float(fields["start"]), float(fields["end"]), words, fields.get("language"))
+
+
+class ResumingStream:
+    """Sends the audio in `buffer`, passes the events to `report`, and reconnects after a failure.
+
+    Set `buffer_changed` after adding audio to the buffer or ending it.
+    """
+
+    def __init__(
+        self, endpoint: Endpoint, options: Options, retry_seconds: float, report: Callable[[Event], None]
+    ) -> None:
+        self.buffer = ReplayBuffer(options)
+        self.buffer_changed = asyncio.Event()
+        self._endpoint = endpoint
+        self._retry_seconds = retry_seconds
+        self._report = report
+        self._timeout_seconds = _LIVE_TIMEOUT_SECONDS if options.live else _FILE_TIMEOUT_SECONDS
+        # These three describe the current connection.
+        self._ready_at: float | None = None
+        self._end_sent = False
+        self._server_error: str | None = None
+
+    async def run(self) -> None:
+        """Return once all the audio is final, or raise ServerError."""
+        delays, first_attempt = retry_delays(self._retry_seconds), True
+        while True:
+            start_sample = self.buffer.start_sample
+            try:
+                return await self._run_connection()
+            except InterruptionError as interruption:
+                if first_attempt and isinstance(interruption, UnreachableError):
+                    raise  # A wrong address is more likely than an outage.
+                reason = str(interruption)
+            if self.buffer.ended and self.buffer.seconds < 0.001:
+                return None
+            # Getting a Ready does not restart the retry time, or audio that fails every server would be sent for ever.
+            stable = self._ready_at is not None and time.monotonic() - self._ready_at > _STABLE_CONNECTION_SECONDS
+            if self.buffer.start_sample > start_sample or (stable and self._server_error is None):
+                delays = retry_delays(self._retry_seconds)
+            if (delay := next(delays, None)) is None:
+                raise ServerError(
+                    reason + (f" (gave up after {self._retry_seconds:g} s)" if self._retry_seconds else "")
+                )
+            if first_attempt or self._ready_at is not None:  # Report each outage once.
+                self._report(events.Reconnecting(reason))
+            first_attempt = False
+            await asyncio.sleep(delay)
+
+    async def _run_connection(self) -> None:
+        self._ready_at, self._end_sent, self._server_error = None, False, None
+        connection = await self._endpoint.open()
+        tasks = [asyncio.create_task(connection.drop_when_silent(self._timeout_seconds))]
+        try:
+            with suppress(ConnectionClosed):
+                await connection.send(json.dumps(self.buffer.rewind()))
+            with suppress(ConnectionClosed):
+                async for data in connection:
+                    was_ready = self._ready_at is not None
+                    try:
+                        self._handle_message(json.loads(data))
+                    except (ValueError, TypeError, KeyError, AttributeError) as error:
+                        raise ServerError(f"{self._endpoint.name} does not speak WhisperLive's protocol") from error
+                    if self._ready_at is not None and not was_ready:
+                        tasks.append(asyncio.create_task(self._send_audio(connection)))
+        finally:
+            for task in tasks:
+                task.cancel()
+            await connection.close_soon()
+        self._raise_unless_complete(connection.close_code, connection.close_reason)
+
+    async def _send_audio(self, connection: Connection) -> None:
+        with suppress(ConnectionClosed):  # The receiving loop handles the close, after the messages before it.
+            while True:
+                if frame := self.buffer.next_frame():
+                    await connection.send(frame)
+                elif self.buffer.ended:
+                    self._end_sent = True
+                    return await connection.send(b"END_OF_AUDIO")
+                else:
+                    self.buffer_changed.clear()
+                    await self.buffer_changed.wait()
+
+    def _handle_message(self, message: Mapping[str, Any]) -> None:
+        match message.get("status"), message.get("message"):
+            case "WAIT", _:
+                raise InterruptionError("the server is full")
+            case "ERROR", text:
+                self._server_error = printable(str(text))
+            case "WARNING", text:
+                self._report(events.Notice(str(text)))
+            case _, "SERVER_READY" if "runtime" not in message:
+                raise ServerError(f"{self._endpoint.name} is a WhisperLive server, which needs WhisperLive's client")
+            case _, "SERVER_READY":
+                self._ready_at = time.monotonic()
+                self._report(events.Ready(message.get("model"), message["runtime"]))
+            case _, "DISCONNECT":
+                self._server_error = "the stream has reached the server's time limit"
+            case _ if "language" in message:
+                self._report(events.Language(str(message["language"]), float(message.get("language_prob") or 0)))
+            case _:
+                for event in self.buffer.read(message):
+                    self._report(event)
+
+    def _raise_unless_complete(self, close_code: int | None, close_reason: str | None) -> None:
+        """Raise InterruptionError for a close that is worth a retry, and ServerError for one that is not."""
+        if close_code in _CLIENT_FAULT_CODES or (close_code == CloseCode.NORMAL_CLOSURE and self._server_error):
+            reason = self._server_error or printable(close_reason or "")
+            raise ServerError(reason or f"the server refused the stream (close code {close_code})")
+        if close_code != CloseCode.NORMAL_CLOSURE or not self._end_sent:
+            shutdown = close_code in (CloseCode.SERVICE_RESTART, CloseCode.GOING_AWAY)
+            reason = "the server is shutting down" if shutdown else "the connection was lost"
+            raise InterruptionError(self._server_error or reason)

@@ -1,1 +1,0 @@
-"""WhisperLive's four client classes, with its names, order and defaults, over Transcriber."""
