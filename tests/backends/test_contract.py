@@ -2,6 +2,7 @@
 
 import importlib.util
 import time
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -50,6 +51,12 @@ def outputs(scheduler, *jobs):
             tickets.append(Ticket(next(plan), Priority.FINAL, Pending(0), plan))
             scheduler.queue.put(tickets[-1])
     return [ticket.pending.result(120) for ticket in tickets]
+
+
+def run_jobs(model, *jobs):
+    """As `outputs`, on a freshly loaded model, which is closed afterwards."""
+    with closing(Scheduler(model)) as scheduler:
+        return outputs(scheduler, *jobs)
 
 
 def said(weights, tokens):
