@@ -13,7 +13,7 @@ import pytest
 
 from tests.backends.test_contract import request_for
 from tests.support import sample, words
-from whisper_live.backends.cpu.crew import CorePool
+from whisper_live.backends.cpu.core_pool import CorePool
 from whisper_live.backends.cpu.onnxruntime_loader import load
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
@@ -23,44 +23,44 @@ from whisper_live.whisper.recognizer import Priority
 
 
 @pytest.fixture
-def crew():
-    with closing(CorePool(3)) as crew:
-        crew.occupy(1)
-        yield crew
+def pool():
+    with closing(CorePool(3)) as pool:
+        pool.occupy(1)
+        yield pool
 
 
-def threads_used(crew):
+def threads_used(pool):
     threads = set()
-    assert crew.share(lambda _: threads.add(threading.current_thread()), range(50), bool) == []
+    assert pool.share(lambda _: threads.add(threading.current_thread()), range(50), bool) == []
     return threads
 
 
-def test_a_lone_job_works_on_all_cores(crew):
+def test_a_lone_job_works_on_all_cores(pool):
     together = threading.Barrier(3, timeout=60)
-    assert crew.share(lambda _: together.wait(), range(3), bool) == []
+    assert pool.share(lambda _: together.wait(), range(3), bool) == []
 
 
-def test_busy_cores_are_left_alone(crew):
-    crew.occupy(2)
-    assert threads_used(crew) == {threading.current_thread()}
-    with crew.borrowing(1) as granted:
+def test_busy_cores_are_left_alone(pool):
+    pool.occupy(2)
+    assert threads_used(pool) == {threading.current_thread()}
+    with pool.borrowing(1) as granted:
         assert not granted
 
 
-def test_helpers_make_way_for_the_owners_of_their_cores(crew):
-    together, late = threading.Barrier(3, lambda: crew.occupy(3), timeout=60), set()
-    crew.share(lambda item: together.wait() if item < 3 else late.add(threading.current_thread()), range(50), bool)
+def test_helpers_make_way_for_the_owners_of_their_cores(pool):
+    together, late = threading.Barrier(3, lambda: pool.occupy(3), timeout=60), set()
+    pool.share(lambda item: together.wait() if item < 3 else late.add(threading.current_thread()), range(50), bool)
     assert late == {threading.current_thread()}
 
 
-def test_a_stop_leaves_what_was_not_done(crew):
+def test_a_stop_leaves_what_was_not_done(pool):
     done = []
-    left = crew.share(done.append, range(50), lambda: len(done) >= 5)
+    left = pool.share(done.append, range(50), lambda: len(done) >= 5)
     assert left
     assert sorted(done + left) == list(range(50))
 
 
-def test_a_helpers_error_is_raised_and_its_core_is_freed(crew):
+def test_a_helpers_error_is_raised_and_its_core_is_freed(pool):
     together, owner = threading.Barrier(3, timeout=60), threading.current_thread()
 
     def work(_):
@@ -69,13 +69,13 @@ def test_a_helpers_error_is_raised_and_its_core_is_freed(crew):
             raise MemoryError
 
     with pytest.raises(MemoryError):
-        crew.share(work, range(3), bool)
-    with crew.borrowing(2) as granted:
+        pool.share(work, range(3), bool)
+    with pool.borrowing(2) as granted:
         assert granted
 
 
-def test_one_thread_borrows_at_a_time(crew):
-    with crew.borrowing(1) as first, crew.borrowing(1) as second:
+def test_one_thread_borrows_at_a_time(pool):
+    with pool.borrowing(1) as first, pool.borrowing(1) as second:
         assert (first, second) == (True, False)
 
 

@@ -11,13 +11,10 @@ from transformers import WhisperConfig, WhisperForConditionalGeneration
 from tests.support import sample
 from whisper_live.audio.mel import log_mel
 from whisper_live.backends.cpu import onnxruntime_loader, openvino_loader
-from whisper_live.backends.cpu.model import Model
-from whisper_live.backends.cpu.rows import Rows
-from whisper_live.backends.cpu.runtime import Runtime
+from whisper_live.backends.cpu.model import CpuModel, SelfAttentionCache
 from whisper_live.backends.graphs.builder import Graph
-from whisper_live.backends.graphs.cpu_layers import CpuLayers
-from whisper_live.backends.graphs.int8 import FusedInt8Layers, Int8Layers
-from whisper_live.backends.graphs.pieces import piece_count, write_pieces
+from whisper_live.backends.graphs.cpu_export import export_graphs, progress_steps
+from whisper_live.backends.graphs.cpu_layers import CpuLayers, FusedInt8Layers, Int8Layers
 from whisper_live.backends.steps.runner import DecoderInput
 from whisper_live.whisper.checkpoint import Checkpoint
 from whisper_live.whisper.files import locate
@@ -56,12 +53,12 @@ def job():
 def load(checkpoint, tmp_path):
     models = []
 
-    def load(flavour, loader=onnxruntime_loader, cores=1):
+    def load(layers, loader=onnxruntime_loader, cores=1):
         advances, folder = [], tmp_path / str(len(models))
         folder.mkdir()
-        write_pieces(checkpoint, flavour, folder, lambda: advances.append(1))
-        assert len(advances) == piece_count(checkpoint.shape)
-        models.append(Model(folder, checkpoint.shape, Runtime("test", flavour, loader.compile_graph), cores, cores))
+        export_graphs(checkpoint, layers, folder, lambda: advances.append(1))
+        assert len(advances) == progress_steps(checkpoint.shape)
+        models.append(CpuModel(folder, checkpoint.shape, loader.compile_graph, cores, cores))
         return models[-1]
 
     yield load
@@ -74,11 +71,11 @@ def centred(logits):
 
 
 def read_all(model, window, tokens):
-    return model.decode(window, Rows(model.shape), [DecoderInput(None, tokens, 0)], range(len(tokens)))[0]
+    return model.decode(window, SelfAttentionCache(model.shape), [DecoderInput(None, tokens, 0)], range(len(tokens)))[0]
 
 
 @pytest.mark.parametrize(
-    ("loader", "flavour", "tolerance"),
+    ("loader", "layers", "tolerance"),
     [
         (onnxruntime_loader, CpuLayers, 1e-3),
         (onnxruntime_loader, FusedInt8Layers, 0.05),
@@ -86,10 +83,10 @@ def read_all(model, window, tokens):
         (openvino_loader, Int8Layers, 0.05),
     ],
 )
-def test_logits_are_those_of_transformers(load, original, job, loader, flavour, tolerance):
+def test_logits_are_those_of_transformers(load, original, job, loader, layers, tolerance):
     mel = torch.from_numpy(log_mel(job.samples, 128, job.window_frames))[None]
     expected = centred(original(mel, decoder_input_ids=torch.tensor([TEXT])).logits[0].numpy())
-    model = load(flavour, loader, cores=3)
+    model = load(layers, loader, cores=3)
     logits = centred(read_all(model, model.encode(job, bool), TEXT))
     assert np.linalg.norm(logits - expected) < tolerance * np.linalg.norm(expected)
 
@@ -103,7 +100,7 @@ def test_a_window_is_the_same_on_any_number_of_cores(load, job):
 
 def test_a_stopped_window_goes_on_where_it_was(load, job):
     model, polls = load(CpuLayers), []
-    model.crew.occupy(1)
+    model.pool.occupy(1)
     whole = model.encode(job, lambda: polls.append(1))
     answers = iter([False] * (len(polls) - 2))
     assert model.encode(job, lambda: next(answers, True)) is None
@@ -116,7 +113,7 @@ def test_a_stopped_window_goes_on_where_it_was(load, job):
 
 def test_rows_that_fork_and_rewind_see_only_their_own_text(load, job):
     model, random = load(CpuLayers), np.random.default_rng(0)
-    window, rows = model.encode(job, bool), Rows(model.shape)
+    window, rows = model.encode(job, bool), SelfAttentionCache(model.shape)
     model.decode(window, rows, [DecoderInput(None, TEXT, 0)], [0])
     texts = {0: TEXT[:7]}  # The rest was a wrong draft.
     for _ in range(30):
@@ -131,11 +128,11 @@ def test_rows_that_fork_and_rewind_see_only_their_own_text(load, job):
     assert rows.entries.shape[2] < len(TEXT) + 4 * 30
 
 
-@pytest.mark.parametrize(("loader", "flavour"), [(onnxruntime_loader, FusedInt8Layers), (openvino_loader, Int8Layers)])
-def test_a_product_survives_full_scale_silence_and_a_loud_neighbour(checkpoint, tmp_path, loader, flavour):
+@pytest.mark.parametrize(("loader", "layers"), [(onnxruntime_loader, FusedInt8Layers), (openvino_loader, Int8Layers)])
+def test_a_product_survives_full_scale_silence_and_a_loud_neighbour(checkpoint, tmp_path, loader, layers):
     graph = Graph(tmp_path / "dense.onnx")
     x = graph.input("x", np.float32, [1, "rows", WIDTH])
-    product = flavour(graph, checkpoint).dense(x, np.ones((32, WIDTH), np.float32), None)
+    product = layers(graph, checkpoint).dense(x, np.ones((32, WIDTH), np.float32), None)
     graph.output(product, "y", np.float32, [1, "rows", 32])
     graph.save()
     levels = np.array([1, -1, 0, 1e-3, 1e4], np.float32)

@@ -56,6 +56,13 @@ class FakeRunner:
         self._note("encode", slots)
         return not should_stop()
 
+    def is_encoded(self, slot, wait):
+        return True
+
+    def token_starts(self, texts):
+        self._note("token_starts", [text.slot for text in texts])
+        return [tuple(range(text.timed)) for text in texts]
+
     def decode(self, reads):
         self._note("decode", [read.slot for read in reads])
         forks = [(read.slot, read.row, read.fork[0]) for read in reads if read.fork]

@@ -1,6 +1,6 @@
 """Check this machine's backends, GPU, libraries, microphone and cache, and say how to fix each problem.
 
-The exit status is 1 if there is a problem. What is optional and absent is none.
+The exit status is 1 if there is a problem. An optional part that is missing does not count as one.
 """
 
 import argparse
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     problems = 0
     for finding in findings(arguments.cache_path):
-        print(_lines(finding), flush=True)  # At once: a broken native library may end the process.
+        print(_lines(finding), flush=True)  # Flush, because a broken native library may crash the next check.
         problems += finding.verdict is Verdict.PROBLEM
     print(f"\n{problems or 'No'} problem{'' if problems == 1 else 's'} found")
     return int(problems > 0)

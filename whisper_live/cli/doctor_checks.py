@@ -1,4 +1,4 @@
-"""What `doctor` looks at. Each check goes through the code that the server or the client would use."""
+"""The checks that `doctor` runs. Each check goes through the code that the server or the client would use."""
 
 import importlib
 import importlib.metadata
@@ -21,7 +21,7 @@ from whisper_live.whisper.files import Format
 from whisper_live.whisper.names import STOCK_MODELS, default_model
 
 _GB = 10**9
-_LEAST_FREE_BYTES = 1 * _GB
+_MIN_FREE_BYTES = 1 * _GB
 _INSTALL = "In the source folder: pip install"
 
 
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
     subject: str
     detail: str
     fix: str = ""
-    """Empty if the detail has it."""
+    """How to fix it, unless `detail` already says so."""
 
 
 def findings(cache_path: Path) -> Iterator[Finding]:
@@ -44,15 +44,15 @@ def findings(cache_path: Path) -> Iterator[Finding]:
     yield Finding(Verdict.OK, "system", f"{_versions('whisper-live-server')}, {system}, {usable_cores()} usable cores")
     gpus = cuda_device_count()
     yield _gpu(gpus)
-    yield _tried("audio", _audio)
+    yield _run_check("audio", _audio)
     for backend in BACKENDS:
         yield _backend(backend, gpus)
-    yield _tried("default", lambda: _default(gpus))
+    yield _run_check("default", lambda: _default(gpus))
     yield _microphone()
     yield from _caches(cache_path)
 
 
-def _tried(subject: str, check: Callable[[], str], extra: str | None = None) -> Finding:
+def _run_check(subject: str, check: Callable[[], str], extra: str | None = None) -> Finding:
     try:
         return Finding(Verdict.OK, subject, check())
     except WhisperLiveError as error:
@@ -74,14 +74,14 @@ def _gpu(gpus: int) -> Finding:
     query = ["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]
     try:
         answer = subprocess.run(query, capture_output=True, text=True, errors="replace", timeout=30)
-        told = "; ".join((answer.stdout or answer.stderr).strip().splitlines())
+        report = "; ".join((answer.stdout or answer.stderr).strip().splitlines())
     except (OSError, subprocess.TimeoutExpired):
-        told = ""
+        report = ""
     if gpus:
-        return Finding(Verdict.OK, "GPU", f"{gpus} usable. {told}")
-    if told:
+        return Finding(Verdict.OK, "GPU", f"{gpus} usable. {report}")
+    if report:
         fix = "Check CUDA_VISIBLE_DEVICES. After an update of the driver, restart the machine"
-        return Finding(Verdict.PROBLEM, "GPU", f"CUDA finds none, and nvidia-smi says: {told}", fix)
+        return Finding(Verdict.PROBLEM, "GPU", f"CUDA finds none, and nvidia-smi says: {report}", fix)
     fix = "If there is one, install NVIDIA's driver. A container needs --gpus all"
     return Finding(Verdict.ABSENT, "GPU", "no NVIDIA GPU was found", fix)
 
@@ -100,7 +100,7 @@ def _backend(backend: str, gpus: int) -> Finding:
     if extra and not any(map(importlib.util.find_spec, modules)):
         use = ". It is the fastest on a GPU" if gpus and backend == "torch" else ""
         return Finding(Verdict.ABSENT, backend, f"not installed{use}", f"{_INSTALL} '.[{extra}]'")
-    finding = _tried(backend, lambda: _load_libraries(backend, gpus), extra)
+    finding = _run_check(backend, lambda: _load_libraries(backend, gpus), extra)
     if backend == "tensorrt" and not gpus and finding.verdict is Verdict.OK:
         return Finding(Verdict.ABSENT, backend, f"{finding.detail} is installed, but serves only on a GPU")
     return finding
@@ -152,7 +152,7 @@ def _default(gpus: int) -> str:
 
 
 def _microphone() -> Finding:
-    """Only `listen` needs one, so a server without is in good health."""
+    """Only `listen` needs a microphone, so a missing one is not a problem."""
     try:
         from whisper_live.client.devices import Microphone
 
@@ -181,12 +181,12 @@ def _folder(subject: str, folder: Path, content: str, setting: str) -> Finding:
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
-        if content:  # An offline machine's may well be read-only.
+        if content:  # A read-only cache that already holds models is a valid setup.
             return Finding(Verdict.OK, subject, f"{detail}; no more can be added ({error.strerror})")
         fix = f"Make it a folder that you may write to, or choose another with {setting}"
         return Finding(Verdict.PROBLEM, subject, f"{folder} cannot be written: {error.strerror}", fix)
     free = shutil.disk_usage(existing).free
     detail += f"; {free / _GB:.1f} GB free"
-    if free < _LEAST_FREE_BYTES:
+    if free < _MIN_FREE_BYTES:
         return Finding(Verdict.PROBLEM, subject, detail, f"Make room, or choose another disk with {setting}")
     return Finding(Verdict.OK, subject, detail)

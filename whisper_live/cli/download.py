@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
             device=arguments.device,
             compute_type=arguments.compute_type,
             cache_path=arguments.cache_path,
-            single_model=False,  # It converts the same, and takes less memory and warming.
+            single_model=False,  # The conversion is the same, but loading needs less memory and time.
         )
         capabilities = asyncio.run(_load_once(settings))
         print(f"{model} is ready for {capabilities.backend} on {capabilities.device}")
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 async def _load_once(settings: ServerSettings) -> Capabilities:
-    """Start as the server does, so that nothing that it needs is left out."""
+    """Load the model as the server does, so that everything it needs is fetched and converted."""
     host = ModelHost(settings, Observer())
     try:
         return await host.start()

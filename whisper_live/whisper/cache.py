@@ -1,4 +1,4 @@
-"""The folder that keeps what is derived from checkpoints."""
+"""The on-disk cache of converted models."""
 
 import os
 import shutil
@@ -13,10 +13,10 @@ DEFAULT_CACHE_PATH = "~/.cache/whisper-live"
 
 
 def cached_folder(cache_path: Path, kind: str, version: int, name: str, build: Callable[[Path], None]) -> Path:
-    """The folder `KIND-vVERSION/NAME` of the cache, which `build` fills if it is not there.
+    """Return the cache's folder `KIND-vVERSION/NAME`. If it does not exist yet, `build` is called to fill it.
 
-    It appears whole or not at all, and of several processes only one builds it. A change to what a kind's folders
-    hold takes a new version, so that releases can share a cache.
+    The folder appears atomically, and only one process builds it. Any change to the content of a kind's folders
+    needs a new version, so that releases can share a cache.
     """
     folder = cache_path.expanduser() / f"{kind}-v{version}" / name
     if folder.is_dir():
@@ -34,9 +34,9 @@ def cached_folder(cache_path: Path, kind: str, version: int, name: str, build: C
 
 
 def publish_folder(folder: Path, build: Callable[[Path], None]) -> None:
-    """Fill a folder beside `folder`, and rename it once it is safely on disk. The caller keeps other writers out."""
+    """Let `build` fill a temporary folder, sync it to disk and rename it to `folder`. The caller must hold a lock."""
     staging = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(staging, ignore_errors=True)  # What a killed process left.
+    shutil.rmtree(staging, ignore_errors=True)  # A killed process may have left one.
     staging.mkdir(parents=True)
     try:
         build(staging)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401 (It teaches numpy the bfloat16 of some fine-tunes.)
+import ml_dtypes  # noqa: F401 (It adds bfloat16, which some fine-tunes use, to numpy.)
 import numpy as np
 import numpy.typing as npt
 from safetensors import SafetensorError, safe_open
@@ -27,7 +27,7 @@ class Shape:
 
 
 def can_translate(multilingual: bool, mel_bins: int, decoder_layers: int) -> bool:
-    """Turbo and the distilled models, known by their few decoder layers, were trained on transcription alone."""
+    """Whether a model can translate. Turbo and distilled models, which have few decoder layers, only transcribe."""
     return multilingual and decoder_layers > (4 if mel_bins == 128 else 2)
 
 
@@ -37,11 +37,11 @@ class Checkpoint:
             raise ModelError(f"{files.name} is {files.format.value}, but {Format.HUGGING_FACE.value} is needed here")
         self.files = files
         self.shape = _read_shape(files.folder)
-        self._places: dict[str, tuple[Path, str]] = {}
+        self._locations: dict[str, tuple[Path, str]] = {}
         for file in files.weights:
             try:
                 with safe_open(file, "np") as weights:
-                    self._places |= {key.removeprefix("model."): (file, key) for key in list(weights.keys())}
+                    self._locations |= {key.removeprefix("model."): (file, key) for key in list(weights.keys())}
             except (SafetensorError, OSError) as error:
                 raise ModelError(f"{file} is damaged or incomplete: {error}") from error
 
@@ -58,10 +58,10 @@ class Checkpoint:
         return can_translate(self.vocabulary.multilingual, self.shape.mel_bins, self.shape.decoder_layers)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._places
+        return name in self._locations
 
     def tensor(self, name: str) -> npt.NDArray[np.float32]:
-        """One weight, by transformers' name less `model.`: `encoder.conv1.weight`.
+        """Read one tensor, named as in transformers but without `model.`, such as `encoder.conv1.weight`.
 
         `proj_out.weight`, which stock models do not store, is the token embedding unless the checkpoint has its own.
         """
@@ -69,7 +69,7 @@ class Checkpoint:
             name = "decoder.embed_tokens.weight"
         if name not in self:
             raise ModelError(f"The checkpoint {self.files.name} has no tensor {name}")
-        file, key = self._places[name]
+        file, key = self._locations[name]
         with safe_open(file, "np") as weights:
             return np.asarray(weights.get_tensor(key), np.float32)
 

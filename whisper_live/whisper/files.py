@@ -1,4 +1,4 @@
-"""A model's name to its files."""
+"""Finding a model's files from its name, and fingerprinting them."""
 
 import hashlib
 import json
@@ -26,12 +26,12 @@ class Format(Enum):
 @dataclass(frozen=True, slots=True)
 class ModelFiles:
     name: str
-    """As the user gave it."""
+    """The name that the user gave."""
     folder: Path
     format: Format
     weights: tuple[Path, ...]
     fingerprint: str
-    """The same for identical files, wherever they lie."""
+    """A hash of the files' content, which does not depend on where they are."""
 
 
 def locate(name: str, cache_path: Path) -> ModelFiles:
@@ -51,9 +51,9 @@ def locate(name: str, cache_path: Path) -> ModelFiles:
     else:
         raise ModelError(f"The model {name!r} is no folder, Hugging Face id or stock name ({', '.join(STOCK_MODELS)})")
     kind, weights = _find_weights(folder)
-    described = [folder / f"{stem}.json" for stem in ("config", "generation_config", "tokenizer", "manifest")]
+    metadata = [folder / f"{stem}.json" for stem in ("config", "generation_config", "tokenizer", "manifest")]
     try:
-        digests = [file_digest(file, cache_path) for file in (*weights, *filter(Path.is_file, described))]
+        digests = [file_digest(file, cache_path) for file in (*weights, *filter(Path.is_file, metadata))]
     except OSError as error:
         raise ModelError(f"The model {name} cannot be read: {error}") from error
     return ModelFiles(name, folder, kind, weights, hashlib.sha256(" ".join(digests).encode()).hexdigest())
@@ -61,20 +61,20 @@ def locate(name: str, cache_path: Path) -> ModelFiles:
 
 def file_digest(file: Path, cache_path: Path | None = None) -> str:
     """The file's SHA-256. It takes seconds for a large model, so the cache remembers it until the file changes."""
-    note = None
+    record = None
     if cache_path:
         status = file.stat()
         identity = f"{file.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-        note = cache_path.expanduser() / _DIGESTS / hashlib.sha256(identity.encode(errors="replace")).hexdigest()
+        record = cache_path.expanduser() / _DIGESTS / hashlib.sha256(identity.encode(errors="replace")).hexdigest()
         with suppress(OSError, ValueError):
-            if re.fullmatch(r"[0-9a-f]{64}", known := note.read_text()):
+            if re.fullmatch(r"[0-9a-f]{64}", known := record.read_text()):
                 return known
     with file.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    if note:
-        with suppress(OSError):  # A read-only cache only costs the time again.
-            note.parent.mkdir(parents=True, exist_ok=True)
-            note.write_text(digest)
+    if record:
+        with suppress(OSError):  # With a read-only cache, the file is just hashed again next time.
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.write_text(digest)
     return digest
 
 
@@ -89,7 +89,7 @@ def read_json(file: Path) -> dict[str, Any]:
 
 
 def tokenizer_file(folder: Path, vocabulary_size: int) -> Path:
-    """The folder's tokenizer. Many fine-tunes come without one, and use that of their stock model."""
+    """The folder's tokenizer. Many fine-tunes come without one, and get that of the stock model."""
     if (file := folder / "tokenizer.json").is_file():
         return file
     stock = {51864: "tiny.en", 51865: "tiny", 51866: "large-v3"}.get(vocabulary_size)

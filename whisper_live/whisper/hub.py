@@ -12,11 +12,11 @@ _WEIGHTS = "model.safetensors", SHARD_INDEX, "model.bin"
 
 
 def download_model(repository: str) -> Path:
-    """The folder with the repository's model. A complete copy in the cache is used without asking the network."""
+    """Return a local folder with the repository's model. A complete cached copy is used without the network."""
     folder = _snapshot(repository, [*_SMALL_FILES, *_WEIGHTS], local=True)
     if folder and _is_complete(folder):
         return folder
-    # The weights come last, so a folder that has them has the rest. Some repositories hold them in several forms.
+    # The weights come last, so that having them means having everything. Only one of their formats is downloaded.
     _snapshot(repository, list(_SMALL_FILES), local=False)
     for weights in _WEIGHTS:
         folder = _snapshot(repository, [weights], local=False)

@@ -1,1 +1,1 @@
-"""The step loop on a CPU, over the graphs of ONNX Runtime or OpenVINO."""
+"""The step loop's runner for CPUs, which executes ONNX graphs in ONNX Runtime or OpenVINO."""

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from whisper_live.audio.onnx_runtime import import_onnxruntime
-from whisper_live.backends.cpu.loading import load_graphs
-from whisper_live.backends.cpu.runtime import Program, Runtime
-from whisper_live.backends.graphs.int8 import FusedInt8Layers
+from whisper_live.backends.cpu.model import CompiledGraph
+from whisper_live.backends.cpu.runner import load_graphs
+from whisper_live.backends.graphs.cpu_layers import FusedInt8Layers
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.whisper.files import ModelFiles
@@ -14,19 +14,19 @@ from whisper_live.whisper.files import ModelFiles
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     _new_arena()
     try:
-        return load_graphs(Runtime("onnxruntime", FusedInt8Layers, compile_graph), files, settings)
+        return load_graphs("onnxruntime", FusedInt8Layers, compile_graph, files, settings)
     finally:
-        _new_arena()  # The model alone now holds its arena, which is freed with it.
+        _new_arena()  # Only the model now refers to its arena, so unloading the model frees it.
 
 
-def compile_graph(file: Path, threads: int, callers: int) -> Program:
+def compile_graph(file: Path, threads: int, callers: int) -> CompiledGraph:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    # Each graph would keep an arena as large as its largest call, and a plan for each shape that it ever saw.
+    # By default each graph keeps a memory plan for every input shape, and an arena as large as its largest call.
     options.enable_mem_pattern = False
     options.add_session_config_entry("session.use_env_allocators", "1")
-    # Threads spin between the operators of one call, which are shorter than a wake-up, and never after it.
+    # Waking a thread takes longer than most operators, so threads spin during a call. They must not spin after it.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
@@ -34,7 +34,7 @@ def compile_graph(file: Path, threads: int, callers: int) -> Program:
 
 
 def _new_arena() -> None:
-    """Give the graphs loaded from now on one arena. Without any, page faults take a sixth of the time."""
+    """Let the graphs loaded from now on share one memory arena. With no arena, page faults cost a sixth of the time."""
     onnxruntime = import_onnxruntime()
     kind, place = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
     growth = onnxruntime.OrtArenaCfg({})

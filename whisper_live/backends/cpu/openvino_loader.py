@@ -7,9 +7,9 @@ from pathlib import Path
 from queue import LifoQueue
 from typing import Any
 
-from whisper_live.backends.cpu.loading import load_graphs
-from whisper_live.backends.cpu.runtime import Program, Runtime, Tensors
-from whisper_live.backends.graphs.int8 import Int8Layers
+from whisper_live.backends.cpu.model import CompiledGraph, Tensors
+from whisper_live.backends.cpu.runner import load_graphs
+from whisper_live.backends.graphs.cpu_layers import Int8Layers
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
@@ -17,18 +17,18 @@ from whisper_live.whisper.files import ModelFiles
 
 _CONVERTER = "openvino.tools.ovc"
 _CACHED_KERNELS = 200
-"""Each new shape makes kernels, and by default thousands are kept for each graph."""
+"""OpenVINO compiles kernels for every new input shape, and by default keeps thousands for each graph."""
 
 
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     import_openvino()
-    return load_graphs(Runtime("openvino", Int8Layers, compile_graph), files, settings)
+    return load_graphs("openvino", Int8Layers, compile_graph, files, settings)
 
 
 def import_openvino() -> Any:
-    """The `openvino` module, without its model converter: by default that reports to its maker when it is imported.
+    """Import `openvino` without its model converter, which sends telemetry as soon as it is imported.
 
-    Older releases ignore the variable, but all do without a converter that cannot be imported.
+    Older releases ignore the opt-out variable, but every release carries on if the converter's import fails.
     """
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
     modules: dict[str, Any] = sys.modules
@@ -47,11 +47,11 @@ def import_openvino() -> Any:
 
 @cache
 def _core() -> Any:
-    """Never freed: a Core gives its thread a signal stack, and would leave it pointing at memory that others reuse."""
+    """The process's one Core. Freeing it would leave the signal stack that it installs pointing at freed memory."""
     return import_openvino().Core()
 
 
-def compile_graph(file: Path, threads: int, callers: int) -> Program:
+def compile_graph(file: Path, threads: int, callers: int) -> CompiledGraph:
     options = {
         "NUM_STREAMS": callers,
         "INFERENCE_NUM_THREADS": threads * callers,
@@ -60,7 +60,7 @@ def compile_graph(file: Path, threads: int, callers: int) -> Program:
         "CPU_RUNTIME_CACHE_CAPACITY": _CACHED_KERNELS,
     }
     graph = _core().compile_model(file, "CPU", options)
-    # An output also answers to the numbered name of the operator that made it.
+    # Each output has two names: the one that we gave it, and the numbered name of its operator.
     names = [next(name for name in output.names if not name[-1].isdigit()) for output in graph.outputs]
     idle: LifoQueue[Any] = LifoQueue()
     for _ in range(callers):
@@ -69,7 +69,7 @@ def compile_graph(file: Path, threads: int, callers: int) -> Program:
     def run(inputs: Tensors) -> Tensors:
         request = idle.get()
         try:
-            # A plain call would be tied to one stream by its thread, and might wait while another is free.
+            # A synchronous call always uses its thread's stream, and might wait for it while another is free.
             request.start_async(dict(inputs), share_inputs=True)
             request.wait()
             return {name: tensor.data.copy() for name, tensor in zip(names, request.output_tensors, strict=True)}

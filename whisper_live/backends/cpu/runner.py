@@ -1,44 +1,60 @@
-"""The step loop's runner on a CPU."""
+"""The CPU runner, and how either graph runtime loads a checkpoint into it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from whisper_live.backends.cpu.model import Model
-from whisper_live.backends.cpu.rows import Rows
-from whisper_live.backends.cpu.runtime import Tensors
+from whisper_live.backends.cpu.model import Compiler, CpuModel, SelfAttentionCache, Tensors
 from whisper_live.backends.graphs.builder import Array
+from whisper_live.backends.graphs.cpu_export import export_graphs, progress_steps
+from whisper_live.backends.graphs.cpu_layers import CpuLayers
+from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.steps.ranking import Ranking, needed_positions
-from whisper_live.backends.steps.runner import DecoderInput, Limits, Scores
-from whisper_live.whisper.alignment import fit
+from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Limits, Scores
+from whisper_live.engine.context import LoadedModel
+from whisper_live.engine.memory import return_freed_memory
+from whisper_live.engine.settings import BackendSettings
+from whisper_live.errors import ModelError
+from whisper_live.progress import progress_bar
+from whisper_live.whisper.alignment import alignment_scores, token_starts
+from whisper_live.whisper.cache import cached_folder
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.files import ModelFiles
 from whisper_live.whisper.job import Job
+from whisper_live.whisper.recognizer import Capabilities
 from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
+
+_FORMAT_VERSION = 1
+_MAX_CONTEXTS = 16
+"""A tenth of each step holds the GIL, so more contexts would only wait for it. Further cores help with encoding."""
 
 
 @dataclass(eq=False, slots=True)
 class Slot:
     job: Job
-    rows: Rows
+    cache: SelfAttentionCache
     window: Tensors
 
 
 class CpuRunner:
-    """Runs one job at a time. Most of the work is the encoder's, which a batch does not make cheaper on a CPU."""
+    """A Runner for one job at a time. Most of the work is the encoder's, which batching does not speed up on a CPU."""
 
     limits = Limits(jobs=1, encode_frames=0, decode_tokens=MAX_POSITIONS, finals_first=True)
 
-    def __init__(self, model: Model, vocabulary: Vocabulary) -> None:
+    def __init__(self, model: CpuModel, vocabulary: Vocabulary) -> None:
         self._model = model
         self._rank = Ranking(vocabulary, model.shape.vocabulary_size)
 
     def reserve(self, job: Job) -> Slot:
-        self._model.crew.occupy(1)
-        return Slot(job, Rows(self._model.shape), {})
+        self._model.pool.occupy(1)
+        return Slot(job, SelfAttentionCache(self._model.shape), {})
 
     def encode(self, slots: Sequence[Slot], should_stop: Callable[[], bool]) -> bool:
         (slot,) = slots
-        if (window := self._model.encode(slot.job, should_stop)) is None:
-            return False
-        slot.window = window
+        slot.window = self._model.encode(slot.job, should_stop) or {}
+        return bool(slot.window)
+
+    def is_encoded(self, slot: Slot, wait: bool) -> bool:
         return True
 
     def decode(self, reads: Sequence[DecoderInput[Slot]]) -> Scores:
@@ -47,15 +63,49 @@ class CpuRunner:
             wanted += [first + position for position in needed_positions(read)]
             first += len(read.tokens)
         slot = reads[0].slot
-        return self._rank(reads, self._model.decode(slot.window, slot.rows, reads, wanted)[0])
+        return self._rank(reads, self._model.decode(slot.window, slot.cache, reads, wanted)[0])
 
     def align(self, slot: Slot, tokens: Sequence[int], positions: int) -> Array:
-        _, scores = self._model.decode(slot.window, Rows(self._model.shape), [DecoderInput(slot, tokens, 0)], [0])
-        return fit(scores[..., :positions])
+        cache = SelfAttentionCache(self._model.shape)
+        _, scores = self._model.decode(slot.window, cache, [DecoderInput(slot, tokens, 0)], [0])
+        return alignment_scores(scores[..., :positions])
+
+    def token_starts(self, texts: Sequence[AlignmentInput[Slot]]) -> list[tuple[int, ...]]:
+        return [token_starts(self.align(text.slot, text.tokens, text.positions)[-text.timed :]) for text in texts]
 
     def release(self, slot: Slot) -> None:
         slot.window = {}
-        self._model.crew.occupy(-1)
+        self._model.pool.occupy(-1)
 
     def close(self) -> None:
         self._model.close()
+
+
+def load_graphs(
+    backend: str, int8_layers: type[CpuLayers], compile_graph: Compiler, files: ModelFiles, settings: BackendSettings
+) -> LoadedModel:
+    """Export the checkpoint's graphs unless the cache has them, and load them with a runner for each context."""
+    if settings.device != "cpu":
+        raise ModelError(f"The {backend} backend runs on the CPU only, not on {settings.device}")
+    compute_type = settings.compute_type or "int8"
+    layers_types = {"int8": int8_layers, "float32": CpuLayers}
+    if compute_type not in layers_types:
+        raise ModelError(f"--compute_type {compute_type} does not run on {backend}; these do: int8, float32")
+    checkpoint = Checkpoint(files)
+
+    def build(folder: Path) -> None:
+        with progress_bar(f"Preparing {files.name} for {backend}", progress_steps(checkpoint.shape)) as advance:
+            export_graphs(checkpoint, layers_types[compute_type], folder, advance)
+
+    name = f"{files.fingerprint[:32]}-{compute_type}"
+    folder = cached_folder(settings.cache_path, backend, _FORMAT_VERSION, name, build)
+    contexts = settings.num_contexts or (min(settings.threads, _MAX_CONTEXTS) if settings.shared else 1)
+    try:
+        model = CpuModel(folder, checkpoint.shape, compile_graph, settings.threads, contexts)
+    except Exception as error:  # The runtimes raise nothing narrower.
+        raise ModelError(f"{backend} cannot load {folder}. If it is damaged, delete it: {error}") from error
+    return_freed_memory()
+    vocabulary, device = checkpoint.vocabulary, f"cpu ({compute_type})"
+    capabilities = Capabilities(backend, device, checkpoint.languages, checkpoint.translates, checks_drafts=True)
+    runners = [CpuRunner(model, vocabulary) for _ in range(contexts)]
+    return LoadedModel(capabilities, vocabulary, step_contexts(runners, vocabulary))

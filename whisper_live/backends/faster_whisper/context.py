@@ -1,5 +1,6 @@
 """Running batches of jobs on CTranslate2."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from whisper_live.audio.mel import HOP_SAMPLES, log_mel
 from whisper_live.engine.context import Feed
 from whisper_live.engine.queue import Ticket
+from whisper_live.errors import ModelError
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 from whisper_live.whisper.windows import POSITION_SAMPLES
@@ -23,11 +25,11 @@ class GeneratingContext:
         self._batch_size = batch_size
 
     def serve(self, feed: Feed) -> None:
-        """Run the most urgent job, with those that can share its calls."""
+        """Run the most urgent job, in a batch with the waiting jobs that have its shape and search settings."""
         kinds: list[Hashable] = []
 
         def alike(ticket: Ticket) -> bool:
-            # CTranslate2 has no mask for padding: a batch needs one window length, and one prompt length.
+            # CTranslate2 has no mask for padding: a batch needs one window length and one prompt length.
             job = ticket.job
             kind = job.window_frames, len(job.head), bool(job.prefix), job.beam_size, job.temperature
             if not kinds:
@@ -55,7 +57,10 @@ class GeneratingContext:
             return
         feed.count_batch(len(tickets))
         for ticket, output in zip(tickets, outputs, strict=True):
-            feed.finish(ticket, output)
+            if math.isnan(output.mean_logprob + output.no_speech_probability):
+                feed.fail(ticket, ModelError("the model's output is not a number"))
+            else:
+                feed.finish(ticket, output)
 
     def _run(self, jobs: Sequence[Job]) -> list[Output]:
         first = jobs[0]
@@ -68,7 +73,7 @@ class GeneratingContext:
             encoded,
             [job.forced_tokens(language) for job, (language, _) in zip(jobs, languages, strict=True)],
             beam_size=first.beam_size,
-            # It generates at most half of this, and at most what the prompt leaves of it.
+            # CTranslate2 generates at most half of max_length, and at most max_length less the prompt.
             max_length=min(MAX_POSITIONS, max(2 * longest, len(first.head) + len(first.tail) + longest)),
             return_scores=True,
             return_no_speech_prob=True,
@@ -90,15 +95,15 @@ class GeneratingContext:
         chosen: list[tuple[int | None, float]] = [(job.languages[0] if job.languages else None, 1.0) for job in jobs]
         if any(len(job.languages) > 1 for job in jobs):
             for row, (job, ranking) in enumerate(zip(jobs, self._model.detect_language(encoded), strict=True)):
-                odds = {self._vocabulary.language_tokens.get(name[2:-2]): value for name, value in ranking}
-                best = max(job.languages, key=lambda token: odds.get(token, 0.0))
-                if total := sum(odds.get(token, 0.0) for token in job.languages):
-                    chosen[row] = best, odds[best] / total
+                probabilities = {self._vocabulary.language_tokens.get(name[2:-2]): value for name, value in ranking}
+                best = max(job.languages, key=lambda token: probabilities.get(token, 0.0))
+                if total := sum(probabilities.get(token, 0.0) for token in job.languages):
+                    chosen[row] = best, probabilities[best] / total
         return chosen
 
     def _aligned(self, jobs: Sequence[Job], outputs: list[Output], encoded: Any) -> list[Output]:
-        """`outputs`, with times where the job asks for them."""
-        # One call takes one start sequence, and all rows of `encoded`.
+        """Add token times to the outputs of the jobs that ask for them."""
+        # An align call takes all rows of `encoded` but only one start sequence, so each sequence needs a call.
         groups: dict[tuple[int, ...], list[int]] = {}
         for row, (job, output) in enumerate(zip(jobs, outputs, strict=True)):
             if job.align and output.tokens:

@@ -1,4 +1,4 @@
-"""The CUDA library that CTranslate2 loads by name, in the middle of its first call."""
+"""Finding cuBLAS for CTranslate2, which would otherwise look for it only during its first call."""
 
 import ctypes
 import os

@@ -33,8 +33,8 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
         load_cuda_libraries()
 
     gpus = list(settings.gpus) if device == "cuda" else [0]
-    spare = settings.threads // _THREADS_PER_CONTEXT if device == "cpu" and settings.shared else 1
-    per_device = settings.num_contexts or max(1, spare)
+    wanted_contexts = settings.threads // _THREADS_PER_CONTEXT if device == "cpu" and settings.shared else 1
+    per_device = settings.num_contexts or max(1, wanted_contexts)
     try:
         model = ctranslate2.models.Whisper(
             str(folder),

@@ -31,9 +31,9 @@ def element_type(dtype: npt.DTypeLike) -> int:
 
 
 class Graph:
-    """The graph that `save` writes to `file`.
+    """An ONNX graph under construction, which `save` writes to `file`.
 
-    Weights go to `FILE.data` as they come: a graph may outgrow protobuf's 2 GB, and is never in memory whole.
+    Weights are appended to `FILE.data` at once, so a graph can exceed protobuf's 2 GB and is never whole in memory.
     """
 
     def __init__(self, file: Path, opset: int = 17) -> None:

@@ -13,15 +13,15 @@ from whisper_live.backends.graphs.builder import Array, Graph, Value
 from whisper_live.whisper.checkpoint import Checkpoint
 
 SelfAttention = Callable[[int, Value], Value]
-"""From a decoder layer's number and its queries, keys and values, joined on the last axis, to what they attend to."""
+"""Computes a decoder layer's self-attention, given the layer's index and its concatenated queries, keys and values."""
 CrossAttention = Callable[[int, Value], Value]
-"""The same from its queries alone."""
+"""Computes a decoder layer's cross-attention, given the layer's index and its queries."""
 
 NORM_EPSILON = 1e-5
 
 
 class Layers:
-    """Adds layers to `graph`. Queries come scaled, so that attention is a bare softmax(QK')V."""
+    """Adds layers to `graph`. The query weights include the scale, so attention is just softmax(QK')V."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Layers:
         self._advance = advance
 
     def encoder(self, mel: Value, mask: Value | None = None) -> Value:
-        """From [batch, mel bins, frames] to activations at half as many positions. `mask` is as for `attend`."""
+        """Encode [batch, mel bins, frames] into half as many positions. `mask` is as for `attend`."""
         x = self.convolutions(mel)
         length = self.graph.op("Shape", x, start=1, end=2)
         x = self.add(x, self.graph.op("Slice", self.weight("encoder.embed_positions.weight"), [0], length, [0]))
@@ -50,7 +50,7 @@ class Layers:
         return self.norm(x, "encoder.layer_norm")
 
     def encoder_layer_end(self, x: Value, attended: Value, layer: int) -> Value:
-        """All of an encoder layer that follows its attention."""
+        """The part of an encoder layer that follows its attention."""
         name = f"encoder.layers.{layer}"
         return self._feed_forward(self.add(x, self.linear(attended, f"{name}.self_attn.out_proj")), name)
 
@@ -63,7 +63,7 @@ class Layers:
         return self.gelu(self.graph.op("Conv", x, weight, bias, kernel_shape=[3], pads=[1, 1], strides=[stride]))
 
     def decoder(self, x: Value, self_attention: SelfAttention, cross_attention: CrossAttention) -> Value:
-        """From embedded tokens to what `linear(..., "proj_out")` turns into logits. The caller keeps the caches."""
+        """Decode embedded tokens. `linear(result, "proj_out")` gives the logits. The caller keeps the caches."""
         for layer in range(self.shape.decoder_layers):
             name = f"decoder.layers.{layer}"
             attended = self_attention(layer, self._queries_keys_values(x, name))
@@ -75,7 +75,7 @@ class Layers:
         return self.norm(x, "decoder.layer_norm")
 
     def linear(self, x: Value, *names: str) -> Value:
-        """The checkpoint's linear layers of these names in one product, their outputs joined on the last axis."""
+        """Apply the checkpoint's linear layers `names` in one product. Their outputs are concatenated."""
         weight, bias = map(np.concatenate, zip(*map(self.parameters, names), strict=True))
         return self.dense(x, weight, bias if bias.any() else None)
 
@@ -93,7 +93,7 @@ class Layers:
         return product if bias is None else self.graph.op("Add", product, bias.astype(self.dtype))
 
     def attend(self, queries: Value, keys: Value, values: Value, mask: Value | None = None) -> Value:
-        """Attention among activations. `mask` is added to the scores, which are [batch, heads, queries, keys]."""
+        """Multi-head attention. `mask` is added to the scores, which are [batch, heads, queries, keys]."""
         scores = self.scores(self.to_heads(queries), self.to_heads(keys))
         return self.mix(self.add(scores, mask) if mask else scores, self.to_heads(values))
 
@@ -101,18 +101,18 @@ class Layers:
         return self.graph.op("MatMul", query_heads, self.graph.op("Transpose", key_heads, perm=[0, 1, 3, 2]))
 
     def mix(self, scores: Value, value_heads: Value) -> Value:
-        """The activations that `scores` select."""
+        """The mean of the values, weighted by the softmax of `scores`, as activations."""
         return self.from_heads(self.graph.op("MatMul", self.graph.op("Softmax", scores, axis=-1), value_heads))
 
     def to_heads(self, x: Value) -> Value:
-        parted = self.graph.op("Reshape", x, [0, 0, self.shape.heads, self.head_width])
-        return self.graph.op("Transpose", parted, perm=[0, 2, 1, 3])
+        split = self.graph.op("Reshape", x, [0, 0, self.shape.heads, self.head_width])
+        return self.graph.op("Transpose", split, perm=[0, 2, 1, 3])
 
     def from_heads(self, heads: Value) -> Value:
         return self.graph.op("Reshape", self.graph.op("Transpose", heads, perm=[0, 2, 1, 3]), [0, 0, self.shape.width])
 
     def split(self, x: Value, count: int) -> list[Value]:
-        """Part `count` joined activations."""
+        """Split `count` concatenated activations."""
         return self.graph.ops(count, "Split", x, [self.shape.width] * count, axis=-1)
 
     def norm(self, x: Value, name: str) -> Value:
@@ -120,7 +120,7 @@ class Layers:
         return self.graph.op("LayerNormalization", x, gain, bias, axis=-1, epsilon=NORM_EPSILON)
 
     def gelu(self, x: Value) -> Value:
-        """In the spelling that runtimes know to fuse."""
+        """GELU, as the pattern of operators that runtimes recognise and fuse."""
         op = self.graph.op
         gate = op("Add", op("Erf", op("Div", x, np.array(math.sqrt(2), self.dtype))), np.array(1, self.dtype))
         return op("Mul", op("Mul", x, gate), np.array(0.5, self.dtype))

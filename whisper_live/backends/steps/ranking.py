@@ -1,4 +1,4 @@
-"""From logits to Scores, for runners whose logits are in the host's memory."""
+"""Ranking the next tokens on the CPU, for runners whose logits are in host memory."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ class Ranking:
         self._random = np.random.default_rng()
 
     def __call__(self, reads: Sequence[DecoderInput[Slot]], logits: npt.NDArray[np.float32]) -> Scores:
-        """`logits` has a row for each of the reads' `needed_positions`, in order. It is overwritten."""
+        """`logits` has a row for each of the reads' `needed_positions`, in order. This overwrites it."""
         shape = sum(read.scored for read in reads), max(read.candidates for read in reads)
         tokens, logprobs = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
         probes, rows, at = [], iter(logits), 0

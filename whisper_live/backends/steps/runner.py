@@ -1,10 +1,11 @@
-"""All that differs between the backends that share the step loop.
+"""The interface between the step loop and a runtime: everything that differs between the backends that share the loop.
 
-A job gets a slot: one encoded window with its cross-attention cache, and `row_count(job)` rows that share it. A row is
-a self-attention cache of up to `row_length(job)` positions. The runner owns all of these and ranks the tokens; the
-loop sees only ids and log-probabilities. One thread at a time calls a runner, though not always the same one.
+Each job gets a slot, which holds its window's cross-attention cache and `row_count(job)` rows. A row is the
+self-attention cache of one beam, of up to `row_length(job)` positions. The runner owns this memory and ranks the
+tokens, so the loop sees only ids and log-probabilities. One thread at a time calls a runner, not always the same one.
 
-What a call raises fails the jobs in that call, whose slots are then released. A DeviceLostError fails the model.
+If a call raises, the loop repeats it for each of its jobs alone, so a call must be safe to repeat. A runner reports NaN
+as NaN log-probabilities of the rows concerned, and does not raise. A DeviceLostError fails the whole model.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from whisper_live.whisper.job import Job
 from whisper_live.whisper.vocabulary import Vocabulary
 
 Slot = TypeVar("Slot")
-"""Whatever a runner keeps for one job. The loop only hands it back."""
+"""A runner's state for one job. It is opaque to the loop."""
 
 MAX_BEAM_SIZE = 5
 
@@ -28,44 +29,44 @@ def row_count(job: Job) -> int:
 
 
 def row_length(job: Job) -> int:
-    """No read or alignment of the job goes beyond this many positions."""
+    """The most positions that decoding or aligning the job can fill in a row."""
     return len(job.head) + bool(job.languages) + len(job.tail) + len(job.prefix) + job.max_tokens
 
 
 def probed_tokens(vocabulary: Vocabulary) -> slice:
-    """The ids that a probe reports. The languages and the no-speech token are among them."""
+    """The special tokens whose log-probabilities a probe reports. They include the languages and no-speech."""
     return slice(vocabulary.start, vocabulary.no_timestamps)
 
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """How the loop is to feed a runner."""
+    """How much work the loop may give a runner at once, and in what order."""
 
     jobs: int
-    """Slots held at once."""
+    """The most slots held at once."""
     encode_frames: int
-    """The sum of `window_frames` in one `encode`. A longer window goes alone, so 0 means one at a time."""
+    """The most `window_frames` in one `encode`, summed. A longer window is encoded alone, so 0 turns batching off."""
     decode_tokens: int
-    """The sum of the reads' tokens in one `decode`. A job that has more goes alone."""
+    """The most tokens in one `decode`, summed over its reads. A job that has more is decoded alone."""
     steps_per_encode: int = 1
-    """While rows are running, this many `decode` calls lie between two `encode` calls."""
+    """While rows are running, the loop makes this many `decode` calls between two `encode` calls. It may be 0."""
     finals_first: bool = False
-    """For a device on which every row costs time. A final then stops the encoding of other work, pauses its rows,
-    and takes its slot if none is free, unless that work has waited so long that the queue would put it first."""
+    """Whether a final preempts other jobs, which suits a device on which every row adds time. The final interrupts
+    their encoding, pauses their rows and may take their slots, unless they have waited long enough to be due first."""
 
 
 @dataclass(slots=True)
 class DecoderInput(Generic[Slot]):
-    """Tokens for one row to read: one for a step, or many for a prompt, a prefix and a draft."""
+    """A "read": the tokens to feed into one row. A step has one, and a prompt, prefix or draft has many."""
 
     slot: Slot
     tokens: Sequence[int]
     start: int
-    """The position of `tokens[0]`. The row holds all before it. What it holds from there on is void."""
+    """The position of `tokens[0]`. The row already holds the earlier positions, and its later ones are discarded."""
     scored: int = 1
-    """After how many of the last `tokens` the next token is to be ranked. It may be 0."""
+    """The next token is ranked after each of the last `scored` of `tokens`. It may be 0."""
     candidates: int = 1
-    """How many of the likeliest tokens are wanted at each of those: at most MAX_BEAM_SIZE + 1."""
+    """How many of the likeliest tokens are wanted at each scored position: at most MAX_BEAM_SIZE + 1."""
     row: int = 0
     fork: tuple[int, int] | None = None
     """(source, first): before the read, copy positions `first` to `start` from the slot's row `source`. The two rows
@@ -75,17 +76,30 @@ class DecoderInput(Generic[Slot]):
     temperature: float = 0.0
     """Above zero, the one candidate is drawn at this temperature. Its log-probability is still that at 1."""
     probe: int | None = None
-    """An index into `tokens`, before the scored ones: report the odds of `probed_tokens` after that token."""
+    """An index into `tokens`, before the scored ones, after which `probed_tokens` are to be scored."""
+
+
+@dataclass(slots=True)
+class AlignmentInput(Generic[Slot]):
+    """A finished job's text, whose tokens are to be timed."""
+
+    slot: Slot
+    tokens: Sequence[int]
+    """From the start-of-transcript token on. The runner may feed them into row 0 from position 0."""
+    positions: int
+    """How many of the encoder's positions hold audio."""
+    timed: int
+    """How many of the last `tokens` take part in the alignment path."""
 
 
 class Scores(NamedTuple):
-    """The answer to a `decode`, in the order of its reads. The arrays need stay valid only until the next call."""
+    """The result of a `decode`, in the order of its reads. The runner may reuse the arrays in its next call."""
 
     tokens: npt.NDArray[np.integer]
     """[scored positions, the most candidates that a read wants, or more], the likeliest first. Columns beyond a
     read's own `candidates` may hold anything."""
     logprobs: npt.NDArray[np.floating]
-    """Of `tokens`, by a softmax taken after suppression."""
+    """The log-probabilities of `tokens`, from a softmax over the tokens that are not suppressed."""
     probes: npt.NDArray[np.floating]
     """[reads with a probe, probed tokens]: log-probabilities over the whole vocabulary, with nothing suppressed."""
 
@@ -95,7 +109,7 @@ class Runner(Protocol[Slot]):
     def limits(self) -> Limits: ...
 
     def reserve(self, job: Job) -> Slot | None:
-        """A slot, or None if there is no room now. This should be quick: memory may be taken later, when it is used."""
+        """Return a slot, or None if there is no room now. This must be quick, and may leave allocation for later."""
 
     def encode(self, slots: Sequence[Slot], should_stop: Callable[[], bool]) -> bool:
         """Fill the cross-attention caches from the jobs' samples. The windows may differ in length.
@@ -104,17 +118,26 @@ class Runner(Protocol[Slot]):
         from any thread, and returns False if it gave up. The slots are then released, and their jobs queued again.
         """
 
+    def is_encoded(self, slot: Slot, wait: bool) -> bool:
+        """Whether the device has finished the slot's `encode` call. With `wait`, block until it has."""
+
     def decode(self, reads: Sequence[DecoderInput[Slot]]) -> Scores:
         """Run the decoder on all reads, with one wait for the device.
 
-        Steps and longer reads come mixed, each at its own position. A slot's reads are adjacent, and name different
-        rows. If it has several, they have one token each and the same `start`. No result depends on the other reads.
+        Reads differ in length and position. Those of one slot are adjacent and name different rows; if there are
+        several, they have one token each and the same `start`. No read's result may depend on another read.
         """
 
     def align(self, slot: Slot, tokens: Sequence[int], positions: int) -> npt.NDArray[np.float32]:
-        """Read `tokens` into row 0 from position 0, and say how well each fits the window's first `positions`.
+        """Feed `tokens` into row 0 from position 0, and score each against the window's first `positions`.
 
-        The result is [tokens, positions]: `decoding.alignment.fit` of the alignment heads' cross-attention scores.
+        The result is [tokens, positions]: the alignment heads' cross-attention, as `whisper/alignment.py` smooths it.
+        """
+
+    def token_starts(self, texts: Sequence[AlignmentInput[Slot]]) -> list[tuple[int, ...]]:
+        """For each text, `whisper.alignment.token_starts` of the `alignment_scores` of its timed tokens.
+
+        The texts have at most `limits.decode_tokens` tokens in all, unless there is only one.
         """
 
     def release(self, slot: Slot) -> None:

@@ -1,4 +1,4 @@
-"""From a job to its tokens. A search yields reads, and is sent their scores; it touches no device."""
+"""Greedy and beam search, as generators that yield decoder inputs and are sent their scores. They use no device."""
 
 import math
 from collections.abc import Generator, Sequence
@@ -12,17 +12,17 @@ from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.vocabulary import Vocabulary
 
 Answer: TypeAlias = tuple[list[list[int]], list[list[float]], npt.NDArray[np.floating] | None]
-"""A search's share of the Scores: tokens, log-probabilities, and its probe if it had one."""
+"""One search's part of the Scores: its tokens, their log-probabilities, and its probe if it asked for one."""
 
 HOPELESS_LOGPROB = 5.0
-"""A beam this far behind the best one is dropped."""
+"""A beam whose log-probability is this far below the best one's is dropped."""
 _REJOIN_TOKENS = 6
-"""How far past a difference the text may meet its draft again."""
+"""After the text departs from its draft, this many draft tokens are searched for a place to rejoin it."""
 
 
 class Text(NamedTuple):
     logprob: float
-    """The sum, with the end token's if the text has ended."""
+    """The sum of `logprobs`, plus the end token's if the text has ended."""
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...]
 
@@ -40,8 +40,11 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
     if len(job.languages) > 1:
         *_, probe = yield [DecoderInput(slot, (vocabulary.start,), 0, scored=0, probe=0)]
         assert probe is not None
-        odds = probe[np.subtract(job.languages, first_probed)]
-        language, language_probability = job.languages[odds.argmax()], 1 / float(np.exp(odds - odds.max()).sum())
+        logprobs = probe[np.subtract(job.languages, first_probed)]
+        language, language_probability = (
+            job.languages[logprobs.argmax()],
+            1 / float(np.exp(logprobs - logprobs.max()).sum()),
+        )
 
     forced, width = job.forced_tokens(language), row_count(job)
     draft = () if width > 1 or job.temperature else job.draft[: job.max_tokens - 1]
@@ -61,7 +64,7 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
 def _greedy(
     job: Job, slot: Slot, offset: int, answer: Answer, end: int, draft: Sequence[int]
 ) -> Generator[list[DecoderInput[Slot]], Answer, Text]:
-    """Each position's choice counts as long as the guess before it was right, so a guess never changes the text."""
+    """Decode greedily, checking many draft tokens in each call. The result is the same as without a draft."""
     tokens: list[int] = []
     logprobs: list[float] = []
     guess, guessed_from, used = draft, 0, 0
@@ -90,10 +93,10 @@ def _greedy(
 def _beam(
     job: Job, slot: Slot, offset: int, answer: Answer, end: int
 ) -> Generator[list[DecoderInput[Slot]], Answer, Text]:
-    """Keep the likeliest texts of each length. Of those that end, the best mean log-probability wins."""
+    """Beam search. Among the texts that end, the one with the best mean log-probability wins."""
     width = row_count(job)
     beams = {0: Text(0.0, (), ())}
-    held: dict[int, tuple[int, ...]] = {}  # The chosen tokens in each row's cache, also after its beam was dropped.
+    cached: dict[int, tuple[int, ...]] = {}  # The tokens in each row's cache, even after its beam was dropped.
     ended: list[Text] = []
     while True:
         options = [
@@ -107,7 +110,7 @@ def _beam(
         children: list[tuple[int, Text]] = []
         for total, row, token, logprob in options:
             parent = beams[row]
-            # A longer text has a lower sum than one that ended, but is not behind it while its mean is better.
+            # Sums fall with length, so the top beam is kept for as long as its mean beats the best ended text's.
             leads = best is not None and total == options[0][0] and total / (len(parent.tokens) + 1) > best.mean_logprob
             if len(children) == width or (total < floor and not leads):
                 break
@@ -126,13 +129,12 @@ def _beam(
             row, fork = source, None
             if source in beams:
                 row = free.pop()
-                fork = source, offset + _agreed(held[row], text.tokens[:-1]) if row in held else 0
-            beams[row], held[row] = text, text.tokens
+                fork = source, offset + _common_length(cached[row], text.tokens[:-1]) if row in cached else 0
+            beams[row], cached[row] = text, text.tokens
             reads.append(DecoderInput(slot, text.tokens[-1:], offset + len(text.tokens) - 1, 1, width + 1, row, fork))
         answer = yield reads
 
 
-def _agreed(some: Sequence[int], others: Sequence[int]) -> int:
-    """The length of the common beginning."""
+def _common_length(some: Sequence[int], others: Sequence[int]) -> int:
     pairs = zip(some, others, strict=False)
     return next((at for at, (one, other) in enumerate(pairs) if one != other), min(len(some), len(others)))

@@ -1,7 +1,7 @@
-"""Whisper cut into the graphs that a CPU runs.
+"""Exporting a checkpoint as the ONNX graphs that CPUs run. Their file and tensor names are part of the cache format.
 
-The encoder is cut before each attention. Between two cuts no position needs another's result, so a piece takes any run
-of positions: threads can share a window, what they work on stays in their caches, and they can stop at any cut.
+The encoder is split into stages, just before each attention. Within a stage no position depends on another, so a stage
+can run on any chunk of positions: threads share a window, a chunk fits in a core's cache, and work can stop in between.
 """
 
 from collections.abc import Callable
@@ -13,74 +13,76 @@ from whisper_live.backends.graphs.builder import Graph, Value
 from whisper_live.backends.graphs.cpu_layers import CpuLayers
 from whisper_live.whisper.checkpoint import Checkpoint, Shape
 
-NEXT = "next_"
+OUTPUT_PREFIX = "next_"
 DECODER = "decoder.onnx"
 TOKEN_TABLE = "tokens.npy"
 POSITION_TABLE = "positions.npy"
 
 
 def encoder_files(shape: Shape) -> list[str]:
-    return [f"encoder{cut}.onnx" for cut in range(shape.encoder_layers + 1)]
+    return [f"encoder{stage}.onnx" for stage in range(shape.encoder_layers + 1)]
 
 
-def piece_count(shape: Shape) -> int:
-    """How often `write_pieces` calls `advance`."""
+def progress_steps(shape: Shape) -> int:
+    """How often `export_graphs` calls `advance`."""
     return shape.encoder_layers + 1 + shape.decoder_layers
 
 
-def write_pieces(checkpoint: Checkpoint, flavour: type[CpuLayers], folder: Path, advance: Callable[[], None]) -> None:
-    for cut, name in enumerate(encoder_files(checkpoint.shape)):
+def export_graphs(checkpoint: Checkpoint, layers: type[CpuLayers], folder: Path, advance: Callable[[], None]) -> None:
+    for stage, name in enumerate(encoder_files(checkpoint.shape)):
         graph = Graph(folder / name)
-        _encoder_piece(flavour(graph, checkpoint), cut)
+        _encoder_stage(layers(graph, checkpoint), stage)
         graph.save()
         advance()
     graph = Graph(folder / DECODER)
-    _decoder(flavour(graph, checkpoint, advance=advance))
+    _decoder(layers(graph, checkpoint, advance=advance))
     graph.save()
     np.save(folder / TOKEN_TABLE, checkpoint.tensor("decoder.embed_tokens.weight").astype(np.float16))
     np.save(folder / POSITION_TABLE, checkpoint.tensor("decoder.embed_positions.weight"))
 
 
-def _encoder_piece(layers: CpuLayers, cut: int) -> None:
-    """The first piece reads the spectrogram. Each gives what the next reads, under its names with NEXT before them."""
+def _encoder_stage(layers: CpuLayers, stage: int) -> None:
+    """Stage 0 reads the spectrogram. A stage's outputs are named as the next one's inputs, after OUTPUT_PREFIX."""
     graph, shape = layers.graph, layers.shape
-    run = 1, "run", shape.width
-    if cut == 0:
+    chunk = 1, "run", shape.width
+    if stage == 0:
         mel = graph.input("mel", np.float32, [1, shape.mel_bins, "frames"])
         positions = graph.input("positions", np.int64, [1, "run"])
         x = layers.convolve(mel, graph.input("inner", np.int64, ["run"]))
         x = layers.add(x, graph.op("Gather", layers.weight("encoder.embed_positions.weight"), positions))
     else:
-        x, queries = graph.input("x", np.float32, run), graph.input("queries", np.float32, run)
-        _, attended = CpuLayers.recall(layers, queries, "")
-        x = layers.encoder_layer_end(x, attended, cut - 1)
-    if cut < shape.encoder_layers:
-        name = f"encoder.layers.{cut}.self_attn"
+        x, queries = graph.input("x", np.float32, chunk), graph.input("queries", np.float32, chunk)
+        _, attended = CpuLayers.attend_to_inputs(layers, queries, "")
+        x = layers.encoder_layer_end(x, attended, stage - 1)
+    if stage < shape.encoder_layers:
+        name = f"encoder.layers.{stage}.self_attn"
         normed = layers.norm(x, f"{name}_layer_norm")
-        graph.output(x, f"{NEXT}x", np.float32, run)
-        graph.output(layers.linear(normed, f"{name}.q_proj"), f"{NEXT}queries", np.float32, run)
-        CpuLayers.store(layers, normed, name, NEXT)
+        graph.output(x, f"{OUTPUT_PREFIX}x", np.float32, chunk)
+        graph.output(layers.linear(normed, f"{name}.q_proj"), f"{OUTPUT_PREFIX}queries", np.float32, chunk)
+        CpuLayers.output_keys_and_values(layers, normed, name, OUTPUT_PREFIX)
     else:
         encoded = layers.norm(x, "encoder.layer_norm")
         for layer in range(shape.decoder_layers):
-            layers.store(encoded, f"decoder.layers.{layer}.encoder_attn", f"{NEXT}cross{layer}_")
+            layers.output_keys_and_values(
+                encoded, f"decoder.layers.{layer}.encoder_attn", f"{OUTPUT_PREFIX}cross{layer}_"
+            )
 
 
 def _decoder(layers: CpuLayers) -> None:
-    """It reads any tokens of one job: `mask` says which of the cache's entries, and which of each other, they see.
+    """The decoder takes any tokens of one job. `mask` says which cache entries and which other new tokens each sees.
 
-    The caches are only read, so no call copies them. The caller stores the new entries.
+    The graph only reads the caches, so no call has to copy them. It outputs the new entries for the caller to store.
     """
     graph, shape, op = layers.graph, layers.shape, layers.graph.op
     x = graph.input("x", np.float32, [1, "tokens", shape.width])
     mask = graph.input("mask", np.float32, ["tokens", "seen"])
-    parts = graph.input("parts", np.int64, [2])  # How many of the seen are entries, and how many are tokens.
+    parts = graph.input("parts", np.int64, [2])  # The numbers of cache entries and of new tokens.
     entries: list[Value] = []
     alignment: list[Value] = []
 
     def self_attention(layer: int, joined: Value) -> Value:
-        heap = 1, shape.heads, "entries", layers.head_width
-        old_keys, old_values = (graph.input(f"self{layer}_{part}", np.float32, heap) for part in ("keys", "values"))
+        sizes = 1, shape.heads, "entries", layers.head_width
+        old_keys, old_values = (graph.input(f"self{layer}_{part}", np.float32, sizes) for part in ("keys", "values"))
         heads = op("Transpose", op("Reshape", joined, [0, 0, 3 * shape.heads, layers.head_width]), perm=[0, 2, 1, 3])
         queries, keys, values = graph.ops(3, "Split", heads, [shape.heads] * 3, axis=1)
         entries.extend((keys, values))
@@ -89,7 +91,7 @@ def _decoder(layers: CpuLayers) -> None:
         return layers.from_heads(layers.add(op("MatMul", old, old_values), op("MatMul", new, values)))
 
     def cross_attention(layer: int, queries: Value) -> Value:
-        scores, attended = layers.recall(queries, f"cross{layer}_")
+        scores, attended = layers.attend_to_inputs(queries, f"cross{layer}_")
         if heads := [head for number, head in shape.alignment_heads if number == layer]:
             alignment.append(op("Gather", scores, heads, axis=1))
         return attended

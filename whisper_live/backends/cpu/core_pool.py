@@ -1,4 +1,4 @@
-"""Sharing cores among a model's contexts: one that works alone borrows those of the others."""
+"""Sharing CPU cores among a model's contexts, so that a context that works alone can use them all."""
 
 import threading
 from collections import deque
@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 
 
 class CorePool:
-    """Counts the threads that compute, and adds helpers only while they are fewer than `cores`. None spins."""
+    """Counts the threads that are computing, and lends out helper threads only while cores are idle."""
 
     def __init__(self, cores: int) -> None:
         self.cores = cores
@@ -21,13 +21,13 @@ class CorePool:
         self._helpers = ThreadPoolExecutor(cores, "model-helper")
 
     def occupy(self, count: int) -> None:
-        """Take cores that are the caller's own, or with a negative count leave them. Helpers make way."""
+        """Mark `count` cores as busy, or as idle if it is negative. Helpers on those cores stop after their item."""
         with self._lock:
             self._busy += count
 
     @contextmanager
     def borrowing(self, count: int) -> Iterator[bool]:
-        """Hold `count` further cores for a moment, if they are idle and no other thread is doing the same."""
+        """Try to hold `count` idle cores during the block, and yield whether that worked. One thread may at a time."""
         with ExitStack() as held:
             if granted := self._borrower.acquire(blocking=False):
                 held.callback(self._borrower.release)
@@ -36,38 +36,38 @@ class CorePool:
             yield granted
 
     def share(self, work: Callable[[Item], None], items: Iterable[Item], should_stop: Callable[[], bool]) -> list[Item]:
-        """Call `work` on each item, on this thread and on idle cores. Returns the items left by `should_stop`."""
-        left = deque(items)
-        helping: list[Future[None]] = []
+        """Call `work` on each item, on this thread and on idle cores. Returns the items left undone by a stop."""
+        remaining = deque(items)
+        helpers: list[Future[None]] = []
 
-        def work_off(may_go_on: Callable[[], bool]) -> None:
-            while may_go_on():
+        def work_while(condition: Callable[[], bool]) -> None:
+            while condition():
                 try:
-                    item = left.popleft()
+                    item = remaining.popleft()
                 except IndexError:
                     return
                 work(item)
 
-        def help_out() -> None:
+        def run_helper() -> None:
             try:
-                work_off(lambda: self._busy <= self.cores and not should_stop())
+                work_while(lambda: self._busy <= self.cores and not should_stop())
             finally:
                 self.occupy(-1)
 
-        def recruit() -> bool:
-            for _ in range(len(left) - 1):
+        def start_helpers_and_go_on() -> bool:
+            for _ in range(len(remaining) - 1):
                 if not self._borrow(1):
                     break
-                helping.append(self._helpers.submit(help_out))
+                helpers.append(self._helpers.submit(run_helper))
             return not should_stop()
 
         try:
-            work_off(recruit)
+            work_while(start_helpers_and_go_on)
         finally:
-            wait(helping)
-        for helper in helping:
+            wait(helpers)
+        for helper in helpers:
             helper.result()
-        return list(left)
+        return list(remaining)
 
     def close(self) -> None:
         self._helpers.shutdown()
