@@ -21,7 +21,7 @@ import psutil
 
 from benchmarks import corpus
 from benchmarks.listening import hear_all, score
-from tests.servers import free_port, process_server, until
+from benchmarks.support import free_port, process_server, until
 from whisper_live.audio import to_seconds
 from whisper_live.engine.cores import usable_cores
 from whisper_live.server.settings import ServerSettings
@@ -68,18 +68,22 @@ def peer_server(python, model, batching):
 
 
 def measure(url, pid, speech, streams, **options):
-    process, finished, peak = psutil.Process(pid), threading.Event(), 0
+    parent, finished, peak = psutil.Process(pid), threading.Event(), 0
+    processes = [parent, *parent.children(recursive=True)]
+
+    def cpu_s():
+        return sum(sum(process.cpu_times()[:2]) for process in processes)
 
     def watch():
         nonlocal peak
         while not finished.wait(0.5):
-            peak = max(peak, process.memory_info().rss)
+            peak = max(peak, sum(process.memory_info().rss for process in processes))
 
     threading.Thread(target=watch, daemon=True).start()
-    cpu_before_s = sum(process.cpu_times()[:2])
+    cpu_before_s = cpu_s()
     hearings = asyncio.run(hear_all(url, speech, streams, **options))
     finished.set()
-    cpu = (sum(process.cpu_times()[:2]) - cpu_before_s) / sum(to_seconds(len(one.audio)) for one in speech)
+    cpu = (cpu_s() - cpu_before_s) / sum(to_seconds(len(one.audio)) for one in speech)
     return {"streams": streams, **score(hearings), "cpu_per_audio": round(cpu, 3), "peak_mb": round(peak / 2**20)}
 
 

@@ -1,7 +1,7 @@
 """A folder of speech with transcripts, and faster-whisper's offline reading of it.
 
 The folder has audio files with a .txt of the same name beside each, or a manifest.jsonl whose lines have a `path`, a
-`text` and, if they are known, a `language` and `words` as [word, start, end].
+`text` and, if they are known, a `language` and `words` as [word, start, end]. Text files are UTF-8.
 """
 
 import json
@@ -33,23 +33,13 @@ def add_arguments(parser):
     parser.add_argument("--model", default="base")
 
 
-def read_text(file):
-    content = file.read_bytes()
-    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return content.decode("utf-16")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
-
-
 def recordings(folder, prefix=""):
     if (manifest := folder / "manifest.jsonl").is_file():
-        rows = [json.loads(line) for line in read_text(manifest).splitlines() if line.strip()]
+        rows = [json.loads(line) for line in manifest.read_text("utf-8-sig").splitlines() if line.strip()]
     else:
         files = [file for file in sorted(folder.rglob("*.*")) if file.suffix != ".txt"]
         rows = [
-            {"path": file.relative_to(folder).as_posix(), "text": " ".join(read_text(text).split())}
+            {"path": file.relative_to(folder).as_posix(), "text": " ".join(text.read_text("utf-8-sig").split())}
             for file in files
             if (text := file.with_suffix(".txt")).is_file()
         ]

@@ -1,7 +1,7 @@
 """Find how many live streams a server holds.
 
 Each round plays the recordings on more streams at once, at the pace of speech, until the lag passes the limit.
-Text lag runs from a moment of speech to the first text for it, and final lag from a phrase's end to its final text.
+Text lag runs from a word's end until it is shown correctly, and final lag from a phrase's end to its final text.
 """
 
 import argparse
@@ -11,18 +11,21 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import cycle
 
 import numpy as np
 
 from whisper_live.audio import Samples, to_samples
 from whisper_live.audio.files import AudioFile
-from whisper_live.client.bench import JOINING_S, Take, as_frames, play, stream_counts
+from whisper_live.client.bench import JOINING_S, Playback, as_frames, play, stream_counts
 from whisper_live.client.connection import Endpoint
 from whisper_live.client.events import ServerError
+from whisper_live.client.lag import score, summary
 from whisper_live.client.options import API_KEY_VARIABLE, Options, api_key_from_environment
 from whisper_live.errors import AudioError, OptionError
 from whisper_live.progress import progress_bar
+from whisper_live.protocols.cues import Piece, spread
 from whisper_live.protocols.transcripts import printable
 
 _LATE_S = 0.25
@@ -32,7 +35,7 @@ _LATE_S = 0.25
 class Round:
     streams: int
     text_lag_s: tuple[float, float] | None
-    """p50 and p95"""
+    """The median and the 95th percentile."""
     final_lag_s: tuple[float, float] | None
     failed_streams: int
     held: bool
@@ -62,10 +65,13 @@ def run(arguments: argparse.Namespace) -> int:
     options = Options(language=arguments.language, model=arguments.model, latency=arguments.latency)
     clips = [as_frames(_read(source, to_samples(arguments.seconds))) for source in arguments.audio]
     _allow_many_sockets()
-    # This also has the server load the model before anything is timed.
-    trial = asyncio.run(play(endpoint, options, []))
-    if trial.fault:
-        raise ServerError(printable(trial.fault))
+    # The server first transcribes each recording as a file. That gives the words to look for, and loads the model.
+    as_file = replace(options, live=False, word_timestamps=True).handshake()
+    trials = [asyncio.run(play(endpoint, as_file, clip)) for clip in clips]
+    if fault := next((trial.fault for trial in trials if trial.fault), None):
+        raise ServerError(printable(fault))
+    if not any(references := [_timed_words(trial) for trial in trials]):
+        raise AudioError("the server heard no speech in the recordings")
 
     rounds: list[Round] = []
     counts = stream_counts(arguments.streams, arguments.max_streams)
@@ -74,18 +80,18 @@ def run(arguments: argparse.Namespace) -> int:
             count = next(counts)
             while True:
                 with progress_bar(_streams(count), math.ceil(arguments.seconds + JOINING_S)) as advance:
-                    takes = asyncio.run(_play_all(endpoint, options, clips, count, advance))
-                rounds.append(_judge(takes, arguments.max_lag))
+                    playbacks = asyncio.run(_play_all(endpoint, options, clips, count, advance))
+                rounds.append(_judge(playbacks, references, arguments.max_lag))
                 print(f"  p95 text lag {_pair(rounds[-1].text_lag_s).split()[-1]} s", file=sys.stderr)
                 count = counts.send(rounds[-1].held)
     finally:
-        if rounds:  # After Ctrl-C too.
-            _report(sorted(rounds, key=lambda some: some.streams), printable(trial.served_by), arguments)
+        if rounds:  # The rounds so far are also reported after Ctrl-C.
+            _report(sorted(rounds, key=lambda some: some.streams), printable(trials[0].served_by), arguments)
     return 0
 
 
 def _read(source: str, length: int) -> Samples:
-    """The first `length` samples. A shorter recording is repeated, after a pause."""
+    """Return the first `length` samples. A shorter recording is repeated, after a pause."""
     chunks: list[Samples] = []
     with closing(AudioFile(source)) as file:
         for chunk in file:
@@ -97,31 +103,38 @@ def _read(source: str, length: int) -> Samples:
     return np.resize(np.concatenate([*chunks, np.zeros(to_samples(1), np.float32)]), length)
 
 
+def _timed_words(trial: Playback) -> list[Piece]:
+    """Return the words of a transcript. If the backend gives no word times, they are spread over each segment."""
+    parts = [part for segment in trial.finals.values() for part in segment.get("words") or [segment]]
+    timed = [
+        Piece(part.get("word") or part.get("text", ""), float(part["start"]), float(part["end"])) for part in parts
+    ]
+    return [word for piece in timed for word in spread(piece)]
+
+
 async def _play_all(
     endpoint: Endpoint, options: Options, clips: Sequence[list[bytes]], count: int, advance: Callable[[], None]
-) -> list[Take]:
-    takes = asyncio.gather(
-        *(play(endpoint, options, clips[at % len(clips)], JOINING_S * at / count) for at in range(count))
+) -> list[Playback]:
+    playing = asyncio.gather(
+        *(play(endpoint, options.handshake(), clips[at % len(clips)], JOINING_S * at / count) for at in range(count))
     )
-    while not (await asyncio.wait([takes], timeout=1))[0]:
+    while not (await asyncio.wait([playing], timeout=1))[0]:
         advance()
-    return takes.result()
+    return playing.result()
 
 
-def _judge(takes: Sequence[Take], max_lag_s: float) -> Round:
-    def percentiles(lags_s: list[float]) -> tuple[float, float] | None:
-        return (round(float(np.median(lags_s)), 2), round(float(np.percentile(lags_s, 95)), 2)) if lags_s else None
-
-    text = percentiles([lag_s for take in takes for lag_s in take.text_lags_s()])
-    final = percentiles([lag_s for take in takes for lag_s in take.final_lags_s()])
-    faults = [take.fault for take in takes if take.fault]
-    if text is None and not faults:
-        raise AudioError("the server heard no speech in the recordings")
+def _judge(playbacks: Sequence[Playback], references: Sequence[list[Piece]], max_lag_s: float) -> Round:
+    figures = summary([score(playback.views, words) for playback, words in zip(playbacks, cycle(references))])
+    text, final = (
+        (figures[f"{kind}_p50_s"], figures[f"{kind}_p95_s"]) if f"{kind}_p50_s" in figures else None
+        for kind in ("shown", "turn")
+    )
+    faults = [playback.fault for playback in playbacks if playback.fault]
     notes = [f"{len(faults)} failed: {printable(faults[0])}"] if faults else []
-    if (late_s := max(take.late_s for take in takes)) > _LATE_S:
+    if (late_s := max(playback.late_s for playback in playbacks)) > _LATE_S:
         notes.append(f"this client was up to {late_s:.1f} s late itself")
     held = not faults and text is not None and text[1] <= max_lag_s
-    return Round(len(takes), text, final, len(faults), held, "; ".join(notes))
+    return Round(len(playbacks), text, final, len(faults), held, "; ".join(notes))
 
 
 def _report(rounds: Sequence[Round], served_by: str, arguments: argparse.Namespace) -> None:

@@ -1,116 +1,125 @@
-"""Live streams at the pace of speech, and how far their text lags behind."""
+"""Plays audio to any server of WhisperLive's protocol at the pace of speech, and records when each text arrived."""
 
 import asyncio
 import json
 import math
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any
 
-import numpy as np
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
 from whisper_live.audio import Samples, to_samples
 from whisper_live.client.connection import Connection, Endpoint, InterruptionError
 from whisper_live.client.events import ServerError
-from whisper_live.client.options import Options
+from whisper_live.client.lag import View
 
 FRAME_S = 0.1
 JOINING_S = 4.0
-"""The streams start spread over this time, so that their pauses do not coincide."""
-_READY_S = 600.0
-"""The server may have to download the model."""
-_LAST_WORDS_S = 30.0
+"""The streams of a round start spread over this time, so that their pauses do not coincide."""
+_READY_WAIT_S = 600.0
+"""Long, because the server may have to download the model."""
 _PRECISION = 0.15
 
 
-class Shown(NamedTuple):
-    """A segment as it arrived. All times are seconds since the stream began."""
-
-    at_s: float
-    start_s: float
-    end_s: float
-    text: str
-    final: bool
-
-
 @dataclass(slots=True)
-class Take:
-    shown: list[Shown] = field(default_factory=list)
+class Playback:
+    """What happened on one stream."""
+
+    views: list[View] = field(default_factory=list)
+    """The text after each change."""
+    finals: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
+    """The completed segments as the server sent them, by start and end."""
     fault: str | None = None
     served_by: str = ""
+    ready_s: float | None = None
+    """The time from connecting to being admitted, if the stream was."""
     late_s: float = 0.0
-    """The most by which this process was late with a frame."""
+    """The longest delay of a frame that was this process's own fault."""
 
-    def text_lags_s(self) -> list[float]:
-        """For every tenth of a second of speech, the time until text that reaches it was first shown."""
-        ends = np.maximum.accumulate([segment.end_s for segment in self.shown])
-        spoken = [at for some in self.shown if some.final for at in np.arange(some.end_s, some.start_s, -FRAME_S)]
-        return [
-            max(0.0, self.shown[first].at_s - at) for at, first in zip(spoken, ends.searchsorted(spoken), strict=True)
-        ]
+    @property
+    def text(self) -> str:
+        return self.views[-1].final + self.views[-1].partial if self.views else ""
 
-    def final_lags_s(self) -> list[float]:
-        return [max(0.0, segment.at_s - segment.end_s) for segment in self.shown if segment.final]
+    def record(self, at_s: float, segments: Sequence[dict[str, Any]]) -> None:
+        before = self.views[-1] if self.views else View(0, "", "", "")
+        final, partial, committed = before.final, "", ""
+        for segment in segments:
+            if not segment["completed"]:
+                partial, committed = segment["text"], segment["text"][: segment.get("committed", 0)]
+            elif self.finals.get(span := (segment["start"], segment["end"])) != segment:
+                self.finals[span] = segment
+                final = "".join([known["text"] for known in self.finals.values()])
+        if (final, partial, committed) != before[1:]:
+            self.views.append(View(at_s, final, partial, committed))
 
 
 def as_frames(samples: Samples) -> list[bytes]:
+    """Cut audio into frames of `FRAME_S`, as int16."""
     pcm, size = (samples.clip(-1, 1) * 32767).round().astype("<i2"), to_samples(FRAME_S)
     return [pcm[at : at + size].tobytes() for at in range(0, len(pcm), size)]
 
 
-async def play(endpoint: Endpoint, options: Options, frames: Sequence[bytes], delay_s: float = 0) -> Take:
-    """One stream, with no second try. Raises ServerError only for what is not a matter of load."""
+async def play(
+    endpoint: Endpoint, handshake: Mapping[str, Any], frames: Sequence[bytes], delay_s: float = 0, wait_s: float = 30
+) -> Playback:
+    """Play one stream after `delay_s`, and wait up to `wait_s` for its last words. It is never resumed.
+
+    Frames go at the pace of speech, or all at once if the handshake has `live: false`. A failure that load can cause
+    is recorded as the playback's `fault`. Any other raises ServerError.
+    """
     await asyncio.sleep(delay_s)
-    take = Take()
+    playback, opened = Playback(), time.monotonic()
     try:
         async with await endpoint.open() as connection:
-            await connection.send(json.dumps({"uid": "bench", **options.handshake()}))
-            await _converse(connection, frames, take)
+            await connection.send(json.dumps({"uid": "bench", **handshake}))
+            await _exchange(connection, frames, handshake.get("live", True), playback, opened, wait_s)
             if connection.close_code != CloseCode.NORMAL_CLOSURE:
-                take.fault = take.fault or "the connection was lost"
+                playback.fault = playback.fault or "the connection was lost"
     except (InterruptionError, ConnectionClosed) as error:
-        take.fault = take.fault or str(error)
+        playback.fault = playback.fault or str(error)
     except TimeoutError:
-        take.fault = "the server did not answer in time"
+        playback.fault = "the server did not answer in time"
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise ServerError(f"{endpoint.name} does not speak WhisperLive's protocol") from error
-    return take
+    return playback
 
 
-async def _converse(connection: Connection, frames: Sequence[bytes], take: Take) -> None:
+async def _exchange(
+    connection: Connection, frames: Sequence[bytes], paced: bool, playback: Playback, opened: float, wait_s: float
+) -> None:
     async def send() -> None:
         with suppress(ConnectionClosed):
             for count, frame in enumerate(frames, 1):
-                if (wait_s := began + count * FRAME_S - time.monotonic()) > 0:
-                    await asyncio.sleep(wait_s)
-                    take.late_s = max(take.late_s, time.monotonic() - began - count * FRAME_S)
+                if paced and (early_s := began + count * FRAME_S - time.monotonic()) > 0:
+                    await asyncio.sleep(early_s)
+                    playback.late_s = max(playback.late_s, time.monotonic() - began - count * FRAME_S)
                 await connection.send(frame)
             await connection.send(b"END_OF_AUDIO")
 
-    began, sender, final_until_s = 0.0, None, -1.0
+    began, sender, partial_start_s = 0.0, None, math.inf
     try:
-        async with asyncio.timeout(_READY_S) as deadline:
+        async with asyncio.timeout(_READY_WAIT_S) as deadline:
             async for data in connection:
                 message = json.loads(data)
                 if message.get("status") in ("WAIT", "ERROR"):
-                    take.fault = "the server was full" if message["status"] == "WAIT" else str(message["message"])
+                    playback.fault = "the server was full" if message["status"] == "WAIT" else str(message["message"])
                     return
                 if message.get("message") == "DISCONNECT":
-                    take.fault = "a stream reached the server's time limit"
+                    playback.fault = "a stream reached the server's time limit"
                 elif message.get("message") == "SERVER_READY" and not sender:
-                    take.served_by = f"{message['model']} on {message['runtime']}"
                     began, sender = time.monotonic(), asyncio.create_task(send())
-                    deadline.reschedule(asyncio.get_running_loop().time() + len(frames) * FRAME_S + _LAST_WORDS_S)
-                for segment in message.get("segments", ()):
-                    span_s = float(segment["start"]), float(segment["end"])
-                    shown = Shown(time.monotonic() - began, *span_s, segment["text"], segment["completed"])
-                    if shown.text and not (shown.final and shown.end_s <= final_until_s):
-                        take.shown.append(shown)
-                        final_until_s = shown.end_s if shown.final else final_until_s
+                    playback.served_by = f"{message.get('model')} on {message.get('runtime')}"
+                    playback.ready_s = began - opened
+                    deadline.reschedule(asyncio.get_running_loop().time() + len(frames) * FRAME_S + wait_s)
+                elif segments := message.get("segments"):
+                    playback.record(time.monotonic() - began, segments)
+                    partial_start_s = float(segments[-1]["start"])
+                elif float(message.get("final_until", 0)) > partial_start_s:
+                    playback.record(time.monotonic() - began, [])  # The partial, if there was one, is withdrawn.
     finally:
         if sender:
             sender.cancel()
