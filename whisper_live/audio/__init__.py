@@ -1,4 +1,4 @@
-"""Bytes and files to 16 kHz samples, and what is computed from them."""
+"""Decoding of bytes and files to 16 kHz samples, and what is computed from the samples: level, mel, voice activity."""
 
 from typing import TypeAlias
 
@@ -9,6 +9,8 @@ SAMPLE_RATE = 16_000
 
 Samples: TypeAlias = npt.NDArray[np.float32]
 """Mono audio at SAMPLE_RATE, nominally within -1 and 1."""
+Channels: TypeAlias = npt.NDArray[np.float32]
+"""Audio at SAMPLE_RATE, as [channels, samples]. Mixed audio has one row."""
 
 
 def to_samples(seconds: float) -> int:

@@ -1,4 +1,4 @@
-"""Any audio or video file, or a stream's URL, as chunks of samples, in constant memory."""
+"""Reading any audio or video file, pipe or URL as 16 kHz samples, in constant memory."""
 
 import errno
 import os
@@ -7,22 +7,25 @@ import shutil
 import ssl
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Self
 
 import av
-from av.container import InputContainer
+import numpy as np
 
-from whisper_live.audio import Samples, headers, to_samples, to_seconds
-from whisper_live.audio.frames import CHUNK_SAMPLES, in_chunks, levelled, mono_samples
-from whisper_live.audio.track import Track
+from whisper_live.audio import Channels, Samples, headers, to_samples, to_seconds
+from whisper_live.audio.convert import Converter
+from whisper_live.audio.level import gains
+from whisper_live.audio.track import NETWORK_TIMEOUT_S, Track
 from whisper_live.errors import AudioError
 
-_NETWORK_TIMEOUT_SECONDS = 20.0
 _NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,srt,crypto,data"
-_LEVEL_AHEAD_CHUNKS = to_samples(30) // CHUNK_SAMPLES
+_LEVEL_AHEAD_S = 30
+_MAX_GAIN = 300.0
 _REPLAYED_SEGMENTS = 10
 _STATED_DURATIONS = frozenset({"flac", "mov", "matroska", "avi", "aiff", "caf", "asf", "flv", "wv", "ape"})
 
@@ -32,7 +35,7 @@ def is_url(source: object) -> bool:
 
 
 def without_secrets(url: str) -> str:
-    """A URL for messages: a camera's password and a signed query stay out of them."""
+    """The URL without its password and query, so that it is safe to show in messages."""
     return re.sub(r"(?<=://)[^/]*@|\?.*", "", url)
 
 
@@ -50,31 +53,29 @@ class AudioFile:
         named = isinstance(source, str | os.PathLike)
         self.name = name or (without_secrets(str(source)) if is_url(source) else str(source) if named else "the input")
         self.warnings: list[str] = []
-        """Of damage, once the iteration has ended."""
+        """Messages about damage in the source. They are complete when the iteration has ended."""
         self._reader: headers.Reader | None = None
         self.closed = False
         self._reading = threading.Lock()
         with ExitStack() as self._resources:
             try:
-                self._container = self._resources.enter_context(self._open(source, after is not None))
+                self._track = self._open(source, resuming=after is not None)
             except (av.FFmpegError, OSError) as error:
                 raise AudioError(self._explain(error)) from error
-            stream = self._container.streams.best("audio")
-            if not isinstance(stream, av.AudioStream) or stream.codec_context is None:
-                fault = "audio in a codec that cannot be decoded" if self._container.streams.audio else "no audio"
-                raise AudioError(f"{self.name} has {fault}")
-            self._track = Track(self._container, stream, after)
+            self._container = self._resources.enter_context(self._track.container)
             self._resources = self._resources.pop_all()
+        self._track.heard_until = after
+        self.channel_count = self._track.stream.channels
         self.format = self._container.format.name.split(",")[0]
-        self.duration_seconds = self._duration_seconds(stream.codec_context.bit_rate)
-        """As the source states or suggests it: good for a progress bar, and not for more."""
-        self._at_hand = self._reader.seekable() if self._reader else not is_url(source)
-        self.live = self.duration_seconds is None and not self._at_hand
-        """Whether it is a pipe or a URL with no end in sight."""
+        self.duration_seconds = self._duration_seconds(self._track.stream.codec_context.bit_rate)
+        """The duration that the source states or suggests. It can be wrong, so use it only for progress."""
+        self._local = self._reader.seekable() if self._reader else not is_url(source)
+        self.live = self.duration_seconds is None and not self._local
+        """Whether the source is a pipe or a URL of unknown length."""
 
     @property
     def heard_until(self) -> float | None:
-        """The source's own timestamp, so far."""
+        """The source's own timestamp at the end of the audio that has been decoded."""
         return self._track.heard_until
 
     def __enter__(self) -> Self:
@@ -84,7 +85,7 @@ class AudioFile:
         self.close()
 
     def close(self) -> None:
-        """Any thread may call this. A read that is under way must not lose its demuxer, so then the reader closes."""
+        """Any thread may call this. If another is in the middle of a read, that thread closes the source after it."""
         self.closed = True
         if self._reading.acquire(blocking=False):
             try:
@@ -93,7 +94,11 @@ class AudioFile:
                 self._reading.release()
 
     def __iter__(self) -> Iterator[Samples]:
-        chunks = self._chunks()
+        return (samples for (samples,) in self.read_channels(chunk_s=0.1))
+
+    def read_channels(self, separate: bool = False, chunk_s: float = 1.0) -> Iterator[Channels]:
+        """Read the audio in chunks with a row for each channel if `separate`, and otherwise one row."""
+        chunks = self._chunks(separate, chunk_s)
         try:
             while True:
                 with self._reading:
@@ -105,60 +110,57 @@ class AudioFile:
             if self.closed:
                 self.close()
 
-    def _chunks(self) -> Iterator[Samples]:
-        samples, frames = 0, self._track.frames(fill_gaps=self._reader is not None)
-        chunks = in_chunks(mono_samples(frames, batch_seconds=0 if self.live else 1))
-        for chunk in levelled(chunks, _LEVEL_AHEAD_CHUNKS if self._at_hand else 0):
-            samples += len(chunk)
+    def _chunks(self, separate: bool, chunk_s: float) -> Iterator[Channels]:
+        converter, count = Converter(separate), 0
+        pieces = chain.from_iterable(map(converter.push, self._track.blocks(min_block_s=0 if self.live else 1)))
+        chunks = _in_chunks(chain(pieces, converter.flush()), to_samples(chunk_s))
+        for chunk in _in_16_bit_range(chunks, round(_LEVEL_AHEAD_S / chunk_s) if self._local else 0):
+            count += chunk.shape[1]
             yield chunk
-        if not samples and self.heard_until is None:
+        if not count and self.heard_until is None:
             raise AudioError(f"{self.name} has no audio{' that can be decoded' if self._track.damaged else ''}")
         if self._ends_early():
-            self.warnings.append(f"{self.name} is truncated: its audio ends after {to_seconds(samples):.1f} s")
+            self.warnings.append(f"{self.name} is truncated: its audio ends after {to_seconds(count):.1f} s")
         elif self._track.damaged:
             self.warnings.append(f"{self.name} is truncated or damaged: some of its audio could not be decoded")
 
-    def _open(self, source: str | os.PathLike[str] | BinaryIO, again: bool) -> InputContainer:
+    def _open(self, source: str | os.PathLike[str] | BinaryIO, resuming: bool) -> Track:
         if is_url(source):
             options = {"protocol_whitelist": _NETWORK_PROTOCOLS, "rtsp_flags": "prefer_tcp", "seg_max_retry": "3"}
-            if str(source).lower().startswith("https:"):  # FFmpeg would trust any certificate
+            if str(source).lower().startswith("https:"):  # By default FFmpeg trusts any certificate.
                 authorities = ssl.get_default_verify_paths().cafile
                 options |= {"tls_verify": "1"} | ({"ca_file": authorities} if authorities else {})
-            if again:
+            if resuming:
                 options["live_start_index"] = str(-_REPLAYED_SEGMENTS)
-            return _demuxer(str(source), options, _NETWORK_TIMEOUT_SECONDS)
+            return Track(str(source), self.name, options)
         if not isinstance(source, str | os.PathLike):
             return self._open_content(source)
         file = self._resources.enter_context(Path(source).open("rb"))  # noqa: SIM115
         try:
             return self._open_content(file)
         except av.FFmpegError:
-            # A playlist needs its folder, and a format with no header its extension.
+            # FFmpeg needs the path of a playlist, and the extension of a format that has no header.
             if Path(source).suffix.lower() not in (".m3u8", ".ffconcat", ".ul", ".al", ".gsm", ".g722", ".sln"):
                 raise
             self._reader = None
-            return _demuxer(f"file:{Path(source).absolute()}", {})
+            return Track(f"file:{Path(source).absolute()}", self.name, {})
 
-    def _open_content(self, file: BinaryIO) -> InputContainer:
+    def _open_content(self, file: BinaryIO) -> Track:
         reader = headers.Reader(file)
         if not reader.head:
             raise AudioError(f"{self.name} is empty: it has no audio")
-        if not reader.seekable() and headers.is_mp4(reader) and b"moov" not in reader.head:
-            # The index comes last, and a pipe cannot go back from there.
+        if not reader.seekable() and headers.is_mp4(reader) and b"moov" not in reader.peek(0, headers.PIPE_PEEK_BYTES):
+            # The index is at the end, and a pipe cannot go back from there.
             copy = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(reader, copy)
             copy.seek(0)
             reader = headers.Reader(copy)
         self._reader = reader
-        options = {"protocol_whitelist": "none"}
-        if wav := headers.wav_length(reader):
-            # The header says it all, and a recorder's pipe would take seconds to give what FFmpeg likes to study.
-            options |= {"ignore_length": str(int(wav.read_to_end)), "max_probe_packets": "1", "analyzeduration": "1"}
-        return _demuxer(reader, options)
+        return Track(reader, self.name, {})
 
     def _explain(self, error: av.FFmpegError | OSError) -> str:
         if isinstance(error, av.ExitError):
-            return f"cannot open {self.name}: no answer in {_NETWORK_TIMEOUT_SECONDS:.0f} s"
+            return f"cannot open {self.name}: no answer in {NETWORK_TIMEOUT_S:.0f} s"
         if self.name.lower().startswith("https:") and error.errno == errno.EIO:
             return (
                 f"cannot open {self.name}: the host is unknown, or its certificate is not trusted (see SSL_CERT_FILE)"
@@ -183,10 +185,30 @@ class AudioFile:
         stated = self.format in _STATED_DURATIONS or self.format == "hls"
         if self._reader and self.format == "mp3":
             stated = headers.counts_frames(self._reader)
-        return stated and self._track.reached_seconds < (self.duration_seconds or 0) - 0.5
+        return stated and self._track.reached_s < (self.duration_seconds or 0) - 0.5
 
 
-def _demuxer(
-    source: str | headers.Reader, options: dict[str, str], timeout_seconds: float | None = None
-) -> InputContainer:
-    return av.open(source, "r", container_options=options, metadata_errors="replace", timeout=timeout_seconds)
+def _in_chunks(pieces: Iterable[Channels], size: int) -> Iterator[Channels]:
+    held = None
+    for piece in pieces:
+        held = piece if held is None else np.concatenate([held, piece], axis=1)
+        while held.shape[1] >= size:
+            yield held[:, :size]
+            held = held[:, size:]
+    if held is not None and held.size:
+        yield held
+
+
+def _in_16_bit_range(chunks: Iterable[Channels], ahead_chunks: int) -> Iterator[Channels]:
+    """Scale a recording that the client's 16-bit samples would round away or clip.
+
+    The gain follows the highest peak so far and in the chunks ahead, so it never rises in a pause.
+    """
+    waiting: deque[Channels] = deque()
+    peak = 0.0
+    for chunk in chunks:
+        peak = max(peak, float(np.abs(chunk).max()))
+        waiting.append(chunk)
+        if len(waiting) > ahead_chunks:
+            yield (waiting.popleft() * gains(peak, _MAX_GAIN)).clip(-1, 1)
+    yield from ((chunk * gains(peak, _MAX_GAIN)).clip(-1, 1) for chunk in waiting)

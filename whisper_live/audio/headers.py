@@ -1,10 +1,10 @@
-"""What FFmpeg does not tell of a file: whether the length in its header can be believed, and whether it is whole."""
+"""Checks of a file's headers that FFmpeg does not make: whether a stated length is true, and the file is whole."""
 
 import io
 import struct
 from typing import BinaryIO, NamedTuple
 
-_HEAD_BYTES = 4096
+PIPE_PEEK_BYTES = 4096
 _LONGEST_OGG_PAGE_BYTES = 65_307
 _PLACEHOLDER_BYTES = 0x7FFF_0000
 """Programs that write WAV to a pipe claim a length of zero, or of about 2 or 4 GiB."""
@@ -12,31 +12,25 @@ _MOST_WAV_CHUNKS = 100
 
 
 class Reader:
-    """A file from where it now stands, without its name, so that the content alone says what it is."""
+    """A file from its present position on. It hides the file's name, so FFmpeg goes by the content alone."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._read = getattr(file, "read1", file.read)  # a pipe gives what it has, without waiting for more
+        self._read = getattr(file, "read1", file.read)  # A pipe then gives what it has, without waiting for more.
         self.size_bytes: int | None = None
         """None for a pipe."""
         self.read_bytes = 0
         self._origin = 0
-        self._unread = b""
+        self._peeked = b""
+        """The start of a pipe, which `read` has to give again."""
         if file.seekable():
             self._origin = file.tell()
             self.size_bytes = file.seek(0, io.SEEK_END) - self._origin
             file.seek(self._origin)
-        self.head = file.read(_HEAD_BYTES)
-        if self.seekable():
-            file.seek(self._origin)
-        else:
-            self._unread = self.head
+        self.head = self.peek(0, 12)
 
-    def read(self, size: int = -1) -> bytes:
-        if self._unread:
-            data, self._unread = self._unread[:size], self._unread[size:]
-        else:
-            data = self._read(size)
+    def read(self, size: int = io.DEFAULT_BUFFER_SIZE) -> bytes:
+        data = self._peeked[self.read_bytes : self.read_bytes + size] or self._read(size)
         self.read_bytes += len(data)
         return data
 
@@ -53,9 +47,12 @@ class Reader:
         return self._file.tell() - self._origin
 
     def peek(self, offset: int, size: int) -> bytes:
-        """Of a pipe, only the head can be seen."""
+        """Read without moving. Only the start of a pipe can be seen, and only what was asked for before any `read`."""
         if not self.seekable():
-            return self.head[offset : offset + size]
+            missing = 0 if self.read_bytes else min(offset + size, PIPE_PEEK_BYTES) - len(self._peeked)
+            while missing > 0 and (data := self._read(missing)):
+                self._peeked, missing = self._peeked + data, missing - len(data)
+            return self._peeked[offset : offset + size]
         position = self._file.tell()
         self._file.seek(self._origin + offset)
         data = self._file.read(size)
@@ -65,13 +62,13 @@ class Reader:
 
 class WavLength(NamedTuple):
     claimed_end_byte: int | None
-    """None where the header makes no real claim."""
+    """None if the header's length is a placeholder."""
     read_to_end: bool
     """Whether all that follows the header is audio, whatever it claims."""
 
 
 def wav_length(reader: Reader) -> WavLength | None:
-    """None for any other kind of file."""
+    """What a WAV file's header says about the end of its audio, or None for any other kind of file."""
     if reader.head[:4] != b"RIFF" or reader.head[8:12] != b"WAVE":
         return None
     position = 12
@@ -97,7 +94,7 @@ def _is_chunk(reader: Reader, position: int) -> bool:
 
 
 def ends_early(reader: Reader) -> bool:
-    """Whether a WAV or Ogg file, read to its end, was cut off. FFmpeg fits their durations to what is there."""
+    """Whether a WAV or Ogg file, read to its end, was cut off. FFmpeg does not notice that in these."""
     if (wav := wav_length(reader)) and wav.claimed_end_byte:
         return (reader.size_bytes or reader.read_bytes) < wav.claimed_end_byte
     if reader.head.startswith(b"OggS") and reader.size_bytes:
@@ -113,6 +110,11 @@ def counts_frames(reader: Reader) -> bool:
     if reader.head.startswith(b"ID3"):
         start = 10 + sum((byte & 0x7F) << shift for byte, shift in zip(reader.head[6:10], (21, 14, 7, 0), strict=False))
     return any(mark in reader.peek(start, 48) for mark in (b"Xing", b"Info", b"VBRI"))
+
+
+def begins_container(data: bytes) -> bool:
+    """Whether these are the first bytes of a WebM, Ogg, WAV or FLAC file."""
+    return data.startswith((b"\x1a\x45\xdf\xa3", b"OggS", b"RIFF", b"fLaC"))
 
 
 def is_mp4(reader: Reader) -> bool:

@@ -21,11 +21,11 @@ Probabilities = npt.NDArray[np.float32]
 
 
 class VadStream:
-    """What the detector remembers of one stream."""
+    """The detector's state for one stream."""
 
     def __init__(self) -> None:
         self.unscored = np.zeros(_OVERLAP_SAMPLES, np.float32)
-        """The end of the last frame, and the samples after it."""
+        """The samples that do not fill a frame yet, after the overlap with the last frame."""
         self.hidden = np.zeros(_STATE_WIDTH, np.float32)
         self.cell = np.zeros(_STATE_WIDTH, np.float32)
         self.peak = 0.0
@@ -47,7 +47,7 @@ class Vad:
         scores = [np.zeros(0, np.float32)] * len(pieces)
         by_length = defaultdict(list)
         for index, (stream, samples) in enumerate(pieces):
-            # Unlike numpy's, this copy keeps the interpreter's lock, which is slow to win back under load.
+            # Copying bytes holds the GIL. NumPy's copies release it, and getting it back is slow under load.
             signal = np.frombuffer(
                 stream.unscored.tobytes() + samples.astype(np.float32, copy=False).tobytes(), np.float32
             )

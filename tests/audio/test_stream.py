@@ -7,19 +7,26 @@ import soundfile
 import soxr
 
 from tests.support import recorded, sample
-from whisper_live.audio.container import ContainerDecoder
-from whisper_live.audio.format import is_int16
-from whisper_live.audio.pcm import PcmDecoder, to_floats
+from whisper_live.audio.format import CONTAINER, AudioFormat, is_int16, to_floats
+from whisper_live.audio.stream import StreamDecoder
 from whisper_live.errors import AudioError
 
 
-def in_pieces(decoder, data, seed=0):
-    chance, at, pieces = random.Random(seed), 0, []
+def in_pieces(data, seed=0):
+    chance, at = random.Random(seed), 0
     while at < len(data):
         size = chance.choice([0, 1, 3, 160, 511, 4097])
-        pieces.append(decoder.push(data[at : at + size]))
+        yield data[at : at + size]
         at += size
-    return pieces
+
+
+def pushed(decoder, messages):
+    return [piece for message in messages for piece in decoder.push(message)]
+
+
+def decoded(messages, encoding=CONTAINER, rate=16_000, channels=1, **options):
+    decoder = StreamDecoder(AudioFormat(encoding, rate, channels), **options)
+    return np.concatenate([*pushed(decoder, messages), *decoder.finish()], axis=1)
 
 
 @pytest.mark.parametrize(
@@ -36,9 +43,15 @@ def test_every_byte_means_what_libsndfile_says(encoding, subtype):
 @pytest.mark.parametrize(("rate", "channels"), [(8000, 1), (16000, 1), (44100, 2), (192000, 6)])
 def test_pieces_of_any_size_give_the_same_samples_as_the_whole(rate, channels):
     source = soxr.resample(sample("yes").audio, 16000, rate)
-    decoder = PcmDecoder("float32", rate, channels)
-    samples = np.concatenate([*in_pieces(decoder, np.repeat(source, channels).tobytes()), decoder.flush()])
+    [samples] = decoded(in_pieces(np.repeat(source, channels).tobytes()), "float32", rate, channels)
     np.testing.assert_allclose(samples, soxr.resample(source, rate, 16000), atol=1e-5)
+
+
+def test_channels_can_be_kept_separate():
+    source = soxr.resample(sample("yes").audio, 16000, 8000)
+    frames = np.c_[source, source[::-1]]
+    channels = decoded(in_pieces(frames.tobytes()), "float32", 8000, 2, separate=True)
+    np.testing.assert_allclose(channels, soxr.resample(frames, 8000, 16000).T, atol=1e-5)
 
 
 def test_nan_and_infinity_become_silence():
@@ -56,9 +69,10 @@ def test_int16_is_told_from_float32(level):
 @pytest.mark.parametrize("container_format", ["webm", "ogg"])
 def test_a_recording_is_decoded_while_it_arrives(container_format):
     audio = sample("sentence").audio
-    decoder = ContainerDecoder()
-    early = np.concatenate(in_pieces(decoder, recorded(audio, container_format)))
-    samples = np.concatenate([early, decoder.finish()])
+    decoder = StreamDecoder(AudioFormat(), declared=False)
+    data = recorded(audio, container_format)
+    [early] = np.concatenate(pushed(decoder, [data[:20], *in_pieces(data[20:])]), axis=1)
+    [samples] = np.concatenate([[early], *decoder.finish()], axis=1)
     assert len(early) > len(audio) - 4000
     assert len(samples) == pytest.approx(len(audio), abs=400)
     assert np.corrcoef(samples[: len(audio) - 400], audio[:-400])[0, 1] > 0.9
@@ -66,17 +80,14 @@ def test_a_recording_is_decoded_while_it_arrives(container_format):
 
 def test_a_recording_that_stops_within_a_packet_gives_what_it_has():
     data = recorded(sample("sentence").audio, "webm")
-    decoder = ContainerDecoder()
-    assert len(decoder.push(data[: len(data) // 2 + 7])) + len(decoder.finish()) > 14000
+    assert decoded([data[: len(data) // 2 + 7]]).size > 14000
 
 
 def test_a_recording_without_its_header_is_an_error_that_says_so():
-    decoder = ContainerDecoder()
     with pytest.raises(AudioError, match="first byte"):
-        [decoder.push(recorded(sample("sentence").audio, "webm")[1000:]), decoder.finish()]
+        decoded([recorded(sample("sentence").audio, "webm")[1000:]])
 
 
 def test_a_playlist_opens_no_file():
-    decoder = ContainerDecoder()
     with pytest.raises(AudioError):
-        [decoder.push(b"ffconcat version 1.0\nfile tests/samples/yes.flac\n"), decoder.finish()]
+        decoded([b"ffconcat version 1.0\nfile tests/samples/yes.flac\n"])
