@@ -21,7 +21,7 @@ import jiwer
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from tests.servers import free_port, process_server
+from benchmarks.support import free_port, process_server
 from whisper_live.audio import to_seconds
 from whisper_live.client import AudioFile, Final, Options, Progress, Ready, Reconnecting, Transcriber
 

@@ -4,11 +4,12 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import product
+from itertools import chain, product
 from typing import Any, Self
 
 from whisper_live.audio import SAMPLE_RATE, Samples, to_samples
-from whisper_live.audio.pcm import PcmDecoder
+from whisper_live.audio.format import AudioFormat
+from whisper_live.audio.stream import StreamDecoder
 from whisper_live.errors import AudioError
 
 _BLOCKS_PER_SECOND = 20
@@ -77,7 +78,7 @@ class Microphone:
             except self._sounddevice.PortAudioError as error:
                 cause = error.args[0]
             else:
-                self._decoder = PcmDecoder("int16", rate, channels)
+                self._decoder = StreamDecoder(AudioFormat("int16", rate, channels))
                 return self
         raise AudioError(f"cannot record from {self.name}: {cause}")
 
@@ -91,9 +92,9 @@ class Microphone:
 
     def __iter__(self) -> Iterator[Samples]:
         heard, samples, warned = False, 0, False
+        blocks = iter(lambda: self._blocks.get(timeout=_STALLED_SECONDS), None)
         with suppress(queue.Empty):
-            while (block := self._blocks.get(timeout=_STALLED_SECONDS)) is not None:
-                chunk = self._decoder.push(block)
+            for (chunk,) in chain.from_iterable(map(self._decoder.push, blocks)):
                 heard = heard or bool(chunk.any())
                 if not heard and samples < _MUTED_SAMPLES <= samples + len(chunk):
                     self._warn(
@@ -104,7 +105,7 @@ class Microphone:
                     warned = True
                 samples += len(chunk)
                 yield chunk
-        yield self._decoder.flush()
+        yield from (chunk for (chunk,) in self._decoder.finish())
         if not self._stopping.is_set():
             raise AudioError(f"{self.name} has stopped recording: was it unplugged?")
 
