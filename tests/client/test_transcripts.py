@@ -80,6 +80,8 @@ def test_text_stays_text():
 def test_json_has_the_text_the_times_and_the_words():
     segments = [Segment(" Oui.", 0.5, 1, (Word(" Oui.", 0.5, 1, 0.9),), "fr"), Segment(" Été.", 2, 3, language="fr")]
     content = json.loads(render(segments, "json"))
+    assert render(segments, "json") == json.dumps(content, ensure_ascii=False, indent=2) + "\n"
+    assert json.loads(render([], "json")) == {"text": "", "segments": []}
     assert content["text"] == "Oui. Été."
     assert content["segments"][0]["words"] == [{"word": " Oui.", "start": 0.5, "end": 1, "probability": 0.9}]
     assert content["segments"][1] == {"start": 2, "end": 3, "text": " Été.", "language": "fr"}

@@ -82,9 +82,13 @@ def command_facts(program):
     flags = [action for action in parser._actions if action.option_strings and action.dest != "help"]
     positional = [action for action in parser._actions if not action.option_strings]
     facts = {
-        "positional arguments": [[action.nargs, plain(action.default)] for action in positional],
+        "required arguments": sum(action.nargs not in ("?", "*") for action in positional),
         "required flags": [action.option_strings[0] for action in flags if action.required],
     }
+    for position, action in enumerate(positional, 1):
+        facts[f"argument {position} exists"] = True
+        if action.nargs in ("+", "*"):
+            facts[f"argument {position} can be repeated"] = True
     variables = {}
     for action in flags:
         names = sorted(action.option_strings, key=lambda name: not name.startswith("--"))

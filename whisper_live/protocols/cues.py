@@ -1,4 +1,7 @@
-"""Timed text to subtitle cues of at most two short lines, broken where a reader would pause."""
+"""Splits timed text into subtitle cues of at most two short lines, broken where a reader would pause.
+
+The page has a copy, `server/page/subtitles.js`, so that it can save without the server. A test holds the two equal.
+"""
 
 import unicodedata
 from collections.abc import Sequence
@@ -6,7 +9,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 LINE_COLUMNS = 42
-"""A Chinese, Japanese or Korean character takes two."""
+"""The width of a line. A Chinese, Japanese or Korean character takes two columns."""
 _LONGEST_SECONDS = 7.0
 _SHORTEST_SECONDS = 1.0
 _SENTENCE_ENDS = tuple(".?!…\u3002\uff1f\uff01\u061f\u0964")
@@ -15,6 +18,8 @@ _CLOSERS = "\"')]”»」』"
 
 
 class Piece(NamedTuple):
+    """Text with its times in seconds: a word, a part of one, or a whole cue."""
+
     text: str
     start: float
     end: float
@@ -58,9 +63,8 @@ def _unspaced(character: str) -> bool:
     return unicodedata.name(character, "").startswith(scripts)
 
 
-def cues(segments: Sequence[Sequence[Piece]]) -> list[Piece]:
-    """Cues in order, never overlapping, and none across two segments. A newline parts the lines of one."""
-    found = [cue for pieces in segments for cue in _split(pieces) if cue.text]
+def schedule(found: Sequence[Piece]) -> list[Piece]:
+    """Adjust the times of a file's cues so that none overlaps the next."""
     timed: list[Piece] = []
     for index, cue in enumerate(found):
         start = max(cue.start, timed[-1].end if timed else 0.0)
@@ -70,8 +74,11 @@ def cues(segments: Sequence[Sequence[Piece]]) -> list[Piece]:
     return timed
 
 
-def _split(pieces: Sequence[Piece]) -> list[Piece]:
-    """The cheapest way to cut: few cues, of like length, that end at punctuation or a pause."""
+def split(pieces: Sequence[Piece]) -> list[Piece]:
+    """Group one segment's pieces into cues, whose lines are separated by a newline.
+
+    Dynamic programming finds the cheapest grouping: few cues, of similar length, that end at punctuation or a pause.
+    """
     edges = [0, *accumulate(columns(piece.text) for piece in pieces)]
     breaks = [0.0, *(_break_cost(before, after) for before, after in pairwise(pieces)), 0.0]
 
@@ -88,7 +95,7 @@ def _split(pieces: Sequence[Piece]) -> list[Piece]:
         )
         return min(options, default=(0.0, None))[1]
 
-    best = [(0.0, 0, 0)]  # for each count of pieces: the cost, and where the last cue and its second line start
+    best = [(0.0, 0, 0)]  # For each number of pieces: the cost, and where the last cue and its second line start.
     for after in range(1, len(pieces) + 1):
         options = []
         for first in reversed(range(after)):
@@ -105,7 +112,7 @@ def _split(pieces: Sequence[Piece]) -> list[Piece]:
         lines = ("".join(piece.text for piece in line).strip() for line in (pieces[first:middle], pieces[middle:after]))
         found.append(Piece("\n".join(filter(None, lines)), pieces[first].start, pieces[after - 1].end))
         after = first
-    return found[::-1]
+    return [cue for cue in reversed(found) if cue.text]
 
 
 def _break_cost(before: Piece, after: Piece) -> float:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from whisper_live.errors import OptionError
-from whisper_live.protocols.cues import Piece, cues, spread
+from whisper_live.protocols.cues import Piece, schedule, split, spread
 
 FORMATS = ("txt", "json", "srt", "vtt")
 
@@ -16,7 +16,7 @@ FORMATS = ("txt", "json", "srt", "vtt")
 @dataclass(frozen=True, slots=True)
 class Word:
     text: str
-    """With its leading space, in languages that have one."""
+    """The text has its leading space, in languages that have one."""
     start: float
     end: float
     probability: float = 1.0
@@ -27,7 +27,7 @@ class Segment:
     """A stretch of speech. Times are seconds from the start of the stream."""
 
     text: str
-    """With its leading space, in languages that have one."""
+    """The text has its leading space, in languages that have one."""
     start: float
     end: float
     words: tuple[Word, ...] = ()
@@ -35,7 +35,7 @@ class Segment:
 
 
 def printable(text: str) -> str:
-    """One line, with nothing in it that a terminal or a subtitle parser would obey."""
+    """Return the text as one line, without the control characters that a terminal or a subtitle parser would obey."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", "", re.sub(r"\s+", " ", text))
 
 
@@ -43,29 +43,59 @@ def full_text(segments: Iterable[Segment]) -> str:
     return "".join(segment.text for segment in segments).strip()
 
 
+class Renderer:
+    """Builds a file in one of FORMATS. The costly work is done once for each segment, so `content` is quick."""
+
+    def __init__(self, form: str) -> None:
+        if form not in FORMATS:
+            raise OptionError(f"a transcript's format is one of {', '.join(FORMATS)}, not {form!r}")
+        self._form = form
+        self._texts: list[str] = []
+        self._json_objects: list[str] = []
+        self._cues: list[Piece] = []
+
+    def add(self, segment: Segment) -> None:
+        if self._form == "txt":
+            self._texts.append(f"{printable(segment.text).strip()}\n")
+        elif self._form == "json":
+            self._texts.append(segment.text)
+            content = json.dumps(_as_json(segment), ensure_ascii=False, indent=2)
+            self._json_objects.append(f"\n{content}".replace("\n", "\n    "))
+        else:
+            self._cues += (cue._replace(text=self._escape(cue.text)) for cue in split(_pieces(segment)))
+
+    def content(self) -> str:
+        if self._form == "txt":
+            return "".join(self._texts)
+        if self._form == "json":
+            text = json.dumps("".join(self._texts).strip(), ensure_ascii=False)
+            segments = ",".join(self._json_objects) + "\n  " * bool(self._json_objects)
+            return f'{{\n  "text": {text},\n  "segments": [{segments}]\n}}\n'
+        point = "," if self._form == "srt" else "."
+        blocks = [
+            f"{timestamp(c.start, point)} --> {timestamp(c.end, point)}\n{c.text}\n\n" for c in schedule(self._cues)
+        ]
+        if self._form == "vtt":
+            return "WEBVTT\n\n" + "".join(blocks)
+        return "".join(f"{number}\n{block}" for number, block in enumerate(blocks, 1))
+
+    def _escape(self, text: str) -> str:
+        if self._form == "vtt":
+            return html.escape(text, quote=False)
+        # SRT has no escapes, so an invisible word joiner breaks up what players would take for a tag or a time line.
+        return re.sub(r"<(?=\S)|\{(?=\S)|--(?=>)|\\(?=[Nnh])", "\\g<0>\u2060", text)
+
+
 def render(segments: Sequence[Segment], form: str) -> str:
-    """The whole content of a file in one of FORMATS."""
-    match form:
-        case "txt":
-            return "".join(f"{printable(segment.text).strip()}\n" for segment in segments)
-        case "json":
-            content = {"text": full_text(segments), "segments": [_as_json(segment) for segment in segments]}
-            return json.dumps(content, ensure_ascii=False, indent=2) + "\n"
-        case "srt":
-            return "".join(
-                f"{number}\n{timestamp(cue.start, ',')} --> {timestamp(cue.end, ',')}\n{_srt_text(cue.text)}\n\n"
-                for number, cue in enumerate(_cues(segments), 1)
-            )
-        case "vtt":
-            return "WEBVTT\n\n" + "".join(
-                f"{timestamp(cue.start)} --> {timestamp(cue.end)}\n{html.escape(cue.text, quote=False)}\n\n"
-                for cue in _cues(segments)
-            )
-    raise OptionError(f"a transcript's format is one of {', '.join(FORMATS)}, not {form!r}")
+    """Return the whole content of a file in one of FORMATS."""
+    renderer = Renderer(form)
+    for segment in segments:
+        renderer.add(segment)
+    return renderer.content()
 
 
 def timestamp(seconds: float, point: str = ".") -> str:
-    whole, milliseconds = divmod(round(seconds * 1000), 1000)
+    whole, milliseconds = divmod(int(seconds * 1000 + 0.5), 1000)
     return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{milliseconds:03}"
 
 
@@ -78,17 +108,8 @@ def _as_json(segment: Segment) -> dict[str, Any]:
     return fields | ({"words": words} if words else {})
 
 
-def _cues(segments: Iterable[Segment]) -> list[Piece]:
-    return cues([_pieces(segment) for segment in segments])
-
-
 def _pieces(segment: Segment) -> list[Piece]:
-    # A post-processor may have rewritten the text, to redact it for one, and left the words as they were.
+    # A post-processor may have redacted or otherwise rewritten the text, and left the words as they were.
     words_agree = "".join(word.text for word in segment.words).split() == segment.text.split()
     parts: Sequence[Word | Segment] = segment.words if words_agree else [segment]
     return [piece for part in parts for piece in spread(Piece(printable(part.text), part.start, part.end))]
-
-
-def _srt_text(text: str) -> str:
-    """SRT has no escapes, so an invisible word joiner breaks up what players would take for a tag or a time line."""
-    return re.sub(r"<(?=\S)|\{(?=\S)|--(?=>)|\\(?=[Nnh])", "\\g<0>\u2060", text)
