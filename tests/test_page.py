@@ -2,9 +2,9 @@
 
 import base64
 import json
+import random
 import re
 from contextlib import closing
-from itertools import pairwise
 
 import httpx
 import numpy as np
@@ -16,6 +16,7 @@ from tests.browser import INSECURE_HOST, Proxy, chromium
 from tests.protocols.adapters import SENTENCE, THANKS, port_of, says
 from tests.servers import http_url, thread_server
 from tests.support import sample, silence, words
+from whisper_live.client import Segment, Word, render
 
 STORY = sample("story")
 MARKUP = ' <img src=x onerror="document.title=1"> & --> {\\an8} 😀 stays'
@@ -248,19 +249,31 @@ def test_it_resumes_after_each_kind_of_close_and_a_new_choice(page, server_url):
     assert transcript(page).split() == ["1", "2", "3"]
 
 
-@pytest.mark.parametrize("text", [" " + sample("unbroken").text, "今日は晴れです。" * 20], ids=["spaced", "unspaced"])
-def test_long_segments_become_short_cues(page, server_url, text):
-    page.goto(http_url(server_url))
-    render = "async (segments) => (await import('./page/formats.js')).render(segments, 'srt')"
-    cues = [
-        cue.split("\n")[1:]
-        for cue in page.evaluate(render, [{"text": text, "start": 3590, "end": 3620}]).split("\n\n")[:-1]
+def test_the_page_writes_the_same_files_as_the_commands(page, server_url):
+    texts = [
+        " " + sample("unbroken").text,
+        " " + STORY.text,
+        "今日は天気がいいので、公園へ散歩に行きました。「桜がきれいですね」と友達が言いました。" * 3,
+        "วันนี้อากาศดีมากเราจึงไปเดินเล่นที่สวนสาธารณะ" * 4,
+        " 오늘은 날씨가 좋아서 공원에 산책을 갔습니다." * 4,
+        " आज मौसम अच्छा है, इसलिए हम पार्क गए।" * 4,
+        " هل الطقس جميل اليوم؟ نعم، إنه جميل." * 4,
+        " " + "x" * 200,
+        MARKUP + "\n\n\x1b[2J\u202e",
+        " ",
     ]
-    assert all(len(lines) <= 2 and max(map(len, lines)) <= (42 if text.isascii() else 21) for _, *lines in cues)
-    assert "".join(line for _, *lines in cues for line in lines).replace(" ", "") == text.replace(" ", "")
-    times = [time for span, *_ in cues for time in span.split(" --> ")]
-    assert (times[0], times[-1]) == ("00:59:50,000", "01:00:20,000")
-    assert all(earlier <= later for earlier, later in pairwise(times))
+    generator, segments = random.Random(0), []
+    for at, text in enumerate(texts * 4):
+        start, parts = 3500 + 20 * at, re.findall(r"\s*\S{1,12}|\s+", text)
+        times = sorted(start + generator.randrange(2200) / 100 for _ in range(2 * len(parts)))
+        timed = tuple(Word(part, *times[2 * index : 2 * index + 2]) for index, part in enumerate(parts))
+        segments.append(Segment(text, start, start + 20, generator.choice([(), timed, timed, timed[1:]])))
+    page.goto(http_url(server_url))
+    in_the_page = "async ([segments, form]) => (await import('./page/subtitles.js')).render(segments, form)"
+    for form in "txt", "srt", "vtt":
+        assert page.evaluate(in_the_page, [json.loads(render(segments, "json"))["segments"], form]) == render(
+            segments, form
+        )
 
 
 def test_the_theme_follows_the_system_until_it_is_chosen(page, server_url):

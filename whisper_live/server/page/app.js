@@ -1,8 +1,8 @@
 // What each control does.
 
 import { INSECURE, microphone, release, tab } from "./capture.js";
-import { render } from "./formats.js";
-import { KeyError } from "./link.js";
+import { render } from "./subtitles.js";
+import { KeyError } from "./connection.js";
 import { listen } from "./live.js";
 import { upload } from "./upload.js";
 import { $, $$, View } from "./view.js";

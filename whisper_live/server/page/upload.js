@@ -1,6 +1,6 @@
 // A file. The server decodes it, so any format and length will do, and the browser's memory stays small.
 
-import { KeyError, refusalOf } from "./link.js";
+import { KeyError, refusalOf } from "./connection.js";
 
 /** Returns `done` and `stop`. */
 export function upload(file, { language, translate, key }, view) {

@@ -1,6 +1,6 @@
 // All that is shown. Text from the server only ever becomes text nodes.
 
-import { clockTime } from "./formats.js";
+import { clockTime } from "./subtitles.js";
 import { Meter } from "./meter.js";
 
 const LAG_SAMPLES = 7;

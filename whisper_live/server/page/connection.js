@@ -16,8 +16,8 @@ export class KeyError extends Error {
   }
 }
 
-export class Link {
-  #ledger;
+export class Connection {
+  #buffer;
   #choices;
   #view;
   #socket = null;
@@ -31,8 +31,8 @@ export class Link {
   #faults = 0;
 
   /** `choices()` gives the language, translation and key. `done` settles when all is final, or nothing more can be. */
-  constructor(ledger, choices, view) {
-    this.#ledger = ledger;
+  constructor(buffer, choices, view) {
+    this.#buffer = buffer;
     this.#choices = choices;
     this.#view = view;
     this.done = new Promise((resolve, reject) => {
@@ -46,7 +46,7 @@ export class Link {
   }
 
   send(block) {
-    this.#ledger.add(block);
+    this.#buffer.add(block);
     if (this.#ready) this.#socket.send(block);
   }
 
@@ -58,7 +58,7 @@ export class Link {
   /** Go on from the last final, with the choices as they are now. */
   restart() {
     if (!this.#socket) return; // The next connection takes them anyway.
-    this.#ledger.forgetContext();
+    this.#buffer.forgetContext();
     this.#connect();
   }
 
@@ -79,7 +79,7 @@ export class Link {
     this.#complaint = null;
     socket.onopen = () => {
       this.#reached = true;
-      socket.send(JSON.stringify({ ...wishes, ...this.#ledger.handshake() }));
+      socket.send(JSON.stringify({ ...wishes, ...this.#buffer.handshake() }));
     };
     socket.onmessage = ({ data }) => this.#read(JSON.parse(data));
     socket.onclose = ({ code, reason }) => this.#closed(code, reason);
@@ -106,7 +106,7 @@ export class Link {
     this.#expectAnswer();
     if (message.message === "SERVER_READY") {
       this.#ready = true;
-      for (const block of this.#ledger.blocks) this.#socket.send(block);
+      for (const block of this.#buffer.blocks) this.#socket.send(block);
       if (this.#ended) this.end();
       this.#view.fact("model", message.model);
       this.#view.state(...(this.#ended ? ["working", "Finishing"] : ["live", "Listening"]));
@@ -117,15 +117,15 @@ export class Link {
     } else if (message.status === "WARNING") {
       this.#view.notice(message.message);
     } else if (message.final_until) {
-      const { finals, partial, advanced } = this.#ledger.read(message);
+      const { finals, partial, advanced } = this.#buffer.read(message);
       if (advanced) [this.#waitMs, this.#faults] = [FIRST_WAIT_MS, 0];
-      if (partial && message.segments) this.#view.lag(this.#ledger.heardSeconds - partial.end);
+      if (partial && message.segments) this.#view.lag(this.#buffer.heardSeconds - partial.end);
       this.#view.text(finals, partial);
     }
   }
 
   #closed(code, reason) {
-    const complete = this.#ended && (this.#ledger.backlogSeconds < 0.001 || (code === DONE && !this.#complaint));
+    const complete = this.#ended && (this.#buffer.backlogSeconds < 0.001 || (code === DONE && !this.#complaint));
     this.#hangUp();
     if (complete) return this.#settle();
     if (!this.#reached) return whyUnreachable(this.#choices().key).then(this.#settle);

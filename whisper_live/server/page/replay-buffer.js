@@ -2,7 +2,7 @@
 
 const CONTEXT_CHARACTERS = 1000;
 
-export class Ledger {
+export class ReplayBuffer {
   /** Blocks of samples, from `#finalSample` on. */
   blocks = [];
   #rate;
