@@ -1,5 +1,6 @@
 # From the source folder: docker build -f docker/Dockerfile --target cpu|gpu|tensorrt -t whisper-live .
 # CUDA's libraries come with the Python packages, and the driver from NVIDIA's container toolkit.
+# Those packages are built for CUDA 13, so the host needs NVIDIA driver 580 or later.
 
 FROM python:3.11-slim-bookworm AS base
 ENV PATH=/opt/venv/bin:$PATH \
@@ -21,6 +22,9 @@ ENTRYPOINT ["whisper-live"]
 FROM base AS cuda
 ENV NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE does not use the container toolkit. It mounts the driver here, and leaves the search paths to the image.
+ENV PATH=$PATH:/usr/local/nvidia/bin \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # Triton compiles a launcher for each kernel when it first runs. Debian keeps only a package's newest version.
 # hadolint ignore=DL3008
 RUN apt-get update \

@@ -12,16 +12,19 @@ torch = pytest.importorskip("torch")
 from tests.backends.test_contract import job_for, outputs  # noqa: E402
 from tests.support import sample  # noqa: E402
 from whisper_live.audio.mel import log_mel  # noqa: E402
-from whisper_live.backends.pytorch import budget  # noqa: E402
-from whisper_live.backends.pytorch.arena import Arena  # noqa: E402
+from whisper_live.backends.pytorch import memory  # noqa: E402
+from whisper_live.backends.pytorch.fp8 import to_fp8  # noqa: E402
 from whisper_live.backends.pytorch.graphs import Buckets, Graphs  # noqa: E402
 from whisper_live.backends.pytorch.loader import load  # noqa: E402
 from whisper_live.backends.pytorch.mel import GAP_FRAMES, Mel  # noqa: E402
-from whisper_live.backends.steps.runner import DecoderInput, probed_tokens  # noqa: E402
+from whisper_live.backends.pytorch.model import WeightLoader  # noqa: E402
+from whisper_live.backends.pytorch.operations import Operations  # noqa: E402
+from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, probed_tokens  # noqa: E402
 from whisper_live.engine.scheduler import Scheduler  # noqa: E402
 from whisper_live.engine.settings import BackendSettings  # noqa: E402
 from whisper_live.errors import DeviceLostError, ModelError  # noqa: E402
-from whisper_live.whisper.alignment import fit, heard_positions  # noqa: E402
+from whisper_live.whisper.alignment import alignment_scores, encoder_positions, token_starts  # noqa: E402
+from whisper_live.whisper.checkpoint import Checkpoint  # noqa: E402
 from whisper_live.whisper.files import locate  # noqa: E402
 from whisper_live.whisper.windows import window_frames  # noqa: E402
 
@@ -51,9 +54,10 @@ def assert_reads_like(reference, weights, job, text):
     step = runner.decode([DecoderInput(slot, tokens[-1:], len(tokens) - 1, 1, 4)])
     np.testing.assert_allclose(step.logprobs, expected.values[-1:], atol=5e-3)
 
-    heads, positions = reference.generation_config.alignment_heads, heard_positions(job)
+    heads, positions = reference.generation_config.alignment_heads, encoder_positions(job)
     attention = torch.stack([result.cross_attentions[layer][0, head, :, :positions] for layer, head in heads])
-    np.testing.assert_allclose(runner.align(slot, tokens, positions), fit(attention.log().numpy()), atol=0.02)
+    expected_starts = token_starts(alignment_scores(attention.log().numpy())[-len(text) :])
+    assert runner.token_starts([AlignmentInput(slot, tokens, positions, len(text))]) == [expected_starts]
     runner.release(slot)
     return expected.indices[:, 0].tolist()
 
@@ -91,15 +95,14 @@ def test_a_fine_tune_with_128_bins_and_its_own_projection(tiny_files, tmp_path):
 @pytest.mark.parametrize("device", DEVICES)
 def test_mel_of_packed_windows_is_that_of_each(device):
     story, mel = sample("story").audio, Mel(128, 2000, torch.device(device))
-    mel.stage([(np.full(16_000 * 19, np.nan, np.float32), 1900)])
+    mel.upload([(np.full(16_000 * 19, np.nan, np.float32), 0, 1900)], 2000)
     assert mel(2000)[0].isfinite().all()
-    windows = [(story[:30_000] / 100, 500), (story, 400), (story[:0], 300)]
-    mel.stage(windows)
-    packed, first = mel(1400)[0].cpu().numpy(), 0
-    for samples, frames in windows:
+    windows = [(story[:30_000] / 100, 0, 500), (story, 500 + GAP_FRAMES, 400), (story[:0], 1000, 300)]
+    mel.upload(windows, 1400)
+    packed = mel(1400)[0].cpu().numpy()
+    for samples, first, frames in windows:
         np.testing.assert_allclose(packed[first : first + frames].T, log_mel(samples, 128, frames), atol=2e-3)
         assert not packed[first + frames :][:GAP_FRAMES].any()
-        first += frames + GAP_FRAMES
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -118,8 +121,40 @@ def test_a_full_batch_of_the_shortest_windows_is_encoded_as_each_alone(tiny_file
     runner.close()
 
 
+@pytest.mark.gpu
+def test_fp8_changes_the_odds_a_little_and_the_words_not_at_all(tiny_files):
+    results = []
+    for compute_type in "float16", "fp8":
+        scheduler = Scheduler(model := load(tiny_files, BackendSettings("cuda", compute_type, shared=False)))
+        results += outputs(scheduler, job_for(model, "sentence"))
+        scheduler.close()
+    assert results[1].tokens == results[0].tokens
+    assert 0 < abs(results[1].mean_logprob - results[0].mean_logprob) < 0.05
+
+
+def test_no_input_overflows_an_fp8_layer(tiny_files):
+    checkpoint, operations = Checkpoint(tiny_files), Operations()
+    layer = WeightLoader(checkpoint, checkpoint.shape, torch.device("cpu"), torch.float32).layer("encoder.layers.3")
+    # These inputs point along the weights, which is what brings each output closest to its bound.
+    rows = torch.cat([layer.widen.weight * layer.network_norm.weight, 100 * torch.eye(384)])
+
+    def network(layer):
+        normed = operations.add_norm(rows.clone(), 0, layer.network_norm)
+        for linear, activation in (layer.widen, torch.nn.functional.gelu), (layer.narrow, lambda x: x):
+            input_scale, weight_scale = linear.scales or (1, 1)
+            if linear.scales:
+                normed = normed / input_scale if linear is layer.narrow else normed
+                assert 200 < normed.abs().max() <= 448.1
+                normed = normed.to(linear.weight.dtype).float()
+            normed = activation(normed @ linear.weight.float().T * input_scale * weight_scale + linear.bias)
+        return normed
+
+    exact = network(layer)
+    assert (network(to_fp8(layer)) - exact).norm() < 0.06 * exact.norm()
+
+
 def test_the_arena_never_overlaps_and_ends_whole():
-    chance, arena, held = random.Random(0), Arena(range(1, 500)), []
+    chance, arena, held = random.Random(0), memory.Arena(range(1, 500)), []
     for _ in range(1000):
         if run := arena.take(chance.randint(1, 90)):
             assert not any(set(run) & set(other) for other in held)
@@ -153,11 +188,11 @@ def test_settings_that_cannot_work_are_named(tiny_files, settings, message):
 def test_the_cache_gets_what_the_budget_leaves(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (21 * 10**9, 24 * 10**9))
     sizes = {"weights": 2 * 10**9, "work": 10**9, "least": 10**8}
-    assert 4e9 < budget.cache_bytes("cuda:0", 8, **sizes) < 5e9
-    assert budget.cache_bytes("cuda:0", None, **sizes) == 10e9
-    assert 18e9 < budget.cache_bytes("cuda:0", 80, **sizes) < 20e9
+    assert 4e9 < memory.cache_bytes("cuda:0", 8, **sizes) < 5e9
+    assert memory.cache_bytes("cuda:0", None, **sizes) == 10e9
+    assert 18e9 < memory.cache_bytes("cuda:0", 80, **sizes) < 20e9
     with pytest.raises(ModelError, match=r"--gpu_memory 3 is too little: this model needs 4\.\d GB"):
-        budget.cache_bytes("cuda:0", 3, **sizes)
+        memory.cache_bytes("cuda:0", 3, **sizes)
 
 
 def test_an_error_loses_the_device_only_if_it_persists(monkeypatch):

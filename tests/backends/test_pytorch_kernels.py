@@ -7,6 +7,8 @@ torch = pytest.importorskip("torch")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 pytest.importorskip("triton")
 
+from whisper_live.backends.pytorch import alignment, alignment_kernels  # noqa: E402
+from whisper_live.backends.pytorch.alignment import AlignedText, Aligner  # noqa: E402
 from whisper_live.backends.pytorch.graphs import Graphs  # noqa: E402
 from whisper_live.backends.pytorch.kernels import Kernels  # noqa: E402
 from whisper_live.backends.pytorch.operations import Norm, Operations, Table  # noqa: E402
@@ -43,6 +45,22 @@ def test_norm_and_copies():
         operations.copy_cells(cache, table((3, 40, 25), (0, 0, 0), (5, 80, 1)))
         results.append((stream, normed, cache))
     torch.testing.assert_close(*results)
+
+
+def test_token_times_of_several_texts_are_those_of_the_host(monkeypatch):
+    monkeypatch.setattr(alignment_kernels, "_HEADS_AT_ONCE", 1)
+    if DEVICE.type == "cpu":  # The interpreter is slow even for programs that have nothing to do.
+        monkeypatch.setattr(alignment, "TEXTS_AT_ONCE", 2)
+        monkeypatch.setattr(alignment_kernels, "_POSITIONS", 256)
+    queries, keys = noise(2, 40, 5, 16), noise(2, 300, 10, 16)[:, :, :5]
+    keys[:, 250:] = torch.nan
+    heads = [(0, 3), (1, 1)]
+    texts = [AlignedText(0, 19, 15, 3, 140), AlignedText(19, 5, 2, 200, 9)]
+    graphs = Graphs(DEVICE, captures=DEVICE.type == "cuda")
+    with graphs.active():
+        fused, plain = (Aligner(queries, keys, heads, graphs, fused)(texts) for fused in (True, False))
+    assert fused == plain
+    assert len(set(plain[0])) > 10
 
 
 @pytest.fixture

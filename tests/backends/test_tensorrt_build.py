@@ -5,6 +5,7 @@ import shutil
 
 import onnx
 import pytest
+import torch
 
 from whisper_live.backends.tensorrt import build
 from whisper_live.backends.tensorrt.export import export_encoder
@@ -35,7 +36,6 @@ def folder(built, tmp_path):
 @pytest.fixture
 def quick_builder(monkeypatch):
     monkeypatch.setattr(build, "export_encoder", lambda *_: None)
-    monkeypatch.setattr(build, "export_decoder", lambda *_: None)
     monkeypatch.setattr(build, "build_engine", lambda graph, engine, ranges: engine.write_text("new"))
 
 
@@ -56,7 +56,7 @@ def overwrite(file):
 
 
 def test_the_folder_is_self_contained_and_holds_the_weights_once(built, tiny_files):
-    assert {path.name for path in built.iterdir()} == {MANIFEST, *LISTED_FILES}
+    assert {path.name for path in built.iterdir()} == {MANIFEST, *LISTED_FILES[2]}
     manifest = checked_manifest(built, Target.here(0), None)
     assert (manifest.model, manifest.precision) == ("openai/whisper-tiny", "float16")
     assert manifest.shape == Checkpoint(tiny_files).shape
@@ -73,10 +73,10 @@ def test_weights_lie_outside_the_graph_and_so_escape_the_limit_of_2_gb(tiny_file
     ("spoil", "cause"),
     [
         (
-            lambda f: (f / "decoder.engine").write_bytes(b"x" * 9),
-            r"decoder\.engine is truncated: it has 9 of \d+ bytes",
+            lambda f: (f / "encoder.engine").write_bytes(b"x" * 9),
+            r"encoder\.engine is truncated: it has 9 of \d+ bytes",
         ),
-        (lambda f: overwrite(f / "encoder.engine"), r"encoder\.engine is damaged"),
+        (lambda f: overwrite(f / "decoder.safetensors"), r"decoder\.safetensors is damaged"),
         (lambda f: (f / "tokenizer.json").unlink(), r"tokenizer\.json is missing"),
         (lambda f: edit(f, lambda m: m["target"].update(version="10.0.1")), r"built with \w+ 10\.0\.1; this is"),
         (lambda f: edit(f, lambda m: m["target"].update(compute_capability="6.1")), r"GPU of compute capability 6\.1"),
@@ -119,13 +119,38 @@ def test_an_earlier_build_stays_until_the_new_one_is_whole(folder, quick_builder
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(build, "export_decoder", interrupt)
+        patch.setattr(build, "export_encoder", interrupt)
         assert main(["build-engine", "tiny", str(folder)]) == 130
     assert checked_manifest(folder, Target.here(0), None).model == "openai/whisper-tiny"
 
     assert main(["build-engine", "tiny", str(folder)]) == 0
     assert checked_manifest(folder, Target.here(0), None).model == "tiny"
     assert [path for path in folder.parent.iterdir() if path.is_dir()] == [folder]
+
+
+def test_format_1_is_built_for_a_gpu_on_which_triton_cannot_run(folder, quick_builder, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(build, "cuda_device", lambda gpu_id: torch.device("cuda", gpu_id))
+    for has_kernels, version in (False, 1), (True, 2):
+        monkeypatch.setattr(build, "has_kernels", lambda gpu_id: has_kernels)  # noqa: B023
+        assert main(["build-engine", "tiny", str(folder)]) == 0
+        assert checked_manifest(folder, Target.here(0), None).format_version == version
+        assert {path.name for path in folder.iterdir()} == {MANIFEST, *LISTED_FILES[version]}
+
+
+@pytest.mark.parametrize(
+    ("cuda", "driver", "needed"),
+    [("13.0", "570.86.15", 580), ("13.0", "580.65.06", None), ("12.8", "570.86.15", None), ("12.8", "470.1", 525)],
+)
+def test_a_driver_that_is_too_old_is_named(folder, tmp_path, monkeypatch, cuda, driver, needed):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {driver}; echo {driver}")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    cause = f"needs NVIDIA driver {needed} or later, and this machine has {driver}" if needed else "it finds no GPU"
+    with pytest.raises(ModelError, match=cause):
+        start(folder)
 
 
 def test_a_checkpoint_is_built_once_for_each_precision(built, tiny_files, tmp_path, quick_builder):

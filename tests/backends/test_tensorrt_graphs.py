@@ -1,5 +1,7 @@
 """The exported graphs, run by ONNX Runtime through the backend's own runner and the step loop, beside PyTorch."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -9,21 +11,28 @@ from tests.backends.test_contract import Contract, request_for
 from tests.support import recordings, words
 from whisper_live.audio import to_samples
 from whisper_live.audio.onnx_runtime import import_onnxruntime
+from whisper_live.backends.pytorch.encoding import GAP_POSITIONS
+from whisper_live.backends.pytorch.model import TextDecoder, WeightLoader
+from whisper_live.backends.pytorch.operations import Operations
+from whisper_live.backends.pytorch.runner import TorchRunner
 from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.steps.runner import Limits
-from whisper_live.backends.tensorrt.export import RANGES, export_decoder, export_embeddings, export_encoder
-from whisper_live.backends.tensorrt.runner import EngineRunner, Model
-from whisper_live.backends.tensorrt.slots import ENCODER_SHAPES, Slot, encoder_batches
+from whisper_live.backends.tensorrt import export
+from whisper_live.backends.tensorrt.encoder import EngineEncoder, call_shapes
+from whisper_live.backends.tensorrt.format1 import export as format1
+from whisper_live.backends.tensorrt.format1.runner import EngineRunner, Model
+from whisper_live.backends.tensorrt.loader import _StoredWeights
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.job import Job
 from whisper_live.whisper.recognizer import Request
 
+LIMITS = Limits(8, encode_frames=6000, decode_tokens=1024)
 
-def session(file):
+
+def session(file, ranges):
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -32,11 +41,27 @@ def session(file):
     def run(inputs):
         for wanted in loaded.get_inputs():  # What an engine would refuse.
             for dimension, size in zip(wanted.shape, inputs[wanted.name].shape, strict=True):
-                assert isinstance(dimension, int) or RANGES[dimension].smallest <= size <= RANGES[dimension].largest
+                assert isinstance(dimension, int) or ranges[dimension].smallest <= size <= ranges[dimension].largest
         arrays = loaded.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
         return {out.name: torch.from_numpy(array) for out, array in zip(loaded.get_outputs(), arrays, strict=True)}
 
     return run
+
+
+class OnnxContext:
+    """Stands in for an execution context, and like one keeps the tensors that it was bound to."""
+
+    def __init__(self, run):
+        self.run, self.tensors = run, None
+
+    def bind(self, tensors):
+        assert self.tensors is None, "changing a context can invalidate its CUDA graph"
+        self.tensors = tensors
+        return 1
+
+    def start(self, activations):
+        inputs = {name: tensor for name, tensor in self.tensors.items() if name != "encoded"}
+        self.tensors["encoded"].copy_(self.run(inputs)["encoded"])
 
 
 @pytest.fixture(scope="module")
@@ -46,13 +71,28 @@ def reference(tiny_files, cache_path):
     scheduler.close()
 
 
-def graph_weights(checkpoint, capabilities, folder):
-    export_encoder(checkpoint, "float32", folder / "encoder", bool)
-    export_decoder(checkpoint, "float32", folder / "decoder", bool)
-    export_embeddings(checkpoint, "float32", folder / "table")
-    sessions = session(folder / "encoder"), session(folder / "decoder")
+def packed_encoder(checkpoint, run=None, shared=True):
+    contexts = {shape: OnnxContext(run) for shape in call_shapes(shared)}
+    return EngineEncoder(contexts, checkpoint.shape, torch.device("cpu"), torch.float32, bool)
+
+
+def format_2_runner(checkpoint, folder):
+    export.export_encoder(checkpoint, "float32", folder / "encoder", bool)
+    export.export_decoder_weights(checkpoint, "float32", folder / "decoder")
+    stored = _StoredWeights(load_file(folder / "decoder"))
+    decoder = TextDecoder(WeightLoader(stored, checkpoint.shape, torch.device("cpu"), torch.float32), Operations())
+    encoder = packed_encoder(checkpoint, session(folder / "encoder", export.RANGES))
+    return TorchRunner(encoder, decoder, checkpoint.vocabulary, LIMITS, 8000)
+
+
+def format_1_runner(checkpoint, folder):
+    """On the graphs that lie in the folder."""
+    sessions = (session(folder / name, format1.RANGES) for name in ("encoder", "decoder"))
     model = Model(*sessions, load_file(folder / "table"), checkpoint.shape, bool)
-    runner = EngineRunner(model, checkpoint.vocabulary, Limits(8, encode_frames=6000, decode_tokens=1024), 8000)
+    return EngineRunner(model, checkpoint.vocabulary, LIMITS, 8000)
+
+
+def loaded(runner, checkpoint, capabilities):
     runner._cache.fill_(torch.nan)  # Whatever an earlier job left must not matter.
     runner.warm_up()
     return LoadedModel(capabilities, checkpoint.vocabulary, step_contexts([runner], checkpoint.vocabulary))
@@ -73,16 +113,39 @@ def assert_same(scheduler, reference, requests):
         np.testing.assert_allclose(*starts, atol=to_samples(0.061))
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_every_window_is_encoded_once_in_a_shape_that_was_warmed_up(seed):
-    random = np.random.default_rng(seed)
-    seconds = random.integers(1, random.integers(2, 32), random.integers(1, 60))
-    slots = [Slot(Job(np.zeros(0, np.float32), 100 * int(s), (0,), (), (), max_tokens=1)) for s in seconds]
-    batches = list(encoder_batches(slots))
-    assert sorted(id(slot) for _, batch in batches for slot in batch) == sorted(map(id, slots))
-    for heard, batch in batches:
-        assert (len(batch), heard) in ENCODER_SHAPES
-        assert heard >= max(slot.heard for slot in batch)
+def mixed_requests():
+    return [
+        request_for("thanks", history="That was all for today. " * 12),
+        request_for("sentence", beam_size=5, word_times=True),
+        request_for("repeats", languages=()),
+    ]
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_every_window_is_encoded_once_in_a_shape_that_was_prepared(tiny_files, shared):
+    encoder, used, encoded = packed_encoder(Checkpoint(tiny_files), shared=shared), 0, 0
+    for seed in range(200):
+        random = np.random.default_rng(seed)
+        lengths = (50 * random.integers(1, random.integers(2, 32), random.integers(1, 25))).tolist()
+        calls = encoder.pack(lengths)
+        assert sorted(index for call in calls for index, _ in call.places) == list(range(len(lengths)))
+        for shape, places in calls:
+            assert shape in encoder.shapes
+            spans = sorted((first, first + lengths[index] + GAP_POSITIONS - 1) for index, first in places)
+            assert all(one[1] < other[0] for one, other in pairwise([*spans, (shape.positions, None)]))
+            assert all(first // shape.row_positions == last // shape.row_positions for first, last in spans)
+        used, encoded = used + sum(lengths), encoded + sum(call.shape.positions for call in calls)
+    assert used / encoded > 0.75
+
+
+def test_format_1_is_heard_as_by_pytorch(reference, tiny_files, tmp_path):
+    checkpoint = Checkpoint(tiny_files)
+    format1.export_encoder(checkpoint, "float32", tmp_path / "encoder", bool)
+    format1.export_decoder(checkpoint, "float32", tmp_path / "decoder", bool)
+    format1.export_embeddings(checkpoint, "float32", tmp_path / "table")
+    scheduler = Scheduler(loaded(format_1_runner(checkpoint, tmp_path), checkpoint, reference.capabilities))
+    assert_same(scheduler, reference, mixed_requests())
+    scheduler.close()
 
 
 class TestTensorRT(Contract):
@@ -90,16 +153,13 @@ class TestTensorRT(Contract):
     @classmethod
     def weights(cls, request, reference, tiny_files, cache_path, tmp_path_factory):
         if request.param == "graphs":
-            return graph_weights(Checkpoint(tiny_files), reference.capabilities, tmp_path_factory.mktemp("graphs"))
-        return import_loader("tensorrt")(tiny_files, BackendSettings("cuda", gpu_memory_gb=4, cache_path=cache_path))
+            checkpoint = Checkpoint(tiny_files)
+            runner = format_2_runner(checkpoint, tmp_path_factory.mktemp("graphs"))
+            return loaded(runner, checkpoint, reference.capabilities)
+        return import_loader("tensorrt")(tiny_files, BackendSettings("cuda", gpu_memory_gb=6, cache_path=cache_path))
 
     def test_a_mixed_batch_is_heard_as_by_pytorch(self, scheduler, reference):
-        requests = [
-            request_for("thanks", history="That was all for today. " * 12),
-            request_for("sentence", beam_size=5, word_times=True),
-            request_for("repeats", languages=()),
-        ]
-        assert_same(scheduler, reference, requests)
+        assert_same(scheduler, reference, mixed_requests())
 
     def test_real_speech_is_heard_as_by_pytorch(self, scheduler, reference):
         clips = [speech.audio[: to_samples(6 + at)] for at, speech in enumerate(recordings("read")[:3])]

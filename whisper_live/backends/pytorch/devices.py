@@ -4,6 +4,7 @@ import logging
 
 import torch
 
+from whisper_live.backends.nvidia_driver import driver_fault
 from whisper_live.backends.pytorch.operations import Norm, Operations
 from whisper_live.backends.steps.runner import MAX_BEAM_SIZE
 from whisper_live.engine.settings import BackendSettings
@@ -14,21 +15,29 @@ from whisper_live.whisper.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
+_GPU_FILE_WINDOWS = 64
+
 
 def devices(settings: BackendSettings) -> list[torch.device]:
     if settings.device == "cpu":
         return [torch.device("cpu")]
     if not torch.cuda.is_available():
-        reason = "it finds no GPU" if torch.version.cuda else "it was built without CUDA"
-        raise ModelError(f"PyTorch {torch.__version__} cannot use --device cuda: {reason}")
+        raise ModelError(f"PyTorch {torch.__version__} cannot use --device cuda: {why_no_gpu()}")
     count = torch.cuda.device_count()
     if missing := [index for index in settings.gpus if index >= count]:
         raise ModelError(f"--gpus names GPU {missing[0]}, but this machine has {count}, counted from 0")
     return [torch.device("cuda", index) for index in settings.gpus]
 
 
+def why_no_gpu() -> str:
+    """Why CUDA is not available to PyTorch."""
+    if not torch.version.cuda:
+        return "it was built without CUDA"
+    return driver_fault(torch.version.cuda) or "it finds no GPU"
+
+
 def compute_type(settings: BackendSettings) -> str:
-    offered = ("float16", "bfloat16", "float32") if settings.device == "cuda" else ("float32", "bfloat16")
+    offered = ("float16", "fp8", "bfloat16", "float32") if settings.device == "cuda" else ("float32", "bfloat16")
     if settings.compute_type not in (None, *offered):
         raise ModelError(
             f"--compute_type {settings.compute_type} does not run with torch on {settings.device}; "
@@ -69,6 +78,12 @@ def capabilities(
         device=f"{', '.join(names)} ({compute_type})",
         languages=frozenset(vocabulary.language_tokens or ["en"]),
         translates=can_translate(vocabulary.multilingual, shape.mel_bins, shape.decoder_layers),
-        max_beam_size=MAX_BEAM_SIZE,
+        max_beam_size=1 if _is_turbo(shape) else MAX_BEAM_SIZE,
         checks_drafts=True,
+        **({"file_windows": _GPU_FILE_WINDOWS} if places[0].type == "cuda" else {}),
     )
+
+
+def _is_turbo(shape: Shape) -> bool:
+    """A beam does not make this model more accurate."""
+    return (shape.encoder_layers, shape.decoder_layers) == (32, 4)

@@ -4,7 +4,9 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from typing import Any
 
+import numpy.typing as npt
 import torch
 
 from whisper_live.errors import DeviceLostError, ModelError
@@ -14,13 +16,13 @@ _ONE_CAPTURE = threading.Lock()
 
 
 @cache
-def _user_of(stream: int) -> AbstractContextManager[bool]:
+def _stream_lock(stream: int) -> AbstractContextManager[bool]:
     """PyTorch has only 32 streams to hand out, and one model's work must not land in another's capture."""
     return threading.RLock()
 
 
 class Staged:
-    """An array with a fixed address on both sides, so that its copies can be part of a graph."""
+    """An array with a fixed address on the host and on the device, so that its copies can be part of a graph."""
 
     def __init__(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> None:
         self._pinned = torch.zeros(shape, dtype=dtype, pin_memory=device.type == "cuda")
@@ -36,6 +38,15 @@ class Staged:
         self._pinned[:rows].copy_(self.device[:rows], non_blocking=True)
 
 
+@contextmanager
+def uploading(target: torch.Tensor) -> Iterator[npt.NDArray[Any]]:
+    """Give an array to fill, and then start its copy to `target`. Unlike with Staged, no wait is needed in between."""
+    # PyTorch does not hand out this pinned memory again until the copy is done.
+    source = torch.empty(target.shape, dtype=target.dtype, pin_memory=target.is_cuda)
+    yield source.numpy()
+    target.copy_(source, non_blocking=True)
+
+
 class Buckets:
     """The sizes for which there are graphs: `per_octave` of them for each doubling, at least `step` apart."""
 
@@ -49,17 +60,20 @@ class Buckets:
         return min(self.largest, -(-size // step) * step)
 
     def __iter__(self) -> Iterator[int]:
-        """The largest first, so that the others find room in its memory."""
+        """The largest comes first, so that the graphs of the others can use its memory."""
         return iter(sorted({self.above(size) for size in range(1, self.largest + 1)}, reverse=True))
 
 
 class Graphs:
     """Runs work on a stream of its own, as CUDA graphs if `captures`. On a CPU it just runs it."""
 
-    def __init__(self, device: torch.device, captures: bool) -> None:
+    def __init__(self, device: torch.device, captures: bool, urgent: bool = False) -> None:
+        """The GPU starts the kernels of an `urgent` stream before those of the others."""
         self.device = device
         self.captures = captures
-        self.stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
+        self.stream = None
+        if device.type == "cuda":
+            self.stream = torch.cuda.Stream(device, -1 if urgent else 0)  # type: ignore[no-untyped-call]
         self._graphs: dict[Hashable, torch.cuda.CUDAGraph] = {}
         self._pool = torch.cuda.graph_pool_handle() if captures else None
 
@@ -68,13 +82,18 @@ class Graphs:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Make the stream the thread's own, and put the device's errors in the user's terms."""
-        try:
+        """Make this stream the thread's current one, and explain the device's errors."""
+        with self.explaining_errors():
             if self.stream is None:
                 yield
             else:
-                with _user_of(self.stream.cuda_stream), self.stream:
+                with _stream_lock(self.stream.cuda_stream), self.stream:
                     yield
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
         except torch.OutOfMemoryError as error:
             raise ModelError(
                 f"{self.device} is out of memory. Use a smaller model or --gpu_memory, or stop what else uses it"

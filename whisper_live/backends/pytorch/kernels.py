@@ -1,47 +1,70 @@
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
-"""Operations as Triton kernels. They read their tables on the device, so one graph serves any mix of rows."""
+"""The operations as Triton kernels. They read their tables on the device, so one graph serves any mix of rows."""
 
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
-from whisper_live.backends.pytorch.operations import NORM_EPSILON, Norm, Operations, Table
+from whisper_live.backends.pytorch.operations import NORM_EPSILON, Linear, Norm, Operations, Table
+
+_GELU_BLOCK = 4096
 
 
 class Kernels(Operations):
     fused = True
     encoder_tile = 128
     decoder_tile = 16
+    encoder_block, encoder_warps, encoder_stages = 64, 8, 3
 
     def attend(
-        self, queries: torch.Tensor, memory: torch.Tensor, heads: int, tiles: Table, tile: int, causal: bool = False
-    ) -> torch.Tensor:
-        result = queries.new_empty(queries.shape)
-        wide, single = tile > self.decoder_tile, queries.dtype == torch.float32
+        self,
+        queries: Tensor,
+        keys_values: Tensor,
+        heads: int,
+        tiles: Table,
+        tile: int,
+        causal: bool = False,
+        dtype: torch.dtype | None = None,
+    ) -> Tensor:
+        result = queries.new_empty(queries.shape, dtype=dtype)
+        encoder, single = tile > self.decoder_tile, queries.dtype == torch.float32
         _attend[heads, len(tiles.device)](
             queries,
-            memory,
+            keys_values,
             result,
             tiles.device,
             queries.stride(0),
-            memory.stride(0),
+            keys_values.stride(0),
             tiles.device.stride(0),
             WIDTH=queries.shape[1],
             HEAD=queries.shape[1] // heads,
             TILE=tile,
-            BLOCK=32 if single else 64 if wide else 128,
+            BLOCK=32 if single else self.encoder_block if encoder else 128,
             CAUSAL=causal,
-            num_warps=8 if wide else 4,
-            num_stages=3,
+            num_warps=self.encoder_warps if encoder else 4,
+            num_stages=self.encoder_stages if encoder else 3,
         )
         return result
 
-    def add_norm(self, stream: torch.Tensor, change: torch.Tensor, norm: Norm) -> torch.Tensor:
-        result, width = torch.empty_like(stream), stream.shape[1]
-        _add_norm[(len(stream),)](stream, change, *norm, result, NORM_EPSILON, width, triton.next_power_of_2(width))
+    def add_norm(self, residual: Tensor, change: Tensor, norm: Norm, dtype: torch.dtype | None = None) -> Tensor:
+        result, width = torch.empty_like(residual, dtype=dtype), residual.shape[1]
+        block = triton.next_power_of_2(width)
+        _add_norm[(len(residual),)](residual, change, *norm, result, NORM_EPSILON, width, block)
         return result
 
-    def copy_cells(self, cache: torch.Tensor, copies: Table) -> None:
+    def feed_forward(self, rows: Tensor, widen: Linear, narrow: Linear) -> Tensor:
+        if narrow.scales:
+            hidden = widen(rows)
+            scaled, size = torch.empty_like(hidden, dtype=rows.dtype), hidden.numel()
+            _gelu[(triton.cdiv(size, _GELU_BLOCK),)](hidden, narrow.scales.input, scaled, size, _GELU_BLOCK)
+            return narrow(scaled)
+        if rows.dtype == torch.float32:
+            return super().feed_forward(rows, widen, narrow)
+        # cuBLAS applies GELU as it writes the product. Its tanh form differs by less than half precision's rounding.
+        return narrow(torch._addmm_activation(widen.bias, rows, widen.weight.T, use_gelu=True))
+
+    def copy_cells(self, cache: Tensor, copies: Table) -> None:
         table = copies.device
         _copy_cells[len(table), len(cache)](cache, table, table.stride(0), *cache.shape[1:], BLOCK=8192, num_warps=8)
 
@@ -49,7 +72,7 @@ class Kernels(Operations):
 @triton.jit
 def _attend(
     queries,
-    memory,
+    keys_values,
     result,
     tiles,
     query_stride: tl.constexpr,
@@ -71,32 +94,48 @@ def _attend(
         columns = (tl.program_id(0) * HEAD + tl.arange(0, HEAD))[None, :]
         asked = tl.load(queries + tokens * query_stride + columns, rows[:, None] < count, 0.0)
         seen = tl.minimum(cells - count + 1 + rows, cells)[:, None] if CAUSAL else cells
-        first_cell = memory + tl.load(tile + 2) * cell_stride
+        keys = keys_values + tl.load(tile + 2) * cell_stride + (block[:, None] * cell_stride + columns)
         scale: tl.constexpr = 1.4426950408889634 * HEAD**-0.5  # With log2(e), for exp2.
 
         peak = tl.full((TILE,), -float("inf"), tl.float32)
         total = tl.zeros((TILE,), tl.float32)
         mixed = tl.zeros((TILE, HEAD), tl.float32)
-        for first in range(0, cells, BLOCK):
-            at = first + block
-            keys = first_cell + (at[:, None] * cell_stride + columns)
-            scores = tl.dot(asked, tl.trans(tl.load(keys, at[:, None] < cells, 0.0)), input_precision="ieee")
-            scores = tl.where(at[None, :] < seen, scores * scale, -float("inf"))
-            higher = tl.maximum(peak, tl.max(scores, 1))
-            weights, fade = tl.exp2(scores - higher[:, None]), tl.exp2(peak - higher)
-            values = tl.load(keys + WIDTH, at[:, None] < cells, 0.0)
-            mixed = tl.dot(weights.to(values.dtype), values, mixed * fade[:, None], input_precision="ieee")
-            total = total * fade + tl.sum(weights, 1)
-            peak = higher
+        # The blocks that every query sees whole need no mask, which makes them faster.
+        unmasked = (cells - count + 1 if CAUSAL else cells) // BLOCK * BLOCK
+        for first in range(0, unmasked, BLOCK):
+            at = keys + first * cell_stride
+            scores = tl.dot(asked, tl.trans(tl.load(at)), input_precision="ieee")
+            peak, total, mixed = _add_block(scores, scale, tl.load(at + WIDTH), peak, total, mixed)
+        for first in tl.range(unmasked, cells, BLOCK, num_stages=1):
+            at, stored = keys + first * cell_stride, (first + block)[:, None] < cells
+            scores = tl.dot(asked, tl.trans(tl.load(at, stored, 0.0)), input_precision="ieee")
+            scores = tl.where((first + block)[None, :] < seen, scores, -float("inf"))
+            peak, total, mixed = _add_block(scores, scale, tl.load(at + WIDTH, stored, 0.0), peak, total, mixed)
         tl.store(result + tokens * WIDTH + columns, mixed / total[:, None], rows[:, None] < count)
 
 
 @triton.jit
-def _add_norm(stream, change, weight, bias, result, epsilon, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+def _add_block(scores, scale, values, peak, total, mixed):
+    higher = tl.maximum(peak, tl.max(scores, 1) * scale)
+    weights, fade = tl.exp2(scores * scale - higher[:, None]), tl.exp2(peak - higher)
+    mixed = tl.dot(weights.to(values.dtype), values, mixed * fade[:, None], input_precision="ieee")
+    return higher, total * fade + tl.sum(weights, 1), mixed
+
+
+@triton.jit
+def _gelu(hidden, scale, result, size, BLOCK: tl.constexpr):
+    """GELU in its tanh form, divided by `scale`."""
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    x = tl.load(hidden + at, at < size).to(tl.float32)
+    tl.store(result + at, x * tl.sigmoid(x * (1.5957691 + 0.0713548 * x * x)) * (1 / tl.load(scale)), at < size)
+
+
+@triton.jit
+def _add_norm(residual, change, weight, bias, result, epsilon, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     columns = tl.arange(0, BLOCK)
     inside, at = columns < WIDTH, tl.program_id(0) * WIDTH + columns
-    row = tl.load(stream + at, inside, 0.0).to(tl.float32) + tl.load(change + at, inside, 0.0).to(tl.float32)
-    tl.store(stream + at, row, inside)
+    row = tl.load(residual + at, inside, 0.0).to(tl.float32) + tl.load(change + at, inside, 0.0).to(tl.float32)
+    tl.store(residual + at, row, inside)
     row = tl.where(inside, row - tl.sum(row) / WIDTH, 0.0)
     row *= tl.rsqrt(tl.sum(row * row) / WIDTH + epsilon)
     tl.store(result + at, row * tl.load(weight + columns, inside) + tl.load(bias + columns, inside), inside)

@@ -2,35 +2,47 @@
 
 import torch
 
-from whisper_live.backends.pytorch import budget, devices
+from whisper_live.backends.pytorch import devices, memory
+from whisper_live.backends.pytorch.encoding import TorchEncoder
+from whisper_live.backends.pytorch.fp8 import to_fp8
 from whisper_live.backends.pytorch.graphs import Graphs, return_unused_memory
-from whisper_live.backends.pytorch.model import Whisper
+from whisper_live.backends.pytorch.model import AudioEncoder, TextDecoder, WeightLoader
 from whisper_live.backends.pytorch.runner import TorchRunner
 from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
+from whisper_live.errors import ModelError
 from whisper_live.whisper.checkpoint import Checkpoint
 from whisper_live.whisper.files import ModelFiles
+
+_FP8_CAPABILITY = 8, 9
 
 
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     compute_type = devices.compute_type(settings)
-    checkpoint, places, limits = Checkpoint(files), devices.devices(settings), budget.limits_for(settings)
-    contexts = settings.num_contexts or 1
+    checkpoint, places, limits = Checkpoint(files), devices.devices(settings), memory.limits_for(settings)
+    contexts, fp8 = settings.num_contexts or 1, compute_type == "fp8"
+    dtype = torch.float16 if fp8 else getattr(torch, compute_type)
     if settings.device == "cpu":
         torch.set_num_threads(max(1, settings.threads // contexts))
 
     runners: list[TorchRunner] = []
     for device in places:
+        if fp8 and torch.cuda.get_device_capability(device) < _FP8_CAPABILITY:
+            name = torch.cuda.get_device_name(device)
+            raise ModelError(f"--compute_type fp8 needs an Ada or Hopper GPU, or a newer one. {device} is a {name}")
         with (loading := Graphs(device, captures=False)).active():
-            model = Whisper(checkpoint, device, getattr(torch, compute_type), devices.operations_for(device))
+            weights = WeightLoader(checkpoint, checkpoint.shape, device, dtype)
+            operations = devices.operations_for(device)
+            encoder = AudioEncoder(weights, operations, to_fp8 if fp8 else None)
+            decoder = TextDecoder(weights, operations)
+            packers = [TorchEncoder(encoder, limits.encode_frames, device) for _ in range(contexts)]
             loading.wait()
         return_unused_memory()
-        cells = budget.cache_cells(
-            model.shape, device, model.dtype, model.weight_bytes, limits, contexts, settings.gpu_memory_gb
-        )
-        for _ in range(contexts):
-            runners.append(TorchRunner(model, checkpoint.vocabulary, limits, cells))
+        taken = encoder.weight_bytes + decoder.weight_bytes
+        cells = memory.cache_cells(checkpoint.shape, device, dtype, taken, limits, contexts, settings.gpu_memory_gb)
+        for packer in packers:
+            runners.append(TorchRunner(packer, decoder, checkpoint.vocabulary, limits, cells))
             if settings.shared:
                 runners[-1].warm_up()
     return_unused_memory()

@@ -1,7 +1,7 @@
 """Whisper's layers. There is no batch dimension: the tokens of all rows lie end to end, and tables tell them apart."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -9,16 +9,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from whisper_live.backends.pytorch.operations import Norm, Operations, Table
-from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.backends.pytorch.operations import Linear, Norm, Operations, Table
+from whisper_live.whisper.checkpoint import Shape
+
+_VOCABULARY_MULTIPLE = 64
+"""The token table is padded to this, because a matrix product of an odd width cannot use the fast kernels."""
 
 
-class Linear(NamedTuple):
-    weight: Tensor
-    bias: Tensor
+class NamedWeights(Protocol):
+    """Weights by the names that transformers gives them, as a Checkpoint has them."""
 
-    def __call__(self, rows: Tensor) -> Tensor:
-        return functional.linear(rows, self.weight, self.bias)
+    def __contains__(self, name: str) -> bool: ...
+
+    def tensor(self, name: str) -> npt.NDArray[np.float32]: ...
 
 
 class Layer(NamedTuple):
@@ -39,102 +42,117 @@ class CrossAttention(NamedTuple):
     out: Linear
 
 
-class Whisper:
-    """The weights on one device. A cache is [decoder layers, cells, key and value], for both kinds of attention."""
+class WeightLoader:
+    """Copies weights to a device, joining those that are applied in one product."""
 
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, operations: Operations
-    ) -> None:
-        self.shape, self.operations = checkpoint.shape, operations
-        self.device, self.dtype = device, dtype
-        self.weight_bytes = 0
+    def __init__(self, weights: NamedWeights, shape: Shape, device: torch.device, dtype: torch.dtype) -> None:
+        self.weights, self.shape, self.device, self.dtype = weights, shape, device, dtype
 
-        def placed(*arrays: npt.NDArray[np.float32]) -> Tensor:
-            tensor = torch.cat([torch.tensor(array, device=device).to(dtype) for array in arrays])
-            self.weight_bytes += tensor.nbytes
-            return tensor
+    def tensor(self, *names: str) -> Tensor:
+        return torch.cat([torch.tensor(self.weights.tensor(name), device=self.device).to(self.dtype) for name in names])
 
-        def linear(*names: str) -> Linear:
-            none = np.zeros(self.shape.width, np.float32)
-            biases = [none if name.endswith("k_proj") else checkpoint.tensor(f"{name}.bias") for name in names]
-            return Linear(placed(*(checkpoint.tensor(f"{name}.weight") for name in names)), placed(*biases))
+    def linear(self, *names: str) -> Linear:
+        no_bias = torch.zeros(self.shape.width, dtype=self.dtype, device=self.device)
+        biases = [no_bias if name.endswith("k_proj") else self.tensor(f"{name}.bias") for name in names]
+        return Linear(self.tensor(*(f"{name}.weight" for name in names)), torch.cat(biases))
 
-        def norm(name: str) -> Norm:
-            return Norm(*linear(name))
+    def norm(self, name: str) -> Norm:
+        return Norm(self.tensor(f"{name}.weight"), self.tensor(f"{name}.bias"))
 
-        def convolution(name: str) -> Linear:
-            weight, bias = linear(name)
-            return Linear(weight.transpose(1, 2).flatten(1), bias)
+    def convolution(self, name: str) -> Linear:
+        return Linear(self.tensor(f"{name}.weight").transpose(1, 2).flatten(1), self.tensor(f"{name}.bias"))
 
-        def layer(name: str) -> Layer:
-            return Layer(
-                norm(f"{name}.self_attn_layer_norm"),
-                linear(*(f"{name}.self_attn.{part}_proj" for part in "qkv")),
-                linear(f"{name}.self_attn.out_proj"),
-                norm(f"{name}.final_layer_norm"),
-                linear(f"{name}.fc1"),
-                linear(f"{name}.fc2"),
-            )
+    def token_table(self, name: str) -> Tensor:
+        return functional.pad(self.tensor(name), (0, 0, 0, -self.shape.vocabulary_size % _VOCABULARY_MULTIPLE))
 
-        def cross_attention(name: str) -> CrossAttention:
-            query, out = linear(f"{name}.q_proj"), linear(f"{name}.out_proj")
-            return CrossAttention(norm(f"{name}_layer_norm"), query, linear(f"{name}.k_proj", f"{name}.v_proj"), out)
+    def layer(self, name: str) -> Layer:
+        return Layer(
+            self.norm(f"{name}.self_attn_layer_norm"),
+            self.linear(*(f"{name}.self_attn.{part}_proj" for part in "qkv")),
+            self.linear(f"{name}.self_attn.out_proj"),
+            self.norm(f"{name}.final_layer_norm"),
+            self.linear(f"{name}.fc1"),
+            self.linear(f"{name}.fc2"),
+        )
 
-        def embedding(name: str) -> Tensor:
-            return placed(checkpoint.tensor(name), np.zeros((-self.shape.vocabulary_size % 64, self.shape.width), "f"))
+    def cross_attention(self, name: str) -> CrossAttention:
+        query, key_value = self.linear(f"{name}.q_proj"), self.linear(f"{name}.k_proj", f"{name}.v_proj")
+        return CrossAttention(self.norm(f"{name}_layer_norm"), query, key_value, self.linear(f"{name}.out_proj"))
 
-        self._convolutions = convolution("encoder.conv1"), convolution("encoder.conv2")
-        self._encoder_positions = placed(checkpoint.tensor("encoder.embed_positions.weight"))
-        self._encoder = [layer(f"encoder.layers.{at}") for at in range(self.shape.encoder_layers)]
-        self._encoder_norm = norm("encoder.layer_norm")
-        self._tokens = embedding("decoder.embed_tokens.weight")
-        self._decoder_positions = placed(checkpoint.tensor("decoder.embed_positions.weight"))
-        names = [f"decoder.layers.{at}" for at in range(self.shape.decoder_layers)]
-        self._decoder = [(layer(name), cross_attention(f"{name}.encoder_attn")) for name in names]
-        self._decoder_norm = norm("decoder.layer_norm")
-        self.projection = embedding("proj_out.weight") if "proj_out.weight" in checkpoint else self._tokens
 
-    def encode(
-        self,
-        mel: Tensor,
-        inside: Tensor,
-        places: Tensor,
-        tiles: Table,
-        cache: Tensor,
-        should_stop: Callable[[], bool] = bool,
-    ) -> bool:
-        """Write the cross-attention's keys and values. `places` has (position, cell) for every two frames of `mel`."""
-        operations, width = self.operations, self.shape.width
-        frames = _convolve(mel.to(self.dtype), self._convolutions[0], stride=1) * inside
-        stream, change = _convolve(frames, self._convolutions[1], stride=2), self._encoder_positions[places[:, 0]]
-        for layer in self._encoder:
+class AudioEncoder:
+    def __init__(self, load: WeightLoader, operations: Operations, convert: Callable[[Layer], Layer] | None) -> None:
+        """`convert` changes each layer's number format as it is loaded."""
+        self.operations, self._shape, self._dtype = operations, load.shape, load.dtype
+        self._convolutions = load.convolution("encoder.conv1"), load.convolution("encoder.conv2")
+        self._positions = load.tensor("encoder.embed_positions.weight")
+        layers = (load.layer(f"encoder.layers.{at}") for at in range(load.shape.encoder_layers))
+        self._layers = list(map(convert, layers) if convert else layers)
+        self._norm = load.norm("encoder.layer_norm")
+
+    @property
+    def weight_bytes(self) -> int:
+        return _bytes(self._convolutions, self._positions, self._layers)
+
+    def __call__(
+        self, mel: Tensor, inside: Tensor, positions: Tensor, tiles: Table, should_stop: Callable[[], bool]
+    ) -> Tensor | None:
+        """Encode [frames, mel bins] to [frames / 2, width], or return None as soon as `should_stop` is true.
+
+        `inside` says which frames lie in a window, and `positions` has each result's position within its window.
+        """
+        operations, width, heads = self.operations, self._shape.width, self._shape.heads
+        frames = _convolve(mel.to(self._dtype), self._convolutions[0], stride=1) * inside
+        residual, change = _convolve(frames, self._convolutions[1], stride=2), self._positions[positions]
+        for layer in self._layers:
             if should_stop():
-                return False
-            all_three = layer.query_key_value(operations.add_norm(stream, change, layer.attention_norm))
-            queries, memory = all_three[:, :width], all_three[:, width:]
-            mixed = operations.attend(queries, memory, self.shape.heads, tiles, operations.encoder_tile)
-            change = self._feed_forward(layer, stream, layer.attention_out(mixed))
-        encoded = operations.add_norm(stream, change, self._encoder_norm)
-        for (_, cross), memory in zip(self._decoder, cache, strict=True):
-            _store(memory, places[:, 1], cross.key_value(encoded))
-        return True
+                return None
+            dtype = layer.widen.weight.dtype
+            joined = layer.query_key_value(operations.add_norm(residual, change, layer.attention_norm, dtype))
+            queries, keys_values = joined[:, :width], joined[:, width:]
+            mixed = operations.attend(queries, keys_values, heads, tiles, operations.encoder_tile, dtype=dtype)
+            normed = operations.add_norm(residual, layer.attention_out(mixed), layer.network_norm, dtype)
+            change = operations.feed_forward(normed, layer.widen, layer.narrow)
+        return operations.add_norm(residual, change, self._norm)
 
-    def decode(self, places: Tensor, own: Table, heard: Table, cache: Tensor, cross_queries: Tensor) -> Tensor:
-        """The last state of each (token, position, cell). Every layer leaves its queries in `cross_queries`."""
+
+class TextDecoder:
+    """Its cache is [layers, cells, key and value]. A cell holds one position, of a window or of a row of tokens."""
+
+    def __init__(self, load: WeightLoader, operations: Operations) -> None:
+        self.shape, self.device, self.dtype, self.operations = load.shape, load.device, load.dtype, operations
+        self._tokens = load.token_table("decoder.embed_tokens.weight")
+        self._positions = load.tensor("decoder.embed_positions.weight")
+        names = [f"decoder.layers.{at}" for at in range(self.shape.decoder_layers)]
+        self._layers = [(load.layer(name), load.cross_attention(f"{name}.encoder_attn")) for name in names]
+        self._norm = load.norm("decoder.layer_norm")
+        self.projection = load.token_table("proj_out.weight") if "proj_out.weight" in load.weights else self._tokens
+
+    @property
+    def weight_bytes(self) -> int:
+        own_projection = None if self.projection is self._tokens else self.projection
+        return _bytes(self._tokens, self._positions, self._layers, own_projection)
+
+    def store_windows(self, encoded: Tensor, cells: Tensor, cache: Tensor) -> None:
+        """Write the cross-attention's keys and values for each position of the encoder's output."""
+        for (_, cross), keys_values in zip(self._layers, cache, strict=True):
+            _store(keys_values, cells, cross.key_value(encoded))
+
+    def __call__(self, places: Tensor, self_tiles: Table, cross_tiles: Table, cache: Tensor, queries: Tensor) -> Tensor:
+        """The last state of each (token, position, cell). Each layer leaves its cross-attention `queries` behind."""
         operations, width, heads = self.operations, self.shape.width, self.shape.heads
-        stream, change = self._tokens[places[:, 0]], self._decoder_positions[places[:, 1]]
-        for (layer, cross), memory, queries in zip(self._decoder, cache, cross_queries[:, : len(places)], strict=True):
-            all_three = layer.query_key_value(operations.add_norm(stream, change, layer.attention_norm))
-            _store(memory, places[:, 2], all_three[:, width:])
-            mixed = operations.attend(all_three[:, :width], memory, heads, own, operations.decoder_tile, causal=True)
-            normed = operations.add_norm(stream, layer.attention_out(mixed), cross.norm)
-            torch.addmm(cross.query.bias, normed, cross.query.weight.T, out=queries)
-            mixed = operations.attend(queries, memory, heads, heard, operations.decoder_tile)
-            change = self._feed_forward(layer, stream, cross.out(mixed))
-        return operations.add_norm(stream, change, self._decoder_norm)
-
-    def _feed_forward(self, layer: Layer, stream: Tensor, change: Tensor) -> Tensor:
-        return layer.narrow(functional.gelu(layer.widen(self.operations.add_norm(stream, change, layer.network_norm))))
+        residual, change = self._tokens[places[:, 0]], self._positions[places[:, 1]]
+        tile = operations.decoder_tile
+        for (layer, cross), keys_values, asked in zip(self._layers, cache, queries[:, : len(places)], strict=True):
+            joined = layer.query_key_value(operations.add_norm(residual, change, layer.attention_norm))
+            _store(keys_values, places[:, 2], joined[:, width:])
+            mixed = operations.attend(joined[:, :width], keys_values, heads, self_tiles, tile, causal=True)
+            normed = operations.add_norm(residual, layer.attention_out(mixed), cross.norm)
+            torch.addmm(cross.query.bias, normed, cross.query.weight.T, out=asked)
+            mixed = operations.attend(asked, keys_values, heads, cross_tiles, tile)
+            normed = operations.add_norm(residual, cross.out(mixed), layer.network_norm)
+            change = operations.feed_forward(normed, layer.widen, layer.narrow)
+        return operations.add_norm(residual, change, self._norm)
 
 
 def _convolve(frames: Tensor, kernel: Linear, stride: int) -> Tensor:
@@ -144,6 +162,12 @@ def _convolve(frames: Tensor, kernel: Linear, stride: int) -> Tensor:
     return functional.gelu(kernel(threes.contiguous()))
 
 
-def _store(memory: Tensor, cells: Tensor, rows: Tensor) -> None:
-    # The copy goes element by element, and so is faster in wide ones.
-    memory.view(torch.int64).index_copy_(0, cells, rows.view(torch.int64))
+def _store(keys_values: Tensor, cells: Tensor, rows: Tensor) -> None:
+    # PyTorch copies element by element, so the copy is faster with wider elements.
+    keys_values.view(torch.int64).index_copy_(0, cells, rows.view(torch.int64))
+
+
+def _bytes(*parts: object) -> int:
+    """The size of all tensors in these nested lists and tuples."""
+    nested = sum(_bytes(*part) for part in parts if isinstance(part, list | tuple))
+    return nested + sum(part.nbytes for part in parts if isinstance(part, Tensor))

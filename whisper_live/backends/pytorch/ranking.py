@@ -11,11 +11,10 @@ from torch.nn import functional
 from whisper_live.backends.pytorch.graphs import Buckets, Graphs, Staged
 from whisper_live.backends.steps.ranking import Ranking, needed_positions
 from whisper_live.backends.steps.runner import DecoderInput, Scores, Slot, probed_tokens
-from whisper_live.errors import ModelError
 from whisper_live.whisper.vocabulary import Vocabulary
 
 _FIRST, _ALWAYS = 1, 2
-"""Where a token is suppressed."""
+"""A token's rule: it is suppressed only as the first token of a text, or everywhere."""
 
 
 class Ranker:
@@ -40,52 +39,52 @@ class Ranker:
         self._rules = torch.zeros(size, dtype=torch.int8, device=states.device)
         self._rules[list(vocabulary.suppressed_first)] = _FIRST
         self._rules[list(vocabulary.suppressed(size))] = _ALWAYS
-        self._asks = Staged((len(states), 5), torch.float32, states.device)
+        self._requests = Staged((len(states), 5), torch.float32, states.device)
         self._out = Staged((len(states), 16 + self._probed.stop - self._probed.start), torch.float32, states.device)
 
     def warm_up(self) -> None:
         for size in self._buckets:
             self._graphs.run(("rank", size), partial(self._rank, size))
 
-    def __call__(self, reads: Sequence[DecoderInput[Slot]], firsts: Sequence[int]) -> Scores:
-        """Rank, and wait for the device. `firsts` has the row of `states` for each read's first token."""
+    def __call__(self, inputs: Sequence[DecoderInput[Slot]], firsts: Sequence[int]) -> Scores:
+        """Rank, and wait for the device. `firsts` has the row of `states` for each input's first token."""
         if self._on_host:
-            rows = [first + at for read, first in zip(reads, firsts, strict=True) for at in needed_positions(read)]
+            rows = [first + at for given, first in zip(inputs, firsts, strict=True) for at in needed_positions(given)]
             logits = functional.linear(self._states[rows], self._projection)[:, : self._size]
-            return _checked(self._on_host(reads, logits.float().cpu().numpy()))
+            return self._on_host(inputs, logits.float().cpu().numpy())
 
-        asks: list[float] = []
+        requests: list[float] = []
         probes: list[int] = []
-        for read, first in zip(reads, firsts, strict=True):
-            if read.probe is not None:
-                probes.append(len(asks) // 5)
-                asks += first + read.probe, 0, _ALWAYS, 0, 0
-            level = _FIRST if read.suppress_first else _ALWAYS
-            after = first + len(read.tokens)
-            for row in range(after - read.scored, after):
-                asks += row, read.candidates, level, read.temperature, read.temperature and random.getrandbits(24)
+        for given, first in zip(inputs, firsts, strict=True):
+            if given.probe is not None:
+                probes.append(len(requests) // 5)
+                requests += first + given.probe, 0, _ALWAYS, 0, 0
+            level = _FIRST if given.suppress_first else _ALWAYS
+            after = first + len(given.tokens)
+            for row in range(after - given.scored, after):
+                requests += (
+                    row,
+                    given.candidates,
+                    level,
+                    given.temperature,
+                    given.temperature and random.getrandbits(24),
+                )
                 level = _ALWAYS
-        count = len(asks) // 5
+        count = len(requests) // 5
         size = self._graphs.size(self._buckets, count)
-        self._asks.host.ravel()[: len(asks)] = asks
-        self._asks.host[count:size] = 0
+        self._requests.host.ravel()[: len(requests)] = requests
+        self._requests.host[count:size] = 0
         self._graphs.run(("rank", size), partial(self._rank, size))
         self._graphs.wait()
 
-        out, wanted = self._out.host[:count], max(read.candidates for read in reads)
+        out, wanted = self._out.host[:count], max(given.candidates for given in inputs)
         scored = np.delete(out[:, :16], probes, axis=0) if probes else out
-        return _checked(Scores(scored[:, :wanted].astype(np.int64), scored[:, 8 : 8 + wanted], out[probes, 16:]))
+        return Scores(scored[:, :wanted].astype(np.int64), scored[:, 8 : 8 + wanted], out[probes, 16:])
 
     def _rank(self, size: int) -> None:
         from whisper_live.backends.pytorch.ranking_kernels import rank
 
-        asks = self._asks.upload(size)
-        logits = functional.linear(self._states.index_select(0, asks[:, 0].int()), self._projection)
-        rank(logits, self._size, self._rules, asks, self._probed, self._out.device)
+        requests = self._requests.upload(size)
+        logits = functional.linear(self._states.index_select(0, requests[:, 0].int()), self._projection)
+        rank(logits, self._size, self._rules, requests, self._probed, self._out.device)
         self._out.download(size)
-
-
-def _checked(scores: Scores) -> Scores:
-    if np.isnan(scores.logprobs[:, 0]).any():
-        raise ModelError("the model's output is not a number. If its weights are sound, try --compute_type float32")
-    return scores

@@ -11,26 +11,26 @@ _PART = 32
 
 
 def rank(
-    logits: torch.Tensor, size: int, rules: torch.Tensor, asks: torch.Tensor, probed: slice, out: torch.Tensor
+    logits: torch.Tensor, size: int, rules: torch.Tensor, requests: torch.Tensor, probed: slice, out: torch.Tensor
 ) -> None:
     """Fill `out`, float32 [positions, 8 ids + 8 log-probabilities + probed], from the first `size` columns of `logits`.
 
-    A token is suppressed where its rule is at least the position's level. `asks` is float32 [positions, 5]: unused,
+    A token is suppressed where its rule is at least the position's level. `requests` is float32 [positions, 5]: unused,
     candidates, level, temperature, seed.
     """
     chunks = triton.cdiv(size, _CHUNK)
     parts = out.new_empty((len(logits), chunks, _PART))
-    _rank_chunk[len(logits), chunks](logits, rules, asks, parts, logits.stride(0), size, chunks, _CHUNK, _PART)
+    _rank_chunk[len(logits), chunks](logits, rules, requests, parts, logits.stride(0), size, chunks, _CHUNK, _PART)
     count = probed.stop - probed.start
     blocks = triton.next_power_of_2(chunks), triton.next_power_of_2(count)
-    _merge[(len(logits),)](logits, asks, parts, out, logits.stride(0), probed.start, count, chunks, _PART, *blocks)
+    _merge[(len(logits),)](logits, requests, parts, out, logits.stride(0), probed.start, count, chunks, _PART, *blocks)
 
 
 @triton.jit
 def _rank_chunk(
     logits,
     rules,
-    asks,
+    requests,
     parts,
     stride: tl.constexpr,
     SIZE: tl.constexpr,
@@ -39,24 +39,24 @@ def _rank_chunk(
     PART: tl.constexpr,
 ):
     position, first = tl.program_id(0), tl.program_id(1) * CHUNK
-    ask, part = asks + position * 5, parts + (position * CHUNKS + tl.program_id(1)) * PART
+    request, part = requests + position * 5, parts + (position * CHUNKS + tl.program_id(1)) * PART
     ids = first + tl.arange(0, CHUNK)
     # Not minus infinity, which would make the sum of a wholly suppressed chunk undefined.
     never: tl.constexpr = -1e30
     raw = tl.where(ids < SIZE, tl.load(logits + position * stride + ids, ids < SIZE, 0.0).to(tl.float32), never)
-    allowed = tl.where(tl.load(rules + ids, ids < SIZE, 0) < tl.load(ask + 2), raw, never)
+    allowed = tl.where(tl.load(rules + ids, ids < SIZE, 0) < tl.load(request + 2), raw, never)
     raw_peak, peak = tl.max(raw), tl.max(allowed)
     tl.store(part + 24, raw_peak)
     tl.store(part + 25, tl.sum(tl.exp(raw - raw_peak)))
     tl.store(part + 26, peak)
     tl.store(part + 27, tl.sum(tl.exp(allowed - peak)))
 
-    keys, temperature = allowed, tl.load(ask + 3)
+    keys, temperature = allowed, tl.load(request + 3)
     if temperature > 0:
         # The largest of logit / temperature + Gumbel noise is a draw from the softmax.
-        uniform = tl.rand(tl.load(ask + 4).to(tl.int32), ids)
+        uniform = tl.rand(tl.load(request + 4).to(tl.int32), ids)
         keys = allowed - temperature * tl.log(-tl.log(tl.clamp(uniform, 1e-10, 0.9999999)))
-    for place in range(tl.load(ask + 1).to(tl.int32)):
+    for place in range(tl.load(request + 1).to(tl.int32)):
         key, at = tl.max(keys, 0, return_indices=True)
         tl.store(part + place, key)
         tl.store(part + 8 + place, (first + at).to(tl.float32))
@@ -74,7 +74,7 @@ def _log_sum_exp(pairs, inside):
 @triton.jit
 def _merge(
     logits,
-    asks,
+    requests,
     parts,
     out,
     stride: tl.constexpr,
@@ -92,7 +92,7 @@ def _merge(
     tl.store(row + 16 + probes, raw - _log_sum_exp(mine + chunks * PART + 24, chunks < CHUNKS), probes < PROBED)
 
     total = _log_sum_exp(mine + chunks * PART + 26, chunks < CHUNKS)
-    candidates = tl.load(asks + position * 5 + 1).to(tl.int32)
+    candidates = tl.load(requests + position * 5 + 1).to(tl.int32)
     entries = tl.arange(0, CHUNK_BLOCK * 8)
     inside = (entries // 8 < CHUNKS) & (entries % 8 < candidates)
     keys = tl.load(mine + entries // 8 * PART + entries % 8, inside, -float("inf"))

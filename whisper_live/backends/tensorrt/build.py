@@ -9,13 +9,15 @@ import onnx
 import torch
 from filelock import FileLock
 
-from whisper_live.backends.tensorrt.export import RANGES, Range, export_decoder, export_embeddings, export_encoder
-from whisper_live.backends.tensorrt.library import import_tensorrt
+from whisper_live.backends.pytorch.devices import has_kernels
+from whisper_live.backends.tensorrt.export import RANGES, Range, export_decoder_weights, export_encoder
+from whisper_live.backends.tensorrt.format1 import export as format1
+from whisper_live.backends.tensorrt.library import cuda_device, import_tensorrt
 from whisper_live.backends.tensorrt.manifest import (
     DECODER,
+    DECODER_WEIGHTS,
     EMBEDDINGS,
     ENCODER,
-    FORMAT_VERSION,
     PRECISIONS,
     TOKENIZER,
     Manifest,
@@ -57,9 +59,10 @@ def cached_engines(checkpoint: Checkpoint, precision: str | None, gpu_id: int, c
     target = manifest.target
     parts = manifest.precision, target.library, target.version, target.platform, target.compute_capability or "any"
     name = "-".join([checkpoint.files.fingerprint[:24], *parts])
-    return cached_folder(
-        cache_path, "tensorrt", FORMAT_VERSION, name, lambda to: _fill(to, checkpoint, manifest, gpu_id)
-    )
+    # Engines that an earlier release built are used as they are: the cache may be read-only, and a build is slow.
+    versions = range(manifest.format_version, 0, -1)
+    version = next((v for v in versions if (cache_path.expanduser() / f"tensorrt-v{v}" / name).is_dir()), versions[0])
+    return cached_folder(cache_path, "tensorrt", version, name, lambda to: _fill(to, checkpoint, manifest, gpu_id))
 
 
 def build_engine(graph_file: Path, engine_file: Path, ranges: dict[str, Range]) -> None:
@@ -82,7 +85,7 @@ def build_engine(graph_file: Path, engine_file: Path, ranges: dict[str, Range]) 
     config = builder.create_builder_config()
     config.add_optimization_profile(profile)
     # A call asks for just the memory of its own shapes. TensorRT-RTX's REQUIRE_USER_ALLOCATION flag would break that.
-    if hasattr(trt.PreviewFeature, "RUNTIME_ACTIVATION_RESIZE_10_10"):
+    if hasattr(trt.PreviewFeature, "RUNTIME_ACTIVATION_RESIZE_10_10"):  # A later version may make it the default.
         config.set_preview_feature(trt.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True)
     config.max_aux_streams = 0
     engine = builder.build_serialized_network(network, config)
@@ -91,18 +94,32 @@ def build_engine(graph_file: Path, engine_file: Path, ranges: dict[str, Range]) 
     engine_file.write_bytes(engine)
 
 
+def best_format(gpu_id: int) -> int:
+    """Format 2, unless this machine has a GPU on which its decoder's Triton kernels cannot run."""
+    return 1 if torch.cuda.is_available() and not has_kernels(cuda_device(gpu_id).index) else 2
+
+
 def _manifest(checkpoint: Checkpoint, precision: str | None, gpu_id: int) -> Manifest:
     if precision not in (None, *PRECISIONS):
         raise OptionError(f"--compute_type {precision} does not run on TensorRT; these do: {', '.join(PRECISIONS)}")
-    return Manifest(checkpoint.files.name, precision or PRECISIONS[0], checkpoint.shape, Target.here(gpu_id))
+    target = Target.here(gpu_id)
+    return Manifest(best_format(gpu_id), checkpoint.files.name, precision or PRECISIONS[0], checkpoint.shape, target)
 
 
 def _fill(folder: Path, checkpoint: Checkpoint, manifest: Manifest, gpu_id: int) -> None:
     shutil.copyfile(checkpoint.vocabulary.file, folder / TOKENIZER)
-    export_embeddings(checkpoint, manifest.precision, folder / EMBEDDINGS)
     shape = checkpoint.shape
-    parts = (ENCODER, export_encoder, shape.encoder_layers), (DECODER, export_decoder, shape.decoder_layers)
-    for name, export, layer_count in parts:
+    if manifest.format_version == 1:
+        format1.export_embeddings(checkpoint, manifest.precision, folder / EMBEDDINGS)
+        ranges = format1.RANGES
+        engines = [
+            (ENCODER, format1.export_encoder, shape.encoder_layers),
+            (DECODER, format1.export_decoder, shape.decoder_layers),
+        ]
+    else:
+        export_decoder_weights(checkpoint, manifest.precision, folder / DECODER_WEIGHTS)
+        ranges, engines = RANGES, [(ENCODER, export_encoder, shape.encoder_layers)]
+    for name, export, layer_count in engines:
         # The graph is as large as the model, and the system's temporary folder is often in memory.
         with (
             tempfile.TemporaryDirectory(dir=folder) as scratch,
@@ -111,8 +128,8 @@ def _fill(folder: Path, checkpoint: Checkpoint, manifest: Manifest, gpu_id: int)
         ):
             graph_file = Path(scratch, "graph.onnx")
             export(checkpoint, manifest.precision, graph_file, advance)
-            build_engine(graph_file, folder / name, RANGES)
+            build_engine(graph_file, folder / name, ranges)
             for _ in range(layer_count):
                 advance()
-    manifest.write(folder, {name: [size.smallest, size.largest] for name, size in RANGES.items()})
+    manifest.write(folder, {name: [size.smallest, size.largest] for name, size in ranges.items()})
     return_freed_memory()

@@ -60,7 +60,7 @@ class Engine:
             self._free()
             raise
         self.pool = Pool(self._executions)
-        self._save_kernels()
+        self.save_kernels()
 
     @property
     def memory_bytes(self) -> int:
@@ -69,14 +69,14 @@ class Engine:
 
     def close(self) -> None:
         self.pool.close()
-        self._save_kernels()
+        self.save_kernels()
         self._free()
 
     def _free(self) -> None:
         with torch.cuda.device(self.device):
             for execution in self._executions:
                 execution.close()
-            # Each must outlive the one before it.
+            # TensorRT requires that they be freed in this order.
             self._config = self._kernels = self._engine = self._runtime = None
         return_unused_memory()
 
@@ -116,7 +116,7 @@ class Engine:
             raise ModelError(f"TensorRT cannot make a context for {self.metadata.file_path}. Is the GPU's memory full?")
         return context
 
-    def _save_kernels(self) -> None:
+    def save_kernels(self) -> None:
         """Keep what TensorRT-RTX compiled, which is most of the time that a load takes."""
         if self._kernels and self._kernel_file:
             partial = self._kernel_file.with_name(f".{uuid.uuid4().hex}.partial")

@@ -21,7 +21,7 @@ _NON_BLOCKING = 1
 
 
 class Execution:
-    """Is used only under its lease.
+    """An execution context, which one thread at a time uses under a lease.
 
     It owns no activation memory. Each call takes what its shapes need from PyTorch's allocator, so an idle context
     costs next to nothing, and a CUDA graph keeps the memory in its own pool.
@@ -53,7 +53,7 @@ class Execution:
 
     def infer(self, inputs: Tensors, profile: int, synchronize: bool) -> Tensors:
         """Run on the context's own stream, after what the caller's stream holds."""
-        self._settle()
+        self._wait()
         with torch.cuda.device(self._device):
             caller = torch.cuda.current_stream()
             if profile != self._profile:
@@ -66,10 +66,10 @@ class Execution:
                         inputs, self._in_flight, self._stream, lambda: self._stream.wait_stream(caller)
                     )
             except BaseException:
-                self._settle()
+                self._wait()
                 raise
             if synchronize or self._on_host:
-                self._settle()
+                self._wait()
             else:
                 caller.wait_stream(self._stream)
             return {name: tensor.to(self._device) for name, tensor in outputs.items()}
@@ -79,13 +79,27 @@ class Execution:
         with self._starting:
             return self._enqueue(inputs, [], torch.cuda.current_stream(self._device), lambda: None)
 
+    def bind(self, tensors: Mapping[str, torch.Tensor]) -> int:
+        """Fix the inputs and outputs for `start`, and return the bytes of activation memory that they need."""
+        for name, tensor in tensors.items():
+            if name in self._metadata.input_names and not self._context.set_input_shape(name, tuple(tensor.shape)):
+                raise ModelError(f"{self._metadata.file_path} refuses the shape {tuple(tensor.shape)} for {name!r}")
+            self._context.set_tensor_address(name, tensor.data_ptr())
+        return int(self._context.update_device_memory_size_for_shapes())
+
+    def start(self, activations: torch.Tensor) -> None:
+        """Run on the bound tensors, on the current stream, which may be capturing a CUDA graph."""
+        with self._starting:
+            self._context.set_device_memory(activations.data_ptr(), len(activations))
+            self._execute(torch.cuda.current_stream(self._device))
+
     def close(self) -> None:
         with suppress(RuntimeError):  # A lost device runs nothing any more.
-            self._settle()
+            self._wait()
         self._context = None
         self._driver.cuStreamDestroy_v2(self._handle)
 
-    def _settle(self) -> None:
+    def _wait(self) -> None:
         """Wait for the last call: TensorRT forbids changing a context whose work still runs."""
         self._stream.synchronize()
         self._in_flight.clear()
@@ -140,9 +154,12 @@ class Execution:
         self.peak_scratch_bytes = max(self.peak_scratch_bytes, len(scratch))
         context.set_device_memory(scratch.data_ptr(), len(scratch))
         follow_caller()
-        if not context.execute_async_v3(stream.cuda_stream):
-            raise ModelError(f"TensorRT failed to run {self._metadata.file_path}, and logged why to standard error")
+        self._execute(stream)
         return outputs | _collect(late, dtypes)
+
+    def _execute(self, stream: torch.cuda.Stream) -> None:
+        if not self._context.execute_async_v3(stream.cuda_stream):
+            raise ModelError(f"TensorRT failed to run {self._metadata.file_path}, and logged why to standard error")
 
 
 def _collect(late: Mapping[str, Any], dtypes: Mapping[str, torch.dtype]) -> Tensors:

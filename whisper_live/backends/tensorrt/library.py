@@ -1,18 +1,23 @@
 """TensorRT 10 and 11, and TensorRT-RTX, behind one name."""
 
 import importlib
+import importlib.metadata
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import torch
 
+from whisper_live.backends.nvidia_driver import driver_fault
+from whisper_live.backends.pytorch.devices import why_no_gpu
 from whisper_live.errors import ModelError
 
 INSTALL_HINT = "In the source folder: pip install '.[tensorrt]', or '.[tensorrt-rtx]' for TensorRT-RTX"
 
 # The `tensorrt_rtx` package only re-exports its bindings, which also work without it.
 _MODULES = {"tensorrt": "tensorrt", "tensorrt_rtx": "tensorrt_rtx", "tensorrt_rtx_bindings": "tensorrt_rtx"}
+_OLDEST_VERSION = 10, 10
+"""The first that can size a call's activation memory by its shapes, and not by the largest that the engine takes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +45,8 @@ def import_tensorrt() -> Library:
             raise ModelError(f"{module} is installed, but cannot be imported: {error}. {INSTALL_HINT}") from error
         if not hasattr(api, "Builder"):  # A folder of that name on the path.
             continue
-        if name == "tensorrt" and int(api.__version__.partition(".")[0]) < 10:
-            raise ModelError(f"TensorRT {api.__version__} is too old: 10 or 11 is needed. {INSTALL_HINT}")
+        if name == "tensorrt" and tuple(map(int, api.__version__.split(".")[:2])) < _OLDEST_VERSION:
+            raise ModelError(f"TensorRT {api.__version__} is too old: 10.10 or later is needed. {INSTALL_HINT}")
         # A logger written in Python would take the GIL on TensorRT's own threads, for every verbose line.
         library = Library(name, api.__version__, api, api.Logger(api.Logger.ERROR))
         if not library.rtx:
@@ -50,10 +55,18 @@ def import_tensorrt() -> Library:
     raise ModelError(f"TensorRT is not installed. {INSTALL_HINT}")
 
 
+@cache
+def _driver_fault() -> str | None:
+    """TensorRT's wheels name their CUDA, which may be newer than PyTorch's."""
+    wheels = f"{import_tensorrt().name}_cu13_libs"
+    return driver_fault("13") if any(True for _ in importlib.metadata.distributions(name=wheels)) else None
+
+
 def cuda_device(gpu_id: int) -> torch.device:
     if not torch.cuda.is_available():
-        cause = "finds none" if torch.version.cuda else "was built without CUDA"
-        raise ModelError(f"TensorRT needs an NVIDIA GPU, and PyTorch {torch.__version__} {cause}")
+        raise ModelError(f"TensorRT needs an NVIDIA GPU, and PyTorch {torch.__version__} has none: {why_no_gpu()}")
+    if fault := _driver_fault():
+        raise ModelError(f"TensorRT cannot use the GPU: {fault}")
     if not 0 <= gpu_id < torch.cuda.device_count():
         raise ModelError(f"There is no GPU {gpu_id}: this machine has {torch.cuda.device_count()}, counted from 0")
     return torch.device("cuda", gpu_id)

@@ -1,4 +1,4 @@
-"""What an engine folder says of itself, and the check of it before anything is loaded."""
+"""An engine folder's manifest, which is checked before anything is loaded."""
 
 import json
 import platform
@@ -13,12 +13,12 @@ from whisper_live.errors import ModelError
 from whisper_live.whisper.checkpoint import Shape
 from whisper_live.whisper.files import file_digest, read_json
 
-FORMAT_VERSION = 1
-"""A change to the graphs' inputs, outputs or ranges takes a new one."""
 PRECISIONS = "float16", "float32"
 MANIFEST = "manifest.json"
 ENCODER, DECODER, EMBEDDINGS, TOKENIZER = "encoder.engine", "decoder.engine", "embeddings.safetensors", "tokenizer.json"
-LISTED_FILES = ENCODER, DECODER, EMBEDDINGS, TOKENIZER
+DECODER_WEIGHTS = "decoder.safetensors"
+LISTED_FILES = {1: (ENCODER, DECODER, EMBEDDINGS, TOKENIZER), 2: (ENCODER, DECODER_WEIGHTS, TOKENIZER)}
+"""By format version. A change to the graphs' inputs, outputs or ranges takes a new version."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,7 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class Manifest:
+    format_version: int
     model: str
     """As it was given to the builder."""
     precision: str
@@ -50,9 +51,9 @@ class Manifest:
     def write(self, folder: Path, ranges: dict[str, list[int]]) -> None:
         files = {
             name: {"bytes": (folder / name).stat().st_size, "sha256": file_digest(folder / name)}
-            for name in LISTED_FILES
+            for name in LISTED_FILES[self.format_version]
         }
-        content = {"format_version": FORMAT_VERSION, **asdict(self), "ranges": ranges, "files": files}
+        content = {**asdict(self), "ranges": ranges, "files": files}
         (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n")
 
 
@@ -67,14 +68,14 @@ def checked_manifest(folder: Path, target: Target, cache_path: Path | None) -> M
         content = read_json(folder / MANIFEST)
         if isinstance(content.get("model"), str):
             model = content["model"]
-        if (version := content["format_version"]) != FORMAT_VERSION:
-            raise ModelError(f"Its format is version {version!r}, and this release reads version {FORMAT_VERSION}")
+        if (version := content["format_version"]) not in LISTED_FILES:
+            raise ModelError(f"Its format is version {version!r}, and this release reads up to {max(LISTED_FILES)}")
         heads = tuple((int(layer), int(head)) for layer, head in content["shape"].pop("alignment_heads"))
         shape = Shape(**{name: int(size) for name, size in content["shape"].items()}, alignment_heads=heads)
         precision = PRECISIONS[PRECISIONS.index(content["precision"])]
-        manifest = Manifest(model, precision, shape, Target(**content["target"]))
+        manifest = Manifest(version, model, precision, shape, Target(**content["target"]))
         _check_target(manifest.target, target)
-        for name in LISTED_FILES:
+        for name in LISTED_FILES[version]:
             _check_file(folder / name, content["files"][name]["bytes"], content["files"][name]["sha256"], cache_path)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise unusable(folder, f"Its {MANIFEST} is damaged, or another program's ({error!r})", model) from error
@@ -84,15 +85,19 @@ def checked_manifest(folder: Path, target: Target, cache_path: Path | None) -> M
 
 
 def unusable(folder: Path, cause: str, model: str = "MODEL", *flags: str) -> ModelError:
-    destination = str(folder) if is_replaceable(folder) else "NEW_FOLDER"
-    command = shlex.join(["whisper-live", "build-engine", model, destination, *flags])
+    command = build_command(folder, model, *flags)
     return ModelError(f"The engines in {folder} cannot be used. {cause}. Build them with: {command}")
+
+
+def build_command(folder: Path, model: str, *flags: str) -> str:
+    destination = str(folder) if is_replaceable(folder) else "NEW_FOLDER"
+    return shlex.join(["whisper-live", "build-engine", model, destination, *flags])
 
 
 def is_replaceable(folder: Path) -> bool:
     """Whether the folder holds nothing but what a build writes. A lone tokenizer or manifest is somebody else's."""
     names = {path.name for path in folder.iterdir()}
-    return not names or (names <= {MANIFEST, *LISTED_FILES} and bool(names & {ENCODER, DECODER}))
+    return not names or (names <= {MANIFEST}.union(*LISTED_FILES.values()) and bool(names & {ENCODER, DECODER}))
 
 
 def _check_target(built: Target, here: Target) -> None:

@@ -117,6 +117,10 @@ class TensorRTModelRepository:
         """A context to keep, for the Whisper backend: a CUDA graph belongs to the context that it was captured on."""
         return self._engine(model_id).pool.lease()
 
+    def _save_kernels(self) -> None:
+        for engine, _ in self._engines.loaded():
+            engine.save_kernels()
+
     def _engine(self, model_id: str) -> Engine:
         engine = self._engines.get(model_id)
         if engine is None:

@@ -1,24 +1,26 @@
-"""The step loop's runner: it turns jobs and reads into calls of the two engines."""
+"""The step loop's runner: it turns jobs and inputs into calls of the two engines."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
-import numpy.typing as npt
 import torch
 
-from whisper_live.backends.pytorch.alignment import Aligner
-from whisper_live.backends.pytorch.arena import Arena
+from whisper_live.backends.pytorch.alignment import AlignedText, Aligner
 from whisper_live.backends.pytorch.devices import operations_for
 from whisper_live.backends.pytorch.graphs import Buckets, Graphs, return_unused_memory
 from whisper_live.backends.pytorch.mel import GAP_FRAMES, Mel
+from whisper_live.backends.pytorch.memory import Arena
 from whisper_live.backends.pytorch.ranking import Ranker
-from whisper_live.backends.steps.runner import DecoderInput, Limits, Scores
+from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Limits, Scores
+from whisper_live.backends.tensorrt.encoder import MASKED
 from whisper_live.backends.tensorrt.execution import Tensors
-from whisper_live.backends.tensorrt.export import RANGES, cache_names
-from whisper_live.backends.tensorrt.slots import (
+from whisper_live.backends.tensorrt.format1.export import RANGES, cache_names
+from whisper_live.backends.tensorrt.format1.slots import (
+    CALL_POSITIONS,
     CALL_TOKENS,
     ENCODER_SHAPES,
     STEP_TOKENS,
@@ -32,11 +34,9 @@ from whisper_live.whisper.job import Job
 from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 from whisper_live.whisper.windows import FULL_WINDOW_FRAMES, SHORTEST_WINDOW_FRAMES
 
-_MASKED = -30_000.0
-"""Not minus infinity, which makes a fused attention's running softmax undefined if its first block is all masked."""
 _CELL_MULTIPLE = 128
 """It keeps each plane of the cache at an address that TensorRT accepts."""
-# A job's row in the decoder's table: its window's first cell and length, then these for each token, then who sees what.
+# A job's row in the decoder's table: its window's first cell and length, five numbers a token, and its beam mask.
 _WINDOW_COLUMNS = 2
 _TOKEN_COLUMNS = 5
 
@@ -52,9 +52,16 @@ class Model:
     release: Callable[[], None]
 
 
+def work_bytes(shape: Shape, dtype: torch.dtype) -> int:
+    """The memory that the engines' largest calls take beyond the cache."""
+    encoded = CALL_POSITIONS * 2 * shape.decoder_layers
+    gathered = 4 * RANGES["jobs"].largest * (RANGES["heard"].largest + RANGES["past"].largest)
+    return (encoded + gathered) * shape.width * dtype.itemsize
+
+
 class EngineRunner:
     def __init__(self, model: Model, vocabulary: Vocabulary, limits: Limits, cells: int) -> None:
-        self.limits = limits
+        self.limits = replace(limits, decode_tokens=min(limits.decode_tokens, CALL_TOKENS), steps_per_encode=4)
         self._model = model
         shape, table = model.shape, model.embeddings["tokens"]
         device, empty = table.device, table.new_empty
@@ -64,7 +71,7 @@ class EngineRunner:
         self._jobs = Buckets(RANGES["jobs"].largest, step=1, per_octave=2)
         self._tokens = Buckets(MAX_POSITIONS, step=STEP_TOKENS, per_octave=1)
         self._seen = Buckets(RANGES["seen"].largest, step=64, per_octave=1)
-        self._heard = Buckets(RANGES["heard"].largest, step=256, per_octave=2)
+        self._lengths = Buckets(RANGES["heard"].largest, step=256, per_octave=2)
         frames = max(limits.encode_frames, FULL_WINDOW_FRAMES)
         with self._graphs.active():
             self._cache = empty((2 * shape.decoder_layers, cells, shape.width))
@@ -74,14 +81,14 @@ class EngineRunner:
             columns = _WINDOW_COLUMNS + _TOKEN_COLUMNS * MAX_POSITIONS + self._seen.largest
             self._table = empty(self._jobs.largest * columns, dtype=torch.int32)
             self._counting = torch.arange(FULL_WINDOW_FRAMES, dtype=torch.int32, device=device)
-            self._masked = table.new_tensor(_MASKED)
+            self._masked = table.new_tensor(MASKED)
             self._mel = Mel(shape.mel_bins, frames + frames // SHORTEST_WINDOW_FRAMES * GAP_FRAMES, device)
             self._fused = operations_for(device).fused
             projection, size = model.embeddings.get("projection", table), shape.vocabulary_size
             self._ranker = Ranker(self._states[1:], projection, size, vocabulary, self._graphs, self._fused)
             queries = self._queries.view(MAX_POSITIONS, shape.decoder_layers, shape.heads, -1).transpose(0, 1)
             keys = self._cache.view(len(self._cache), cells, shape.heads, -1)[::2]
-            self._aligner = Aligner(queries, keys, shape.alignment_heads, self._graphs)
+            self._aligner = Aligner(queries, keys, shape.alignment_heads, self._graphs, self._fused)
 
     def warm_up(self) -> None:
         """Load the kernels now, not while the first client waits. A decoder graph is captured when it is first used."""
@@ -110,33 +117,41 @@ class EngineRunner:
     def encode(self, slots: Sequence[Slot], should_stop: Callable[[], bool]) -> bool:
         batches = list(encoder_batches(slots))
         with self._graphs.active():
-            self._graphs.wait()  # If the last batch was cancelled, its upload may not have been waited for.
-            self._mel.stage([(slot.job.samples, 2 * slot.heard) for _, batch in batches for slot in batch])
-            lengths = [2 * slot.heard + GAP_FRAMES for _, batch in batches for slot in batch]
+            ordered = [slot for _, batch in batches for slot in batch]
+            lengths = [2 * slot.positions + GAP_FRAMES for slot in ordered]
+            places = zip(ordered, accumulate(lengths, initial=0), strict=False)
+            self._mel.upload([(slot.job.samples, first, 2 * slot.positions) for slot, first in places], sum(lengths))
             mels = iter(torch.split(self._mel(sum(lengths))[0], lengths))
-            for heard, batch in batches:
-                inputs = self._encoder_inputs(len(batch), heard)
+            for length, batch in batches:
+                inputs = self._encoder_inputs(len(batch), length)
                 for at, slot in enumerate(batch):
-                    inputs["mel"][at, :, : 2 * slot.heard] = next(mels)[:-GAP_FRAMES].T
-                    if slot.heard < heard:
-                        inputs["mask"][at, ..., slot.heard :] = self._masked
+                    inputs["mel"][at, :, : 2 * slot.positions] = next(mels)[:-GAP_FRAMES].T
+                    if slot.positions < length:
+                        inputs["mask"][at, ..., slot.positions :] = self._masked
                 planes = self._model.encoder(inputs)["planes"]
                 for slot, window in zip(batch, planes, strict=True):
                     first = slot.run.start
-                    _wide(self._cache)[:, first : first + slot.heard] = self._by_plane(window[: slot.heard])
+                    _wide(self._cache)[:, first : first + slot.positions] = self._by_plane(window[: slot.positions])
         return True
 
-    def decode(self, reads: Sequence[DecoderInput[Slot]]) -> Scores:
-        firsts = np.cumsum([0, *(len(read.tokens) for read in reads[:-1])]).tolist()
-        with self._graphs.active():
-            for batch in decoder_batches(reads):
-                self._read(batch)
-            return self._ranker(reads, firsts)
+    def is_encoded(self, slot: Slot, wait: bool) -> bool:
+        return True  # The decoder follows the encoder on the same stream.
 
-    def align(self, slot: Slot, tokens: Sequence[int], positions: int) -> npt.NDArray[np.float32]:
+    def decode(self, inputs: Sequence[DecoderInput[Slot]]) -> Scores:
+        firsts = np.cumsum([0, *(len(given.tokens) for given in inputs[:-1])]).tolist()
         with self._graphs.active():
-            self._read(next(decoder_batches([DecoderInput(slot, tokens, 0)])))
-            return self._aligner(len(tokens), slot.run.start, positions)
+            for batch in decoder_batches(inputs):
+                self._start_decoder(batch)
+            return self._ranker(inputs, firsts)
+
+    def token_starts(self, texts: Sequence[AlignmentInput[Slot]]) -> list[tuple[int, ...]]:
+        starts = []
+        with self._graphs.active():
+            for text in texts:
+                self._start_decoder(next(decoder_batches([DecoderInput(text.slot, text.tokens, 0)])))
+                aligned = AlignedText(0, len(text.tokens), text.timed, text.slot.run.start, text.positions)
+                starts += self._aligner([aligned])
+        return starts
 
     def close(self) -> None:
         with suppress(RuntimeError):  # A lost device runs nothing any more.
@@ -149,67 +164,67 @@ class EngineRunner:
         return_unused_memory()
 
     def _try_all_shapes(self) -> None:
-        """Those that set the size of a matrix product, which is what TensorRT chooses and compiles kernels by."""
+        """Run each shape that changes the size of a matrix product, because TensorRT compiles kernels by that."""
         with self._graphs.active():
-            for windows, heard in ENCODER_SHAPES:
-                self._model.encoder(self._encoder_inputs(windows, heard))
+            for windows, length in ENCODER_SHAPES:
+                self._model.encoder(self._encoder_inputs(windows, length))
                 self._graphs.wait()
             for tokens in *self._tokens, 1:
-                most = self._jobs.above(CALL_TOKENS // (tokens // 2 + 1))  # A bucket holds reads of half its size.
+                most = self._jobs.above(CALL_TOKENS // (tokens // 2 + 1))  # The shortest input in this bucket.
                 for jobs in (jobs for jobs in self._jobs if jobs <= most):
                     padding = self._table.new_zeros((jobs, _WINDOW_COLUMNS + _TOKEN_COLUMNS * tokens + 64))
-                    self._decode(padding, tokens, self._heard.above(1))
+                    self._decode(padding, tokens, self._lengths.above(1))
                     self._graphs.wait()
         return_unused_memory()
 
-    def _encoder_inputs(self, windows: int, heard: int) -> Tensors:
+    def _encoder_inputs(self, windows: int, length: int) -> Tensors:
         zeros = self._cache.new_zeros
-        return {"mel": zeros((windows, self._model.shape.mel_bins, 2 * heard)), "mask": zeros((windows, 1, 1, heard))}
+        return {"mel": zeros((windows, self._model.shape.mel_bins, 2 * length)), "mask": zeros((windows, 1, 1, length))}
 
-    def _read(self, batch: Sequence[Entry]) -> None:
+    def _start_decoder(self, batch: Sequence[Entry]) -> None:
         """Start one call of the decoder, in the smallest CUDA graph that holds it."""
         most = max(entry.tokens for entry in batch)
         jobs, tokens = self._jobs.above(len(batch)), most if most == 1 else self._tokens.above(most)
         past = min(self._seen.above(max(1, *(e.past for e in batch)) + tokens) - tokens, RANGES["past"].largest)
-        heard = self._heard.above(max(entry.slot.heard for entry in batch))
-        seers_at = _WINDOW_COLUMNS + _TOKEN_COLUMNS * tokens
-        staged = torch.zeros((jobs, seers_at + past), dtype=torch.int32, pin_memory=self._table.is_cuda)
+        length = self._lengths.above(max(entry.slot.positions for entry in batch))
+        mask_at = _WINDOW_COLUMNS + _TOKEN_COLUMNS * tokens
+        staged = torch.zeros((jobs, mask_at + past), dtype=torch.int32, pin_memory=self._table.is_cuda)
         for entry, row in zip(batch, staged.numpy(), strict=False):
             slot, state = entry.slot, entry.first_state
-            values, first = [slot.run.start, slot.heard], slot.run.start + slot.heard
-            for read in entry.reads:
-                slot.record(read)
-                for position, token in enumerate(read.tokens, read.start):
+            values, first = [slot.run.start, slot.positions], slot.run.start + slot.positions
+            for given in entry.inputs:
+                slot.record(given)
+                for position, token in enumerate(given.tokens, given.start):
                     state += 1
-                    values += token, position, 1 << read.row, first + slot.cell(read.row, position), state
+                    values += token, position, 1 << given.row, first + slot.cell(given.row, position), state
             row[: len(values)] = values
-            row[seers_at : seers_at + entry.past] = slot.beam_mask[: entry.past]
+            row[mask_at : mask_at + entry.past] = slot.beam_mask[: entry.past]
         table = self._table[: staged.numel()].view(staged.shape).copy_(staged, non_blocking=True)
-        self._graphs.run(("decode", jobs, tokens, past, heard), partial(self._decode, table, tokens, heard))
+        self._graphs.run(("decode", jobs, tokens, past, length), partial(self._decode, table, tokens, length))
 
-    def _decode(self, table: torch.Tensor, count: int, heard_size: int) -> None:
-        seers_at = _WINDOW_COLUMNS + _TOKEN_COLUMNS * count
-        window, heard, beam_mask = table[:, :1], table[:, 1:2], table[:, seers_at:]
-        by_token = table[:, _WINDOW_COLUMNS:seers_at].view(len(table), count, _TOKEN_COLUMNS).permute(2, 0, 1)
+    def _decode(self, table: torch.Tensor, count: int, window_size: int) -> None:
+        mask_at = _WINDOW_COLUMNS + _TOKEN_COLUMNS * count
+        window, length, beam_mask = table[:, :1], table[:, 1:2], table[:, mask_at:]
+        by_token = table[:, _WINDOW_COLUMNS:mask_at].view(len(table), count, _TOKEN_COLUMNS).permute(2, 0, 1)
         tokens, positions, bits, cells, states = by_token.long().contiguous()
-        order, audible = self._counting[:count], self._counting[:heard_size] < heard
+        order, audible = self._counting[:count], self._counting[:window_size] < length
         # A token sees itself, and those of its own row before it. Padding is of no row.
         sees_new = (bits[:, :, None] == bits[:, None]) & (order[:, None] >= order)
         sees = torch.cat([(beam_mask[:, None] & bits[:, :, None]) != 0, sees_new], dim=2)
-        past_cells = window + heard + self._counting[: beam_mask.shape[1]]
-        # A masked cell is still read, and another job's may hold a NaN, so the job's own first cell stands in.
+        past_cells = window + length + self._counting[: beam_mask.shape[1]]
+        # A masked cell is still read, and another job's may hold a NaN, so the job's first cell is read instead.
         inputs = {
             "embedded": self._model.embeddings["tokens"][tokens],
             "positions": positions.int(),
             "past_cells": past_cells.where(sees[..., :-count].any(dim=1), window),
             "seen_mask": torch.where(sees, 0, self._masked)[:, None],
-            "heard_cells": window + self._counting[:heard_size] * audible,
+            "heard_cells": window + self._counting[:window_size] * audible,
             "heard_mask": torch.where(audible, 0, self._masked)[:, None, None],
         }
         outputs = self._model.decoder(inputs | self._planes)
         _wide(self._cache).index_copy_(1, cells.flatten(), self._by_plane(outputs["planes"].flatten(0, 1)))
         self._states.index_copy_(0, states.flatten(), outputs["states"].flatten(0, 1))
-        if len(table) == 1:  # As in an alignment. The engine's queries are scaled, and the aligner's are not.
+        if len(table) == 1:  # This may be an alignment, which needs the queries without the engine's scale.
             scale = (self._model.shape.width // self._model.shape.heads) ** 0.5
             torch.mul(outputs["queries"][0], scale, out=self._queries[:count].flatten(1))
 

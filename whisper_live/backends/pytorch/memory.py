@@ -1,4 +1,6 @@
-"""How much work a runner takes on, and how much memory it gets for that."""
+"""How much work a runner takes on, how large its cache is, and which job has which part of it."""
+
+import bisect
 
 import torch
 
@@ -14,7 +16,7 @@ _DRIVER_BYTES = 0.9 * GB
 """What CUDA takes for a process, its libraries and its graphs. PyTorch does not count it."""
 _LARGEST_JOB_CELLS = 1 + FULL_WINDOW_FRAMES // 2 + MAX_BEAM_SIZE * MAX_POSITIONS
 _USUAL_JOB_CELLS = 1200
-_ALIGNMENT_BYTES = 300 * 10**6
+_ALIGNMENT_BYTES = 150 * 10**6
 
 
 def limits_for(settings: BackendSettings) -> Limits:
@@ -22,19 +24,19 @@ def limits_for(settings: BackendSettings) -> Limits:
         return Limits(jobs=1, encode_frames=0, decode_tokens=MAX_POSITIONS, finals_first=True)
     if settings.device == "cpu":
         return Limits(settings.batch_max_size or 8, 0, MAX_POSITIONS, steps_per_encode=8, finals_first=True)
-    return Limits(settings.batch_max_size or 256, encode_frames=16_000, decode_tokens=1024, steps_per_encode=4)
+    return Limits(settings.batch_max_size or 256, encode_frames=16_000, decode_tokens=2048, steps_per_encode=0)
 
 
 def cache_cells(
     shape: Shape,
     device: torch.device,
     dtype: torch.dtype,
-    weight_bytes: int,
+    fixed_bytes: int,
     limits: Limits,
     contexts: int,
     budget_gb: float | None,
 ) -> int:
-    """The size of one context's cache."""
+    """The size of one context's cache. `fixed_bytes` is what the model has already taken of the GPU's memory."""
     most = limits.jobs * _LARGEST_JOB_CELLS
     if device.type == "cpu":
         return most  # The system provides a page when it is first written.
@@ -43,7 +45,7 @@ def cache_cells(
     decoder = limits.decode_tokens * (2 * shape.vocabulary_size * dtype.itemsize + shape.decoder_layers * row_bytes)
     cell_bytes = 2 * shape.decoder_layers * row_bytes * contexts
     work, least = (encoder + decoder + _ALIGNMENT_BYTES) * contexts, _LARGEST_JOB_CELLS * cell_bytes
-    cells = cache_bytes(device, budget_gb, weight_bytes, work, least) // cell_bytes
+    cells = cache_bytes(device, budget_gb, fixed_bytes, work, least) // cell_bytes
     return min(cells, most if budget_gb else max(_LARGEST_JOB_CELLS, limits.jobs * _USUAL_JOB_CELLS))
 
 
@@ -60,3 +62,26 @@ def cache_bytes(device: torch.device, budget_gb: float | None, weights: int, wor
             f"--gpu_memory {budget_gb:g} is too little: this model needs {(fixed + least) / GB + 0.05:.1f} GB or more"
         )
     return min(int(budget_gb * GB) - fixed, max(least, free - int(_DRIVER_BYTES)))
+
+
+class Arena:
+    """Hands out runs of consecutive cells of a cache that was allocated once, taking the first free run that fits."""
+
+    def __init__(self, cells: range) -> None:
+        self._free = [cells]
+
+    def take(self, count: int) -> range | None:
+        for at, run in enumerate(self._free):
+            if len(run) >= count:
+                self._free[at : at + 1] = [run[count:]] if len(run) > count else []
+                return run[:count]
+        return None
+
+    def give_back(self, run: range) -> None:
+        at = bisect.bisect(self._free, run.start, key=lambda other: other.start)
+        if at < len(self._free) and self._free[at].start == run.stop:
+            run = range(run.start, self._free.pop(at).stop)
+        if at and self._free[at - 1].stop == run.start:
+            at -= 1
+            run = range(self._free.pop(at).start, run.stop)
+        self._free.insert(at, run)
