@@ -1,1 +1,16 @@
 """Streaming speech-to-text for Whisper models. docs/api.md lists the public names."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from whisper_live.api import Model, Transcript, transcribe
+
+__all__ = ["Model", "Transcript", "transcribe"]
+
+
+def __getattr__(name: str) -> object:
+    """Import the API on first use. It brings in the server's libraries, which a client does not need."""
+    if name in __all__:
+        return getattr(importlib.import_module("whisper_live.api"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,7 @@
 """`listen`, `transcribe` and run_client.py, with a real server and real PortAudio."""
 
+import errno
+import io
 import json
 import os
 import pty
@@ -8,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+import tomllib
 from contextlib import contextmanager, suppress
 from ctypes.util import find_library
 from functools import partial
@@ -22,6 +25,10 @@ from tests.client.scripted import READY, count, counting, refuse, say, scripted,
 from tests.servers import ROOT, until
 from tests.support import sample, silence, wer
 from whisper_live.cli.main import main
+from whisper_live.client import Final, Segment
+from whisper_live.client.display import Display
+from whisper_live.client.outputs import OutputFiles
+from whisper_live.errors import WhisperLiveError
 
 COMMAND = [sys.executable, "-m", "whisper_live"]
 needs_alsa = pytest.mark.skipif(sys.platform != "linux" or not find_library("portaudio"), reason="no PortAudio on ALSA")
@@ -123,9 +130,88 @@ def test_a_failure_keeps_the_text_so_far_and_spares_an_earlier_file(tmp_path, ca
             assert capsys.readouterr().err == "whisper-live transcribe: no[2J more\n"
 
 
+def test_kill_9_leaves_valid_files_with_every_final_that_was_printed(tmp_path):
+    soundfile.write(tmp_path / "in.wav", counting(60) + 5000, 16_000)
+    flags = "-o", tmp_path / "out.srt", "-o", tmp_path / "out.json"
+    with (
+        scripted(partial(count, words=40, then=list)) as (url, _),
+        running(*COMMAND, "transcribe", tmp_path / "in.wav", "--url", url, *flags) as process,
+    ):
+        printed = [process.stdout.readline().strip()]
+        process.kill()
+        printed += process.stdout.read().split()
+    cues = re.findall(r"\d+\n[\d:,]{12} --> [\d:,]{12}\n(\d+)\n\n|(.)", (tmp_path / "out.srt").read_text(), re.DOTALL)
+    assert [text for text, _ in cues] == [str(5000 + second) for second in range(len(cues))]
+    assert printed == [text for text, _ in cues][: len(printed)]
+    assert printed == json.loads((tmp_path / "out.json").read_text())["text"].split()[: len(printed)]
+
+
+def test_a_final_is_on_disk_before_it_is_printed(tmp_path, monkeypatch):
+    soundfile.write(tmp_path / "in.wav", counting(5) + 5000, 16_000)
+    saved = []
+    monkeypatch.setattr(Display, "_print", lambda _, __, text: saved.append(text in (tmp_path / "o.txt").read_text()))
+    with scripted(count) as (url, _):
+        assert main(["transcribe", str(tmp_path / "in.wav"), "--url", url, "-o", str(tmp_path / "o.txt")]) == 0
+    assert saved == [True] * 5
+
+
+def test_a_full_disk_keeps_the_last_good_file_and_the_text_that_came_meanwhile(tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (target := tmp_path / "target.txt").touch(0o600)
+    (link := tmp_path / "link.txt").symlink_to(target)
+    files = OutputFiles([link], (warnings := []).append)
+    files.add(Segment("one", 0, 1))
+    files.save()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fail)
+        files.add(Segment("two", 1, 2))
+        files.save()
+        files.save()
+        with pytest.raises(WhisperLiveError, match="No space"):
+            files.save(last=True)
+    assert (target.read_text(), len(warnings), len(list(tmp_path.iterdir()))) == ("one\n", 1, 2)
+    files.save(last=True)
+    assert (target.read_text(), target.stat().st_mode & 0o777, link.is_symlink()) == ("one\ntwo\n", 0o600, True)
+
+
+def test_a_pipe_gets_utf_8_whatever_its_code_page(monkeypatch):
+    def japanese(socket, _):
+        say(socket, **READY)
+        assert b"END_OF_AUDIO" in socket
+        say(socket, segments=[segment("はい。", 0, 0.2)], final_until="0.200")
+
+    def pipe():
+        monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="cp1252", write_through=True))
+        return sys.stdout.buffer
+
+    with scripted(japanese) as (url, _):
+        written = pipe()
+        assert main(["transcribe", str(sample("yes").path), "--url", url]) == 0
+    assert written.getvalue().decode() == "はい。\n"
+    written = pipe()
+    Display().show(Final(Segment("é は", 0, 1)))  # WhisperLive's classes print to another program's output.
+    assert written.getvalue() == b"\xe9 \\u306f\n"
+
+
+def test_the_version_is_the_distributions(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert capsys.readouterr().out == f"whisper-live {version}\n"
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [("-o a.doc", "must end in .txt"), ("-o nowhere/a.srt", "no folder nowhere"), ("-l klingon", "klingon")],
+    [
+        ("-o a.doc", "must end in .txt"),
+        ("-o nowhere/a.srt", "no folder nowhere"),
+        (f"-o {'long' * 99}.srt", "too long"),
+        ("-l klingon", "klingon"),
+        ("--hotwords_file nowhere", "cannot read nowhere"),
+    ],
+    ids=range(5),
 )
 def test_a_bad_flag_is_named_in_one_line(dead_url, flags, cause, capsys):
     with pytest.raises(SystemExit):
@@ -155,7 +241,7 @@ def test_a_terminal_gets_a_dim_partial_and_a_bar_and_text_stays_text():
     def script(socket, _):
         say(socket, **READY)
         socket.recv()
-        say(socket, segments=[segment(" maybe so", 0, 0.1, False, settled=6)], final_until="0.000")
+        say(socket, segments=[segment(" Well, maybe so", 0, 0.1, False, settled=12, committed=6)], final_until="0.000")
         until(lambda: b"maybe" in screen)
         assert b"END_OF_AUDIO" in socket
         say(socket, segments=[segment(" [red]Yes\x1b]0;title\x07 :smile:", 0, 0.2)], final_until="0.200")
@@ -179,7 +265,7 @@ def test_a_terminal_gets_a_dim_partial_and_a_bar_and_text_stays_text():
                 screen += data
         assert process.wait() == 0
     os.close(ours)
-    assert b"\x1b[2mmaybe" in screen
+    assert b"Well,\x1b[2m maybe\x1b[0m\x1b[2;3m so" in screen
     assert re.search(rb"yes\.flac.*%", screen)
     assert b"[red]Yes]0;title :smile:" in screen
 
@@ -191,7 +277,7 @@ def test_a_terminal_gets_a_dim_partial_and_a_bar_and_text_stays_text():
     ids=["16 kHz mono", "only 48 kHz stereo"],
 )
 def test_listen_until_ctrl_c(server_url, tmp_path, command, rate, channels):
-    speech = sample("story")
+    speech = sample("sentence")
     with (
         microphone(tmp_path, np.concatenate([silence(1), speech.audio]), rate, channels) as (environment, spoken),
         running(*command, "listen", "--url", server_url, "--input_device", "default", env=environment) as process,
@@ -201,8 +287,7 @@ def test_listen_until_ctrl_c(server_url, tmp_path, command, rate, channels):
         process.send_signal(signal.SIGINT)
         text, errors = process.communicate()
     assert process.returncode == 0, errors
-    assert wer(speech.text, text) < 0.1
-    assert "come from" in text
+    assert wer(speech.text, text) == 0
 
 
 @needs_alsa

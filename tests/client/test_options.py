@@ -50,3 +50,14 @@ def test_the_defaults_and_choices_are_the_servers():
 
 def test_the_client_never_asks_for_the_whole_transcript_in_each_message():
     assert Options(extra={"send_last_n_segments": 0}).handshake()["send_last_n_segments"] == 1
+
+
+@pytest.mark.parametrize(("encoding", "separator"), [("utf-8", "\n"), ("utf-8-sig", " ,\r\n\r\n"), ("utf-16", "\r\n")])
+def test_a_thousand_hotwords_from_a_file_reach_the_server(tmp_path, encoding, separator):
+    terms = [f"Zoë {number}" for number in range(1000)]
+    (tmp_path / "terms.txt").write_bytes(separator.join(terms).encode(encoding))
+    add_shared_arguments(parser := argparse.ArgumentParser())
+    options = stream_options(parser.parse_args(["--hotwords=Ada", f"--hotwords_file={tmp_path}/terms.txt"]), live=True)
+    assert options.hotwords == ", ".join(["Ada", *terms])
+    as_a_list = Options(hotwords=("Ada", *terms))
+    assert as_the_server_reads(options.handshake()) == as_the_server_reads(as_a_list.handshake())

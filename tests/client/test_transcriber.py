@@ -203,8 +203,8 @@ def test_a_partial_is_withdrawn_and_audio_is_never_released_unsent():
     buffer = ReplayBuffer(Options())
     buffer.add(counting(3).tobytes())
     buffer.next_frame()
-    [guess] = buffer.read({"segments": [segment(" uh", 0, 1, False, settled=2)], "final_until": "0.000"})
-    assert (guess.segment.text, guess.settled) == (" uh", 2)
+    [guess] = buffer.read({"segments": [segment(" uh", 0, 1, False, settled=2, committed=1)], "final_until": "0.000"})
+    assert (guess.segment.text, guess.settled, guess.committed) == (" uh", 2, 1)
     turn, withdrawn, progress = buffer.read({"final_until": "9.000", "end_of_turn": True})
     assert (turn, withdrawn.segment.text, progress, buffer.seconds) == (EndOfTurn(), "", Progress(1), 2)
 

@@ -1,32 +1,40 @@
 """The parts that `listen` and `transcribe` share: flags, the choice of a server, signals and output files."""
 
 import argparse
+import json
 import os
+import re
 import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import BinaryIO, TypeVar
 
 from websockets.uri import parse_uri
 
 from whisper_live.audio import Samples
-from whisper_live.client import Final, Options, Segment, Transcriber, render
+from whisper_live.client import AsyncTranscriber, AudioFile, Event, Final, Options, Transcriber
 from whisper_live.client.display import Display
 from whisper_live.client.options import API_KEY_VARIABLE, DEFAULT_URL, RETRY_SECONDS, api_key_from_environment
+from whisper_live.client.outputs import OutputFiles, check_writable, format_of
 from whisper_live.errors import OptionError, WhisperLiveError
-from whisper_live.protocols.transcripts import FORMATS
 from whisper_live.session.options import LATENCIES
 from whisper_live.whisper.languages import language_code
+
+_SAVE_PAUSE_FACTOR = 10
+"""Saving takes at most about a tenth of the time that a recording is being transcribed."""
+_Transcriber = TypeVar("_Transcriber", Transcriber, AsyncTranscriber)
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", metavar="FILE", type=_output_path, action="append", default=[],
-        help="also write a .txt, .json, .srt or .vtt file; may be given more than once")  # fmt: skip
+        help="also keep the text so far in a .txt, .json, .srt or .vtt file; may be repeated")  # fmt: skip
     add("--timestamps", action="store_true", help="start each printed line with its times")
     add = parser.add_argument_group("transcription").add_argument
     add("-l", "--language", dest="languages", metavar="LANGUAGE", type=_languages, default=(),
@@ -34,7 +42,8 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--language_per_turn", action="store_true", help="detect the language anew at each turn")
     add("-t", "--translate", action="store_true", help="translate into English")
     add("--prompt", metavar="TEXT", help="text in the style and on the subject of the speech")
-    add("--hotwords", metavar="TEXT", help="names and terms to expect")
+    add("--hotwords", metavar="TEXT", help="names and terms to expect, separated by commas")
+    add("--hotwords_file", metavar="FILE", type=_hotwords_in_file, help="more of them, one on each line")
     add("-m", "--model", help="such as small or turbo (default: the server's)")
     add("--latency", choices=LATENCIES, help="how soon text is final (default: the server's)")
     add = parser.add_argument_group("server").add_argument
@@ -53,14 +62,26 @@ def _languages(text: str) -> tuple[str, ...]:
 
 def _output_path(text: str) -> Path:
     """Check an output path at the start, so that a mistake does not show only after an hour of speech."""
-    path = Path(text)
-    if path.suffix[1:].lower() not in FORMATS:
-        raise argparse.ArgumentTypeError(f"{text} must end in {', '.join(f'.{form}' for form in FORMATS)}")
-    if not path.parent.is_dir():
-        raise argparse.ArgumentTypeError(f"there is no folder {path.parent}")
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise argparse.ArgumentTypeError(f"cannot write {text}")
+    try:
+        format_of(path := Path(text))
+        check_writable(path)
+    except OptionError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
     return path
+
+
+def _hotwords_in_file(path: str) -> list[str]:
+    try:
+        content = Path(path).read_bytes()
+        text = content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeError as error:
+        raise argparse.ArgumentTypeError(f"{path} is not Unicode text: save it as UTF-8") from error
+    terms = [" ".join(term.replace('"', "").split()) for term in re.split(r"[\r\n\t,;]", text)]
+    if not any(terms):
+        raise argparse.ArgumentTypeError(f"{path} has no terms")
+    return list(dict.fromkeys(filter(None, terms)))
 
 
 def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
@@ -68,24 +89,32 @@ def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
     values = {each.name: getattr(arguments, each.name) for each in fields(Options) if hasattr(arguments, each.name)}
     if len(arguments.languages) == 1:
         values |= {"language": arguments.languages[0], "languages": ()}
-    word_timestamps = any(path.suffix.lower() != ".txt" for path in arguments.output)
-    return Options(**values, word_timestamps=word_timestamps, live=live)
+    if arguments.hotwords_file:
+        values["hotwords"] = ", ".join(filter(None, [arguments.hotwords, *arguments.hotwords_file]))
+    formats = {*map(format_of, arguments.output), *getattr(arguments, "formats", ())}
+    return Options(**values, word_timestamps=bool(formats - {"txt"}), live=live)
 
 
 @contextmanager
-def connected(arguments: argparse.Namespace, display: Display, live: bool) -> Iterator[Transcriber]:
-    with ExitStack() as resources:
-        url, model = arguments.url, arguments.model
-        if url is None and _is_listening(DEFAULT_URL):
-            url = DEFAULT_URL
-        elif url is None:
-            display.note(f"No server at {DEFAULT_URL}, so the model runs in this process.")
-            from whisper_live.server.embedded import embedded_server  # The server takes long to import.
-
-            url, model = resources.enter_context(embedded_server(model)), None
-        options = replace(stream_options(arguments, live), model=model)
+def choose_server(
+    arguments: argparse.Namespace, display: Display, kind: type[_Transcriber], live: bool
+) -> Iterator[Callable[[], _Transcriber]]:
+    """Yield a function that makes transcribers: for `--url`, a server on this machine, or a model in this process."""
+    options = stream_options(arguments, live)
+    if arguments.url is not None or _is_listening(DEFAULT_URL):
+        url = DEFAULT_URL if arguments.url is None else arguments.url
         api_key = arguments.api_key or api_key_from_environment()
-        yield resources.enter_context(Transcriber(url, options, api_key=api_key, retry_seconds=arguments.retry_seconds))
+        yield lambda: kind(url, options, api_key=api_key, retry_seconds=arguments.retry_seconds)
+    else:
+        display.note(f"No server at {DEFAULT_URL}, so the model runs in this process.")
+        from whisper_live.api import local_endpoint  # The server takes long to import.
+
+        with local_endpoint(options.model) as endpoint:
+            yield lambda: kind(endpoint, replace(options, model=None), retry_seconds=arguments.retry_seconds)
+
+
+def open_source(source: str | Path | BinaryIO, arguments: argparse.Namespace, display: Display) -> AudioFile:
+    return AudioFile(source, None if isinstance(source, str | Path) else "standard input")
 
 
 def _is_listening(url: str) -> bool:
@@ -103,40 +132,47 @@ def transcribe_and_show(
     finish: Callable[[], None] | None,
     greeting: str | None,
 ) -> int:
-    """Print the text as it comes, and write the files even after an error. The first Ctrl-C calls `finish`, if any."""
-    segments: list[Segment] = []
-    completed = False
+    """Print the text as it comes, each final after it is saved. The first Ctrl-C calls `finish`, if one is given."""
+    files, unprinted, completed = OutputFiles(outputs, display.warn), list[Event](), False
+
+    def save_and_print() -> bool:
+        """Return False if there is nowhere left to put the text."""
+        saving_started = time.monotonic()
+        if outputs and any(isinstance(event, Final) for event in unprinted):
+            files.save()
+        saving_seconds = time.monotonic() - saving_started
+        while unprinted:
+            try:
+                display.show(unprinted.pop(0))
+            except OSError:  # The reader of the pipe has exited, or the terminal is closed.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                if not outputs:
+                    return False
+        if outputs and finish is None:
+            # A recording gives finals faster than a long transcript can be rewritten, so let some gather.
+            time.sleep(min(saving_seconds * _SAVE_PAUSE_FACTOR, 1))
+        return True
+
     try:
         with display, _stop_on_signals(finish, display):
             if greeting:
                 display.note(greeting)
-            for event in transcriber.stream(chunks):
-                if isinstance(event, Final):
-                    segments.append(event.segment)
-                try:
-                    display.show(event)
-                except OSError:  # The reader of the pipe has exited, or the terminal is closed.
-                    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-                    if not outputs:
+            try:
+                for event in transcriber.stream(chunks):
+                    unprinted.append(event)
+                    if isinstance(event, Final):
+                        files.add(event.segment)
+                    if not transcriber.has_unread_events and not save_and_print():
                         return 1
+            finally:
+                save_and_print()
         completed = True
     finally:
-        if segments or completed:  # A failure with no text must not overwrite an earlier transcript.
-            _write(segments, outputs)
-    if not segments:
+        if files.segment_count or completed:  # A failure with no text must not overwrite an earlier transcript.
+            files.save(last=True)
+    if not files.segment_count:
         display.note("No speech was heard.")
     return 0
-
-
-def _write(segments: Sequence[Segment], outputs: Sequence[Path]) -> None:
-    faults = []
-    for path in outputs:
-        try:
-            path.write_text(render(segments, path.suffix[1:].lower()), encoding="utf-8", errors="replace")
-        except OSError as error:
-            faults.append(f"cannot write {path}: {error.strerror}")
-    if faults:
-        raise WhisperLiveError("; ".join(faults))
 
 
 @contextmanager

@@ -6,7 +6,8 @@ whisper-live listen --input_device USB --language de -o notes.txt
 
 import argparse
 
-from whisper_live.cli.client_common import add_shared_arguments, connected, transcribe_and_show
+from whisper_live.cli.client_common import add_shared_arguments, choose_server, transcribe_and_show
+from whisper_live.client import Transcriber
 from whisper_live.client.devices import Microphone, input_devices
 from whisper_live.client.display import Display
 from whisper_live.errors import AudioError
@@ -31,6 +32,6 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     display = Display(arguments.timestamps)
     microphone = Microphone(arguments.input_device, display.warn)  # Fail before the model is loaded.
-    with connected(arguments, display, live=True) as transcriber, microphone:
+    with choose_server(arguments, display, Transcriber, live=True) as connect, connect() as transcriber, microphone:
         greeting = f"Listening to {microphone.name}. Ctrl-C stops."
         return transcribe_and_show(transcriber, microphone, display, arguments.output, microphone.stop, greeting)

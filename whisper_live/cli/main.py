@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+import importlib.metadata
+import io
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -12,7 +14,7 @@ from whisper_live.errors import WhisperLiveError
 _COMMANDS = {
     "serve": "run the server",
     "listen": "transcribe the microphone",
-    "transcribe": "transcribe a file, a stream's URL or standard input",
+    "transcribe": "transcribe files, folders, a stream's URL or standard input",
     "bench": "find how many live streams a server holds",
     "build-engine": "build TensorRT engines from a checkpoint",
     "download": "fetch and prepare models, for a machine that will have no network",
@@ -28,13 +30,24 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
 
+class _PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:
+        try:
+            print("whisper-live", importlib.metadata.version("whisper-live-server"))
+        except importlib.metadata.PackageNotFoundError:
+            parser.exit(1, "whisper-live: this copy is not installed, so it has no version\n")
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
     parser = Parser(prog="whisper-live", description="Live speech-to-text with Whisper.")
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version, and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)
-    name = parser.parse_args(argv[:1]).command
+    # `run_server.py --version` arrives as `serve --version`.
+    name = parser.parse_args(argv[1:] if argv[1:] == ["--version"] else argv[:1]).command
     # Only the chosen command is imported: a client should not wait for the server's libraries.
     module = importlib.import_module(f"whisper_live.cli.{name.replace('-', '_')}")
     return run_command(module, f"whisper-live {name}", argv[1:])
@@ -42,6 +55,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_command(module: ModuleType, program: str, argv: Sequence[str]) -> int:
     parser = Parser(prog=program, description=module.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for stream in sys.stdout, sys.stderr:
+        # Windows gives pipes and files a code page that lacks most of the world's characters.
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         module.add_arguments(parser)
         return int(module.run(parser.parse_args(argv)))

@@ -1,6 +1,7 @@
-"""Transcribe an audio or video file, an RTSP or HLS stream, or standard input.
+"""Transcribe audio or video files, an RTSP or HLS stream, or standard input.
 
 whisper-live transcribe talk.mp4 -o talk.srt
+whisper-live transcribe recordings --output_dir transcripts --format srt --format txt
 whisper-live transcribe rtsp://camera/stream --timestamps
 arecord -f cd | whisper-live transcribe -
 """
@@ -10,28 +11,49 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from whisper_live.audio.files import AudioFile
-from whisper_live.cli.client_common import add_shared_arguments, connected, transcribe_and_show
+from whisper_live.cli import many_files
+from whisper_live.cli.client_common import add_shared_arguments, choose_server, open_source, transcribe_and_show
+from whisper_live.client import Transcriber
 from whisper_live.client.display import Display
 from whisper_live.client.sources import paced, read_with_reconnects
 from whisper_live.errors import OptionError
+from whisper_live.protocols.transcripts import FORMATS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "source", metavar="SOURCE", nargs="?", default="-", help="a file, a URL, or - for standard input"
-    )
-    parser.add_argument("--realtime", action="store_true", help="send a file at its own pace, as if it were live")
+    add = parser.add_argument
+    add("sources", metavar="SOURCE", nargs="*", default=["-"],
+        help="a file, a URL, or - for standard input; with --output_dir, any files and folders")  # fmt: skip
+    add("--realtime", action="store_true", help="send a file at its own pace, as if it were live")
+    add = parser.add_argument_group("many files").add_argument
+    add("--output_dir", metavar="FOLDER", type=Path, help="write each transcript here, and skip those that are done")
+    add("--format", dest="formats", choices=FORMATS, action="append", default=[], help="may be repeated (default: txt)")
+    add("--jobs", metavar="N", type=_positive, help=f"files at a time (default: {many_files.DEFAULT_JOBS})")
     add_shared_arguments(parser)
 
 
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
 def run(arguments: argparse.Namespace) -> int:
-    source = _standard_input() if arguments.source == "-" else arguments.source
+    sources = arguments.sources
+    if arguments.output_dir:
+        if arguments.output or arguments.timestamps or arguments.realtime:
+            raise OptionError("-o, --timestamps and --realtime are for one source, and do not go with --output_dir")
+        return many_files.run(sources, arguments)
+    if len(sources) > 1 or os.path.isdir(sources[0]):  # noqa: PTH112  Path.is_dir raises for a very long URL.
+        raise OptionError("a folder or several files need --output_dir")
+    if arguments.formats or arguments.jobs:
+        raise OptionError("--format and --jobs go with --output_dir; for one file, use -o FILE")
+    source = _standard_input() if sources[0] == "-" else sources[0]
     display = Display(arguments.timestamps)
-    with AudioFile(source, "standard input" if arguments.source == "-" else None) as file:
+    with open_source(source, arguments, display) as file:
         live = file.live or arguments.realtime
         chunks = read_with_reconnects(file, source, arguments.retry_seconds, display.warn)
-        with connected(arguments, display, live) as transcriber:
+        with choose_server(arguments, display, Transcriber, live) as connect, connect() as transcriber:
             if file.duration_seconds:
                 display.show_progress_bar(Path(file.name).name, file.duration_seconds)
             return transcribe_and_show(

@@ -4,8 +4,9 @@ import asyncio
 import os
 import random
 import re
+import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from http import HTTPStatus
 from ssl import SSLCertVerificationError, SSLContext
@@ -71,7 +72,15 @@ class Connection(ClientConnection):
 class Endpoint:
     """A server's address and credentials. `host:port` and http(s) URLs stand for their WebSocket forms."""
 
-    def __init__(self, url: str, api_key: str | None = None, ssl: SSLContext | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        api_key: str | None = None,
+        ssl: SSLContext | None = None,
+        open_socket: Callable[[], socket.socket] | None = None,
+    ) -> None:
+        """`open_socket` supplies the connections to a server in this process."""
+        self._open_socket = open_socket
         self._url = re.sub("^http", "ws", url) if "://" in url else f"ws://{url}"
         self.name = without_secrets(self._url)
         try:
@@ -95,6 +104,7 @@ class Endpoint:
                 ping_timeout=None,
                 close_timeout=1,
                 create_connection=Connection,
+                sock=self._open_socket and self._open_socket(),
                 **self._settings,
             )
         except InvalidStatus as error:

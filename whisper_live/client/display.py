@@ -42,9 +42,14 @@ class Display:
             with suppress(OSError):  # The terminal has been closed.
                 self._live.stop()
 
-    def show_progress_bar(self, title: str, seconds: float) -> None:
-        self._bars.add_task(printable(title), total=seconds)
+    def show_progress_bar(self, title: str, total: float) -> None:
+        self._bars.add_task(printable(title), total=total)
         self._redraw()
+
+    def set_progress(self, completed: float) -> None:
+        if self._bars.task_ids:
+            self._bars.update(self._bars.task_ids[0], completed=completed)
+            self._redraw()
 
     def note(self, message: str, style: str = "dim") -> None:
         """Print a message to standard error. Any thread may call this."""
@@ -61,14 +66,13 @@ class Display:
                 self._partial = None
                 times = f"[{timestamp(segment.start)} -> {timestamp(segment.end)}] " if self._timestamps else ""
                 self._print(times, printable(segment.text).strip())
-            case Partial(segment, settled):
-                stable, rest = printable(segment.text[:settled]).lstrip(), printable(segment.text[settled:])
-                parts = (stable, "dim"), (rest if stable else rest.lstrip(), "dim italic")
-                self._partial = Text.assemble(*parts) if segment.text else None
+            case Partial(segment, settled, committed):
+                parts = segment.text[:committed], segment.text[committed:settled], segment.text[settled:]
+                line = Text.assemble(*zip(map(printable, parts), ("", "dim", "dim italic"), strict=True))
+                self._partial = line[line.plain.startswith(" ") :] if segment.text else None
                 self._redraw()
-            case Progress(final_until) if self._bars.task_ids:
-                self._bars.update(self._bars.task_ids[0], completed=final_until)
-                self._redraw()
+            case Progress(final_until):
+                self.set_progress(final_until)
             case Notice(message):
                 self.warn(message)
             case Reconnecting(reason):
@@ -79,6 +83,8 @@ class Display:
                 self.note("Connected.")
 
     def _print(self, times: str, text: str) -> None:
+        # The commands switch a pipe to UTF-8. Another program's standard output is not ours to change.
+        text = text.encode(self._out.encoding, "backslashreplace").decode(self._out.encoding)
         with self._lock:
             if self._out.is_terminal:
                 self._live.update(self._status_lines())

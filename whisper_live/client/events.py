@@ -33,6 +33,8 @@ class Partial:
     """Its text is empty if the previous partial turned out not to be speech."""
     settled: int = 0
     """How many leading characters of the text are unlikely to change."""
+    committed: int = 0
+    """How many leading characters will never change: the Final begins with exactly these. It is at most `settled`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,7 +34,8 @@ class Options:
     translate: bool = False
     """Whether to translate the speech into English."""
     prompt: str | None = None
-    hotwords: str | None = None
+    hotwords: str | Sequence[str] | None = None
+    """Names and terms to expect, as a list or separated by commas."""
     model: str | None = None
     latency: Literal["low", "balanced", "accurate"] | None = None
     word_timestamps: bool = False
@@ -51,6 +52,8 @@ class Options:
     def handshake(self) -> dict[str, Any]:
         keys = {each.name: getattr(self, each.name) for each in fields(self)}
         keys["languages"] = list(self.languages) or None
+        if not isinstance(self.hotwords, str | None):
+            keys["hotwords"] = list(self.hotwords)
         keys["task"] = "translate" if keys.pop("translate") else "transcribe"
         keys["initial_prompt"] = keys.pop("prompt")
         extra = keys.pop("extra")

@@ -75,7 +75,7 @@ class ReplayBuffer:
         for fields in message.get("segments") or ():
             segment = _parse_segment(fields)
             if not fields.get("completed"):
-                partial = events.Partial(segment, int(fields.get("settled") or 0))
+                partial = events.Partial(segment, int(fields.get("settled") or 0), int(fields.get("committed") or 0))
             elif self._last_final is None or segment.start > self._last_final.start:  # Messages repeat the last final.
                 self._last_final, self._partial = segment, None
                 self._context = (self._context + segment.text)[-_CONTEXT_CHARACTERS:]

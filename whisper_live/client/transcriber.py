@@ -39,14 +39,15 @@ class AsyncTranscriber:
 
     def __init__(
         self,
-        url: str = DEFAULT_URL,
+        url: str | Endpoint = DEFAULT_URL,
         options: Options | None = None,
         *,
         api_key: str | None = None,
         retry_seconds: float = RETRY_SECONDS,
         ssl: SSLContext | None = None,
     ) -> None:
-        self._stream = ResumingStream(Endpoint(url, api_key, ssl), options or Options(), retry_seconds, self._enqueue)
+        endpoint = url if isinstance(url, Endpoint) else Endpoint(url, api_key, ssl)
+        self._stream = ResumingStream(endpoint, options or Options(), retry_seconds, self._enqueue)
         self._buffer = self._stream.buffer
         self._events: deque[Event] = deque()
         self._changed = asyncio.Event()
@@ -156,7 +157,7 @@ class Transcriber:
 
     def __init__(
         self,
-        url: str = DEFAULT_URL,
+        url: str | Endpoint = DEFAULT_URL,
         options: Options | None = None,
         *,
         api_key: str | None = None,
@@ -203,6 +204,11 @@ class Transcriber:
 
     def stream(self, chunks: Iterable[Audio]) -> Iterator[Event]:
         return self._iterate(self._inner.stream(chunks))
+
+    @property
+    def has_unread_events(self) -> bool:
+        """Whether the next event has already arrived."""
+        return bool(self._inner._events)
 
     def _iterate(self, events: AsyncIterator[Event]) -> Iterator[Event]:
         async def next_event() -> Event | None:

@@ -1,0 +1,184 @@
+"""Transcription in this process, with no server to run: `transcribe`, `Model` and `Transcript`."""
+
+import io
+import json
+import math
+import os
+import warnings
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, BinaryIO, Self, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import soundfile
+
+from whisper_live.audio import SAMPLE_RATE
+from whisper_live.audio.files import AudioFile
+from whisper_live.audio.format import MAX_CHANNELS
+from whisper_live.client.connection import Endpoint
+from whisper_live.client.events import Event, Final, Notice, ServerError
+from whisper_live.client.options import Options
+from whisper_live.client.outputs import format_of, write_file
+from whisper_live.client.sources import Audio
+from whisper_live.client.transcriber import Transcriber
+from whisper_live.engine.registry import BACKENDS
+from whisper_live.errors import AudioError, ModelError, OptionError
+from whisper_live.protocols.handshake import parse_handshake
+from whisper_live.protocols.transcripts import Segment, full_text, render
+from whisper_live.server.local import local_server
+from whisper_live.server.settings import ServerSettings
+
+Source: TypeAlias = str | os.PathLike[str] | BinaryIO | bytes | npt.ArrayLike
+
+_MODEL_SETTINGS = "backend", "device", "compute_type", "threads", "cache_path"
+"""The flags of `whisper-live serve` that Model takes as keywords."""
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """The final text of one recording."""
+
+    segments: tuple[Segment, ...]
+    warnings: tuple[str, ...] = ()
+    """What may have cost words, such as a damaged file or an option that the model does not support."""
+
+    @property
+    def text(self) -> str:
+        return full_text(self.segments)
+
+    @property
+    def language(self) -> str | None:
+        """The language of the longest part of the speech, or None if there is no speech."""
+        seconds: dict[str | None, float] = {}
+        for segment in self.segments:
+            seconds[segment.language] = seconds.get(segment.language, 0) + segment.end - segment.start
+        return max(seconds, key=seconds.__getitem__, default=None)
+
+    def render(self, form: str) -> str:
+        """Return the content of a "txt", "json", "srt" or "vtt" file."""
+        return render(self.segments, form)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file in the format that its extension names."""
+        write_file(Path(path), self.render(format_of(Path(path))))
+
+
+class Model:
+    """A loaded model. Any number of threads may use it at once, and their work is batched.
+
+    `model` is what `whisper-live serve --model` takes, and `settings` are that command's flags for a model, such as
+    `device="cpu"`. The weights stay loaded until `close`, the end of a `with` block, or garbage collection.
+    """
+
+    def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        if unknown := sorted(settings.keys() - _MODEL_SETTINGS):
+            raise OptionError(f"a Model has no setting {unknown[0]!r}; it has {', '.join(_MODEL_SETTINGS)}")
+        resources = ExitStack()
+        self._endpoint = resources.enter_context(local_endpoint(model, **settings))
+        self._unload = weakref.finalize(self, resources.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Unload the model. Calls that are still running raise ModelError."""
+        self._unload()
+
+    def transcribe(self, source: Source, **options: Any) -> Transcript:
+        """Transcribe a path, a URL, a binary file object, a file's bytes, or an array of samples.
+
+        `options` are the fields of `whisper_live.client.Options`. `sample_rate` is that of an array.
+        Each of the transcript's warnings is also issued as a Python warning.
+        """
+        with _open_recording(source, options) as (file, stream_options):
+            return self._transcribe(file, stream_options)
+
+    def stream(self, chunks: Iterable[Audio], **options: Any) -> Iterator[Event]:
+        """Yield the events of live audio as they happen. `options` are the fields of `whisper_live.client.Options`."""
+        return self._stream(chunks, _checked_options(options))
+
+    def _transcribe(self, file: AudioFile, options: Options) -> Transcript:
+        events = [event for event in self._stream(file, options) if isinstance(event, Final | Notice)]
+        messages = *(event.message for event in events if isinstance(event, Notice)), *file.warnings
+        for message in messages:
+            warnings.warn(message, stacklevel=3)
+        return Transcript(tuple(event.segment for event in events if isinstance(event, Final)), messages)
+
+    def _stream(self, chunks: Iterable[Audio], options: Options) -> Iterator[Event]:
+        if not self._unload.alive:
+            raise ModelError("the model is closed")
+        try:
+            with Transcriber(self._endpoint, options, retry_seconds=0) as transcriber:
+                yield from transcriber.stream(chunks)
+        except ServerError as error:
+            raise ModelError(str(error) if self._unload.alive else "the model is closed") from error
+
+
+def transcribe(source: Source, model: str | os.PathLike[str] | None = None, **options: Any) -> Transcript:
+    """Load a model, transcribe one recording, and unload it. It takes the keywords of Model and Model.transcribe."""
+    settings = {name: options.pop(name) for name in _MODEL_SETTINGS if name in options}
+    # The recording is opened first, so that a wrong path or option fails before a model is downloaded.
+    with _open_recording(source, options) as (file, stream_options), closing(Model(model, **settings)) as loaded:
+        return loaded._transcribe(file, stream_options)
+
+
+@contextmanager
+def local_endpoint(model: str | os.PathLike[str] | None, **settings: Any) -> Iterator[Endpoint]:
+    """Load a model in this process, and yield the address that a transcriber reaches it by."""
+    for setting, choices in ("backend", BACKENDS), ("device", ("cpu", "cuda")):
+        if settings.get(setting) not in (None, *choices):
+            raise OptionError(f"{setting} is one of {', '.join(choices)}, not {settings[setting]!r}")
+    if "cache_path" in settings:
+        settings["cache_path"] = Path(settings["cache_path"])
+    name = None if model is None else os.fspath(model)
+    # With no limit on the lag, work waits for its turn and is never refused.
+    with local_server(ServerSettings(model=name, max_lag=math.inf, **settings)) as connect:
+        yield Endpoint("localhost", open_socket=connect)
+
+
+def _checked_options(keywords: dict[str, Any]) -> Options:
+    known = [each.name for each in fields(Options) if each.name != "model"]
+    if unknown := sorted(keywords.keys() - known):
+        raise OptionError(f"there is no option {unknown[0]!r}; there are {', '.join(known)}")
+    options = Options(**keywords)
+    parse_handshake(json.dumps(options.handshake()), "int16")
+    return options
+
+
+@contextmanager
+def _open_recording(source: Source, keywords: dict[str, Any]) -> Iterator[tuple[AudioFile, Options]]:
+    """Open any kind of source as a file, so that an array is mixed, resampled and levelled just as a file is."""
+    sample_rate = keywords.pop("sample_rate", None)
+    options = _checked_options({"live": False, "word_timestamps": True} | keywords)
+    content: Any = io.BytesIO(source) if isinstance(source, bytes) else source
+    if not isinstance(content, str | os.PathLike) and not hasattr(content, "read"):
+        content = _as_wav(np.asarray(content), Options(sample_rate=sample_rate or SAMPLE_RATE).sample_rate)
+    elif sample_rate is not None:
+        raise OptionError("sample_rate is only for an array: a file states its own")
+    elif isinstance(content, io.TextIOBase):
+        raise AudioError('a file object must be opened in binary mode, with "rb"')
+    with AudioFile(content) as file:
+        yield file, options
+
+
+def _as_wav(samples: npt.NDArray[Any], sample_rate: int) -> BinaryIO:
+    if samples.ndim == 2 and samples.shape[0] < samples.shape[1]:
+        samples = samples.T  # torchaudio and librosa put the channels first, and soundfile puts them last.
+    shape_fits = samples.ndim == 1 or (samples.ndim == 2 and 0 < samples.shape[1] <= MAX_CHANNELS)
+    if not shape_fits or not (samples.dtype.kind == "f" or samples.dtype == np.int16):
+        raise AudioError(
+            "the source must be a path, a binary file, or an array of float or int16 samples, "
+            f"not {samples.dtype} of shape {samples.shape}"
+        )
+    file, is_float = io.BytesIO(), samples.dtype.kind == "f"
+    samples = samples.astype(np.float32, copy=False) if is_float else samples
+    soundfile.write(file, samples, sample_rate, "FLOAT" if is_float else "PCM_16", format="RF64")
+    file.seek(0)
+    return file

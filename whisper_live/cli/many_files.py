@@ -1,0 +1,179 @@
+"""`whisper-live transcribe --output_dir`: transcribes files and folders, several files at a time, with one model."""
+
+import argparse
+import asyncio
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from whisper_live.audio.files import is_url
+from whisper_live.cli.client_common import choose_server, open_source, stream_options
+from whisper_live.cli.output_folder import OutputFolder, Recording
+from whisper_live.client import AsyncTranscriber, AudioFile, Final, Notice, Progress, Ready, Reconnecting, Segment
+from whisper_live.client.display import Display
+from whisper_live.client.events import ServerError
+from whisper_live.errors import AudioError, OptionError, WhisperLiveError
+from whisper_live.protocols.transcripts import FORMATS
+
+DEFAULT_JOBS = 8
+_MEDIA_EXTENSIONS = (
+    "3g2 3gp aac ac3 aif aifc aiff al amr ape asf au avi caf dts dv eac3 f4v flac flv g722 gsm m2ts m4a m4b m4v mka "
+    "mkv mov mp2 mp3 mp4 mpeg mpg mpga mts mxf oga ogg ogv opus ra rm sln sph spx ts tta ul vob w64 wav weba webm wma "
+    "wmv wv"
+)
+
+
+def run(sources: Sequence[str], arguments: argparse.Namespace) -> int:
+    """Return 1 if any file failed. A failure of the server itself is raised, since it would fail every file."""
+    display, formats = Display(), list(dict.fromkeys(arguments.formats or ["txt"]))
+    options = asdict(stream_options(arguments, live=False))
+    # Only options that are set count, so that one added in a later version does not make all outputs stale.
+    chosen = {name: value for name, value in options.items() if value and name != "word_timestamps"}
+    for source in sources:
+        if source == "-" or is_url(source):
+            raise OptionError("--output_dir takes files and folders: use -o for a URL or standard input")
+    folder = OutputFolder(arguments.output_dir, formats, chosen)
+    batch = _Batch(arguments, folder, display)
+    names = folder.assign_names(batch.find_recordings([Path(source) for source in sources]))
+    if not names and not batch.failed:
+        raise AudioError(f"there are no audio or video files in {', '.join(sources)}")
+    todo = {recording: name for recording, name in names.items() if folder.missing_formats(recording, name)}
+    if todo:
+        with choose_server(arguments, display, AsyncTranscriber, live=False) as connect, display:
+            asyncio.run(batch.transcribe_all(todo, connect))
+    display.note(f"{batch.done} transcribed, {len(names) - len(todo)} already done, {batch.failed} failed.")
+    return int(batch.failed > 0)
+
+
+class _Batch:
+    def __init__(self, arguments: argparse.Namespace, folder: OutputFolder, display: Display) -> None:
+        self._arguments, self._folder, self._display = arguments, folder, display
+        self.done = self.failed = 0
+        self._finished_count = self._total_count = 0
+        self._finished_bytes = 0.0
+        self._open_streams = 0
+        self._stream_ended = asyncio.Event()
+
+    def find_recordings(self, paths: Sequence[Path]) -> list[Recording]:
+        """Return each file once, with its place under the deepest folder that holds all of `paths`."""
+        absolute = {Path(os.path.abspath(path)): path for path in paths}  # noqa: PTH100  Links keep their own names.
+        folders = [each if each.is_dir() else each.parent for each in absolute if each.exists()]
+        root, files = None, {}
+        with suppress(ValueError):  # The paths are on different drives, or none exists.
+            root = Path(os.path.commonpath(folders))
+        for whole, path in absolute.items():
+            for file in self._walk(path) if path.is_dir() else [path]:
+                files[whole / file.relative_to(path)] = file
+        recordings = []
+        for whole, file in files.items():
+            try:
+                if file.exists() and not file.is_file():
+                    self._fail(f"{file} is not a regular file")
+                    continue
+                base = root if root and whole.is_relative_to(root) else whole.anchor
+                recordings.append(Recording.read(file, whole.relative_to(base)))
+            except OSError as error:
+                self._fail(f"cannot open {file}: {error.strerror}")
+        return recordings
+
+    def _walk(self, top: Path) -> Iterator[Path]:
+        """Yield the media files under `top`, leaving out hidden ones, and say which other kinds were passed over."""
+        media, ignored, visited = _MEDIA_EXTENSIONS.split(), Counter[str](), set()
+        for folder, subfolders, names in os.walk(
+            top, onerror=lambda error: self._fail(f"cannot open {error.filename}: {error.strerror}"), followlinks=True
+        ):
+            if (real := Path(folder).resolve()) in visited:  # A link has led back to a folder that was already read.
+                subfolders.clear()
+                continue
+            visited.add(real)
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+                if (extension := path.suffix[1:].lower()) in media:
+                    yield path
+                elif extension not in (*FORMATS, "bak"):
+                    ignored[path.suffix.lower() or "with no extension"] += 1
+        if ignored:
+            kinds = ", ".join(f"{count} {kind}" for kind, count in ignored.most_common())
+            self._display.note(f"Other files in {top} are left out unless you name them: {kinds}.")
+
+    async def transcribe_all(self, names: dict[Recording, str], connect: Callable[[], AsyncTranscriber]) -> None:
+        # The largest go first, so that the run does not end with one long file that cannot fill the hardware.
+        queue = iter(sorted(names, key=lambda recording: -recording.size_bytes))
+        self._total_count = len(names)
+        self._display.show_progress_bar(f"{len(names)} files", sum(recording.size_bytes for recording in names))
+
+        async def work() -> None:
+            for recording in queue:
+                await self._transcribe_and_save(recording, names[recording], connect)
+
+        await asyncio.gather(*(work() for _ in range(min(self._arguments.jobs or DEFAULT_JOBS, len(names)))))
+
+    async def _transcribe_and_save(
+        self, recording: Recording, name: str, connect: Callable[[], AsyncTranscriber]
+    ) -> None:
+        accepted, counted_share = False, 0.0
+
+        def advance(share: float) -> None:
+            nonlocal accepted, counted_share
+            share = min(max(share, counted_share), 1)
+            self._finished_bytes += (share - counted_share) * recording.size_bytes
+            accepted, counted_share = True, share
+            self._display.set_progress(self._finished_bytes)
+
+        try:
+            self._folder.prepare(recording, name)
+            with await asyncio.to_thread(open_source, recording.path, self._arguments, self._display) as file:
+                while (segments := await self._transcribe(file, connect(), advance)) is None:
+                    if self._open_streams:
+                        self._stream_ended.clear()
+                        await self._stream_ended.wait()
+            for warning in file.warnings:
+                self._display.warn(warning)
+            for backup in await asyncio.to_thread(self._folder.save, recording, name, segments):
+                self._display.warn(f"an earlier file was in the way, and is kept as {backup}")
+        except WhisperLiveError as error:
+            if isinstance(error, ServerError) and not accepted:
+                raise
+            self._fail(str(error) if str(recording.path) in str(error) else f"{recording.path}: {error}")
+            self._finished_count += 1
+        else:
+            self.done, self._finished_count = self.done + 1, self._finished_count + 1
+            remark = "" if segments else " (no speech was heard)"
+            self._display.note(f"[{self._finished_count}/{self._total_count}] {recording.path}{remark}")
+        advance(1)
+
+    async def _transcribe(
+        self, file: AudioFile, transcriber: AsyncTranscriber, advance: Callable[[float], None]
+    ) -> list[Segment] | None:
+        """Return None, with the file unread, if the server is full and this run's other files may be the reason."""
+        segments, refused = [], False
+        self._open_streams += 1
+        try:
+            async with transcriber:
+                if isinstance(first := await anext(transcriber), Ready):
+                    advance(0)
+                elif refused := self._open_streams > 1:
+                    return None
+                self._display.show(first)
+                async for event in transcriber.stream(file):
+                    match event:
+                        case Ready():
+                            advance(0)
+                        case Final(segment):
+                            segments.append(segment)
+                        case Progress(final_until) if file.duration_seconds:
+                            advance(final_until / file.duration_seconds)
+                        case Notice(message) | Reconnecting(message):
+                            self._display.warn(f"{file.name}: {message}")
+        finally:
+            self._open_streams -= 1
+            if not refused:
+                self._stream_ended.set()
+        return segments
+
+    def _fail(self, message: str) -> None:
+        self.failed += 1
+        self._display.note(f"Failed: {message}", "red")

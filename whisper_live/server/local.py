@@ -1,0 +1,72 @@
+"""The server inside another program, with no port: each client gets one end of a socket pair.
+
+Local transcription thus runs the same code as a remote client does, and gives the same text.
+"""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+
+import uvicorn
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from uvicorn.server import ServerState
+
+from whisper_live.server.app import create_app
+from whisper_live.server.service import Service
+from whisper_live.server.settings import ServerSettings
+
+_PING_INTERVAL_S = 5.0
+"""Pings keep a client from timing out while a slow model works on its audio."""
+_CLOSE_TIMEOUT_S = 5.0
+
+
+@contextmanager
+def local_server(settings: ServerSettings) -> Iterator[Callable[[], socket.socket]]:
+    """Load the model, and serve in a thread. Yield a function that returns a new connected socket, in any thread."""
+    started: Future[Callable[[], socket.socket]] = Future()
+    stop: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            asyncio.run(_serve(settings, started, stop))
+        except BaseException as error:
+            if started.done():
+                raise
+            started.set_exception(error)
+
+    thread = threading.Thread(target=run, name="whisper-live server", daemon=True)
+    thread.start()
+    try:
+        yield started.result()
+    finally:
+        stop.set_result(None)
+        if started.done():  # After Ctrl-C during a download, do not wait for the download.
+            thread.join()
+
+
+async def _serve(settings: ServerSettings, started: Future[Callable[[], socket.socket]], stop: Future[None]) -> None:
+    loop, service, state = asyncio.get_running_loop(), Service(settings), ServerState()
+    config = uvicorn.Config(
+        create_app(service), log_config=None, ws_ping_interval=_PING_INTERVAL_S, ws_ping_timeout=None
+    )
+
+    def connect() -> socket.socket:
+        client_end, server_end = socket.socketpair()
+        accept = loop.connect_accepted_socket(lambda: WebSocketsSansIOProtocol(config, state, {}), server_end)
+        asyncio.run_coroutine_threadsafe(accept, loop)
+        return client_end
+
+    try:
+        await service.start()
+        started.set_result(connect)
+        await asyncio.wrap_future(stop)
+    finally:
+        for connection in list(state.connections):
+            connection.transport.abort()
+        if state.tasks:
+            await asyncio.wait(state.tasks, timeout=_CLOSE_TIMEOUT_S)
+        with suppress(RuntimeError):  # Python is exiting, and starts no more threads.
+            await service.close()
