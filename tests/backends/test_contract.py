@@ -1,9 +1,9 @@
 """What every backend must do, on whisper-tiny. To hold another to it, subclass `Contract` with a `weights` fixture."""
 
 import importlib.util
-import time
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -51,6 +51,45 @@ def outputs(scheduler, *jobs):
             tickets.append(Ticket(next(plan), Priority.FINAL, Pending(0), plan))
             scheduler.queue.put(tickets[-1])
     return [ticket.pending.result(120) for ticket in tickets]
+
+
+class ListFeed:
+    """A Feed over a fixed list of jobs, which records each job's output or error by its index."""
+
+    def __init__(self, jobs, cancel_after_batches):
+        common = {"priority": Priority.FINAL, "due": 0, "cancelled": False}
+        self._tickets = [SimpleNamespace(index=index, job=job, **common) for index, job in enumerate(jobs)]
+        self._cancel_after_batches = cancel_after_batches
+        self.waiting, self.results, self.batch_sizes = list(self._tickets), {}, []
+
+    def peek(self):
+        return next(iter(self.waiting), None)
+
+    def take(self, limit, accept):
+        taken = list(filter(accept, self.waiting))[:limit]
+        self.waiting = [ticket for ticket in self.waiting if ticket not in taken]
+        return taken
+
+    def finish(self, ticket, result):
+        self.results[ticket.index] = result
+
+    fail = finish
+
+    def put_back(self, ticket):
+        assert ticket.cancelled
+
+    def count_batch(self, size):
+        self.batch_sizes.append(size)
+        for ticket in self._tickets:
+            ticket.cancelled |= len(self.batch_sizes) == self._cancel_after_batches
+
+
+def serve(model, *jobs, cancel_after_batches=None):
+    """Run jobs in the model's first context, on this thread. Returns the feed."""
+    feed = ListFeed(jobs, cancel_after_batches)
+    while feed.waiting:
+        model.contexts[0].serve(feed)
+    return feed
 
 
 def run_jobs(model, *jobs):
@@ -175,12 +214,20 @@ class Contract:
             assert batched.mean_logprob == pytest.approx(alone.mean_logprob, abs=0.05)
             assert batched.token_starts == pytest.approx(alone.token_starts, abs=to_samples(0.1))
 
-    def test_a_cancelled_request_leaves_no_trace(self, scheduler):
-        long = scheduler.submit(request_for("story", beam_size=5))
-        while not long.started:
-            time.sleep(0.001)
-        long.cancel()
-        assert words(scheduler.submit(request_for("thanks")).result(120).text) == ["thank", "you"]
+    def test_a_window_of_nan_harms_no_other_job(self, weights):
+        good = job_for(weights, "thanks")
+        feed = serve(weights, good, replace(good, samples=np.full_like(good.samples, np.nan)), replace(good))
+        # PyTorch's attention on a CPU turns NaN into zeros. What matters is that no NaN is delivered.
+        assert "not a number" in str(feed.results[1]) or np.isfinite(feed.results[1].mean_logprob)
+        assert [words(weights.vocabulary.decode(feed.results[at].tokens)) for at in (0, 2)] == [["thank", "you"]] * 2
+
+    def test_a_job_cancelled_after_its_first_step_stops_there_and_leaves_no_trace(self, weights):
+        if not weights.capabilities.checks_drafts:
+            pytest.skip("the backend generates whole sequences")
+        feed = serve(weights, job_for(weights, "sentence", beam_size=5), cancel_after_batches=1)
+        assert (feed.batch_sizes, feed.results) == ([1], {})
+        output = serve(weights, job_for(weights, "thanks")).results[0]
+        assert words(weights.vocabulary.decode(output.tokens)) == ["thank", "you"]
 
 
 class TestBackends(Contract):

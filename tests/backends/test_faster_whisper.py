@@ -2,9 +2,11 @@ import json
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
+from tests.backends.test_contract import job_for, serve
 from tests.support import sample, wer
 from whisper_live.backends.faster_whisper import cuda, loader
 from whisper_live.engine.scheduler import Scheduler
@@ -52,6 +54,15 @@ def test_a_ctranslate2_folder_is_used_as_it_is(their_conversion, cache_path):
     with closing(Scheduler(loader.load(locate(str(their_conversion), cache_path), BackendSettings()))) as model:
         assert (model.capabilities.translates, model.capabilities.device) == (True, "cpu (int8)")
         assert wer(sample("story").text, model.submit(Request(sample("story").audio)).result().text) < 0.1
+
+
+def test_a_job_that_makes_its_batch_raise_fails_alone(tiny_files, cache_path):
+    model = loader.load(tiny_files, BackendSettings(threads=1, cache_path=cache_path))
+    good = job_for(model, "thanks")
+    assert serve(model, good, replace(good)).batch_sizes == [2]
+    results = serve(model, good, replace(good, samples=None), replace(good)).results
+    assert isinstance(results[1], Exception)
+    assert [wer("thank you", model.vocabulary.decode(results[at].tokens)) for at in (0, 2)] == [0, 0]
 
 
 def test_a_damaged_folder_and_a_wrong_compute_type_are_named(tiny_files, cache_path, tmp_path):

@@ -43,7 +43,7 @@ def logits(job, tokens):
 class FakeRunner:
     def __init__(self, limits=LIMITS, before=lambda call, jobs: None):
         self.limits, self.before = limits, before
-        self.slots, self.calls = {}, []
+        self.slots, self.calls, self.nan_jobs = {}, [], set()
         self._ranking = Ranking(VOCABULARY, SIZE)
 
     def reserve(self, job):
@@ -77,7 +77,8 @@ class FakeRunner:
             assert read.start <= len(row)
             row[read.start :] = read.tokens
             assert len(row) <= row_length(read.slot)
-            answers += [logits(read.slot, row[: read.start + at + 1]) for at in needed_positions(read)]
+            factor = np.nan if read.slot in self.nan_jobs else 1
+            answers += [factor * logits(read.slot, row[: read.start + at + 1]) for at in needed_positions(read)]
         return self._ranking(reads, np.array(answers))
 
     def release(self, slot):
@@ -231,16 +232,58 @@ def test_work_goes_to_the_least_loaded_replica(serving):
     assert placed == [[0, 4], [1, 2, 3]]
 
 
-@pytest.mark.parametrize("failing", ["encode", "decode"])
-def test_an_error_fails_the_jobs_concerned_and_the_rest_go_on(serving, failing):
+BATCHING = replace(LIMITS, encode_frames=3000)
+
+
+@pytest.mark.parametrize("failing", ["encode", "decode", "token_starts"])
+def test_a_job_that_makes_its_batch_raise_fails_alone(serving, failing):
     def fail(call, jobs):
-        if call == failing and jobs[0].samples[0] == 0:
+        if call == failing and batch[1] in jobs:
             raise ModelError("out of memory")
 
-    bad, huge, good = serving(FakeRunner(replace(LIMITS, jobs=1), fail))(job(0), job(1, window_frames=9000), job(2))
+    runner, batch = FakeRunner(BATCHING, fail), [job(seed, align=True, max_tokens=3) for seed in range(3)]
+    first, bad, last = serving(runner)(*batch)
     assert "out of memory" in str(bad.exception(60))
+    assert [first.result(60).tokens, last.result(60).tokens] == [plain_search(batch[0]), plain_search(batch[2])]
+    assert len(last.result().token_starts) == 4
+    assert (failing, [0, 1, 2]) in runner.calls
+
+
+@pytest.mark.parametrize("spreads", [False, True], ids=["in its own row", "through the encoder"])
+@pytest.mark.parametrize("beam_size", [1, 3])
+def test_a_job_that_gives_nan_fails_alone(serving, spreads, beam_size):
+    def poison(call, jobs):
+        if call == "encode":
+            runner.nan_jobs -= set(jobs)
+            if batch[1] in jobs:
+                runner.nan_jobs |= set(jobs) if spreads else {batch[1]}
+
+    runner, batch = FakeRunner(BATCHING, poison), [job(seed, beam_size=beam_size, max_tokens=1) for seed in range(3)]
+    first, bad, last = serving(runner)(*batch)
+    assert "not a number" in str(bad.exception(60))
+    assert [first.result(60).tokens, last.result(60).tokens] == [plain_search(batch[0]), plain_search(batch[2])]
+    assert runner.calls[:2] == [("encode", [0, 1, 2]), ("decode", [0, 1, 2])]
+
+
+def test_a_job_too_large_for_the_memory_fails_and_the_next_is_served(serving):
+    huge, good = serving(FakeRunner())(job(1, window_frames=9000), job(2))
     assert "needs more memory" in str(huge.exception(60))
     assert good.result(60).tokens == plain_search(job(2))
+
+
+def test_rows_keep_running_while_the_device_encodes_another_window(serving):
+    runner = FakeRunner(replace(LIMITS, encode_frames=0, steps_per_encode=0))
+    runner.is_encoded = lambda slot, wait: wait or slot.samples[0] == 0
+    batch = job(0, max_tokens=100), job(1)
+    assert [pending.result(60).tokens for pending in serving(runner)(*batch)] == list(map(plain_search, batch))
+    assert runner.calls[:102] == [("encode", [0]), ("encode", [1])] + [("decode", [0])] * 100
+
+
+def test_files_leave_most_slots_to_live_audio(serving):
+    runner = FakeRunner(BATCHING)
+    for pending in serving(runner)(*map(job, range(6)), priority=Priority.FILE):
+        pending.result(60)
+    assert max(len(seeds) for _, seeds in runner.calls) == LIMITS.jobs // 4
 
 
 def test_a_lost_device_fails_everything(serving):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from whisper_live.backends.cpu.model import Compiler, CpuModel, SelfAttentionCache, Tensors
-from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.graphs.cpu_export import export_graphs, progress_steps
 from whisper_live.backends.graphs.cpu_layers import CpuLayers
 from whisper_live.backends.steps.loop import step_contexts
@@ -65,13 +64,11 @@ class CpuRunner:
         slot = reads[0].slot
         return self._rank(reads, self._model.decode(slot.window, slot.cache, reads, wanted)[0])
 
-    def align(self, slot: Slot, tokens: Sequence[int], positions: int) -> Array:
-        cache = SelfAttentionCache(self._model.shape)
-        _, scores = self._model.decode(slot.window, cache, [DecoderInput(slot, tokens, 0)], [0])
-        return alignment_scores(scores[..., :positions])
-
     def token_starts(self, texts: Sequence[AlignmentInput[Slot]]) -> list[tuple[int, ...]]:
-        return [token_starts(self.align(text.slot, text.tokens, text.positions)[-text.timed :]) for text in texts]
+        (text,) = texts
+        cache = SelfAttentionCache(self._model.shape)
+        _, scores = self._model.decode(text.slot.window, cache, [DecoderInput(text.slot, text.tokens, 0)], [0])
+        return [token_starts(alignment_scores(scores[..., : text.positions])[-text.timed :])]
 
     def release(self, slot: Slot) -> None:
         slot.window = {}

@@ -128,12 +128,6 @@ class Runner(Protocol[Slot]):
         several, they have one token each and the same `start`. No read's result may depend on another read.
         """
 
-    def align(self, slot: Slot, tokens: Sequence[int], positions: int) -> npt.NDArray[np.float32]:
-        """Feed `tokens` into row 0 from position 0, and score each against the window's first `positions`.
-
-        The result is [tokens, positions]: the alignment heads' cross-attention, as `whisper/alignment.py` smooths it.
-        """
-
     def token_starts(self, texts: Sequence[AlignmentInput[Slot]]) -> list[tuple[int, ...]]:
         """For each text, `whisper.alignment.token_starts` of the `alignment_scores` of its timed tokens.
 

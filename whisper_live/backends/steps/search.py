@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -58,7 +59,8 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
         text = yield from _beam(job, slot, len(forced), answer, vocabulary.end)
     else:
         text = yield from _greedy(job, slot, len(forced), answer, vocabulary.end, draft)
-    return Output(text.tokens, text.mean_logprob, no_speech_probability, language, language_probability), text
+    output = Output(text.tokens, text.mean_logprob, no_speech_probability, language, language_probability)
+    return replace(output, token_probabilities=tuple(map(math.exp, text.logprobs))), text
 
 
 def _greedy(
