@@ -146,6 +146,17 @@ def test_kill_9_leaves_valid_files_with_every_final_that_was_printed(tmp_path):
     assert printed == json.loads((tmp_path / "out.json").read_text())["text"].split()[: len(printed)]
 
 
+def test_the_file_is_completed_after_the_reader_of_the_pipe_has_left(tmp_path):
+    soundfile.write(tmp_path / "in.wav", counting(5) + 5000, 16_000)
+    with (
+        scripted(count) as (url, _),
+        running(*COMMAND, "transcribe", tmp_path / "in.wav", "--url", url, "-o", tmp_path / "out.txt") as process,
+    ):
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (0, "")
+    assert len((tmp_path / "out.txt").read_text().split()) == 5
+
+
 def test_a_final_is_on_disk_before_it_is_printed(tmp_path, monkeypatch):
     soundfile.write(tmp_path / "in.wav", counting(5) + 5000, 16_000)
     saved = []

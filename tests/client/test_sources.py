@@ -1,6 +1,10 @@
 import os
+import sys
 import threading
 import time
+from itertools import islice
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -9,6 +13,7 @@ from tests.client.media import encode, likeness
 from tests.client.streams import hls_origin, rtsp_camera
 from tests.support import sample, silence
 from whisper_live.audio.files import AudioFile
+from whisper_live.client import Microphone
 from whisper_live.client.sources import paced, read_with_reconnects
 from whisper_live.errors import AudioError
 
@@ -45,7 +50,10 @@ def test_a_live_hls_stream_goes_on_after_an_outage_with_no_gap_and_no_repeat(tmp
 
     with hls_origin(speech, tmp_path, playlist) as url, AudioFile(url) as file:
         assert file.live
-        audio = np.concatenate(list(read_with_reconnects(file, url, 30, warnings.append)))
+        chunks = read_with_reconnects(file, url, 30, warnings.append)
+        started, first = time.monotonic(), list(islice(chunks, 20))
+        assert time.monotonic() - started > 1, "it is sent at its own pace, not a segment at a time"
+        audio = np.concatenate([*first, *chunks])
     assert warnings == [f"{url} broke off; reconnecting for up to 30 s", f"{url} is back"]
     assert len(audio) == pytest.approx(len(speech), abs=1000)
     assert likeness(audio, speech) > 0.9
@@ -77,3 +85,24 @@ def test_a_pipe_gives_audio_before_it_ends_and_may_be_closed_meanwhile():
         writer.join()
         os.close(writing)
         reader.join()
+
+
+def test_a_microphone_that_is_muted_overflows_and_is_unplugged_says_so(monkeypatch):
+    portaudio, warnings, chunks = MagicMock(PortAudioError=OSError), [], []
+    portaudio.query_devices.return_value = {
+        "name": "USB",
+        "index": 0,
+        "default_samplerate": 16e3,
+        "max_input_channels": 1,
+    }
+    monkeypatch.setitem(sys.modules, "sounddevice", portaudio)
+    with Microphone(warn=warnings.append) as microphone:
+        stream = portaudio.RawInputStream.call_args.kwargs
+        for block in range(120):
+            stream["callback"](bytes(1600), 800, None, SimpleNamespace(input_overflow=block == 7))
+        stream["finished_callback"]()
+        with pytest.raises(AudioError, match="unplugged"):
+            any(map(chunks.append, microphone))
+    assert sum(map(len, chunks)) == 120 * 800
+    lost, muted = warnings
+    assert ("was lost" in lost, "muted" in muted) == (True, True)

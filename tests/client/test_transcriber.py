@@ -16,6 +16,7 @@ from whisper_live.client import (
     AsyncTranscriber,
     EndOfTurn,
     Final,
+    Language,
     Notice,
     Options,
     Partial,
@@ -73,6 +74,48 @@ def test_no_gap_and_no_repeat_whatever_ends_a_connection(seed):
     assert len(handshakes) == 8
     last = handshakes[-1]
     assert last["context"] == "".join(text for text, _, _ in counted(round(last["time_offset"])))
+
+
+def test_each_outage_is_reported_once_and_new_text_restarts_the_retries(monkeypatch):
+    monkeypatch.setattr("whisper_live.client.resume.retry_delays", lambda _: iter([0, 0, 0]))
+    statuses, full = [503], refuse("WAIT", 1.0, 1013)
+
+    def proxy(socket, _):
+        return socket.respond(statuses.pop(), "") if statuses else None
+
+    with scripted(full, partial(count, words=1), full, full, count, process_request=proxy) as (url, _):
+        events = run(url)
+    assert finals(events) == counted(5)
+    first, second = (event.reason for event in events if isinstance(event, Reconnecting))
+    assert ("HTTP 503" in first, second) == (True, "the connection was lost")
+
+
+@pytest.mark.parametrize(
+    ("text", "per_turn", "language"),
+    [(" oui" * 300, False, "fr"), (" oui", False, None), (" oui" * 300, True, None)],
+    ids=range(3),
+)
+def test_a_resumed_stream_keeps_a_language_that_much_text_has_confirmed(text, per_turn, language):
+    def french(socket, _):
+        say(socket, **READY)
+        socket.recv()
+        say(socket, language="fr", language_prob=0.5)
+        say(socket, segments=[segment(text, 0, 1, language="fr")], final_until="1.000")
+        socket.close(1012)
+
+    with scripted(french, count) as (url, handshakes):
+        assert Language("fr", 0.5) in run(url, options=Options(language_per_turn=per_turn))
+    assert (handshakes[1]["language"], handshakes[1]["context"]) == (language, text[-1000:])
+
+
+def test_a_source_may_reuse_its_array_and_wild_floats_are_clipped():
+    def source(array=np.zeros(16_000)):  # noqa: B008
+        for value in 2.0, np.nan, -np.inf:
+            array[:] = value
+            yield array
+
+    with scripted(count) as (url, _), Transcriber(url) as transcriber:
+        assert [text for text, _, _ in finals(transcriber.stream(source()))] == [" 32767", " 0", " -32768"]
 
 
 def test_a_server_that_goes_away_after_the_end_marker_is_replaced():

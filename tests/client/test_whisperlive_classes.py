@@ -3,6 +3,7 @@
 import inspect
 import threading
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -80,6 +81,15 @@ def test_a_file_gives_text_callbacks_and_subtitles_across_a_lost_connection(reco
     assert capsys.readouterr().out == ""
 
 
+@pytest.mark.parametrize(("last_n", "text"), [(0, "5000 5001"), (1, "5001")])
+def test_the_callback_gets_the_last_n_segments_but_the_server_repeats_only_one(recording, last_n, text):
+    texts = []
+    with scripted(count) as (url, handshakes):
+        settings = {"send_last_n_segments": last_n, "transcription_callback": lambda text, _: texts.append(text)}
+        TranscriptionClient(*address(url), mute_audio_playback=True, **settings)(recording)
+    assert (texts[-1], handshakes[0]["send_last_n_segments"]) == (text, 1)
+
+
 def test_one_session_of_a_tee_fails_and_the_other_is_whole(recording, tmp_path, capsys):
     failing = partial(count, words=1, then=lambda socket: refuse("ERROR", "bad audio", 1008)(socket, None))
     with scripted(failing, count) as (url, _):
@@ -120,12 +130,14 @@ def test_streaming_in_each_form(monkeypatch, caplog):
         client.send(b"..")
 
 
-def test_failures_to_connect_are_raised(dead_url):
+def test_failures_to_connect_are_raised(dead_url, monkeypatch):
     errors = []
     with pytest.raises(ServerError, match="cannot reach"):
         StreamingTranscriptionClient(*address(dead_url), on_error=errors.append).connect()
     assert len(errors) == 1
+    monkeypatch.setattr("whisper_live.client.whisperlive.time", SimpleNamespace(sleep=(delays := []).append))
     with pytest.raises(ServerError, match="cannot reach"):
-        Client(*address(dead_url), max_retries=1, retry_delay=0)
+        Client(*address(dead_url), max_retries=2, retry_delay=7)
+    assert delays == [7, 7]
     with scripted(refuse("WAIT", 1.0, 1013)) as (url, _), pytest.raises(TimeoutError):
         StreamingTranscriptionClient(*address(url), ready_timeout=0.3).connect()
