@@ -87,6 +87,16 @@ def test_json_has_the_text_the_times_and_the_words():
     assert content["segments"][1] == {"start": 2, "end": 3, "text": " Été.", "language": "fr"}
 
 
+def test_channels_are_named_and_may_overlap():
+    long = Segment(" " + sample("unbroken").text, 9, 40, channel=1)
+    segments = [Segment(" Hello.", 0, 3, channel=0), Segment(" Hi.", 1, 2, channel=1), long]
+    assert render(segments, "txt").startswith("Channel 1: Hello.\nChannel 2: Hi.\nWhen the")
+    assert parsed(segments)[:2] == [(0, 3, "Channel 1: Hello."), (1, 2, "Channel 2: Hi.")]
+    assert max(len(line) for _, _, cue in parsed(segments) for line in cue.splitlines()) <= 42
+    assert parsed(segments, "vtt")[1] == (1, 2, "<v Channel 2>Hi.")
+    assert [segment["channel"] for segment in json.loads(render(segments, "json"))["segments"]] == [0, 1, 1]
+
+
 def test_edges():
     assert timestamp(3599.9996, ",") == "01:00:00,000"
     assert (render([Segment(" ", 0, 1)], "srt"), render([], "vtt")) == ("", "WEBVTT\n\n")

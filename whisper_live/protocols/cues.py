@@ -74,10 +74,11 @@ def schedule(found: Sequence[Piece]) -> list[Piece]:
     return timed
 
 
-def split(pieces: Sequence[Piece]) -> list[Piece]:
+def split(pieces: Sequence[Piece], indent: int = 0) -> list[Piece]:
     """Group one segment's pieces into cues, whose lines are separated by a newline.
 
     Dynamic programming finds the cheapest grouping: few cues, of similar length, that end at punctuation or a pause.
+    The first line of each cue leaves `indent` columns free.
     """
     edges = [0, *accumulate(columns(piece.text) for piece in pieces)]
     breaks = [0.0, *(_break_cost(before, after) for before, after in pairwise(pieces)), 0.0]
@@ -86,12 +87,12 @@ def split(pieces: Sequence[Piece]) -> list[Piece]:
         return edges[after] - edges[first] - pieces[first].text.startswith(" ")
 
     def line_break(first: int, after: int) -> int | None:
-        if width(first, after) <= LINE_COLUMNS or after - first == 1:
+        if indent + width(first, after) <= LINE_COLUMNS or after - first == 1:
             return after
         options = (
             (abs(upper - lower) / LINE_COLUMNS + breaks[at] / 2, at)
             for at in range(first + 1, after)
-            if (upper := width(first, at)) <= LINE_COLUMNS and (lower := width(at, after)) <= LINE_COLUMNS
+            if (upper := indent + width(first, at)) <= LINE_COLUMNS and (lower := width(at, after)) <= LINE_COLUMNS
         )
         return min(options, default=(0.0, None))[1]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from whisper_live.errors import OptionError
-from whisper_live.protocols.cues import Piece, schedule, split, spread
+from whisper_live.protocols.cues import Piece, columns, schedule, split, spread
 
 FORMATS = ("txt", "json", "srt", "vtt")
 
@@ -32,6 +32,13 @@ class Segment:
     end: float
     words: tuple[Word, ...] = ()
     language: str | None = None
+    channel: int | None = None
+    """The audio channel, counted from 0, if the channels were transcribed separately."""
+
+
+def label(segment: Segment) -> str | None:
+    """Return the name of the segment's source for a reader, if the transcript has several."""
+    return None if segment.channel is None else f"Channel {segment.channel + 1}"
 
 
 def printable(text: str) -> str:
@@ -52,17 +59,29 @@ class Renderer:
         self._form = form
         self._texts: list[str] = []
         self._json_objects: list[str] = []
-        self._cues: list[Piece] = []
+        self._cues: dict[int | None, list[Piece]] = {}
+        """The cues of each channel. Only those of different channels may overlap."""
+        self._last_label: str | None = None
 
     def add(self, segment: Segment) -> None:
+        name = label(segment)
+        prefix = f"{name}: " if name and name != self._last_label else ""
+        self._last_label = name
         if self._form == "txt":
-            self._texts.append(f"{printable(segment.text).strip()}\n")
+            self._texts.append(f"{prefix}{printable(segment.text).strip()}\n")
         elif self._form == "json":
             self._texts.append(segment.text)
             content = json.dumps(_as_json(segment), ensure_ascii=False, indent=2)
             self._json_objects.append(f"\n{content}".replace("\n", "\n    "))
         else:
-            self._cues += (cue._replace(text=self._escape(cue.text)) for cue in split(_pieces(segment)))
+            # Cues of two channels alternate on the screen, so each names its source.
+            pieces, voice = _pieces(segment), f"<v {html.escape(name)}>" if name and self._form == "vtt" else ""
+            if name and self._form == "srt":
+                cues = [cue._replace(text=f"{name}: {cue.text}") for cue in split(pieces, indent=columns(f"{name}: "))]
+            else:
+                cues = split(pieces)
+            escaped = (cue._replace(text=voice + self._escape(cue.text)) for cue in cues)
+            self._cues.setdefault(segment.channel, []).extend(escaped)
 
     def content(self) -> str:
         if self._form == "txt":
@@ -72,9 +91,8 @@ class Renderer:
             segments = ",".join(self._json_objects) + "\n  " * bool(self._json_objects)
             return f'{{\n  "text": {text},\n  "segments": [{segments}]\n}}\n'
         point = "," if self._form == "srt" else "."
-        blocks = [
-            f"{timestamp(c.start, point)} --> {timestamp(c.end, point)}\n{c.text}\n\n" for c in schedule(self._cues)
-        ]
+        cues = sorted((cue for some in self._cues.values() for cue in schedule(some)), key=lambda cue: cue.start)
+        blocks = [f"{timestamp(cue.start, point)} --> {timestamp(cue.end, point)}\n{cue.text}\n\n" for cue in cues]
         if self._form == "vtt":
             return "WEBVTT\n\n" + "".join(blocks)
         return "".join(f"{number}\n{block}" for number, block in enumerate(blocks, 1))
@@ -105,7 +123,9 @@ def _as_json(segment: Segment) -> dict[str, Any]:
         for word in segment.words
     ]
     fields = {"start": segment.start, "end": segment.end, "text": segment.text, "language": segment.language}
-    return fields | ({"words": words} if words else {})
+    return (
+        fields | ({} if segment.channel is None else {"channel": segment.channel}) | ({"words": words} if words else {})
+    )
 
 
 def _pieces(segment: Segment) -> list[Piece]:
