@@ -2,7 +2,7 @@
 
 
 class WhisperLiveError(Exception):
-    """The base of them all."""
+    """The base class of the errors that this package raises."""
 
 
 class OptionError(WhisperLiveError, ValueError):
@@ -19,3 +19,12 @@ class ModelError(WhisperLiveError):
 
 class DeviceLostError(ModelError):
     """The device is in a state that only a new process can clear."""
+
+
+class BusyError(WhisperLiveError):
+    """A new connection is refused for now. The client may try again, here or at another replica."""
+
+    def __init__(self, message: str, reason: str = "overloaded") -> None:
+        super().__init__(message)
+        self.reason = reason
+        """The label under which the refusal is counted in the metrics."""

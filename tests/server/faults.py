@@ -16,7 +16,7 @@ class FaultyBackend:
         self.running = threading.Event()
         self.running.set()
         self.loads = []
-        monkeypatch.setattr("whisper_live.server.host.import_loader", lambda name: self.load)
+        monkeypatch.setattr("whisper_live.engine.host.import_loader", lambda name: self.load)
 
     def load(self, files, settings):
         self.loads.append(files.name)

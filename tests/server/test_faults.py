@@ -17,10 +17,7 @@ from tests.servers import Talk, hello, http_url, metric, process_server, send_au
 from tests.support import sample, silence, words
 from whisper_live.errors import DeviceLostError
 from whisper_live.server.listen import serve
-from whisper_live.server.load import SAMPLE_INTERVAL_S, LoadMonitor
 from whisper_live.server.settings import ServerSettings
-from whisper_live.session.effort import BUDGETS
-from whisper_live.whisper.recognizer import Priority
 
 SENTENCE = sample("sentence")
 TURN = np.concatenate([sample("thanks").audio, silence(0.7)])
@@ -168,13 +165,3 @@ async def test_sigterm_turns_ready_off_flushes_and_closes_with_1012():
         assert server.process.wait(60) == 0
         assert "Traceback" not in server.log
         assert "morning" not in server.log
-
-
-def test_the_load_level_rises_step_by_step_and_falls_when_the_lag_has_gone():
-    monitor, levels = LoadMonitor(), []
-    for step in range(900):
-        now_s = step * SAMPLE_INTERVAL_S
-        monitor.sample([(Priority.FINAL, now_s - 5)] if step < 200 else [(Priority.FILE, 0.0)], now_s)
-        if monitor.level not in levels[-1:]:
-            levels.append(monitor.level)
-    assert levels == [*range(len(BUDGETS)), *reversed(range(len(BUDGETS) - 1))]

@@ -28,6 +28,7 @@ _NOT_ON_RAY = {
     "wyoming_port": "--wyoming_port does not work on Ray, whose proxy speaks only HTTP",
     "rest_port": "--enable_rest does not work on Ray: HTTP is on the main port",
     "metrics_port": "--metrics_port does not work on Ray: see `ray start --metrics-export-port`",
+    "workers": "--workers does not work on Ray, where each replica is one process",
     "gpus": "--gpus does not work on Ray, which gives each replica its GPU: see --gpus_per_replica",
 }
 

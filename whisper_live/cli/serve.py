@@ -6,7 +6,8 @@ Each flag can also come from an environment variable: --max_clients from WHISPER
 import argparse
 import math
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from whisper_live.engine.registry import BACKENDS
 from whisper_live.errors import OptionError
 from whisper_live.server.listen import serve
 from whisper_live.server.settings import ServerSettings, comma_separated, pinned_model
+from whisper_live.server.supervisor import supervise, worker_count
 from whisper_live.session.options import LATENCIES
 
 
@@ -37,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("network")
     flag("--host", help="the address to listen on; 0.0.0.0 for all")
     flag("--port", "-p", type=port, help="for WebSockets and HTTP")
+    flag("--workers", type=whole, metavar="N", help="front-end processes; 0 runs all in one (default: by the hardware)")
     flag("--metrics_port", type=port, metavar="PORT", help="a second port for /metrics")
     flag("--wyoming_port", type=port, metavar="PORT", help="also speak Home Assistant's protocol, usually on 10300")
     flag("--api_key", metavar="KEY", help="require this key on every route but the probes and the page")
@@ -76,7 +79,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--latency", choices=LATENCIES, help="sooner or more accurate, for clients that do not choose")
     flag("--full_window", action="store_true", help="always encode 30 s, for fine-tunes that misread shorter windows")
     flag("--raw_pcm_input", action="store_true", help="take int16 from clients that name no audio_format")
-    flag("--max_lag", type=positive, metavar="S", help="tell newcomers to wait while finals take longer than this")
+    flag(
+        "--max_lag",
+        type=positive,
+        metavar="S",
+        help="admit only as many streams as keep within this lag; on a GPU, within half of it",
+    )
     flag("--max_clients", type=count, metavar="N", help="a fixed limit on sessions")
     flag("--max_connection_time", type=amount, metavar="S", help="end each session after this long")
     flag("--rate_limit_rpm", type=whole, metavar="N", help="HTTP API requests a minute from one address")
@@ -96,8 +104,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     settings = settings_from(arguments)
-    configure_logging(arguments.log_format, arguments.log_level)
-    serve(settings)
+    setup = partial(configure_logging, arguments.log_format, arguments.log_level)
+    setup()
+    if workers := worker_count(settings):
+        supervise(replace(settings, workers=workers), setup)
+    else:
+        serve(settings)
     return 0
 
 

@@ -1,1 +1,1 @@
-"""From a model's name to its files, and from loaded weights to a shared recognizer."""
+"""Everything that holds a model: loading and sharing, the scheduler, admission, and the messages that reach them."""

@@ -1,100 +1,114 @@
-"""The line of jobs that wait for a model."""
+"""The jobs that wait for a model, in the order in which they should run."""
 
 import bisect
+import heapq
+import itertools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from whisper_live.whisper.attempts import Attempts
-from whisper_live.whisper.job import Job
-from whisper_live.whisper.recognizer import Pending, Priority
+from whisper_live.whisper.job import Job, Output
+from whisper_live.whisper.recognizer import Priority
 
 _PATIENCE_S = {Priority.FINAL: 0.0, Priority.PARTIAL: 4.0, Priority.FILE: 20.0}
-"""How long newer finals may overtake a job. After that it is their equal, so nothing starves."""
+"""How long newer finals may overtake a job. After that it ranks with them, so no job starves."""
+_LOOK_AHEAD = 64
+"""How many tickets `take` may pass over, so that its cost does not grow with the queue."""
 
 
 @dataclass(eq=False, slots=True)
 class Ticket:
-    """A request's current job. A context reads `job`, `priority` and `cancelled`; the rest is the scheduler's."""
+    """A job in the scheduler. A context may read `job`, `priority`, `due` and `cancelled`."""
 
     job: Job
     priority: Priority
-    pending: Pending
-    attempts: Attempts
+    since: float
+    """When the wait began, by `time.monotonic()`."""
+    answer: Callable[["Ticket", Output | Exception], None]
+    """Called with the result, on any thread, unless the ticket was cancelled first."""
+    cancelled: bool = False
     started_at: float = 0.0
     due: float = field(init=False)
+    """Tickets run in the order of this time."""
+    place: tuple[float, int] | None = field(init=False, default=None)
+    """The ticket's sort key while it is in the queue."""
 
     def __post_init__(self) -> None:
-        self.due = self.pending.since + _PATIENCE_S[self.priority]
-
-    @property
-    def cancelled(self) -> bool:
-        return self.pending.cancelled()
+        self.due = self.since + _PATIENCE_S[self.priority]
 
 
 class TicketQueue:
-    """Tickets by due time. Thread-safe."""
+    """Tickets by due time. Thread-safe, and no operation scans the queue."""
 
     def __init__(self) -> None:
-        self._tickets: list[Ticket] = []
+        self._live: list[tuple[float, int, Ticket]] = []
+        self._files: list[tuple[float, int, Ticket]] = []
+        self._files_due = 0.0
+        """A file's windows all fall due together. This keeps them from holding up live audio one after another."""
+        self._arrivals = itertools.count()
         self._changed = threading.Condition()
         self._closed = False
 
     def __len__(self) -> int:
-        return len(self._tickets)
+        return len(self._live) + len(self._files)
 
     def put(self, ticket: Ticket) -> bool:
-        """False if the queue is closed."""
+        """Add a ticket, unless it is cancelled. Returns False if the queue is closed."""
         with self._changed:
-            if not self._closed:
-                bisect.insort(self._tickets, ticket, key=lambda other: other.due)
+            if not self._closed and not ticket.cancelled:
+                ticket.place = ticket.due, next(self._arrivals)
+                bisect.insort(self._line_of(ticket), (*ticket.place, ticket))
                 self._changed.notify_all()
             return not self._closed
 
-    def discard(self, ticket: Ticket) -> None:
+    def cancel(self, ticket: Ticket) -> None:
+        """Remove a ticket that waits. A context that is running it drops it at its next step."""
         with self._changed:
-            if ticket in self._tickets:
-                self._tickets.remove(ticket)
+            ticket.cancelled = True
+            self._remove(ticket)
 
     def peek(self) -> Ticket | None:
         with self._changed:
-            return self._tickets[0] if self._tickets else None
+            return next(self._in_order(), None)
 
     def take(self, limit: int, accept: Callable[[Ticket], bool] | None = None) -> list[Ticket]:
-        taken: list[Ticket] = []
         with self._changed:
-            for ticket in self._tickets:
-                if len(taken) >= limit:
-                    break
-                if accept is None or accept(ticket):
-                    taken.append(ticket)
+            candidates = itertools.islice(self._in_order(), limit + _LOOK_AHEAD)
+            taken = list(itertools.islice(filter(accept, candidates), limit))
             for ticket in taken:
-                self._tickets.remove(ticket)
-                ticket.pending.started = True
-                ticket.started_at = ticket.started_at or time.monotonic()
-            if any(ticket.priority is Priority.FILE for ticket in taken):
-                self._restart_patience(Priority.FILE)
+                self._remove(ticket)
+                if ticket.priority is Priority.FILE:
+                    self._files_due = time.monotonic() + _PATIENCE_S[Priority.FILE]
         return taken
 
-    def _restart_patience(self, priority: Priority) -> None:
-        """A file's windows come of age together. One of them may then hold up live audio, but not all in a row."""
-        due = time.monotonic() + _PATIENCE_S[priority]
-        for ticket in self._tickets:
-            if ticket.priority is priority:
-                ticket.due = max(ticket.due, due)
-        self._tickets.sort(key=lambda ticket: ticket.due)
-
     def wait(self) -> bool:
-        """Block until a ticket waits. False once the queue is closed."""
+        """Block until a ticket waits. Returns False once the queue is closed."""
         with self._changed:
-            self._changed.wait_for(lambda: self._tickets or self._closed)
+            self._changed.wait_for(lambda: len(self) or self._closed)
             return not self._closed
 
     def close(self) -> list[Ticket]:
-        """Refuse new tickets, and hand over those that wait."""
+        """Refuse new tickets, and return those that were waiting."""
         with self._changed:
             self._closed = True
-            left, self._tickets = self._tickets, []
             self._changed.notify_all()
-        return left
+            return self.take(len(self))
+
+    def _line_of(self, ticket: Ticket) -> list[tuple[float, int, Ticket]]:
+        return self._files if ticket.priority is Priority.FILE else self._live
+
+    def _remove(self, ticket: Ticket) -> None:
+        if ticket.place:
+            line = self._line_of(ticket)
+            del line[bisect.bisect_left(line, ticket.place)]
+            ticket.place = None
+
+    def _in_order(self) -> Iterator[Ticket]:
+        live = (ticket for _, _, ticket in self._live)
+        return heapq.merge(live, self._files_in_order(), key=lambda ticket: ticket.due) if self._files else live
+
+    def _files_in_order(self) -> Iterator[Ticket]:
+        for _, _, ticket in self._files:
+            ticket.due = max(ticket.due, self._files_due)
+            yield ticket

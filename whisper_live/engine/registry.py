@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from whisper_live.engine.context import LoadedModel
-from whisper_live.engine.settings import BackendSettings
+from whisper_live.engine.cores import usable_cores
+from whisper_live.engine.settings import BackendSettings, EngineSettings
 from whisper_live.errors import ModelError
 from whisper_live.whisper.files import Format, ModelFiles
 
@@ -50,6 +51,29 @@ def cuda_device_count() -> int:
         return 0
     count = ctypes.c_int()
     return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
+
+
+def backend_settings(settings: EngineSettings) -> BackendSettings:
+    """Choose the device, and check the operator's settings against this machine."""
+    gpus = 0 if settings.device == "cpu" else cuda_device_count()
+    if settings.device == "cuda" and not gpus:
+        raise ModelError("--device cuda: no CUDA device was found. Check the driver with nvidia-smi")
+    if gpus and max(settings.gpus) >= gpus:
+        raise ModelError(f"--gpus names GPU {max(settings.gpus)}, but this machine has {gpus}, counted from 0")
+    needed = {"tensorrt": "cuda", "onnxruntime": "cpu", "openvino": "cpu"}.get(settings.backend or "")
+    if needed and settings.device not in (None, needed):
+        raise ModelError(f"The {settings.backend} backend runs only with --device {needed}")
+    return BackendSettings(
+        device=needed or ("cuda" if gpus else "cpu"),
+        compute_type=settings.compute_type,
+        threads=settings.threads or usable_cores(),
+        gpus=settings.gpus,
+        gpu_memory_gb=settings.gpu_memory,
+        num_contexts=settings.num_contexts,
+        batch_max_size=settings.batch_max_size,
+        shared=settings.single_model,
+        cache_path=settings.cache_path,
+    )
 
 
 def default_backend(model: Format, settings: BackendSettings) -> str:

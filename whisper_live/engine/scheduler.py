@@ -1,10 +1,10 @@
-"""The recognizer that all of a model's clients share."""
+"""Runs the jobs of all of a model's clients on that model's contexts."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import InvalidStateError
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
 from whisper_live.engine.context import LoadedModel
@@ -13,47 +13,80 @@ from whisper_live.engine.pool import Pool, PoolClosedError
 from whisper_live.engine.queue import Ticket, TicketQueue
 from whisper_live.errors import DeviceLostError, ModelError
 from whisper_live.whisper.attempts import attempts
-from whisper_live.whisper.job import Output
-from whisper_live.whisper.recognizer import Pending, Priority, Request
+from whisper_live.whisper.job import Job, Output
+from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
 
 logger = logging.getLogger(__name__)
 
 
 class Observer:
-    """Is told of a scheduler's work, on the worker threads. This one ignores it."""
+    """Is told of a scheduler's work, on the model's threads. This base class ignores it."""
+
+    def started(self, ticket: Ticket) -> None: ...
 
     def batch(self, size: int) -> None: ...
-
-    def finished(self, priority: Priority, waited_s: float, ran_s: float) -> None: ...
 
     def device_lost(self, error: DeviceLostError) -> None: ...
 
 
 class Scheduler:
-    """A Recognizer: it queues requests by urgency, and a thread for each context works them off under a lease."""
+    """Queues tickets by urgency. Each context has a thread that takes tickets and runs them under a lease."""
 
-    def __init__(self, weights: LoadedModel, full_window: bool = False, observer: Observer | None = None) -> None:
-        self.capabilities = weights.capabilities
-        self.pool = Pool(weights.contexts)
+    def __init__(self, model: LoadedModel, full_window: bool = False, observer: Observer | None = None) -> None:
+        self.capabilities = model.capabilities
+        self.vocabulary = model.vocabulary
+        self.pool = Pool(model.contexts)
         self.queue = TicketQueue()
-        self._vocabulary = weights.vocabulary
+        self.observer = observer or Observer()
         self._full_window = full_window
-        self._observer = observer or Observer()
         self._refusal: ModelError = ModelError("the model was unloaded")
-        self._workers = [threading.Thread(target=self._work, name="model", daemon=True) for _ in weights.contexts]
+        self._workers = [threading.Thread(target=self._work, name="model", daemon=True) for _ in model.contexts]
         for worker in self._workers:
             worker.start()
 
-    def submit(self, request: Request, since: float | None = None) -> Pending:
-        pending = Pending(time.monotonic() if since is None else since)
-        plan = attempts(request, self._vocabulary, self._full_window)
-        ticket = Ticket(next(plan), request.priority, pending, plan)
-        self._enqueue(ticket)
-        _leave_queue_on_cancel(ticket, self.queue)
-        return pending
+    def put(self, ticket: Ticket) -> None:
+        """Queue a ticket without blocking. This is all that the engine uses; `run` and `submit` are for tools."""
+        if not self.queue.put(ticket):
+            _fail(ticket, self._refusal)
+
+    def run(self, job: Job, priority: Priority = Priority.FINAL, since: float | None = None) -> Future[Output]:
+        """Queue one job. Cancelling the future frees the model, even after the job has started."""
+        future: Future[Output] = Future()
+
+        def answer(ticket: Ticket, result: Output | Exception) -> None:
+            with suppress(InvalidStateError):  # It was cancelled meanwhile.
+                future.set_exception(result) if isinstance(result, Exception) else future.set_result(result)
+
+        ticket = Ticket(job, priority, time.monotonic() if since is None else since, answer)
+        future.add_done_callback(lambda _: self.queue.cancel(ticket))
+        self.put(ticket)
+        return future
+
+    def submit(self, request: Request, since: float | None = None) -> Future[Hypothesis]:
+        """Run a request with all its retries."""
+        future: Future[Hypothesis] = Future()
+        plan = attempts(request, self.vocabulary, self._full_window)
+        since = time.monotonic() if since is None else since
+
+        def start(job: Job) -> None:
+            running = self.run(job, request.priority, since)
+            future.add_done_callback(lambda _: running.cancel())
+            running.add_done_callback(proceed)
+
+        def proceed(finished: Future[Output]) -> None:
+            with suppress(InvalidStateError):  # It was cancelled meanwhile.
+                try:
+                    start(plan.send(finished.result()))
+                except StopIteration as done:
+                    future.set_result(done.value)
+                except Exception as error:
+                    future.set_exception(error)
+
+        start(next(plan))
+        return future
 
     def close(self) -> None:
-        """Fail what waits, let running calls end, and free the model."""
+        """Fail the jobs that wait, let the running ones end, and free the model."""
         self._stop()
         for worker in self._workers:
             worker.join()
@@ -65,12 +98,8 @@ class Scheduler:
         for ticket in self.queue.close():
             _fail(ticket, self._refusal)
 
-    def _enqueue(self, ticket: Ticket) -> None:
-        if not ticket.cancelled and not self.queue.put(ticket):
-            _fail(ticket, self._refusal)
-
     def _work(self) -> None:
-        feed = _Feed(self.queue, self._enqueue, self._observer)
+        feed = _Feed(self)
         while self.queue.wait():
             try:
                 with self.pool.lease() as context:
@@ -81,7 +110,7 @@ class Scheduler:
                 self._refusal = error
                 self._stop()
                 feed.fail_all(error)
-                self._observer.device_lost(error)
+                self.observer.device_lost(error)
             except Exception as error:
                 logger.exception("The model failed")
                 feed.fail_all(error)
@@ -90,31 +119,25 @@ class Scheduler:
 class _Feed:
     """A Feed that knows which tickets its context holds, so that none is left without an answer."""
 
-    def __init__(self, queue: TicketQueue, enqueue: Callable[[Ticket], None], observer: Observer) -> None:
-        self._queue = queue
-        self._enqueue = enqueue
-        self._observer = observer
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         self._held: set[Ticket] = set()
-
-    def peek(self) -> Ticket | None:
-        return self._queue.peek()
+        self.peek = scheduler.queue.peek
+        self.count_batch = scheduler.observer.batch
 
     def take(self, limit: int, accept: Callable[[Ticket], bool] | None = None) -> list[Ticket]:
-        tickets = self._queue.take(limit, accept)
+        tickets = self._scheduler.queue.take(limit, accept)
         self._held.update(tickets)
+        for ticket in tickets:
+            if not ticket.started_at:
+                ticket.started_at = time.monotonic()
+                self._scheduler.observer.started(ticket)
         return tickets
 
     def finish(self, ticket: Ticket, output: Output) -> None:
-        try:
-            ticket.job = ticket.attempts.send(output)
-        except StopIteration as done:
-            self._held.discard(ticket)
-            with suppress(InvalidStateError):  # It was cancelled.
-                ticket.pending.set_result(done.value)
-            waited_s = ticket.started_at - ticket.pending.since
-            self._observer.finished(ticket.priority, waited_s, time.monotonic() - ticket.started_at)
-        else:
-            self.put_back(ticket)
+        self._held.discard(ticket)
+        if not ticket.cancelled:
+            ticket.answer(ticket, output)
 
     def fail(self, ticket: Ticket, error: Exception) -> None:
         self._held.discard(ticket)
@@ -122,30 +145,14 @@ class _Feed:
 
     def put_back(self, ticket: Ticket) -> None:
         self._held.discard(ticket)
-        self._enqueue(ticket)
-
-    def count_batch(self, size: int) -> None:
-        self._observer.batch(size)
+        self._scheduler.put(ticket)
 
     def fail_all(self, error: Exception) -> None:
-        # A context that fails before it takes anything would be called again for ever.
-        for ticket in list(self._held) or self._queue.take(1):
+        # A context that fails before it takes a ticket would otherwise be called again for ever.
+        for ticket in list(self._held) or self.take(1):
             self.fail(ticket, error)
 
 
 def _fail(ticket: Ticket, error: Exception) -> None:
-    with suppress(InvalidStateError):
-        ticket.pending.set_exception(
-            error if isinstance(error, ModelError) else ModelError(f"the model failed: {error}")
-        )
-
-
-def _leave_queue_on_cancel(ticket: Ticket, queue: TicketQueue) -> None:
-    # A future keeps its callbacks, and the cycle would keep the ticket's audio until the next garbage collection.
-    waiting = [ticket]
-
-    def leave(pending: object) -> None:
-        if (done := waiting.pop()).cancelled:
-            queue.discard(done)
-
-    ticket.pending.add_done_callback(leave)
+    if not ticket.cancelled:
+        ticket.answer(ticket, error if isinstance(error, ModelError) else ModelError(f"the model failed: {error}"))

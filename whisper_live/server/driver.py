@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
@@ -13,14 +13,14 @@ import numpy as np
 
 from whisper_live.audio import SAMPLE_RATE, Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities, VadStream
+from whisper_live.engine.client import Lease, Recognition
 from whisper_live.errors import ModelError
-from whisper_live.server.load import LoadMonitor
 from whisper_live.server.metrics import Metrics
 from whisper_live.server.vad import Intake, VadBatcher
 from whisper_live.session.events import Event, Final, Notice, Partial, Progress
 from whisper_live.session.options import SessionOptions
 from whisper_live.session.session import Session
-from whisper_live.whisper.recognizer import Pending, Priority, Recognizer, Request
+from whisper_live.whisper.recognizer import Hypothesis, Request
 
 logger = logging.getLogger(__name__)
 
@@ -40,14 +40,15 @@ class OnShutdown(Enum):
     """Go on for as long as the server waits. For uploads, which have no second chance."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Shared:
-    """What all streams use."""
+    """What all streams of a front end use."""
 
     vad: VadBatcher
-    load: LoadMonitor
     metrics: Metrics
-    preprocess: Callable[[Samples, int], Samples] | None = None
+    preprocess: Callable[[Samples, int], Awaitable[Samples]] | None = None
+    partial_stretch: float = 1.0
+    """Multiplies the time between partials. It grows when the event loop runs late: they are most of its work."""
 
 
 class Stream:
@@ -56,23 +57,21 @@ class Stream:
     The iteration ends when all is final after `end`, or after `interrupt`. It raises ModelError if the model failed.
     """
 
-    def __init__(
-        self, options: SessionOptions, recognizer: Recognizer, model: str, shared: Shared, on_shutdown: OnShutdown
-    ) -> None:
+    def __init__(self, options: SessionOptions, lease: Lease, shared: Shared, on_shutdown: OnShutdown) -> None:
         self.options = options
-        self.model = model
-        self.capabilities = recognizer.capabilities
+        self.model = lease.opened.model
+        self.capabilities = lease.opened.capabilities
         self.received_samples = options.start_sample
         self.interrupted = False
         """Whether the server, not the client, ended the input."""
-        self._session = Session(options, recognizer.capabilities)
-        self._recognizer = recognizer
+        self._session = Session(options, self.capabilities)
+        self._lease = lease
         self._shared = shared
         self._on_shutdown = on_shutdown
         self._loop = asyncio.get_running_loop()
         self._intake = Intake()
         self._vad = VadStream()
-        self._running: dict[Request, Pending] = {}
+        self._running: dict[Request, Recognition] = {}
         self._unread: list[Event] = []
         self._changed = asyncio.Event()
         self._tick: asyncio.TimerHandle | None = None
@@ -84,12 +83,20 @@ class Stream:
     async def feed(self, samples: Samples) -> None:
         """Returns when there is room for more. After the end of the input, audio is ignored."""
         if self._shared.preprocess and len(samples):
-            samples = np.asarray(await asyncio.to_thread(self._shared.preprocess, samples, SAMPLE_RATE), np.float32)
+            samples = np.asarray(await self._shared.preprocess(samples, SAMPLE_RATE), np.float32)
         if len(samples) and not (self._ended or self._ending):
             self._intake.put(samples)
             self.received_samples += len(samples)
             self._listen()
             await self._until(lambda: self._intake.sample_count <= _PIECE_SAMPLES)
+
+    async def feed_scored(self, samples: Samples, probabilities: Probabilities) -> None:
+        """Like `feed`, for audio that the voice detector has scored already. Use one of the two for a whole stream."""
+        if not (self._ended or self._ending):
+            self.received_samples += len(samples)
+            self.scored(samples, probabilities)
+            await asyncio.sleep(0)  # Other streams get a turn even if there is always room.
+            await self._until(lambda: self._has_room)
 
     async def flush(self) -> None:
         """Complete the text so far. A Flushed event follows it."""
@@ -133,9 +140,6 @@ class Stream:
         if self._on_shutdown is not OnShutdown.FINISH and not self._leaving:
             at_once = self._session.between_words and self._intake.drained
             self._leaving = self._loop.call_later(0 if at_once else _PAUSE_WAIT_S, self._leave)
-
-    def unanswered(self) -> Iterator[tuple[Priority, float]]:
-        return ((request.priority, pending.since) for request, pending in self._running.items())
 
     def close(self) -> None:
         self._ended = self._closed = True
@@ -189,18 +193,17 @@ class Stream:
         if self._ending and not self._ended and self._intake.drained:
             self._ended = True
             self._session.end()
-        for request, pending in self._running.items():
-            if not pending.started:
+        for request, recognition in self._running.items():
+            if not recognition.started:
                 self._session.refresh(request)
-        wanted = self._session.requests(self._shared.load.level, self._shared.load.partial_stretch)
+        wanted = self._session.requests(self._lease.load_level, self._shared.partial_stretch)
         for request in [request for request in self._running if request not in wanted]:
             self._running.pop(request).cancel()
         for request in wanted:
             if request not in self._running:
                 # Partials go by how long their speech has been unshown, so all streams lag alike.
                 since = time.monotonic() - to_seconds(self._session.overdue_samples(request))
-                self._running[request] = pending = self._recognizer.submit(request, since)
-                pending.add_done_callback(partial(self._answered_in_thread, request))
+                self._running[request] = self._lease.submit(request, since, partial(self._answered, request))
         for event in self._session.events():
             self._publish(event)
         self._listen()
@@ -213,19 +216,13 @@ class Stream:
             self._unread.pop()  # Only the newest is worth sending.
         self._unread.append(event)
 
-    def _answered_in_thread(self, request: Request, pending: object) -> None:
-        if isinstance(pending, Pending) and not pending.cancelled():
-            with suppress(RuntimeError):  # The loop is closed.
-                self._loop.call_soon_threadsafe(self._answered, request)
-
-    def _answered(self, request: Request) -> None:
-        if (pending := self._running.pop(request, None)) is None:
-            return
+    def _answered(self, request: Request, result: Hypothesis | Exception) -> None:
+        del self._running[request]
         with self._failing():
-            if (error := pending.exception()) is None:
-                self._session.resolve(request, pending.result())
+            if isinstance(result, Hypothesis):
+                self._session.resolve(request, result)
             elif not self._session.fail(request):
-                raise error
+                raise result
             self._advance()
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Running the application on uvicorn, from the first socket to the last flushed session."""
+"""Runs the application on uvicorn, from binding its ports to draining its sessions."""
 
 import asyncio
 import gc
@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 
 import uvicorn
 from starlette.responses import PlainTextResponse
@@ -27,10 +28,20 @@ logger = logging.getLogger(__name__)
 
 MAX_FRAME_BYTES = 16 * 2**20
 PING_INTERVAL_S = 10.0
-_POLL_S = 0.05
+POLL_S = 0.05
 
 
-class _Uvicorn(uvicorn.Server):
+class WebServer(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        super().__init__(_configure(create_app(service), service.settings))
+
+    async def adopt(self, connection: socket.socket) -> None:
+        """Serve a connection that another process has accepted."""
+        protocol_class: Callable[..., asyncio.Protocol] = self.config.http_protocol_class
+        new_protocol = partial(protocol_class, config=self.config, server_state=self.server_state, app_state={})
+        with suppress(OSError):  # The client has left, or its TLS handshake failed.
+            await asyncio.get_running_loop().connect_accepted_socket(new_protocol, connection, ssl=self.config.ssl)
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # uvicorn would close the sockets before the sessions are flushed.
@@ -39,47 +50,51 @@ class _Uvicorn(uvicorn.Server):
 def serve(
     settings: ServerSettings, stop: threading.Event | None = None, on_ready: Callable[[str], None] | None = None
 ) -> None:
-    """Serve until `stop` is set or, in the main thread, until SIGTERM or SIGINT. `on_ready` gets the URL."""
+    """Serve in this process until `stop` is set or, in the main thread, until SIGTERM or SIGINT.
+
+    `on_ready` is called with the server's URL.
+    """
     stop = stop or threading.Event()
     new_loop = importlib.import_module("uvloop").new_event_loop if sys.platform != "win32" else None
-    with ExitStack() as stack:
-        ports = dict.fromkeys([settings.port, *filter(None, (settings.rest_port, settings.metrics_port))])
-        sockets = [stack.enter_context(_bind(settings.host, port)) for port in ports]
-        _raise_file_limit()
-        runner = stack.enter_context(asyncio.Runner(loop_factory=new_loop))
-        stack.enter_context(stop_on_signals(stop))
-        runner.run(_serve(settings, sockets, stop, on_ready))
+
+    def announce() -> None:
+        url = announce_ready(settings, sockets[0])
+        if on_ready:
+            on_ready(url)
+
+    async def run() -> None:
+        service = Service(settings)
+        await run_service(service, WebServer(service), sockets, stop.is_set, announce)
+
+    with listening(settings) as sockets, asyncio.Runner(loop_factory=new_loop) as runner, stop_on_signals(stop):
+        runner.run(run())
 
 
-async def _serve(
-    settings: ServerSettings,
+async def run_service(
+    service: Service,
+    server: WebServer,
     sockets: list[socket.socket],
-    stop: threading.Event,
-    on_ready: Callable[[str], None] | None,
+    should_stop: Callable[[], bool],
+    on_ready: Callable[[], None],
+    with_wyoming: bool = True,
 ) -> None:
-    address, port = sockets[0].getsockname()[:2]
-    warn_if_open(address, settings.api_key)
-    service = Service(settings)
-    server = _Uvicorn(_configure(create_app(service), settings))
+    """Start the service, serve until told to stop, then drain it. Probes are answered while the model loads."""
     wyoming = AsyncExitStack()
-    await wyoming.enter_async_context(_wyoming(service))
+    await wyoming.enter_async_context(_wyoming(service) if with_wyoming else nullcontext())
     serving = asyncio.create_task(server.serve(sockets))
     starting = asyncio.create_task(service.start())
 
     async def wait_for(task: asyncio.Task[None]) -> None:
-        while not (task.done() or serving.done() or stop.is_set() or service.failure):
-            await asyncio.wait([task], timeout=_POLL_S)
+        while not (task.done() or serving.done() or should_stop() or service.failure):
+            await asyncio.wait([task], timeout=POLL_S)
 
     try:
         await wait_for(starting)
         if starting.done():
             starting.result()
             if threading.current_thread() is threading.main_thread():
-                gc.freeze()  # A full collection over all that torch has imported stalls every stream for 0.1 s.
-            url = f"{'wss' if settings.ssl_certfile else 'ws'}://{f'[{address}]' if ':' in address else address}:{port}"
-            logger.info("Ready on %s", url)
-            if on_ready:
-                on_ready(url)
+                gc.freeze()  # A full collection over all that has been imported stalls every stream for 0.1 s.
+            on_ready()
             await wait_for(serving)
     finally:
         starting.cancel()
@@ -90,6 +105,24 @@ async def _serve(
         await service.close()
     if service.failure:
         raise service.failure
+
+
+@contextmanager
+def listening(settings: ServerSettings) -> Iterator[list[socket.socket]]:
+    """A listening socket for each HTTP port, the main one first."""
+    with ExitStack() as stack:
+        ports = dict.fromkeys([settings.port, *filter(None, (settings.rest_port, settings.metrics_port))])
+        sockets = [stack.enter_context(_bind(settings.host, port)) for port in ports]
+        _raise_file_limit()
+        warn_if_open(sockets[0].getsockname()[0], settings.api_key)
+        yield sockets
+
+
+def announce_ready(settings: ServerSettings, listener: socket.socket) -> str:
+    address, port = listener.getsockname()[:2]
+    url = f"{'wss' if settings.ssl_certfile else 'ws'}://{f'[{address}]' if ':' in address else address}:{port}"
+    logger.info("Ready on %s", url)
+    return url
 
 
 def _wyoming(service: Service) -> AbstractAsyncContextManager[None]:

@@ -1,42 +1,58 @@
-"""What /metrics shows."""
+"""A front end's Prometheus metrics, and how those of all processes are combined for /metrics."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import cast
 
-_SECONDS = 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+
+from whisper_live.engine.metrics import Family, Registry
+
+_NOT_SUMMED: dict[str, Callable[[list[float]], float]] = {
+    "whisperlive_load": min,  # A newcomer waits only if no engine has room.
+    "whisperlive_load_level": max,
+    "whisperlive_event_loop_delay_seconds": max,
+    "process_start_time_seconds": min,
+}
 
 
-class Metrics:
-    """One server's own registry, so that a process can hold several."""
-
+class Metrics(Registry):
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
+        super().__init__()
+        self.connections = self.counter("connections", "Connections admitted")
+        self.connections_active = self.gauge("connections_active", "Open connections")
+        self.rejected = self.counter("connections_rejected", "Connections refused", "reason")
+        self.audio_seconds = self.counter("audio_processed_seconds", "Audio received")
+        self.segments = self.counter("segments_emitted", "Partial and completed segments", "completed")
+        self.rest_requests = self.counter("rest_requests", "Requests to the HTTP API", "endpoint", "status")
+        self.errors = self.counter("errors", "Sessions ended by an error", "type")
+        self.loop_delay = self.gauge("event_loop_delay_seconds", "How late the busiest front end runs its timers")
 
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(f"whisperlive_{name}", meaning, labels, registry=registry)
 
-        def gauge(name: str, meaning: str) -> Gauge:
-            return Gauge(f"whisperlive_{name}", meaning, registry=registry)
+def combine(families: Iterable[Family]) -> list[Family]:
+    """Merge the families that have one name, as if a single process had counted them."""
+    found: dict[str, tuple[Family, dict[tuple[str, tuple[tuple[str, str], ...]], list[float]]]] = {}
+    for family in families:
+        _, samples = found.setdefault(family.name, (family, {}))
+        for name, labels, value in family.samples:
+            samples.setdefault((name, tuple(sorted(labels.items()))), []).append(value)
 
-        def histogram(name: str, meaning: str, *labels: str, buckets: tuple[float, ...] = _SECONDS) -> Histogram:
-            return Histogram(f"whisperlive_{name}", meaning, labels, registry=registry, buckets=buckets)
+    def total(name: str, values: list[float]) -> float:
+        return min(values) if name.endswith("_created") else _NOT_SUMMED.get(name, sum)(values)
 
-        self.connections = counter("connections", "Sessions admitted")
-        self.connections_active = gauge("connections_active", "Open sessions")
-        self.rejected = counter("connections_rejected", "Connections refused", "reason")
-        self.audio_seconds = counter("audio_processed_seconds", "Audio received")
-        self.segments = counter("segments_emitted", "Partial and completed segments", "completed")
-        self.rest_requests = counter("rest_requests", "Requests to the HTTP API", "endpoint", "status")
-        self.errors = counter("errors", "Sessions ended by an error", "type")
+    return [
+        family._replace(
+            samples=[(name, dict(labels), total(name, values)) for (name, labels), values in samples.items()]
+        )
+        for family, samples in found.values()
+    ]
 
-        self.transcription_latency = histogram("transcription_latency_seconds", "The model's time for one pass")
-        self.queue_wait = histogram("queue_wait_seconds", "The wait for the model", "priority")
-        self.lag = histogram("lag_seconds", "From asking for a pass to having its text", "priority")
-        self.batch_size = histogram("batch_size", "Passes in one model call", buckets=(1, 2, 4, 8, 16, 32, 64, 128))
-        self.load = gauge("load", "The lag of finals over --max_lag. Above 1, newcomers are told to wait")
-        self.load_level = gauge("load_level", "How much accuracy is given up for load, from 0 (none)")
 
-        self.models_loaded = gauge("models_loaded", "Loaded copies of models")
-        self.contexts = gauge("contexts", "Execution contexts of all loaded models")
-        self.contexts_in_use = gauge("contexts_in_use", "Contexts that are leased")
-        self.context_wait = gauge("context_wait_seconds", "Time spent waiting for a context of the loaded models")
+def exposition(families: Iterable[Family]) -> bytes:
+    """Prometheus's text format."""
+    metrics = []
+    for family in families:
+        metrics.append(Metric(family.name, family.documentation, family.type))
+        for sample in family.samples:
+            metrics[-1].add_sample(*sample)
+    return generate_latest(cast(CollectorRegistry, SimpleNamespace(collect=lambda: metrics)))

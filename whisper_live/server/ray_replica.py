@@ -58,8 +58,8 @@ class Replica:
         """A request for /metrics reaches only one replica, so each also reports to its node's exporter."""
         gauges: dict[str, Gauge] = {}
         while True:
-            for family in self._service.metrics.registry.collect():
-                for name, labels, value, *_ in family.samples:
+            for family in await self._service.collect_metrics():
+                for name, labels, value in family.samples:
                     if name.startswith("whisperlive_") and not name.endswith("_created"):
                         if name not in gauges:
                             gauges[name] = Gauge(name, family.documentation, tuple(labels))

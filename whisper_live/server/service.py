@@ -1,104 +1,127 @@
-"""What all connections share, whatever their protocol: the models, admission and shutdown."""
+"""What all connections of one front end share, whatever their protocol: admission, the engines, and shutdown."""
 
 import asyncio
 import logging
+import random
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 from whisper_live.audio import to_seconds
 from whisper_live.audio.vad import Vad
-from whisper_live.engine.scheduler import Observer
-from whisper_live.errors import AudioError, DeviceLostError, ModelError, WhisperLiveError
+from whisper_live.engine.client import EngineClient, Lease, Vocabularies
+from whisper_live.engine.core import Engine
+from whisper_live.engine.link import Link, LocalLink, closed_error
+from whisper_live.engine.messages import Catalog, Collect, Collected
+from whisper_live.engine.metrics import Family
+from whisper_live.errors import AudioError, DeviceLostError, ModelError
+from whisper_live.errors import BusyError as BusyError
+from whisper_live.server.coordinator import Admit, Coordinator, CountRequest, Drain, Granted, Leave, Publish, ToFrontEnd
 from whisper_live.server.driver import OnShutdown, Shared, Stream
-from whisper_live.server.host import ModelHost
-from whisper_live.server.load import SAMPLE_INTERVAL_S, LoadMonitor
-from whisper_live.server.metrics import Metrics
+from whisper_live.server.metrics import Metrics, combine
 from whisper_live.server.settings import ServerSettings
 from whisper_live.server.vad import VadBatcher
 from whisper_live.session.events import Notice
-from whisper_live.session.fit import fit
-from whisper_live.session.options import SessionOptions
-from whisper_live.whisper.recognizer import Priority
+from whisper_live.session.options import SessionOptions, supported_options
 
 logger = logging.getLogger(__name__)
 
 MAX_PENDING_CONNECTIONS = 1024
+_HOOK_THREADS = 32
+_WATCH_INTERVAL_S = 0.1
+_DELAY_SMOOTHING_S = 2.0
+_DELAY_PER_STRETCH_S = 0.02
+_MAX_STRETCH = 8.0
+
+T = TypeVar("T")
 
 
-class BusyError(WhisperLiveError):
-    """A newcomer is refused for now, and may try again here or at another replica."""
+class Service:
+    """Call `start`, open streams, and at the end call `drain` and `close`, all on one event loop.
 
+    By default it runs its own engine and coordinator. A front-end process is given links to those of the server.
+    """
 
-class Service(Observer):
-    """Call `start`, open streams, and at the end call `drain` and `close`, all on one event loop."""
-
-    def __init__(self, settings: ServerSettings) -> None:
+    def __init__(
+        self, settings: ServerSettings, coordinator: Link | None = None, engines: Sequence[EngineClient] = ()
+    ) -> None:
         self.settings = settings
-        self.metrics = metrics = Metrics()
-        self.models = ModelHost(settings, self)
-        self.failure: DeviceLostError | None = None
-        """Once set, the process must exit."""
-        self._load = LoadMonitor()
+        self.metrics = Metrics()
+        self.models = Catalog(0, settings.model or "", settings.offered_models(settings.model or ""))
+        """The names of the models and, after `start`, what the default one can do."""
+        self.vad: Vad
+        """Set by `start`."""
+        self._coordinator = coordinator
+        self._engines = list(engines)
+        self._own_engine: Engine | None = None
+        self._hook_threads = ThreadPoolExecutor(_HOOK_THREADS, thread_name_prefix="hook")
         self._started = asyncio.Event()
         self._draining = False
-        self._streams: set[Stream] = set()
-        self._admitted = self._pending = 0
+        self._admissions: set[Admission] = set()
+        self._pending = 0
+        self._subscribers: list[Callable[[dict[str, Any]], None]] = []
         self._shared: Shared | None = None
-        self._sampling: asyncio.Task[None] | None = None
-        metrics.connections_active.set_function(lambda: self._admitted)
-        metrics.load.set_function(lambda: self.load)
-        metrics.load_level.set_function(lambda: self._load.level)
-        metrics.models_loaded.set_function(lambda: len(self.models.loaded()))
-        metrics.contexts.set_function(lambda: sum(pool.size for pool in self.models.loaded()))
-        metrics.contexts_in_use.set_function(lambda: sum(pool.in_use for pool in self.models.loaded()))
-        metrics.context_wait.set_function(lambda: sum(pool.waited_s for pool in self.models.loaded()))
+        self._tasks: list[asyncio.Task[None]] = []
+        self.metrics.measure_process("front_end" if engines else "server")
+        self.metrics.connections_active.set_function(lambda: sum(bool(each.leases) for each in self._admissions))
+        if coordinator:
+            coordinator.on_message = self._handle
 
     @property
     def ready(self) -> bool:
         return self._started.is_set() and not self._draining and not self.failure
 
     @property
-    def load(self) -> float:
-        """Above 1, newcomers are refused."""
-        return self._load.final_lag_s / self.settings.max_lag
+    def failure(self) -> DeviceLostError | None:
+        """Once there is one, the process must exit."""
+        if self._own_engine:
+            return self._own_engine.failure
+        return closed_error() if any(engine.link.closed for engine in self._engines) else None
 
     async def start(self) -> None:
-        """Load the default model. Streams that are opened meanwhile wait for this."""
-        capabilities = await self.models.start()
-        vad = VadBatcher(await asyncio.to_thread(Vad))
-        self._shared = Shared(vad, self._load, self.metrics, self.settings.hooks.audio_preprocessor)
-        self._sampling = asyncio.create_task(self._sample_load())
+        """Wait until the default model is loaded. Connections that arrive meanwhile wait for this."""
+        self._connect()
+        if self._own_engine:
+            await self._own_engine.start()
+        self.vad = await asyncio.to_thread(Vad)
+        for engine in self._engines:
+            self.models = await engine.describe()
+        hook = self.settings.hooks.audio_preprocessor
+        self._shared = Shared(VadBatcher(self.vad), self.metrics, partial(self.run_hook, hook) if hook else None)
+        self._tasks.append(asyncio.create_task(self._watch_event_loop(self._shared)))
         self._started.set()
-        sharing = "shared" if self.settings.single_model else "one copy for each connection"
-        logger.info(
-            "Backend %s on %s, model %s (%s)", capabilities.backend, capabilities.device, self.models.default, sharing
-        )
 
     async def drain(self) -> None:
-        """Refuse newcomers, have each session complete what it has heard, and wait for them for `drain_s`."""
+        """Refuse newcomers, have each session complete what it has received, and wait at most `drain_s` for them."""
         self._draining = True
         self._started.set()
         with suppress(TimeoutError):
             async with asyncio.timeout(self.settings.drain_s):
-                while self._admitted:
-                    for stream in self._streams:
-                        stream.interrupt()
+                while self._admissions:
+                    for admission in self._admissions:
+                        for stream in admission.streams:
+                            stream.interrupt()
                     await asyncio.sleep(0.05)
 
     async def close(self) -> None:
-        if self._sampling:
-            self._sampling.cancel()
+        for task in self._tasks:
+            task.cancel()
         if self._shared:
             self._shared.vad.close()
-        await self.models.close()
+        self._hook_threads.shutdown(wait=False)
+        if self._own_engine:
+            await self._own_engine.close()
 
     @contextmanager
     def pending_connection(self) -> Iterator[None]:
         """Count a connection for as long as it has not said what it wants."""
         if self._pending >= MAX_PENDING_CONNECTIONS:
-            raise self._refusal("pending", f"The limit of {MAX_PENDING_CONNECTIONS} pending connections is reached")
+            self.metrics.rejected.labels("pending").inc()
+            raise BusyError(f"The limit of {MAX_PENDING_CONNECTIONS} pending connections is reached", "pending")
         self._pending += 1
         try:
             yield
@@ -106,61 +129,160 @@ class Service(Observer):
             self._pending -= 1
 
     @asynccontextmanager
+    async def admit(
+        self, model: str | None = None, streams: int = 1, live: bool = True, key_name: str | None = None
+    ) -> AsyncIterator["Admission"]:
+        """Give a connection its place, or raise BusyError. `streams` is how many it means to open at once."""
+        with self.pending_connection():
+            await self._started.wait()
+        if not self.ready or self._shared is None:
+            self.metrics.rejected.labels("shutdown").inc()
+            raise BusyError("The server is shutting down", "shutdown")
+        coordinator = self._connect()
+        place = Admit(key_name, streams, id=next(coordinator.ids))
+        self._admissions.add(admission := Admission(self.settings, self._shared))
+        try:
+            try:
+                await coordinator.ask(place, Granted)
+                admission.leases[model] = await self._lease(model, streams if live else 0)
+            except BusyError as error:
+                self.metrics.rejected.labels(error.reason).inc()
+                raise
+            self.metrics.connections.inc()
+            yield admission
+        finally:
+            self._admissions.remove(admission)
+            for lease in admission.leases.values():
+                lease.close()
+            coordinator.send(Leave(place.id))
+
+    @asynccontextmanager
     async def open_stream(
         self, options: SessionOptions, model: str | None = None, on_shutdown: OnShutdown = OnShutdown.FLUSH
     ) -> AsyncIterator[Stream]:
-        """Admit a session, or raise BusyError. What cannot be done as asked comes as its first events."""
-        with self.pending_connection():
-            await self._started.wait()
-        shared = self._admit()
-        self._admitted += 1
-        self.metrics.connections.inc()
+        """Admit a connection that has a single stream, and open that stream."""
+        async with (
+            self.admit(model, live=options.live) as admission,
+            admission.open_stream(options, model, on_shutdown) as stream,
+        ):
+            yield stream
+
+    async def allow_request(self, address: str) -> bool:
+        """Count a request against the whole server's `rate_limit_rpm`. Returns False if it is over the limit."""
         try:
-            async with self.models.lease(model) as lease:
-                options = replace(options, latency=options.latency or self.settings.latency)
-                options, notices = fit(options, lease.recognizer.capabilities, lease.name)
-                stream = Stream(options, lease.recognizer, lease.name, shared, on_shutdown)
-                for notice in [Notice(lease.warning), *notices] if lease.warning else notices:
-                    stream.notify(notice)
-                self._streams.add(stream)
-                try:
-                    yield stream
-                finally:
-                    self._streams.remove(stream)
-                    stream.close()
-                    heard_s = to_seconds(stream.received_samples - options.start_sample)
-                    logger.info("A session ended after %.1f s of audio; %d go on", heard_s, len(self._streams))
-        except (AudioError, ModelError) as error:
-            self.metrics.errors.labels("audio" if isinstance(error, AudioError) else "transcription").inc()
-            raise
-        finally:
-            self._admitted -= 1
+            if self.settings.rate_limit_rpm:
+                await self._connect().ask(CountRequest(address), Granted)
+        except BusyError:
+            return False
+        return True
 
-    def batch(self, size: int) -> None:
-        self.metrics.batch_size.observe(size)
+    async def run_hook(self, hook: Callable[..., T], *arguments: Any) -> T:
+        """Run the operator's code in threads that nothing else uses, so that a slow hook delays only its own client."""
+        return await asyncio.get_running_loop().run_in_executor(self._hook_threads, hook, *arguments)
 
-    def finished(self, priority: Priority, waited_s: float, ran_s: float) -> None:
-        self.metrics.transcription_latency.observe(ran_s)
-        self.metrics.queue_wait.labels(priority.name.lower()).observe(waited_s)
-        self.metrics.lag.labels(priority.name.lower()).observe(waited_s + ran_s)
+    def publish(self, content: dict[str, Any]) -> None:
+        """Send plain data to the subscribers of every other front end, in order. One that is stuck misses it."""
+        self._connect().send(Publish(content))
 
-    def device_lost(self, error: DeviceLostError) -> None:
-        self.failure = error
+    def subscribe(self, subscriber: Callable[[dict[str, Any]], None]) -> None:
+        self._subscribers.append(subscriber)
 
-    def _admit(self) -> Shared:
-        if not self.ready or self._shared is None:
-            raise self._refusal("shutdown", "The server is shutting down")
-        if self._admitted >= (limit := self.settings.max_clients or self._admitted + 1):
-            raise self._refusal("full", f"The limit of {limit} clients is reached")
-        if self.load > 1:
-            raise self._refusal("overloaded", "The server has all the speech that it can keep up with")
-        return self._shared
+    async def collect_metrics(self) -> list[Family]:
+        """The metrics of the whole server."""
+        families = (await self._connect().ask(Collect(), Collected)).families
+        for engine in self._engines:
+            with suppress(DeviceLostError):
+                families += await engine.collect()
+        return combine(families)
 
-    def _refusal(self, reason: str, message: str) -> BusyError:
-        self.metrics.rejected.labels(reason).inc()
-        return BusyError(message)
+    def _connect(self) -> Link:
+        """The link to the coordinator. A service on its own creates the coordinator and its engine on first use."""
+        if self._coordinator is None:
+            self._coordinator, far_end = LocalLink.pair()
+            self._coordinator.on_message = self._handle
+            Coordinator(self.settings).attach(far_end)
+            self._own_engine = engine = Engine(self.settings)
+            near_end, far_end = LocalLink.pair()
+            engine.attach(far_end)
+            vocabularies = Vocabularies(engine.host.vocabularies.__getitem__)
+            self._engines = [EngineClient(near_end, vocabularies, self.settings.full_window)]
+        return self._coordinator
 
-    async def _sample_load(self) -> None:
+    async def _lease(self, model: str | None, live_streams: int) -> Lease:
+        """Ask the engine on which we have the fewest connections first."""
+        *others, last = sorted(self._engines, key=lambda engine: (engine.lease_count, random.random()))
+        for engine in others:
+            with suppress(BusyError):
+                return await engine.open(model, live_streams)
+        return await last.open(model, live_streams)
+
+    def _handle(self, message: ToFrontEnd) -> None:
+        async def drain(id: int) -> None:
+            await self.drain()
+            self._connect().send(Granted(id))
+
+        match message:
+            case Collect():
+                self._connect().send(Collected(message.id, self.metrics.collect()))
+            case Publish():
+                for subscriber in self._subscribers:
+                    subscriber(message.content)
+            case Drain():
+                self._tasks.append(asyncio.create_task(drain(message.id)))
+
+    async def _watch_event_loop(self, shared: Shared) -> None:
+        delay_s = 0.0
         while True:
-            await asyncio.sleep(SAMPLE_INTERVAL_S)
-            self._load.sample((entry for stream in self._streams for entry in stream.unanswered()), time.monotonic())
+            due_s = time.monotonic() + _WATCH_INTERVAL_S
+            await asyncio.sleep(_WATCH_INTERVAL_S)
+            late_s = min(1.0, max(0.0, time.monotonic() - due_s))
+            delay_s += _WATCH_INTERVAL_S / _DELAY_SMOOTHING_S * (late_s - delay_s)
+            shared.partial_stretch = min(_MAX_STRETCH, max(1.0, delay_s / _DELAY_PER_STRETCH_S))
+            self.metrics.loop_delay.set(delay_s)
+
+
+class Admission:
+    """A connection's place on the server. Streams that are opened under it are not refused for load or shutdown."""
+
+    def __init__(self, settings: ServerSettings, shared: Shared) -> None:
+        self.leases: dict[str | None, Lease] = {}
+        """By the name of the model that was asked for. Streams that ask for the same one share a lease."""
+        self.streams: dict[Stream, Lease] = {}
+        self._settings = settings
+        self._shared = shared
+        self._leasing = asyncio.Lock()
+
+    @asynccontextmanager
+    async def open_stream(
+        self, options: SessionOptions, model: str | None = None, on_shutdown: OnShutdown = OnShutdown.FLUSH
+    ) -> AsyncIterator[Stream]:
+        """Run a session. Its first events are warnings about whatever cannot be done as it asked."""
+        try:
+            lease = await self._lease(model)
+            options = replace(options, latency=options.latency or self._settings.latency)
+            options, notices = supported_options(options, lease.opened.capabilities, lease.opened.model)
+            stream = Stream(options, lease, self._shared, on_shutdown)
+            for notice in [Notice(lease.opened.warning), *notices] if lease.opened.warning else notices:
+                stream.notify(notice)
+            self.streams[stream] = lease
+            lease.make_room_for(sum(held is lease and each.options.live for each, held in self.streams.items()))
+            try:
+                yield stream
+            finally:
+                del self.streams[stream]
+                stream.close()
+                received_s = to_seconds(stream.received_samples - options.start_sample)
+                logger.info("A session ended after %.1f s of audio", received_s)
+        except (AudioError, ModelError) as error:
+            self._shared.metrics.errors.labels("audio" if isinstance(error, AudioError) else "transcription").inc()
+            raise
+
+    async def _lease(self, model: str | None) -> Lease:
+        async with self._leasing:
+            if model not in self.leases:
+                before = dict(self.leases)
+                self.leases[model] = await next(iter(before.values())).client.open(model, 0, admitted=True)
+                for name, lease in before.items():
+                    if lease not in self.streams.values():
+                        self.leases.pop(name).close()
+            return self.leases[model]

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from whisper_live.audio import Samples
+from whisper_live.engine.settings import EngineSettings
 from whisper_live.errors import OptionError
 from whisper_live.session.options import DEFAULT_LATENCY
-from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,8 +21,8 @@ class Hooks:
     websocket_auth: Callable[[Any, Any], Any] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class ServerSettings:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServerSettings(EngineSettings):
     """Each field is the flag of that name; `whisper-live serve --help` describes them."""
 
     host: str = "127.0.0.1"
@@ -35,31 +35,13 @@ class ServerSettings:
     api_key: str | None = field(default=None, repr=False)
     cors_origins: tuple[str, ...] = ()
     rate_limit_rpm: int | None = None
-
-    backend: str | None = None
-    model: str | None = None
-    default_model: str | None = None
-    allow_model: tuple[str, ...] = ()
-    single_model: bool = True
-    max_models: int = 3
-    model_idle_s: float = 300
-    cache_path: Path = Path(DEFAULT_CACHE_PATH)
-
-    device: str | None = None
-    compute_type: str | None = None
-    threads: int | None = None
-    gpus: tuple[int, ...] = (0,)
-    gpu_memory: float | None = None
-    num_contexts: int | None = None
-    batch_max_size: int | None = None
+    workers: int | None = None
 
     latency: str = DEFAULT_LATENCY
-    full_window: bool = False
     raw_pcm_input: bool = False
 
     max_clients: int | None = None
     max_connection_time: float | None = None
-    max_lag: float = 4.0
     drain_s: float = 30.0
 
     hooks: Hooks = Hooks()

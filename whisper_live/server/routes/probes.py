@@ -2,8 +2,9 @@
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
+from whisper_live.server.metrics import exposition
 from whisper_live.server.service import Service
 
 PUBLIC_PATHS = "/health", "/ready"
@@ -22,6 +23,6 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(exposition(await service.collect_metrics()), media_type=CONTENT_TYPE_LATEST)
 
     return routes

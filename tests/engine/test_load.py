@@ -1,0 +1,80 @@
+"""The load policy, on a simulated clock."""
+
+import pytest
+
+from whisper_live.engine.load import SAMPLE_INTERVAL_S, Demand, LoadMonitor
+from whisper_live.engine.queue import Ticket
+from whisper_live.whisper.recognizer import LOAD_LEVELS, Priority
+
+
+class Model:
+    """A monitor whose first guess at the capacity is 100 streams, on a model whose lag a test decides."""
+
+    def __init__(self):
+        self.monitor, self.now_s, self.demands = LoadMonitor(throughput=900, max_lag_s=2), 0.0, []
+
+    def offer(self, count):
+        """Returns how many of these newcomers are admitted."""
+        before = len(self.demands)
+        for _ in range(count):
+            if self.monitor.has_room(1):
+                self.demands.append(Demand(1, self.now_s))
+                self.monitor.join(self.demands[-1])
+        return len(self.demands) - before
+
+    def leave(self, count):
+        for _ in range(count):
+            self.monitor.leave(self.demands.pop(), self.now_s)
+
+    def run(self, seconds, lag_s, speaking=True):
+        for _ in range(round(seconds / SAMPLE_INTERVAL_S)):
+            self.now_s += SAMPLE_INTERVAL_S
+            for demand in self.demands if speaking else ():
+                demand.active_s = self.now_s
+            self.monitor.tickets = {Ticket(None, Priority.FINAL, self.now_s - lag_s, None)}
+            self.monitor.sample(self.now_s)
+
+
+def test_a_burst_is_admitted_at_once_up_to_the_capacity_and_no_further():
+    model = Model()
+    assert model.offer(200) == 100
+    assert model.monitor.has_room(0)  # A file only uses what live streams leave.
+
+
+@pytest.mark.parametrize("true_capacity", [50, 200])
+def test_the_capacity_is_learnt_from_the_lag(true_capacity):
+    model = Model()
+    for _ in range(200):
+        model.leave(len(model.demands) // 20)
+        model.offer(400)
+        model.run(1, lag_s=2 * (len(model.demands) / true_capacity) ** 2)
+    model.leave(len(model.demands))
+    assert model.offer(400) == pytest.approx(true_capacity, rel=0.15)
+
+
+def test_silent_connections_hold_no_capacity():
+    model = Model()
+    model.offer(100)
+    model.run(11, lag_s=0, speaking=False)
+    assert model.offer(100) == 100
+
+
+def test_the_load_falls_as_soon_as_clients_leave():
+    model = Model()
+    model.offer(2)
+    model.run(10, lag_s=3)
+    assert model.offer(1) == 0
+    model.leave(1)
+    assert model.offer(1) == 1
+    model.leave(2)
+    assert (model.monitor.load, model.monitor.level) == (0, 0)
+
+
+def test_the_level_rises_step_by_step_and_falls_when_the_lag_has_gone():
+    model, levels = Model(), [0]
+    model.offer(1)
+    for step in range(900):
+        model.run(SAMPLE_INTERVAL_S, lag_s=5 if step < 200 else 0)
+        if model.monitor.level != levels[-1]:
+            levels.append(model.monitor.level)
+    assert levels == [*range(LOAD_LEVELS), *reversed(range(LOAD_LEVELS - 1))]

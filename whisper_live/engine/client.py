@@ -1,0 +1,156 @@
+"""A front end's side of the engine's interface. It is the same whether the engine is in this process or another.
+
+The client turns a request into jobs, checks each output, and retries. That is most of the Python work on a request, and
+here it is spread over the front ends instead of competing with the GPU's thread.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from whisper_live.engine import messages
+from whisper_live.engine.link import Failed, Link, closed_error
+from whisper_live.engine.metrics import Family
+from whisper_live.engine.shared_audio import SharedAudio
+from whisper_live.whisper.attempts import Attempts, attempts
+from whisper_live.whisper.job import Job
+from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
+from whisper_live.whisper.vocabulary import Vocabulary
+
+
+@dataclass(eq=False, slots=True)
+class Recognition:
+    """A request in flight."""
+
+    lease: "Lease"
+    plan: Attempts
+    priority: Priority
+    since: float
+    on_done: Callable[[Hypothesis | Exception], None]
+    started: bool = False
+    """Whether the model has begun on it."""
+    job_id: int = 0
+
+    def cancel(self) -> None:
+        """Free the model. `on_done` is not called after this."""
+        self.lease.client.cancel(self)
+
+
+@dataclass(eq=False, slots=True)
+class Lease:
+    """A connection's hold on a model."""
+
+    client: "EngineClient"
+    opened: messages.Opened
+    vocabulary: Vocabulary
+    load_level: int
+    live_streams: int
+
+    def submit(self, request: Request, since: float, on_done: Callable[[Hypothesis | Exception], None]) -> Recognition:
+        """Queue a request. An earlier `since` moves it forward. `on_done` is called later, on the event loop."""
+        plan = attempts(request, self.vocabulary, self.client.full_window)
+        recognition = Recognition(self, plan, request.priority, since, on_done)
+        self.client.run(recognition, next(plan))
+        return recognition
+
+    def make_room_for(self, live_streams: int) -> None:
+        if live_streams > self.live_streams:
+            self.live_streams = live_streams
+            self.client.link.send(messages.Resize(self.opened.id, live_streams))
+
+    def close(self) -> None:
+        self.client.lease_count -= 1
+        self.client.link.send(messages.Close(self.opened.id))
+
+
+class Vocabularies:
+    """Each tokenizer file is read once, in a thread, for all of a front end's engines."""
+
+    def __init__(self, read: Callable[[Path], Vocabulary] = Vocabulary) -> None:
+        self._read = read
+        self._reads: dict[str, asyncio.Task[Vocabulary]] = {}
+
+    async def get(self, file: str) -> Vocabulary:
+        if (reading := self._reads.get(file)) is None or (reading.done() and reading.exception()):
+            reading = self._reads[file] = asyncio.create_task(asyncio.to_thread(self._read, Path(file)))
+        return await asyncio.shield(reading)
+
+
+class EngineClient:
+    def __init__(
+        self, link: Link, vocabularies: Vocabularies, full_window: bool, audio: SharedAudio | None = None
+    ) -> None:
+        self.link = link
+        self.full_window = full_window
+        self.lease_count = 0
+        self._vocabularies = vocabularies
+        self._audio = audio
+        self._running: dict[int, tuple[Recognition, Job]] = {}
+        link.on_message, link.on_close = self._handle, self._fail_all
+
+    async def describe(self) -> messages.Catalog:
+        """Wait until the engine has loaded its default model."""
+        catalog = await self.link.ask(messages.Describe(), messages.Catalog)
+        await self._vocabularies.get(catalog.tokenizer_file)
+        return catalog
+
+    async def collect(self) -> list[Family]:
+        return (await self.link.ask(messages.Collect(), messages.Collected)).families
+
+    async def open(self, model: str | None, live_streams: int, admitted: bool = False) -> Lease:
+        """Lease the named model, or else the default with a warning. Raises BusyError if it has no room."""
+        question = messages.Open(model, live_streams, admitted, id=next(self.link.ids))
+        self.lease_count += 1
+        try:
+            opened = await self.link.ask(question, messages.Opened)
+            vocabulary = await self._vocabularies.get(opened.tokenizer_file)
+        except BaseException:
+            self.lease_count -= 1
+            self.link.send(messages.Close(question.id))
+            raise
+        return Lease(self, opened, vocabulary, opened.load_level, live_streams)
+
+    def run(self, recognition: Recognition, job: Job) -> None:
+        if self._audio:
+            job = replace(job, samples=self._audio.store(job.samples))
+        recognition.job_id = id = next(self.link.ids)
+        self._running[id] = recognition, job
+        self.link.send(messages.Submit(id, recognition.lease.opened.id, job, recognition.priority, recognition.since))
+        if self.link.closed:
+            asyncio.get_running_loop().call_soon(self._fail_all)
+
+    def cancel(self, recognition: Recognition) -> None:
+        if self._retire(recognition.job_id):
+            self.link.send(messages.Cancel(recognition.job_id))
+
+    def _retire(self, id: int) -> Recognition | None:
+        recognition, job = self._running.pop(id, (None, None))
+        if job and self._audio:
+            self._audio.release(job.samples)
+        return recognition
+
+    def _handle(self, message: messages.Started | messages.Done | Failed) -> None:
+        if isinstance(message, messages.Started):
+            if message.id in self._running:
+                self._running[message.id][0].started = True
+        elif recognition := self._retire(message.id):
+            result = message.error() if isinstance(message, Failed) else self._proceed(recognition, message)
+            if result is not None:
+                recognition.on_done(result)
+
+    def _proceed(self, recognition: Recognition, done: messages.Done) -> Hypothesis | Exception | None:
+        """Check a job's output. Returns None if it failed the checks and another attempt was submitted."""
+        recognition.lease.load_level = done.load_level
+        try:
+            self.run(recognition, recognition.plan.send(done.output))
+        except StopIteration as stop:
+            hypothesis: Hypothesis = stop.value
+            return hypothesis
+        except Exception as error:
+            return error
+        return None
+
+    def _fail_all(self) -> None:
+        for id in list(self._running):
+            self._handle(Failed.of(id, closed_error()))

@@ -1,0 +1,223 @@
+"""The engine: it admits connections to its models and runs their jobs, for any number of front ends.
+
+Whatever runs here for each job competes with the model's thread for the interpreter lock. So the engine only queues and
+answers, and all work on text is done by its client.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from whisper_live.engine import messages
+from whisper_live.engine.host import HostedModel, ModelHost
+from whisper_live.engine.link import Failed, Link
+from whisper_live.engine.load import SAMPLE_INTERVAL_S, Demand
+from whisper_live.engine.metrics import EngineMetrics
+from whisper_live.engine.queue import Ticket
+from whisper_live.engine.scheduler import Observer
+from whisper_live.engine.settings import EngineSettings
+from whisper_live.errors import BusyError, DeviceLostError, ModelError
+from whisper_live.whisper.job import Output
+from whisper_live.whisper.recognizer import Priority
+from whisper_live.whisper.windows import FRAMES_PER_S
+
+
+@dataclass(eq=False, slots=True)
+class _Lease:
+    model: HostedModel
+    demand: Demand
+
+
+@dataclass(eq=False, slots=True)
+class _FrontEnd:
+    link: Link
+    opening: dict[int, asyncio.Task[None]] = field(default_factory=dict)
+    leases: dict[int, _Lease] = field(default_factory=dict)
+    tickets: dict[int, "_Ticket"] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class _Ticket(Ticket):
+    id: int
+    front_end: _FrontEnd
+    model: HostedModel
+
+
+class Engine(Observer):
+    """Create it, `attach` links to it, `start` it and `close` it, all on one event loop."""
+
+    def __init__(self, settings: EngineSettings) -> None:
+        self.host = host = ModelHost(settings, self)
+        self.metrics = metrics = EngineMetrics()
+        self.failure: DeviceLostError | None = None
+        """Once it is set, the process must exit."""
+        self._loop = asyncio.get_running_loop()
+        self._started = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._news: deque[tuple[_Ticket, Output | Exception | None]] = deque()
+        """Starts (None) and results, on their way from the model's threads to the event loop."""
+        self._wake_is_pending = False
+        metrics.load.set_function(lambda: max((monitor.load for monitor in host.monitors.values()), default=0))
+        metrics.load_level.set_function(lambda: max((monitor.level for monitor in host.monitors.values()), default=0))
+        metrics.stream_capacity.set_function(lambda: next((monitor.capacity for monitor in host.monitors.values()), 0))
+        metrics.models_loaded.set_function(lambda: len(host.pools()))
+        metrics.contexts.set_function(lambda: sum(pool.size for pool in host.pools()))
+        metrics.contexts_in_use.set_function(lambda: sum(pool.in_use for pool in host.pools()))
+        metrics.context_wait.set_function(lambda: sum(pool.waited_s for pool in host.pools()))
+
+    async def start(self) -> None:
+        """Load the default model."""
+        await self.host.start()
+        self._spawn(self._sample_load())
+        self._started.set()
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await self.host.close()
+
+    def attach(self, link: Link) -> None:
+        """Serve a front end. When its link closes, all that it held is released."""
+        front_end = _FrontEnd(link)
+        link.on_message = partial(self._handle, front_end)
+        link.on_close = partial(self._detach, front_end)
+
+    def _handle(self, front_end: _FrontEnd, message: messages.ToEngine) -> None:
+        match message:
+            case messages.Submit():
+                self._submit(front_end, message)
+            case messages.Cancel():
+                self._cancel(front_end, message.id)
+            case messages.Open():
+                front_end.opening[message.id] = self._spawn(self._open(front_end, message))
+            case messages.Resize():
+                front_end.leases[message.lease].demand.live_streams = message.live_streams
+            case messages.Close():
+                self._close(front_end, message.lease)
+            case messages.Describe():
+                self._spawn(self._describe(front_end.link, message.id))
+            case messages.Collect():
+                front_end.link.send(messages.Collected(message.id, self.metrics.collect()))
+
+    async def _describe(self, link: Link, id: int) -> None:
+        await self._started.wait()
+        host = self.host
+        link.send(messages.Catalog(id, host.default, host.offered, host.capabilities, host.tokenizer_file))
+
+    async def _open(self, front_end: _FrontEnd, message: messages.Open) -> None:
+        try:
+            model = await self.host.acquire(message.model)
+            if not message.admitted and not model.monitor.has_room(message.live_streams):
+                self.host.release(model)
+                raise BusyError("The server has all the speech that it can keep up with")
+        except Exception as error:
+            front_end.link.send(Failed.of(message.id, error))
+        else:
+            lease = front_end.leases[message.id] = _Lease(model, Demand(message.live_streams, time.monotonic()))
+            model.monitor.join(lease.demand)
+            capabilities, tokenizer_file = model.scheduler.capabilities, str(model.scheduler.vocabulary.file)
+            level = model.monitor.level
+            front_end.link.send(
+                messages.Opened(message.id, model.name, capabilities, tokenizer_file, level, model.warning)
+            )
+        finally:
+            front_end.opening.pop(message.id, None)
+
+    def _close(self, front_end: _FrontEnd, id: int) -> None:
+        if opening := front_end.opening.pop(id, None):
+            opening.cancel()
+            front_end.link.send(Failed.of(id, ModelError("the lease was closed before it was opened")))
+        elif lease := front_end.leases.pop(id, None):
+            lease.model.monitor.leave(lease.demand, time.monotonic())
+            self.host.release(lease.model)
+
+    def _detach(self, front_end: _FrontEnd) -> None:
+        for id in list(front_end.tickets):
+            self._cancel(front_end, id)
+        for id in [*front_end.opening, *front_end.leases]:
+            self._close(front_end, id)
+
+    def _submit(self, front_end: _FrontEnd, message: messages.Submit) -> None:
+        lease = front_end.leases[message.lease]
+        ticket = front_end.tickets[message.id] = _Ticket(
+            message.job,
+            message.priority,
+            message.since,
+            self._post,
+            id=message.id,
+            front_end=front_end,
+            model=lease.model,
+        )
+        if message.priority is not Priority.FILE:
+            lease.demand.active_s = time.monotonic()
+            lease.model.monitor.tickets.add(ticket)
+        lease.model.scheduler.put(ticket)
+
+    def _cancel(self, front_end: _FrontEnd, id: int) -> None:
+        if ticket := front_end.tickets.get(id):
+            ticket.model.scheduler.queue.cancel(ticket)
+            self._retire(ticket, "cancelled" if ticket.started_at else "withdrawn")
+
+    def _retire(self, ticket: _Ticket, outcome: str) -> None:
+        del ticket.front_end.tickets[ticket.id]
+        ticket.model.monitor.tickets.discard(ticket)
+        self.metrics.passes.labels(ticket.priority.name.lower(), outcome).inc()
+
+    def started(self, ticket: Ticket) -> None:
+        self._post(ticket, None)
+
+    def batch(self, size: int) -> None:
+        self.metrics.batch_size.observe(size)
+
+    def device_lost(self, error: DeviceLostError) -> None:
+        self.failure = error
+
+    def _post(self, ticket: Ticket, result: Output | Exception | None) -> None:
+        """Called on the model's threads. The event loop is woken once for all that a step has finished."""
+        if isinstance(ticket, _Ticket):
+            self._news.append((ticket, result))
+            if not self._wake_is_pending:
+                self._wake_is_pending = True
+                with suppress(RuntimeError):  # The loop is closed.
+                    self._loop.call_soon_threadsafe(self._send_news)
+
+    def _send_news(self) -> None:
+        self._wake_is_pending = False
+        metrics, now_s = self.metrics, time.monotonic()
+        while self._news:
+            ticket, result = self._news.popleft()
+            link, priority = ticket.front_end.link, ticket.priority.name.lower()
+            if result is None:
+                metrics.window_seconds.labels(ticket.model.name, priority).inc(ticket.job.window_frames / FRAMES_PER_S)
+                link.send(messages.Started(ticket.id))
+            elif ticket.cancelled:
+                continue
+            elif isinstance(result, Exception):
+                self._retire(ticket, "failed")
+                link.send(Failed.of(ticket.id, result))
+            else:
+                self._retire(ticket, "done")
+                link.send(messages.Done(ticket.id, result, ticket.model.monitor.level))
+                metrics.transcription_latency.observe(now_s - ticket.started_at)
+                metrics.queue_wait.labels(priority).observe(ticket.started_at - ticket.since)
+                metrics.lag.labels(priority).observe(now_s - ticket.since)
+
+    async def _sample_load(self) -> None:
+        while True:
+            before_s = time.monotonic()
+            await asyncio.sleep(SAMPLE_INTERVAL_S)
+            now_s = time.monotonic()
+            self.metrics.busy_seconds.inc((now_s - before_s) * sum(pool.in_use for pool in self.host.pools()))
+            for monitor in self.host.monitors.values():
+                monitor.sample(now_s)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

@@ -1,0 +1,154 @@
+"""The load policy of one model: how many live streams it admits, and how much accuracy it gives up to keep up."""
+
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from whisper_live.audio import to_samples
+from whisper_live.engine.queue import Ticket
+from whisper_live.engine.scheduler import Scheduler
+from whisper_live.whisper.attempts import attempts
+from whisper_live.whisper.recognizer import LOAD_LEVELS, Priority, Request
+from whisper_live.whisper.windows import FRAMES_PER_S
+
+SAMPLE_INTERVAL_S = 0.1
+
+_SMOOTHING_S = 2.0
+_FIRST_LEVEL_LAG_S = 0.4
+_LAST_LEVEL_LAG_S = 2.0
+"""The load level leaves 0 at the first lag and reaches its top at the last. The levels between are spaced evenly."""
+_LOWER_BELOW = 0.6
+"""The level falls at this share of the lag that raised it, or the lag that it saves would at once undo it."""
+_RAISE_AFTER_S = 1.0
+_LOWER_AFTER_S = 4.0
+
+_WINDOW_S_PER_UPDATE = 18.0
+"""The first guess at what a speaking stream needs to have encoded once in every `max_lag_s`."""
+_PARTIAL_SHARE_OF_LAG = 0.7
+"""A word is shown later than its partial was due: it waits for that partial, and for the next word's first sound."""
+_ACTIVE_S = 10.0
+"""A stream counts against the capacity for this long after it was opened or last had speech to decode."""
+_SETTLING_S = 4.0
+"""After a burst of newcomers, the lag needs this long to show what they cost."""
+_LEARNING_S = 8.0
+_MOST_CORRECTION = 4.0
+"""The learnt cost stays within this factor of the first guess, so a stalled machine cannot shut clients out later."""
+
+
+@dataclass(eq=False, slots=True)
+class Demand:
+    """What one connection asks of a model."""
+
+    live_streams: int
+    active_s: float
+    """When it was opened, or last submitted live audio."""
+
+
+class LoadMonitor:
+    """Expects a load from the number of live streams, and corrects that by the lag that it measures.
+
+    The capacity is the model's throughput divided by the cost of a stream, both in window seconds a second. A newcomer
+    counts at once, long before it shows in the lag.
+    """
+
+    def __init__(self, throughput: float, max_lag_s: float) -> None:
+        self.level = 0
+        self.tickets: set[Ticket] = set()
+        """The live jobs that are not yet answered. The engine keeps it up to date."""
+        self._throughput = throughput
+        self._max_lag_s = max_lag_s
+        self._cost_factor = 1.0
+        """What a stream is seen to cost, over the first guess."""
+        self._demands: set[Demand] = set()
+        self._streams = 0
+        self._lag_s = self._lag_load = 0.0
+        self._settled_streams = 0.0
+        self._changed_s = -math.inf
+
+    @property
+    def capacity(self) -> float:
+        """How many live streams the model can hold within `max_lag_s`. One is always admitted."""
+        return max(1.0, self._throughput * self._max_lag_s / (_WINDOW_S_PER_UPDATE * self._cost_factor))
+
+    @property
+    def load(self) -> float:
+        return max(self._streams / self.capacity, self._lag_load)
+
+    def has_room(self, live_streams: int) -> bool:
+        fits = not live_streams or not self._streams or self._streams + live_streams <= self.capacity
+        return fits and self._lag_load <= 1
+
+    def join(self, demand: Demand) -> None:
+        self._demands.add(demand)
+        self._streams += demand.live_streams
+
+    def leave(self, demand: Demand, now_s: float) -> None:
+        """The smoothed lag falls at once by the leaver's share, or it would turn away the next client."""
+        self._demands.discard(demand)
+        if self._streams and now_s - demand.active_s < _ACTIVE_S:
+            remaining = max(0, self._streams - demand.live_streams)
+            self._lag_s *= remaining / self._streams
+            self._lag_load *= remaining / self._streams
+            self._streams = remaining
+        if not self._demands:
+            self._streams = self.level = 0
+            self._lag_s = self._lag_load = self._settled_streams = 0.0
+
+    def sample(self, now_s: float) -> None:
+        """Call once in every SAMPLE_INTERVAL_S."""
+        self._streams = sum(each.live_streams for each in self._demands if now_s - each.active_s < _ACTIVE_S)
+        final_s, partial_s = (_oldest_s(self.tickets, kind, now_s) for kind in (Priority.FINAL, Priority.PARTIAL))
+        weight = SAMPLE_INTERVAL_S / _SMOOTHING_S
+        self._lag_s += weight * (max(final_s, partial_s) - self._lag_s)
+        self._lag_load += weight * (max(final_s, partial_s / _PARTIAL_SHARE_OF_LAG) / self._max_lag_s - self._lag_load)
+        self._adjust_level(now_s)
+        self._learn_cost()
+
+    def _adjust_level(self, now_s: float) -> None:
+        def threshold_s(level: int) -> float:
+            return _FIRST_LEVEL_LAG_S + (_LAST_LEVEL_LAG_S - _FIRST_LEVEL_LAG_S) * level / (LOAD_LEVELS - 2)
+
+        held_s = now_s - self._changed_s
+        if self.level < LOAD_LEVELS - 1 and self._lag_s > threshold_s(self.level) and held_s >= _RAISE_AFTER_S:
+            self.level, self._changed_s = self.level + 1, now_s
+        elif self.level and self._lag_s < threshold_s(self.level - 1) * _LOWER_BELOW and held_s >= _LOWER_AFTER_S:
+            self.level, self._changed_s = self.level - 1, now_s
+
+    def _learn_cost(self) -> None:
+        self._settled_streams += SAMPLE_INTERVAL_S / _SETTLING_S * (self._streams - self._settled_streams)
+        expected = self._streams / self.capacity
+        settled = abs(self._streams - self._settled_streams) < 0.2 * self._streams
+        # Partials use up whatever the model has to spare, so the lag says what streams cost only near the limit.
+        if settled and (self._lag_load > 1 or (self._streams + 1) / self.capacity > 0.9):
+            # The lag grows faster than the number of streams, so room is added in smaller steps than it is taken away.
+            error = min(2.0, max(0.8, self._lag_load / expected))
+            self._cost_factor *= error ** (SAMPLE_INTERVAL_S / _LEARNING_S) if expected else 1
+            self._cost_factor = min(_MOST_CORRECTION, max(1 / _MOST_CORRECTION, self._cost_factor))
+
+
+def _oldest_s(tickets: Iterable[Ticket], priority: Priority, now_s: float) -> float:
+    return now_s - min((ticket.since for ticket in tickets if ticket.priority is priority), default=now_s)
+
+
+def measure_throughput(scheduler: Scheduler, full_window: bool, on_gpu: bool) -> float:
+    """The window seconds that a warm model gets through in a second, on passes like those of a live stream.
+
+    With `full_window` a pass costs more, but counts as what it would be without, since it serves a stream no better.
+    """
+    noise = np.random.default_rng(0).normal(0, 0.05, to_samples(5)).astype(np.float32)
+    request = Request(noise, Priority.PARTIAL, ("en",), prefix=" The first words of a sentence, and then")
+    short, job = (next(attempts(request, scheduler.vocabulary, full)) for full in (False, full_window))
+    best = 0.0
+    # A GPU reaches its throughput only with large batches, and a CPU with one job for each context.
+    for count in (16, 128, 128) if on_gpu else (scheduler.pool.size,) * 2:
+        began_s = time.perf_counter()
+        for future in [scheduler.run(replace(job, max_tokens=6)) for _ in range(count)]:
+            future.result()
+        elapsed_s = time.perf_counter() - began_s
+        best = max(best, count * short.window_frames / FRAMES_PER_S / elapsed_s)
+        if elapsed_s > 1:
+            break
+    return best

@@ -1,0 +1,93 @@
+"""The engine's interface: every message that a front end and an engine exchange.
+
+A front end opens a lease on a model, submits jobs under it, and closes it. Leases and jobs are known by ids that the
+front end chooses. The id of a lease is that of the Open message that asked for it.
+"""
+
+from typing import TypeAlias
+
+from whisper_live.engine.link import Answer, Failed, Message, Question
+from whisper_live.engine.metrics import Family
+from whisper_live.whisper.job import Job, Output
+from whisper_live.whisper.recognizer import Capabilities, Priority
+
+
+class Describe(Question):
+    """Answered by a Catalog, once the default model is loaded."""
+
+
+class Catalog(Answer):
+    default: str
+    offered: list[str]
+    """The names of the models that a client may ask for."""
+    capabilities: Capabilities | None = None
+    """Those of the default model."""
+    tokenizer_file: str = ""
+
+
+class Open(Question):
+    """Answered by Opened, or by Failed with a BusyError if the model has no room for these streams."""
+
+    model: str | None
+    live_streams: int
+    admitted: bool = False
+    """The connection already holds a place, so it is not refused for load."""
+
+
+class Opened(Answer):
+    model: str
+    capabilities: Capabilities
+    tokenizer_file: str
+    load_level: int
+    warning: str | None
+    """Why the model is not the one that was asked for."""
+
+
+class Resize(Message):
+    """Change how many live streams a lease carries."""
+
+    lease: int
+    live_streams: int
+
+
+class Close(Message):
+    lease: int
+
+
+class Submit(Message):
+    """Answered by Started, and then by Done or Failed, unless it is cancelled first."""
+
+    id: int
+    lease: int
+    job: Job
+    priority: Priority
+    since: float
+    """When the wait began, by `time.monotonic()`, which all processes of a machine share."""
+
+
+class Cancel(Message):
+    id: int
+
+
+class Started(Message):
+    """The model has begun on a job, so replacing it with one for newer audio would waste work."""
+
+    id: int
+
+
+class Done(Message):
+    id: int
+    output: Output
+    load_level: int
+
+
+class Collect(Question):
+    """Answered by Collected."""
+
+
+class Collected(Answer):
+    families: list[Family]
+
+
+ToEngine: TypeAlias = Describe | Open | Resize | Close | Submit | Cancel | Collect
+FromEngine: TypeAlias = Catalog | Opened | Started | Done | Failed | Collected

@@ -1,0 +1,145 @@
+"""The server's child processes: how any of them starts and ends, and what an engine's process does."""
+
+import asyncio
+import gc
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from whisper_live.engine.core import Engine
+from whisper_live.engine.link import Failed, Link, Message, SocketLink
+from whisper_live.engine.messages import ToEngine
+from whisper_live.engine.settings import EngineSettings
+from whisper_live.engine.shared_audio import SharedAudio
+from whisper_live.errors import WhisperLiveError
+
+_POLL_S = 0.05
+
+
+class Ready(Message):
+    """From a child to the parent. A child that cannot start, or cannot go on, sends Failed."""
+
+
+class Child:
+    """What a child process is given."""
+
+    def __init__(self, link: Link, handoff: socket.socket) -> None:
+        self.link = link
+        """To the parent, which closes it to make the child exit."""
+        self._handoff = handoff
+
+    async def descriptors(self) -> AsyncIterator[list[int]]:
+        """Each group of file descriptors that the parent hands over."""
+        readable, loop = asyncio.Event(), asyncio.get_running_loop()
+        self._handoff.setblocking(False)
+        loop.add_reader(self._handoff, readable.set)
+        try:
+            while True:
+                await readable.wait()
+                try:
+                    data, descriptors, _, _ = socket.recv_fds(self._handoff, 1, 2)
+                except BlockingIOError:
+                    readable.clear()
+                    continue
+                if not data:
+                    return
+                if descriptors:  # There are none if this process is at its limit of open files.
+                    yield descriptors
+        finally:
+            loop.remove_reader(self._handoff)
+
+
+ChildMain = Callable[[Child], Awaitable[None]]
+
+
+async def spawn(
+    name: str, main: ChildMain, incoming: Any, setup: Callable[[], None], inherited: Sequence[int] = ()
+) -> tuple[asyncio.subprocess.Process, socket.socket, socket.socket]:
+    """Run `setup` and then `main` in a new process, whose link to us accepts the `incoming` message types.
+
+    Returns the process, the socket for that link, and the socket through which it takes file descriptors. No socket has
+    an address, so no other process can connect to one.
+    """
+    control, their_control = socket.socketpair()
+    handoff, their_handoff = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with their_control, their_handoff:
+        descriptors = their_control.fileno(), their_handoff.fileno()
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-c", _BOOTSTRAP, name),
+            stdin=asyncio.subprocess.PIPE,
+            pass_fds=(*descriptors, *inherited),
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+    assert process.stdin
+    process.stdin.write(pickle.dumps(setup) + pickle.dumps(partial(_run_child, main, incoming, *descriptors)))
+    handoff.setblocking(False)
+    return process, control, handoff
+
+
+# A terminal or systemd signals every process of the server. Only the parent may act on that, and it drains the others.
+_BOOTSTRAP = f"""import signal
+for number in {int(signal.SIGINT)}, {int(signal.SIGTERM)}, signal.SIGHUP: signal.signal(number, signal.SIG_IGN)
+from {__name__} import child_main; child_main()"""
+
+
+def child_main() -> None:
+    """Read what to run from standard input, a pipe that only the parent holds, and exit at once if the parent dies."""
+    setup, run = pickle.load(sys.stdin.buffer), pickle.load(sys.stdin.buffer)
+
+    def exit_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, name="parent", daemon=True).start()
+    setup()
+    run()
+    os._exit(0)  # Without this, a thread that is still loading a model would be waited for.
+
+
+def _run_child(main: ChildMain, incoming: Any, control: int, handoff: int) -> None:
+    import uvloop
+
+    async def run() -> None:
+        link = SocketLink(incoming)
+        await link.connect(socket.socket(fileno=control))
+        try:
+            await main(Child(link, socket.socket(fileno=handoff)))
+        except WhisperLiveError as error:
+            link.send(Failed.of(0, error))
+            while not link.closed:
+                await asyncio.sleep(_POLL_S)
+
+    uvloop.new_event_loop().run_until_complete(run())
+
+
+async def run_engine(settings: EngineSettings, child: Child) -> None:
+    """Serve the front ends whose socket and shared audio the parent hands over, until the parent closes its link."""
+    engine = Engine(settings)
+    engine.metrics.measure_process("engine")
+
+    async def attach_front_ends() -> None:
+        async for connection, audio in child.descriptors():
+            link = SocketLink(ToEngine, SharedAudio(audio))
+            engine.attach(link)
+            with suppress(OSError):  # The front end has died already.
+                await link.connect(socket.socket(fileno=connection))
+
+    attaching, starting = asyncio.create_task(attach_front_ends()), asyncio.create_task(engine.start())
+    while not (starting.done() or child.link.closed):
+        await asyncio.wait([starting], timeout=_POLL_S)
+    if starting.done():
+        starting.result()
+        gc.freeze()  # A full collection over all that torch has imported stalls every stream for 0.1 s.
+        child.link.send(Ready())
+    while not (child.link.closed or engine.failure):
+        await asyncio.sleep(_POLL_S)
+    if engine.failure:
+        raise engine.failure
+    attaching.cancel()
