@@ -54,6 +54,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="origins that may call the HTTP API",
     )
 
+    flag(
+        "--allowed_origins",
+        type=comma_separated,
+        metavar="LIST",
+        help="web sites whose pages may use this server, beside its own page; by default any may",
+    )
+    flag("--redact", type=comma_separated, metavar="LIST", help="remove these from all text: numbers, pci, ssn")
+
     group = parser.add_argument_group("models")
     flag("--model", metavar="MODEL", help="a stock name, Hugging Face id or folder, pinned for all clients")
     flag("--faster_whisper_custom_model_path", "-fw", metavar="MODEL", help="the same, on the faster_whisper backend")

@@ -36,6 +36,8 @@ class ServerSettings(EngineSettings):
     cors_origins: tuple[str, ...] = ()
     rate_limit_rpm: int | None = None
     workers: int | None = None
+    allowed_origins: tuple[str, ...] = ()
+    redact: tuple[str, ...] = ()
 
     latency: str = DEFAULT_LATENCY
     raw_pcm_input: bool = False
