@@ -9,7 +9,7 @@ from tests.deploy.isolation import isolated
 from tests.servers import ROOT
 from whisper_live.cli.main import main
 from whisper_live.errors import OptionError
-from whisper_live.server.ray_scaling import plan
+from whisper_live.server.ray_scaling import RayOptions, plan
 from whisper_live.server.settings import ServerSettings
 
 CPU_NODE, GPU_NODE = {"CPU": 16}, {"CPU": 12, "GPU": 4}
@@ -37,7 +37,7 @@ def test_on_a_cluster_of_two_nodes(tiny_files):
     ],
 )
 def test_the_defaults_fill_the_cluster(nodes, settings, options, replicas_cpus_gpus):
-    scaling = plan(ServerSettings(**settings), nodes, **options)
+    scaling = plan(ServerSettings(**settings), nodes, RayOptions(**options))
     assert (scaling.max_replicas, scaling.cpus_per_replica, scaling.gpus_per_replica) == replicas_cpus_gpus
 
 
@@ -52,7 +52,7 @@ def test_the_defaults_fill_the_cluster(nodes, settings, options, replicas_cpus_g
 )
 def test_what_cannot_run_is_refused_rather_than_waited_for(settings, options, cause):
     with pytest.raises(OptionError, match=cause):
-        plan(ServerSettings(**settings), [CPU_NODE], **options)
+        plan(ServerSettings(**settings), [CPU_NODE], RayOptions(**options))
 
 
 @pytest.mark.parametrize("flags", ["--wyoming_port 10300", "--enable_rest", "--gpus 1", "--port 0", "--detach"])

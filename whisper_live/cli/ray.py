@@ -13,9 +13,8 @@ from contextlib import ExitStack
 from functools import partial
 
 from whisper_live.cli import serve as serve_command
-from whisper_live.cli.environment import default_to_environment
+from whisper_live.cli.flags import add_flags, from_flags
 from whisper_live.cli.logs import configure_logging
-from whisper_live.cli.serve import number
 from whisper_live.errors import ModelError, OptionError
 from whisper_live.server import ray_scaling
 from whisper_live.server.listen import stop_on_signals
@@ -34,34 +33,7 @@ _NOT_ON_RAY = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flag = parser.add_argument_group("Ray").add_argument
-    actions = [
-        flag("--address", help="of a cluster's head, or auto (default: RAY_ADDRESS, or else start one here)"),
-        flag("--detach", action="store_true", help="exit once it runs, and leave it running on the cluster"),
-        flag("--min_replicas", type=number(int, 0), default=1, metavar="N", help="default: %(default)s"),
-        flag("--max_replicas", type=number(int, 1), metavar="N", help="default: as many as the cluster holds now"),
-        flag(
-            "--sessions_per_replica",
-            type=number(int, 1),
-            metavar="N",
-            help="add a replica when they have more on average "
-            f"(default: {ray_scaling.SESSIONS_PER_GPU} for a GPU, or {ray_scaling.SESSIONS_PER_CPU} for each core)",
-        ),
-        flag(
-            "--gpus_per_replica",
-            type=number(float, 0, 1),
-            metavar="SHARE",
-            help="1, a share such as 0.5, or 0 (default: 1 if the cluster has GPUs)",
-        ),
-        flag(
-            "--scale_down_s",
-            type=number(float, 0),
-            default=ray_scaling.SCALE_DOWN_S,
-            metavar="S",
-            help="drain a replica that has been spare for this long (default: %(default)s)",
-        ),
-    ]
-    default_to_environment(parser, actions)
+    add_flags(parser, ray_scaling.RayOptions)
     serve_command.add_arguments(parser)
 
 
@@ -101,15 +73,8 @@ def _deploy(arguments: argparse.Namespace, settings: ServerSettings, address: st
         except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
             raise OptionError(f"Cannot use the Ray cluster at {address or 'this machine'}: {error}") from error
         stack.callback(ray.shutdown)
-        scaling = ray_scaling.plan(
-            settings,
-            [node["Resources"] for node in ray.nodes() if node["Alive"]],
-            arguments.min_replicas,
-            arguments.max_replicas,
-            arguments.sessions_per_replica,
-            arguments.gpus_per_replica,
-            arguments.scale_down_s,
-        )
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        scaling = ray_scaling.plan(settings, nodes, from_flags(ray_scaling.RayOptions, arguments))
         logger.info("Starting with %s", ", ".join(f"{k} {getattr(scaling, k):g}" for k in scaling.__slots__))
         tls = {
             name: str(path.resolve()) for name in ("ssl_certfile", "ssl_keyfile") if (path := getattr(settings, name))
@@ -132,7 +97,7 @@ def _deploy(arguments: argparse.Namespace, settings: ServerSettings, address: st
 
 
 def _cause(error: Exception) -> str:
-    """The last line of the traceback that Ray keeps of a replica's failure, or else of its own error."""
+    """The last line of a failed replica's traceback, or of Ray's own error if no replica failed."""
     from ray import serve
 
     status = serve.status().applications.get(APPLICATION)

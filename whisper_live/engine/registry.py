@@ -1,34 +1,19 @@
-"""Backends by name. Each is imported only when it is used."""
+"""Chooses the device and the backend. A backend is imported only when it is used."""
 
 import ctypes
 import importlib
 import importlib.util
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
 
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.cores import usable_cores
+from whisper_live.engine.settings import BACKENDS as BACKENDS
 from whisper_live.engine.settings import BackendSettings, EngineSettings
 from whisper_live.errors import ModelError
 from whisper_live.whisper.files import Format, ModelFiles
 
 Loader = Callable[[ModelFiles, BackendSettings], LoadedModel]
-
-
-class _Backend(NamedTuple):
-    module: str
-    """Has a Loader named `load`."""
-    extra: str | None
-
-
-BACKENDS = {
-    "faster_whisper": _Backend("faster_whisper.loader", None),
-    "onnxruntime": _Backend("cpu.onnxruntime_loader", None),
-    "openvino": _Backend("cpu.openvino_loader", "openvino"),
-    "torch": _Backend("pytorch.loader", "torch"),
-    "tensorrt": _Backend("tensorrt.loader", "tensorrt"),
-}
 
 
 def import_loader(backend: str) -> Loader:
@@ -44,7 +29,7 @@ def import_loader(backend: str) -> Loader:
 
 
 def cuda_device_count() -> int:
-    """Ask the driver itself, which every backend needs and none has to be imported for."""
+    """Ask the CUDA driver directly, so that no backend has to be imported."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:

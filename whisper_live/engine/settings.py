@@ -1,34 +1,76 @@
 """What an operator can set for an engine, and what a backend is told as a result."""
 
+# ruff: noqa: RUF009 (`option` returns a dataclass field.)
+
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from whisper_live.engine.cores import usable_cores
 from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
 from whisper_live.whisper.names import STOCK_MODELS
 
 
+class Backend(NamedTuple):
+    module: str
+    """The module in `whisper_live.backends` that has its `load` function."""
+    extra: str | None
+
+
+BACKENDS = {
+    "faster_whisper": Backend("faster_whisper.loader", None),
+    "onnxruntime": Backend("cpu.onnxruntime_loader", None),
+    "openvino": Backend("cpu.openvino_loader", "openvino"),
+    "torch": Backend("pytorch.loader", "torch"),
+    "tensorrt": Backend("tensorrt.loader", "tensorrt"),
+}
+
+
+class Option(NamedTuple):
+    topic: str
+    help: str
+    metavar: str | None = None
+    aliases: tuple[str, ...] = ()
+    least: float = 0
+    most: float | None = None
+    choices: Collection[str] | None = None
+
+    def with_default(self, default: object) -> str:
+        return f"{self.help} (default: {','.join(map(str, default)) if isinstance(default, tuple) else default})"
+
+
+def option(topic: str, default: object, help: str, metavar: str | None = None, *aliases: str, **limits: Any) -> Any:
+    """A dataclass field that is also a flag, an environment variable and a row of the reference in docs/server.md."""
+    metadata = {"option": Option(topic, help, metavar, aliases, **limits)}
+    return field(default=default, repr=metavar != "KEY", metadata=metadata)
+
+
+models, hardware, sessions = (partial(option, topic) for topic in ("models", "hardware", "sessions"))
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EngineSettings:
-    backend: str | None = None
-    model: str | None = None
-    default_model: str | None = None
-    allow_model: tuple[str, ...] = ()
+    model: str | None = models(None, "a stock name, Hugging Face id or folder, pinned for all clients", "MODEL")
+    default_model: str | None = models(None, "for clients that name none; by default base, or turbo on a GPU", "MODEL")
+    allow_model: tuple[str, ...] = models((), "further ids or folders that clients may name", "LIST")
     single_model: bool = True
-    max_models: int = 3
-    model_idle_s: float = 300
-    cache_path: Path = Path(DEFAULT_CACHE_PATH)
+    max_models: int = models(3, "how many shared models may be loaded at once", "N", least=1)
+    model_idle_s: float = models(300, "unload a shared model that nobody has used for this long", "S")
+    cache_path: Path = models(Path(DEFAULT_CACHE_PATH), "where converted models are kept", "FOLDER", "-c")
 
-    device: str | None = None
-    compute_type: str | None = None
-    threads: int | None = None
-    gpus: tuple[int, ...] = (0,)
-    gpu_memory: float | None = None
-    num_contexts: int | None = None
-    batch_max_size: int | None = None
+    backend: str | None = hardware(None, "by default the fastest that is installed", None, "-b", choices=BACKENDS)
+    device: str | None = hardware(None, "by default cuda if there is a GPU", choices=("cpu", "cuda"))
+    compute_type: str | None = hardware(None, "by default int8 on a CPU, float16 on CUDA", "TYPE")
+    threads: int | None = hardware(None, "by default the usable cores", "N", "--omp_num_threads", "-omp", least=1)
+    gpus: tuple[int, ...] = hardware((0,), "load the model on each of these, as in 0,1", "LIST")
+    gpu_memory: float | None = hardware(None, "the memory budget on each GPU", "GB", least=0.001)
+    num_contexts: int | None = hardware(None, "how many calls may run on one model at once", "N", least=1)
+    batch_max_size: int | None = hardware(None, "the most passes that one call may hold", "N", least=1)
 
-    full_window: bool = False
-    max_lag: float = 4.0
+    full_window: bool = sessions(False, "always encode 30 s, for fine-tunes that misread shorter windows")
+    max_lag: float = sessions(4.0, "admit as many streams as stay within this lag, or half on a GPU", "S", least=0.001)
 
     def offered_models(self, default: str) -> list[str]:
         """The names that a client may ask for. A path or a Hub id is among them only if the operator listed it."""
@@ -37,6 +79,8 @@ class EngineSettings:
 
 @dataclass(frozen=True, slots=True)
 class BackendSettings:
+    """How a backend is to use the machine."""
+
     device: str = "cpu"
     """`cpu` or `cuda`."""
     compute_type: str | None = None

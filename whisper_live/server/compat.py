@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from whisper_live.audio import Samples
-from whisper_live.engine.registry import BACKENDS
+from whisper_live.engine.settings import BACKENDS
 from whisper_live.errors import OptionError
 from whisper_live.server.listen import serve
 from whisper_live.server.settings import Hooks, ServerSettings, comma_separated, pinned_model

@@ -1,14 +1,19 @@
-"""All that an operator can set."""
+"""What an operator can set for the server, beside the settings of its engine."""
+
+# ruff: noqa: RUF009 (`option` returns a dataclass field.)
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from whisper_live.audio import Samples
-from whisper_live.engine.settings import EngineSettings
+from whisper_live.engine.settings import EngineSettings, hardware, option, sessions
 from whisper_live.errors import OptionError
-from whisper_live.session.options import DEFAULT_LATENCY
+from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES
+
+network, access = partial(option, "network"), partial(option, "access")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,28 +28,26 @@ class Hooks:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ServerSettings(EngineSettings):
-    """Each field is the flag of that name; `whisper-live serve --help` describes them."""
-
-    host: str = "127.0.0.1"
-    port: int = 9090
+    host: str = network("127.0.0.1", "the address to listen on; 0.0.0.0 for all")
+    port: int = network(9090, "for WebSockets and HTTP", "PORT", "-p", most=65535)
     rest_port: int | None = None
-    metrics_port: int | None = None
-    wyoming_port: int | None = None
-    ssl_certfile: Path | None = None
-    ssl_keyfile: Path | None = None
-    api_key: str | None = field(default=None, repr=False)
-    cors_origins: tuple[str, ...] = ()
-    rate_limit_rpm: int | None = None
-    workers: int | None = None
-    allowed_origins: tuple[str, ...] = ()
-    redact: tuple[str, ...] = ()
+    metrics_port: int | None = network(None, "a second port that serves only /metrics", "PORT", most=65535)
+    wyoming_port: int | None = network(None, "also speak Home Assistant's protocol, as on 10300", "PORT", most=65535)
+    workers: int | None = hardware(None, "front-end processes, or 0 for a single process; by default automatic", "N")
 
-    latency: str = DEFAULT_LATENCY
-    raw_pcm_input: bool = False
+    api_key: str | None = access(None, "require this key on every route but the probes and the page", "KEY")
+    ssl_certfile: Path | None = access(None, "serve TLS with this PEM certificate", "FILE")
+    ssl_keyfile: Path | None = access(None, "the certificate's private key", "FILE")
+    cors_origins: tuple[str, ...] = access((), "origins that may call the HTTP API", "LIST", "--cors-origins")
+    allowed_origins: tuple[str, ...] = access((), "the only other web sites whose pages may use this server", "LIST")
+    rate_limit_rpm: int | None = access(None, "the most HTTP API requests a minute from one address", "N")
+    redact: tuple[str, ...] = access((), "remove these from every client's text: numbers, pci, ssn", "LIST")
 
-    max_clients: int | None = None
-    max_connection_time: float | None = None
-    drain_s: float = 30.0
+    latency: str = sessions(DEFAULT_LATENCY, "sooner or more accurate, unless a client chooses", choices=LATENCIES)
+    raw_pcm_input: bool = sessions(False, "take int16 from clients that name no audio_format")
+    max_clients: int | None = sessions(None, "a fixed limit on connections", "N", least=1)
+    max_connection_time: float | None = sessions(None, "end each session after this long", "S")
+    drain_s: float = sessions(30.0, "how long a shutdown waits for sessions to complete their text", "S")
 
     hooks: Hooks = Hooks()
 
@@ -52,7 +55,7 @@ class ServerSettings(EngineSettings):
 def pinned_model(
     backend: str | None, model: str | None, faster_whisper_model: str | None, tensorrt_model: str | None
 ) -> tuple[str | None, str | None]:
-    """The backend and the model, from the three ways of naming one. Two of them also name a backend."""
+    """Return the backend and the model from --model, -fw and -trt. The last two also imply a backend."""
     named = {"faster_whisper": faster_whisper_model, "tensorrt": tensorrt_model}
     if backend is None and faster_whisper_model and tensorrt_model:
         raise OptionError("-fw and -trt name models for different backends; choose one with -b")

@@ -1,0 +1,80 @@
+"""Flags and environment variables, from the fields of a dataclass that were declared with `option`."""
+
+import argparse
+import os
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import fields
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from whisper_live.engine.settings import Option
+from whisper_live.errors import OptionError
+from whisper_live.server.settings import comma_separated
+
+PREFIX = "WHISPER_LIVE_"
+_FIRST_TOPICS = "network", "access", "models", "hardware", "sessions"
+
+T = TypeVar("T")
+
+
+def add_flags(parser: argparse.ArgumentParser, *classes: Any, only: Collection[str] = ()) -> None:
+    """Add a flag for each option of these dataclasses, or for those named in `only`, grouped by their topics."""
+    groups = {topic: parser.add_argument_group(topic) for topic in _FIRST_TOPICS}
+    actions = []
+    for field in (field for each in classes for field in fields(each) if not only or field.name in only):
+        if option := field.metadata.get("option"):
+            if option.topic not in groups:
+                groups[option.topic] = parser.add_argument_group(option.topic)
+            if field.type is bool:
+                details: dict[str, Any] = {"action": "store_true"}
+            else:
+                details = {"type": _parser(field.type, option), "metavar": option.metavar, "choices": option.choices}
+            names = f"--{field.name}", *option.aliases
+            text = (
+                option.help if field.default in (None, ()) or field.type is bool else option.with_default(field.default)
+            )
+            actions.append(groups[option.topic].add_argument(*names, default=field.default, help=text, **details))
+    default_to_environment(parser, actions)
+
+
+def from_flags(kind: type[T], arguments: argparse.Namespace, **derived: Any) -> T:
+    """An instance of a dataclass, with the values of the flags that `add_flags` made for it."""
+    names = (field.name for field in fields(kind) if "option" in field.metadata)  # type: ignore[arg-type]
+    return kind(**{name: getattr(arguments, name) for name in names if name in arguments} | derived)
+
+
+def default_to_environment(parser: argparse.ArgumentParser, actions: Iterable[argparse.Action]) -> None:
+    """Let the variable WHISPER_LIVE_NAME stand in for each flag --name that is not given."""
+    for action in actions:
+        variable = PREFIX + action.dest.upper()
+        if not (text := os.environ.get(variable, "").strip()):
+            continue
+        parse: Any = TypeAdapter(bool).validate_strings if action.nargs == 0 else action.type or str
+        try:
+            value = parse(text)
+        except ValidationError:
+            raise OptionError(f"{variable} must be true or false") from None
+        except (ValueError, argparse.ArgumentTypeError) as error:
+            raise OptionError(f"{variable}: {error}") from None
+        if action.choices and value not in action.choices:
+            raise OptionError(f"{variable} must be one of {', '.join(action.choices)}")
+        parser.set_defaults(**{action.dest: value})
+
+
+def _parser(kind: Any, option: Option) -> Callable[[str], Any] | None:
+    """How to read a value of this type. A tuple is written as a comma-separated list."""
+    is_list = get_origin(kind) is tuple
+    kind = next(iter(get_args(kind)), kind)
+    if kind not in (int, float):
+        return comma_separated if is_list else None if kind is str else kind
+    limits = Annotated[kind, Field(ge=option.least, le=option.most, allow_inf_nan=False)]  # type: ignore[valid-type]
+    bounds = f"of at least {option.least}" if option.most is None else f"from {option.least} to {option.most}"
+
+    def number(text: str) -> Any:
+        try:
+            return TypeAdapter(limits).validate_strings(text)
+        except ValidationError:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a {'whole ' * (kind is int)}number {bounds}") from None
+
+    return (lambda text: tuple(dict.fromkeys(map(number, comma_separated(text) or [text])))) if is_list else number
