@@ -1,7 +1,6 @@
 """What the tests of the adapters share."""
 
 import re
-import time
 
 import numpy as np
 import soundfile
@@ -12,7 +11,7 @@ from tests.support import recordings, sample, silence, wer, words
 from whisper_live.audio import SAMPLE_RATE, to_samples
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.errors import ModelError
-from whisper_live.whisper.recognizer import Pending
+from whisper_live.protocols.base import Context, Opened
 
 SENTENCE = sample("sentence")
 THANKS = sample("thanks")
@@ -60,11 +59,15 @@ def run_example(heading, folder, capsys, monkeypatch, port, default_port=9090):
 
 
 def break_the_model(monkeypatch):
-    def submit(self, request, since=None):
-        (pending := Pending(since or time.monotonic())).set_exception(ModelError("the model broke"))
-        return pending
+    monkeypatch.setattr(Scheduler, "put", lambda self, ticket: ticket.answer(ticket, ModelError("the model broke")))
 
-    monkeypatch.setattr(Scheduler, "submit", submit)
+
+def started(protocol, query=(), first_message=None):
+    """A protocol with no connection, after its first Setup has taken effect."""
+    instance = protocol(Context(query=tuple(dict(query).items())))
+    commands = [*instance.start(), *(instance.receive(first_message) if first_message else ())]
+    list(instance.opened(Opened(commands[0].options, "tiny", "test")))
+    return instance
 
 
 def port_of(url):

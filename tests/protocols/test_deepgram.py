@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from datetime import UTC, datetime
 
 import pytest
 from deepgram import DeepgramClient, DeepgramClientEnvironment
@@ -22,11 +21,11 @@ from tests.protocols.adapters import (
     real_speech,
     run_example,
     says,
+    started,
     two_turns,
 )
 from tests.servers import http_url, thread_server
-from whisper_live.protocols.deepgram import Encoder
-from whisper_live.protocols.deepgram_query import parse_query
+from whisper_live.protocols.deepgram import Deepgram, parse_query
 from whisper_live.protocols.fields import MIN_PAUSE_MS
 from whisper_live.session.events import Final, Segment, TurnEnded, TurnStarted
 
@@ -74,14 +73,14 @@ def test_turns_as_livekit_asks_for_them(server_url):
     }
     *messages, summary = heard(server_url, data, **PCM, **wishes)
     assert [m.type for m in messages] == ["SpeechStarted", "Results", "UtteranceEnd"] * 2
-    for (started, result, ended), spoken in (messages[:3], SENTENCE), (messages[3:], THANKS):
+    for (began, result, ended), spoken in (messages[:3], SENTENCE), (messages[3:], THANKS):
         best = result.channel.alternatives[0]
         assert (result.is_final, result.speech_final, result.from_finalize) == (True, True, False)
         assert says(best.transcript, spoken.text)
         assert 0 < best.confidence <= 1
         assert " ".join(word.punctuated_word for word in best.words) == best.transcript
         assert best.words[-1].word == best.words[-1].punctuated_word.lower().rstrip(".!")
-        assert started.timestamp <= best.words[0].start < best.words[-1].end <= ended.last_word_end
+        assert began.timestamp <= best.words[0].start < best.words[-1].end <= ended.last_word_end
         assert result.start + result.duration == pytest.approx(ended.last_word_end, abs=0.002)
         assert result.metadata.request_id == summary.request_id
     assert summary.duration == pytest.approx(len(data) / 32_000, abs=0.001)
@@ -119,9 +118,9 @@ def test_the_query():
 
 @pytest.mark.parametrize(("endpointing", "flags"), [("true", [False, True]), ("false", [False])])
 def test_a_turn_that_ends_after_its_last_final(endpointing, flags):
-    encoder = Encoder(parse_query([("endpointing", endpointing)]), "id", "tiny", datetime.now(UTC))
-    messages = encoder.encode([TurnStarted(0), Final(Segment(0, 9000, " Go.", "en"), 9000)])
-    messages += encoder.encode([TurnEnded(9000)])
+    encoder = started(Deepgram, {"endpointing": endpointing})
+    messages = encoder.encode([TurnStarted(0), Final(Segment(0, 9000, " Go.", "en"), 9000)], 0)
+    messages += encoder.encode([TurnEnded(9000)], 0)
     assert [valid(json.dumps(message)).speech_final for message in messages] == flags
 
 

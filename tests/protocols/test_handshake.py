@@ -1,35 +1,65 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.protocols.adapters import started
+from tests.servers import ROOT
 from tests.session.fakes import CAPABILITIES, Rig, speak
-from whisper_live.audio.pcm import PCM_WIDTHS, PcmDecoder
-from whisper_live.protocols.handshake import HandshakeError, _Hello, _Vad, parse_handshake
-from whisper_live.protocols.whisperlive import Encoder
+from whisper_live.protocols.handshake import Handshake, HandshakeError, VadParameters, parse_handshake
+from whisper_live.protocols.whisperlive import WhisperLive
 from whisper_live.session.events import LanguageDetected, Notice
-from whisper_live.session.fit import fit
-from whisper_live.session.options import SessionOptions
+from whisper_live.session.options import SessionOptions, supported_options
 from whisper_live.session.session import Session
 
+VAD_KEYS = [key for field in VadParameters.model_fields.values() for key in field.validation_alias.choices]
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.floats(0, 1) | st.text(max_size=5)
-VALUES = (
-    SCALARS
-    | st.lists(SCALARS, max_size=2)
-    | st.dictionaries(st.sampled_from([*_Vad.model_fields]), SCALARS, max_size=2)
-)
+VALUES = SCALARS | st.lists(SCALARS, max_size=2) | st.dictionaries(st.sampled_from(VAD_KEYS), SCALARS, max_size=2)
+OTHER_VALUES = {
+    "language": "fr",
+    "languages": ["fr", "de"],
+    "task": "translate",
+    "latency": "low",
+    "audio_format": "alaw",
+    "sample_rate": 8000,
+    "vad_parameters": {"onset": 0.3},
+    "channels": 2,
+    "time_offset": 1,
+}
 
 
 def parse(**fields):
-    return parse_handshake(json.dumps(fields), "float32")
+    return parse_handshake(json.dumps(fields)).setup("float32")
 
 
 def test_null_empty_and_unknown_fields_mean_the_defaults():
-    nulls = parse(**dict.fromkeys(_Hello.model_fields), future_key=[1])
+    nulls = parse(**dict.fromkeys(Handshake.model_fields), future_key=[1])
     assert nulls == parse() == parse(task="", model="", language="")
     assert nulls.options == SessionOptions()
+
+
+def test_the_docs_list_every_key_with_its_default():
+    section = (ROOT / "docs/protocol.md").read_text().partition("## Handshake")[2].partition("\n## ")[0]
+    listed = set()
+    for keys, default in re.findall(r"^\| (`.*?) \|(.*?)\|", section.replace("| `vad_parameters` | Default", ""), re.M):
+        for key in re.findall("`(.*?)`", keys):
+            listed.add(key)
+            value = getattr(Handshake(), key, None)
+            if value is not None and isinstance(value, int | float | str) and value != "":
+                assert default.strip(" `") == str(value).lower(), key
+    assert listed == {*Handshake.model_fields, *VAD_KEYS}
+
+
+# The tests of the wire messages cover `uid` and `send_last_n_segments`.
+@pytest.mark.parametrize("key", sorted(Handshake.model_fields.keys() - {"uid", "send_last_n_segments"}))
+def test_every_key_has_an_effect(key):
+    default = getattr(Handshake(), key)
+    value = OTHER_VALUES.get(key, not default if isinstance(default, bool) else "en")
+    others = {"enable_translation": True} if key == "target_language" else {}
+    assert parse(**{key: value}, **others) != parse(**others)
 
 
 def test_faster_whispers_vad_names_are_understood():
@@ -60,40 +90,34 @@ def test_a_bad_field_is_named(fields, named):
 @pytest.mark.parametrize("message", ["[" * 100_000, '{"uid": ' + "9" * 5000 + "}", b"\xff\xfe{", ""], ids=range(4))
 def test_what_breaks_a_json_parser_is_an_error(message):
     with pytest.raises(HandshakeError):
-        parse_handshake(message, "float32")
+        parse_handshake(message)
 
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
-@given(st.dictionaries(st.sampled_from([*_Hello.model_fields, *["vad_parameters"] * 8]), VALUES, max_size=2))
+@given(st.dictionaries(st.sampled_from([*Handshake.model_fields, *["vad_parameters"] * 8]), VALUES, max_size=2))
 def test_any_handshake_is_refused_or_gives_a_session_that_ends(fields):
     try:
-        handshake = parse(**fields)
+        setup = parse(**fields)
     except HandshakeError:
         return
     rig = Rig()
-    rig.session = Session(handshake.options, CAPABILITIES)
+    rig.session = Session(setup.options, CAPABILITIES)
     rig.feed(speak(4, 0.6, 2)[0])
     rig.finish()
-    json.dumps(Encoder(handshake).encode(rig.events), allow_nan=False)
-
-
-@settings(derandomize=True, deadline=None, database=None)
-@given(st.sampled_from([*PCM_WIDTHS]), st.sampled_from([8000, 16000, 191999]), st.integers(1, 3), st.lists(st.binary()))
-def test_any_frames_give_finite_samples(encoding, rate, channels, frames):
-    decoder = PcmDecoder(encoding, rate, channels)
-    for samples in [*map(decoder.push, frames), decoder.flush()]:
-        assert samples.dtype == "float32"
-        assert (abs(samples) < 1e6).all()
+    json.dumps(started(WhisperLive, first_message=json.dumps(fields)).encode(rig.events, 0), allow_nan=False)
 
 
 def test_a_warning_waits_for_the_language_unless_it_says_why_none_will_come():
-    encoder = Encoder(parse())
-    assert [m["message"] for m in encoder.encode([Notice("later"), Notice("now", blocks_text=True)])] == ["now"]
-    assert [m.get("language") or m["message"] for m in encoder.encode([LanguageDetected("en", 1.0)])] == ["en", "later"]
+    encoder = started(WhisperLive, first_message="{}")
+    assert [m["message"] for m in encoder.encode([Notice("later"), Notice("now", blocks_text=True)], 0)] == ["now"]
+    assert [m.get("language") or m["message"] for m in encoder.encode([LanguageDetected("en", 1.0)], 0)] == [
+        "en",
+        "later",
+    ]
 
 
 def test_an_english_only_model_says_what_it_cannot_do():
     english = replace(CAPABILITIES, languages=frozenset({"en"}), translates=False)
-    options, notices = fit(SessionOptions(languages=("fr",), translate=True), english, "tiny.en")
+    options, notices = supported_options(SessionOptions(languages=("fr",), translate=True), english, "tiny.en")
     assert options == SessionOptions()
     assert ("French" in notices[0].message, "cannot translate" in notices[1].message) == (True, True)

@@ -4,7 +4,6 @@ import io
 import json
 import socket
 import tracemalloc
-from dataclasses import replace
 
 import httpx
 import numpy as np
@@ -27,12 +26,12 @@ from tests.protocols.adapters import (
     says,
     two_turns,
 )
+from tests.server.faults import FaultyBackend
 from tests.servers import free_port, http_url, metric, talk, thread_server, until
 from tests.support import recordings, sample, silence
 from whisper_live.protocols.openai import parse_form
-from whisper_live.server import service
-from whisper_live.server.routes import openai_upload
-from whisper_live.session.fit import fit
+from whisper_live.server import audio_input
+from whisper_live.server.routes import uploads
 
 PATH = "/v1/audio/transcriptions"
 
@@ -159,12 +158,10 @@ def test_a_failure_of_the_model(server_url, monkeypatch):
     assert (error["type"], error["message"]) == ("server_error", "the model broke")
 
 
-def test_a_model_that_cannot_translate_says_so(server_url, monkeypatch):
-    monkeypatch.setattr(
-        service, "fit", lambda wish, capabilities, name: fit(wish, replace(capabilities, translates=False), name)
-    )
-    with pytest.raises(openai.BadRequestError, match="tiny cannot translate"):
-        sdk(server_url).audio.translations.create(file=SENTENCE.path, model="whisper-1")
+def test_a_model_that_cannot_translate_says_so(monkeypatch):
+    FaultyBackend(monkeypatch)
+    with thread_server() as url, pytest.raises(openai.BadRequestError, match="tiny cannot translate"):
+        sdk(url).audio.translations.create(file=SENTENCE.path, model="whisper-1")
 
 
 def test_requests_that_hold_no_audio(server_url):
@@ -196,12 +193,12 @@ def test_a_playlist_opens_no_file_and_no_url(server_url, tmp_path, monkeypatch):
 
 
 def test_the_limits_admit_three_hours_of_uncompressed_stereo():
-    assert openai_upload.MAX_UPLOAD_S > 3 * 3600
-    assert openai_upload.MAX_UPLOAD_BYTES > 3 * 3600 * 48_000 * 2 * 2
+    assert audio_input.MAX_UPLOAD_S > 3 * 3600
+    assert uploads.MAX_UPLOAD_BYTES > 3 * 3600 * 48_000 * 2 * 2
 
 
 def test_the_limit_on_size(server_url, monkeypatch):
-    monkeypatch.setattr(openai_upload, "MAX_UPLOAD_BYTES", 2**12)
+    monkeypatch.setattr(uploads, "MAX_UPLOAD_BYTES", 2**12)
     request = httpx.Request("POST", http_url(server_url, PATH), files={"file": flac(SENTENCE.audio)})
     kind = {"content-type": request.headers["content-type"]}
     for body in request.read(), iter([request.read()]):  # with a stated length, and without
@@ -209,7 +206,7 @@ def test_the_limit_on_size(server_url, monkeypatch):
 
 
 def test_the_limit_on_duration(server_url, monkeypatch):
-    monkeypatch.setattr(openai_upload, "MAX_UPLOAD_S", 9)
+    monkeypatch.setattr(audio_input, "MAX_UPLOAD_S", 9)
     assert "longer than" in complaint(post(server_url, flac(silence(10))), 413)["message"]
     unstated = "a.mp3", encode(silence(20), "mp3", "mp3", rate=16_000, layout="mono")
     assert "longer than" in complaint(post(server_url, unstated), 413)["message"]
@@ -226,7 +223,7 @@ def begin_upload(url, file, whole=True, **fields):
 
 
 def test_a_stalled_upload_is_ended(server_url, monkeypatch):
-    monkeypatch.setattr(openai_upload, "BODY_WAIT_S", 0.1)
+    monkeypatch.setattr(uploads, "BODY_WAIT_S", 0.1)
     with begin_upload(server_url, flac(SENTENCE.audio), whole=False) as connection:
         assert connection.makefile().read().startswith("HTTP/1.1 408")
 

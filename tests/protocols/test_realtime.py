@@ -12,7 +12,7 @@ import soundfile
 import soxr
 from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
-from websockets import ConnectionClosed
+from websockets import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from tests.protocols.adapters import (
@@ -26,12 +26,12 @@ from tests.protocols.adapters import (
     real_speech,
     run_example,
     says,
+    started,
     two_turns,
 )
 from tests.servers import http_url, thread_server
 from tests.support import silence, words
-from whisper_live.protocols.realtime import Deltas, Encoder
-from whisper_live.protocols.realtime_input import Buffer, Settings
+from whisper_live.protocols.realtime import Deltas, Realtime
 from whisper_live.session.events import Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
 
 EVENTS = TypeAdapter(RealtimeServerEvent)
@@ -189,8 +189,12 @@ def test_a_browsers_key_a_full_server_and_a_shutdown():
         first.send(json.dumps({"type": "input_audio_buffer.append", "audio": audio}))
         heard = [json.loads(first.recv())["type"].rpartition(".")[2] for _ in range(4)]
         assert heard == ["created", "error", "updated", "delta"]
-        with dial(url) as second, pytest.raises(ConnectionClosed, match=r"1013.*limit of 1 clients"):
-            Call(second).update()
+        with pytest.raises(InvalidStatus, match="503") as refusal, dial(url):
+            pass
+        assert "limit of 1 clients" in json.loads(refusal.value.response.body)["error"]["message"]
+        first.send(json.dumps({"type": "session.update", "session": session(transcription={"prompt": "A train."})}))
+        while json.loads(first.recv())["type"] != "session.updated":  # The call keeps its place on the full server.
+            pass
         server.close()
         last = []
         with pytest.raises(ConnectionClosed, match="1012"):
@@ -220,18 +224,17 @@ def test_deltas_in_a_language_without_spaces():
 @pytest.mark.parametrize(
     ("order", "pause_s", "transcripts"),
     [
-        (Buffer.COMMIT, 0, ["Go now."]),
-        (Buffer.COMMIT, 2, ["Go now.", ""]),
-        (Buffer.CLEAR, 0, []),
-        (Buffer.CLEAR, 2, ["Go now."]),
+        ("commit", 0, ["Go now."]),
+        ("commit", 2, ["Go now.", ""]),
+        ("clear", 0, []),
+        ("clear", 2, ["Go now."]),
     ],
 )
 def test_an_order_takes_only_the_turn_that_it_ends(order, pause_s, transcripts):
-    encoder, segment = Encoder(), Segment(0, 16_000, " Go now.", "en")
-    encoder.follow(Settings.initial(None).options(0), manual=False)
-    encoder.expect(order)
+    encoder, segment = started(Realtime), Segment(0, 16_000, " Go now.", "en")
+    encoder.receive(json.dumps({"type": f"input_audio_buffer.{order}"}))
     flushed = Flushed(16_000 * (1 + pause_s))
-    messages = encoder.encode([TurnStarted(0), Partial(segment, 3), Final(segment, 16_000), TurnEnded(16_000), flushed])
+    events = [TurnStarted(0), Partial(segment, 3, 3), Final(segment, 16_000), TurnEnded(16_000), flushed]
+    messages = encoder.encode(events, 0)
     assert [message["delta"] for message in messages if "delta" in message] == ["Go", " now."]
     assert [message["transcript"] for message in messages if "transcript" in message] == transcripts
-    assert EVENTS.validate_python(encoder.failed("the model failed")).error.message == "the model failed"

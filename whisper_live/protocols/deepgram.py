@@ -1,50 +1,158 @@
-"""Deepgram's live API: events to messages."""
+"""Deepgram's live API, at /v1/listen."""
 
 import hashlib
+import json
 import math
+import re
 import unicodedata
 import uuid
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import field_validator
 
 from whisper_live.audio import to_samples, to_seconds
+from whisper_live.audio.format import CONTAINER, AudioFormat
+from whisper_live.errors import OptionError
+from whisper_live.protocols.base import (
+    Command,
+    Context,
+    Control,
+    Ending,
+    Failure,
+    Opened,
+    Protocol,
+    Reply,
+    Setup,
+    header_value,
+)
 from whisper_live.protocols.cues import Piece, spread
-from whisper_live.protocols.deepgram_query import Query
 from whisper_live.protocols.fields import (
+    Channels,
+    FieldError,
+    Fields,
+    Language,
     Message,
+    Milliseconds,
+    Name,
+    Pause,
+    Rate,
+    Terms,
+    checked,
+    typed_message,
 )
 from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
+from whisper_live.session.options import SessionOptions, VadOptions
 
+_PCM = {"linear16": "int16", "linear32": "float32", "mulaw": "mulaw", "alaw": "alaw"}
 _CHANNEL = 0, 1
-"""The first of one: several channels are mixed down."""
+"""The channel's index and the number of channels. Several channels are mixed down to one."""
 
 
-class Encoder:
-    """One connection's messages."""
+class Query(Fields):
+    model: Name | None = None
+    language: Language = "en"
+    encoding: Literal["linear16", "linear32", "mulaw", "alaw", "flac", "opus", "ogg-opus"] | None = None
+    sample_rate: Rate | None = None
+    channels: Channels = 1
+    interim_results: bool = False
+    endpointing: Pause | None = None
+    marks_turns: bool = True
+    """False for `endpointing=false`."""
+    utterance_end_ms: Milliseconds | None = None
+    vad_events: bool = False
+    keyterm: Terms = ()
 
-    def __init__(self, query: Query, request_id: str, model: str, began: datetime) -> None:
-        self._query = query
-        self._request_id = request_id
-        self._began = began
-        self._metadata = {
-            "request_id": request_id,
-            "model_uuid": str(uuid.uuid5(uuid.NAMESPACE_URL, model)),
-            "model_info": {"name": model, "version": "", "arch": "whisper"},
-        }
+    @field_validator("endpointing", mode="before")
+    @classmethod
+    def _ignore_booleans(cls, value: Any) -> Any:
+        return None if str(value).lower() in ("true", "false") else value
+
+    def audio(self) -> AudioFormat:
+        if self.encoding not in _PCM:
+            return AudioFormat(CONTAINER)
+        if not self.sample_rate:
+            raise FieldError("sample_rate", f"it is required with the encoding {self.encoding}")
+        return AudioFormat(_PCM[self.encoding], self.sample_rate, self.channels)
+
+    def options(self) -> SessionOptions:
+        return SessionOptions(
+            languages=(self.language,) if self.language else (),
+            language_per_turn=not self.language,
+            hotwords=", ".join(self.keyterm),
+            word_times=True,
+            vad=VadOptions(pause_ms=self.endpointing),
+            partials=self.interim_results,
+        )
+
+
+def parse_query(items: Sequence[tuple[str, str]]) -> Query:
+    """Validate a request's query, or raise a FieldError."""
+    fields: Message = dict(items)
+    # A keyword may end in a weight, which we have no use for.
+    keywords = [re.sub(r":-?[\d.]+$", "", value) for name, value in items if name == "keywords"]
+    fields["keyterm"] = [value for name, value in items if name == "keyterm"] + keywords
+    fields["marks_turns"] = fields.get("endpointing", "").lower() != "false"
+    return checked(Query, fields)
+
+
+class Deepgram(Protocol):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._request_id = self.headers["dg-request-id"] = str(uuid.uuid4())
+        self._created = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        self._metadata: Message = {}
         self._digest = hashlib.sha256()
+        self._received_samples = 0
         self._in_turn = False
         self._last_word_sample: int | None = None
-        """Where the last word ends, until an UtteranceEnd has said so."""
+        """Where the last word ends. None once an UtteranceEnd has reported it."""
 
-    def count(self, audio: bytes) -> None:
-        self._digest.update(audio)
+    def start(self) -> Iterator[Command]:
+        self._query = query = parse_query(self.context.query)
+        yield Setup(query.options(), query.audio(), self.context.offered(query.model))
 
-    def encode(self, events: Sequence[Event]) -> list[Message]:
+    def receive(self, message: str | bytes) -> Iterator[Command]:
+        if isinstance(message, bytes):
+            self._digest.update(message)
+            yield message or Control.END  # An empty frame is the older way to end the audio.
+            return
+        try:
+            kind = typed_message(message)["type"]
+        except OptionError as error:
+            yield _error(f"{error}; audio goes in binary frames", "SchemaError")
+            return
+        if kind == "Finalize":
+            yield Control.FLUSH
+        elif kind == "CloseStream":
+            yield Control.END
+        elif kind == "Configure":
+            yield {
+                "type": "ConfigureFailure",
+                "request_id": self._request_id,
+                "code": "CONFIGURE_KEYTERMS_NOT_SUPPORTED",
+                "description": "Give key terms in the query of a new connection",
+            }
+
+    def opened(self, opened: Opened) -> list[Message]:
+        self._metadata = {
+            "request_id": self._request_id,
+            "model_uuid": str(uuid.uuid5(uuid.NAMESPACE_URL, opened.model)),
+            "model_info": {"name": opened.model, "version": "", "arch": "whisper"},
+        }
+        return []
+
+    def audio_received(self, total_samples: int) -> list[Message]:
+        self._received_samples = total_samples
+        return self._utterance_end(total_samples)
+
+    def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
         messages: list[Message] = []
         for event in events:
             match event:
                 case TurnStarted(at_sample):
-                    messages += self.utterance_end(at_sample)
+                    messages += self._utterance_end(at_sample)
                     self._in_turn = True
                     if self._query.vad_events:
                         messages.append({"type": "SpeechStarted", "channel": _CHANNEL, "timestamp": _time(at_sample)})
@@ -59,34 +167,35 @@ class Encoder:
                         self._mark(messages, "speech_final", at_sample)
                 case Flushed(at_sample):
                     self._mark(messages, "from_finalize", at_sample)
-        return messages
+        return messages + self._utterance_end(self._received_samples)
 
-    def utterance_end(self, heard_samples: int) -> list[Message]:
-        """The message, if the silence has lasted long enough by this position."""
-        gap_ms, last = self._query.utterance_end_ms, self._last_word_sample
-        if gap_ms is None or last is None or self._in_turn or heard_samples - last < to_samples(gap_ms / 1000):
-            return []
-        self._last_word_sample = None
-        return [{"type": "UtteranceEnd", "channel": _CHANNEL, "last_word_end": _time(last)}]
-
-    def configure_failure(self) -> Message:
-        return {
-            "type": "ConfigureFailure",
-            "request_id": self._request_id,
-            "code": "CONFIGURE_KEYTERMS_NOT_SUPPORTED",
-            "description": "Give key terms in the query of a new connection",
-        }
-
-    def summary(self, heard_samples: int) -> Message:
-        return {
+    def finish(self, ending: Ending) -> Iterator[Message]:
+        yield {
             "type": "Metadata",
             "transaction_key": "deprecated",
             "request_id": self._request_id,
             "sha256": self._digest.hexdigest(),
-            "created": self._began.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
-            "duration": _time(heard_samples),
+            "created": self._created,
+            "duration": _time(ending.received_samples),
             "channels": 1,
         }
+
+    def fail(self, failure: Failure) -> Iterator[Message]:
+        yield _error(failure.message, failure.status.phrase.replace(" ", ""))
+
+    def refuse(self, failure: Failure) -> Reply:
+        body = {"err_code": failure.status.phrase, "err_msg": failure.message, "request_id": self._request_id}
+        # The cause is in a header too, because few WebSocket libraries show the body of a refusal.
+        headers = self.headers | failure.headers | {"dg-error": header_value(failure.message)}
+        return Reply(json.dumps(body), failure.status, headers=headers)
+
+    def _utterance_end(self, at_sample: int) -> list[Message]:
+        """An UtteranceEnd message, if the silence has lasted long enough by this position."""
+        gap_ms, last = self._query.utterance_end_ms, self._last_word_sample
+        if gap_ms is None or last is None or self._in_turn or at_sample - last < to_samples(gap_ms / 1000):
+            return []
+        self._last_word_sample = None
+        return [{"type": "UtteranceEnd", "channel": _CHANNEL, "last_word_end": _time(last)}]
 
     def _mark(self, messages: list[Message], flag: str, at_sample: int) -> None:
         """Set a flag on the final that is about to be sent, or else on an empty one."""
@@ -113,16 +222,12 @@ class Encoder:
         }
 
 
-def refusal(message: str, code: str, request_id: str) -> Message:
-    return {"err_code": code, "err_msg": message, "request_id": request_id}
-
-
-def error(message: str, variant: str) -> Message:
+def _error(message: str, variant: str) -> Message:
     return {"type": "Error", "variant": variant, "description": message}
 
 
 def _words(segment: Segment, confidence: float) -> list[Message]:
-    """A partial has no word times, so its words share its duration: clients take its start and end from them."""
+    """Words without measured times share the segment evenly, because clients read its start and end from them."""
     whole = Piece(segment.text, segment.start_sample, segment.end_sample)
     words: list[tuple[str, float, float, float]] = [
         (word.text, word.start_sample, word.end_sample, word.probability) for word in segment.words

@@ -1,25 +1,27 @@
-"""OpenAI's audio API: a form to options, and finals to its response formats."""
+"""OpenAI's audio API, at /v1/audio/transcriptions and /v1/audio/translations."""
 
 import json
 import zlib
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Any, BinaryIO, Literal
 
 from pydantic import Field
 
 from whisper_live.audio import to_seconds
 from whisper_live.protocols import transcripts
-from whisper_live.protocols.fields import Fields, Language, Message, Name, Prompt, Terms, checked
-from whisper_live.session.events import Segment
+from whisper_live.protocols.base import Command, Context, Ending, Failure, Opened, Protocol, Reply, Setup, header_value
+from whisper_live.protocols.fields import FieldError, Fields, Language, Message, Name, Prompt, Terms, checked
+from whisper_live.session.events import Event, Final, Notice, Segment
 from whisper_live.session.options import SessionOptions
 from whisper_live.whisper.languages import LANGUAGE_NAMES
 
+WARNING_HEADER = "X-Warning"
 _LISTS = "timestamp_granularities", "languages", "keywords", "hotwords"
 _MEDIA_TYPES = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}
 
 
 class Hints(Fields):
-    """What a client may say about its audio, in an upload or in a Realtime session."""
+    """The fields that uploads and Realtime sessions share."""
 
     model: Name | None = None
     language: Language = None
@@ -45,13 +47,13 @@ class Upload(Hints):
         return "word" in self.timestamp_granularities
 
     def options(self, translate: bool) -> SessionOptions:
-        # Subtitles break at words. Those of a translation have no times of their own.
+        # Subtitles need word times to break lines, but the words of a translation have no meaningful times.
         word_times = self.wants_words or (self.response_format in ("srt", "vtt") and not translate)
         return self.session(translate=translate, word_times=word_times, live=False)
 
 
 def parse_form(items: Iterable[tuple[str, str]]) -> Upload:
-    """Raises a FieldError. A list repeats its name, with brackets or bare."""
+    """Validate a form's text fields, or raise a FieldError. A list repeats its name, with or without brackets."""
     fields: Message = {}
     for name, value in items:
         if (name := name.removesuffix("[]")) not in _LISTS:
@@ -62,43 +64,95 @@ def parse_form(items: Iterable[tuple[str, str]]) -> Upload:
     return checked(Upload, fields)
 
 
-def render(upload: Upload, segments: Sequence[Segment], seconds: float, translated: bool) -> tuple[str, str]:
-    """The body of the reply, and its media type."""
-    form = upload.response_format
-    if form == "text":
-        return text_of(segments) + "\n", _MEDIA_TYPES[form]
-    if form in _MEDIA_TYPES:
-        return transcripts.render([_in_seconds(segment) for segment in segments], form), _MEDIA_TYPES[form]
-    reply: Message = {"text": text_of(segments), "usage": usage(seconds)}
-    if form == "json":
-        reply |= {} if translated else languages_of(segments)
-    else:
-        code = "en" if translated else segments[-1].language if segments else upload.language
-        reply |= {
-            "task": "translate" if translated else "transcribe",
-            "language": LANGUAGE_NAMES.get(code or "", ""),
-            "duration": round(seconds, 3),
-            "segments": [_verbose(index, segment, upload) for index, segment in enumerate(segments)],
-        }
-        if upload.wants_words:
-            reply["words"] = [word for segment in reply["segments"] for word in segment["words"]]
-    return json.dumps(reply, ensure_ascii=False), "application/json"
+class Transcriptions(Protocol):
+    """Its one message is the form's fields. It answers with one body or, for `stream=true`, with server-sent events."""
+
+    sends_warnings = True
+    translate = False
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._upload = Upload()
+        self._segments: list[Segment] = []
+        self._warnings: list[str] = []
+        self._streaming = False
+
+    def receive(self, message: Sequence[tuple[str, str | BinaryIO]]) -> Iterator[Command]:
+        self._upload = upload = parse_form((name, value) for name, value in message if isinstance(value, str))
+        if isinstance(file := dict(message).get("file", ""), str):
+            raise FieldError("file", "it must hold the recording, sent as a file")
+        yield Setup(upload.options(self.translate), file, self.context.offered(upload.model))
+
+    def opened(self, opened: Opened) -> list[Reply]:
+        if self.translate and not opened.options.translate:
+            raise FieldError("model", f"{opened.model} cannot translate. Models up to large-v3 without .en can")
+        return []
+
+    def encode(self, events: Sequence[Event], channel: int) -> Iterator[Reply]:
+        for event in events:
+            if isinstance(event, Notice):
+                self._warnings.append(event.message)
+            elif isinstance(event, Final) and event.segment.text:
+                if self._upload.stream:
+                    yield self._event(self._delta(event.segment))
+                self._segments.append(event.segment)
+        if self._upload.stream and not isinstance(events[-1], Notice):
+            yield self._event(None)
+
+    def finish(self, ending: Ending) -> Iterator[Reply]:
+        if self._upload.stream:
+            done = {"type": "transcript.text.done", "text": text_of(self._segments)} | languages_of(self._segments)
+            yield self._event(done | ({"warnings": self._warnings} if self._warnings else {}))
+            yield Reply("data: [DONE]\n\n")
+        else:
+            media_type = _MEDIA_TYPES.get(self._upload.response_format, "application/json")
+            headers = {WARNING_HEADER: header_value("; ".join(self._warnings))} if self._warnings else {}
+            yield Reply(lambda: self._body(to_seconds(ending.received_samples)), 200, media_type, headers)
+
+    def fail(self, failure: Failure) -> Iterator[Reply]:
+        yield self.refuse(failure)
+
+    def refuse(self, failure: Failure) -> Reply:
+        body = json.dumps(error(failure.message, failure.status, failure.field))
+        return Reply(f"data: {body}\n\n" if self._streaming else body, failure.status, headers=failure.headers)
+
+    def _event(self, message: Message | None) -> Reply:
+        """A server-sent event. None gives a comment, which keeps proxies from timing out in a long silence."""
+        self._streaming = True
+        text = f"data: {json.dumps(message)}\n\n" if message else ":\n\n"
+        return Reply(text, 200, "text/event-stream", {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}, False)
+
+    def _delta(self, segment: Segment) -> Message:
+        index = len(self._segments)
+        delta: Message = {"type": "transcript.text.delta", "delta": segment.text if index else segment.text.lstrip()}
+        if self._upload.response_format == "verbose_json":
+            delta["segment"] = _verbose(index, segment, self._upload)
+        return delta
+
+    def _body(self, seconds: float) -> str:
+        upload, segments, form = self._upload, self._segments, self._upload.response_format
+        if form == "text":
+            return text_of(segments) + "\n"
+        if form in ("srt", "vtt"):
+            return transcripts.render([_in_seconds(segment) for segment in segments], form)
+        reply: Message = {"text": text_of(segments), "usage": usage(seconds)}
+        if form == "json":
+            reply |= {} if self.translate else languages_of(segments)
+        else:
+            code = "en" if self.translate else segments[-1].language if segments else upload.language
+            reply |= {
+                "task": "translate" if self.translate else "transcribe",
+                "language": LANGUAGE_NAMES.get(code or "", ""),
+                "duration": round(seconds, 3),
+                "segments": [_verbose(index, segment, upload) for index, segment in enumerate(segments)],
+            }
+            if upload.wants_words:
+                reply["words"] = [word for segment in reply["segments"] for word in segment["words"]]
+        return json.dumps(reply, ensure_ascii=False)
 
 
-def delta_event(index: int, segment: Segment, upload: Upload) -> str:
-    delta: Message = {"type": "transcript.text.delta", "delta": segment.text if index else segment.text.lstrip()}
-    if upload.response_format == "verbose_json":
-        delta["segment"] = _verbose(index, segment, upload)
-    return server_sent(delta)
-
-
-def done_event(segments: Sequence[Segment], warnings: Sequence[str]) -> str:
-    done = {"type": "transcript.text.done", "text": text_of(segments)} | languages_of(segments)
-    return server_sent(done | ({"warnings": warnings} if warnings else {})) + "data: [DONE]\n\n"
-
-
-def server_sent(message: Message) -> str:
-    return f"data: {json.dumps(message)}\n\n"
+class Translations(Transcriptions):
+    translate = True
 
 
 def error(message: str, status: int, field: str | None = None, code: str | None = None) -> Message:

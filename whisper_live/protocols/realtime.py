@@ -1,21 +1,91 @@
-"""OpenAI's Realtime transcription: events to messages."""
+"""OpenAI's Realtime transcription, at /v1/realtime."""
 
+import base64
+import json
 import re
 import secrets
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
+from typing import Literal
 
 from whisper_live.audio import to_samples, to_seconds
+from whisper_live.audio.format import AudioFormat
+from whisper_live.errors import OptionError
 from whisper_live.protocols import openai
-from whisper_live.protocols.fields import Message
-from whisper_live.protocols.realtime_input import Buffer, Settings
+from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Opened, Protocol, Reply, Setup
+from whisper_live.protocols.fields import (
+    FieldError,
+    Fields,
+    Message,
+    Milliseconds,
+    Pause,
+    Probability,
+    Rate,
+    checked,
+    typed_message,
+)
 from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
-from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
+from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions, VadOptions
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
+_COMMIT, _CLEAR = "input_audio_buffer.commit", "input_audio_buffer.clear"
+_LATENCIES = {"minimal": "low", "low": "low", "medium": "balanced", "high": "accurate", "xhigh": "accurate"}
+
+
+class _Format(Fields):
+    type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
+    rate: Rate = 24_000
+
+
+class _Transcription(openai.Hints):
+    delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
+
+
+class _TurnDetection(Fields):
+    type: Literal["server_vad", "semantic_vad"] = "server_vad"
+    threshold: Probability = VadOptions().threshold
+    prefix_padding_ms: Milliseconds = round(VadOptions().lead_ms)
+    silence_duration_ms: Pause | None = None
+
+
+class Settings(Fields):
+    """The object `session.audio.input`."""
+
+    format: _Format = _Format()
+    transcription: _Transcription = _Transcription()
+    turn_detection: _TurnDetection | None = None
+
+    def audio(self) -> AudioFormat:
+        if self.format.type == "audio/pcm":
+            return AudioFormat("int16", self.format.rate)
+        return AudioFormat("mulaw" if self.format.type == "audio/pcmu" else "alaw", 8_000)
+
+    def options(self) -> SessionOptions:
+        turns = self.turn_detection or _TurnDetection()
+        vad = VadOptions(threshold=turns.threshold, lead_ms=turns.prefix_padding_ms, pause_ms=turns.silence_duration_ms)
+        return self.transcription.session(vad=vad, latency=_LATENCIES.get(self.transcription.delay or ""))
+
+    def as_fields(self) -> Message:
+        fields: Message = {"turn_detection": None} | self.model_dump(exclude_none=True)
+        fields["transcription"]["languages"] = tuple(filter(None, self.transcription.languages))
+        return fields if self.format.type == "audio/pcm" else fields | {"format": {"type": self.format.type}}
+
+    def updated(self, event: Message) -> "Settings":
+        """Apply a `session.update` event. Fields that it does not name keep their values."""
+        given, path = event, ""
+        for key in ("session", "audio", "input"):
+            given = given.get(key) or {}
+            if not isinstance(given, dict):
+                raise FieldError(path + key, "it must be an object")
+            path += f"{key}."
+        fields = self.as_fields()
+        if isinstance(hints := given.get("transcription"), dict):
+            kept = fields["transcription"] | ({"language": None} if "languages" in hints else {})
+            given = given | {"transcription": kept | hints}
+        return checked(Settings, fields | given, path)
 
 
 class Deltas:
@@ -43,32 +113,41 @@ class Deltas:
         return text[start : found[-1].end()]
 
 
-class Encoder:
-    """One connection's messages. An item is a turn or, with manual commits, all that came since the last commit."""
+class Realtime(Protocol):
+    """An item is one turn or, with manual commits, all audio since the last commit."""
 
-    def __init__(self) -> None:
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._session_id = _new_id("sess")
-        self._orders: deque[Buffer] = deque()
+        model = context.offered(dict(context.query).get("model"))
+        self._settings = checked(Settings, {"transcription": {"model": model}, "turn_detection": {}})
+        self._flush_causes: deque[str] = deque()
+        """For each flush that is under way, whether a commit or a clear asked for it."""
         self._manual = False
         self._pause_samples = self._item_start_sample = 0
         self._previous_item_id: str | None = None
         self._begin_item()
 
-    def session(self, kind: str, settings: Settings) -> Message:
-        session = {"id": self._session_id, "object": "realtime.transcription_session", "type": "transcription"}
-        return _event(f"session.{kind}", session=session | {"audio": {"input": settings.as_fields()}})
+    def start(self) -> Iterable[Command]:
+        return self._setup(), self._session_event("created")
 
-    def follow(self, options: SessionOptions, manual: bool) -> None:
-        """The events from now on are those of a stream with these options."""
-        self._manual = manual
-        pause_ms = options.vad.pause_ms or LATENCIES[options.latency or DEFAULT_LATENCY].pause_ms
+    def receive(self, message: str | bytes) -> Iterable[Command]:
+        event: Message = {}
+        try:
+            event = typed_message(message)
+            return list(self._commands(event))
+        except OptionError as error:  # A bad event is answered, and the session goes on.
+            field = error.field if isinstance(error, FieldError) else None
+            cause = {"event_id": event_id[:512] if isinstance(event_id := event.get("event_id"), str) else None}
+            return [_event("error", error=openai.error(str(error), 400, field, "invalid_value")["error"] | cause)]
+
+    def opened(self, opened: Opened) -> list[Message]:
+        self._manual = self._settings.turn_detection is None
+        pause_ms = opened.options.vad.pause_ms or LATENCIES[opened.options.latency or DEFAULT_LATENCY].pause_ms
         self._pause_samples = to_samples(pause_ms / 1000)
+        return []
 
-    def expect(self, order: Buffer) -> None:
-        """Call this before each flush, to say what it is for."""
-        self._orders.append(order)
-
-    def encode(self, events: Sequence[Event]) -> list[Message]:
+    def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
         messages: list[Message] = []
         for event, following in zip_longest(events, events[1:]):
             match event:
@@ -82,10 +161,10 @@ class Encoder:
                     self._finals += [segment] if segment.text else []
                 case TurnEnded(at_sample) if not self._manual:
                     messages.append(self._buffer_event("speech_stopped", audio_end_ms=_ms(at_sample)))
-                    # If a commit or a clear ended the turn before its pause did, that decides what becomes of it.
+                    # A turn that a commit or a clear cut short is left to the Flushed event that follows.
                     if not (isinstance(following, Flushed) and following.at_sample - at_sample < self._pause_samples):
                         messages += self._complete(at_sample)
-                case Flushed(at_sample) if self._orders.popleft() is Buffer.COMMIT:
+                case Flushed(at_sample) if self._flush_causes.popleft() == _COMMIT:
                     messages += self._complete(at_sample)
                 case Flushed(at_sample):
                     self._item_start_sample = at_sample
@@ -93,12 +172,42 @@ class Encoder:
                     messages.append(_event("input_audio_buffer.cleared"))
         return messages
 
-    def closing(self, at_sample: int) -> list[Message]:
-        """The text that no commit has asked for, when the server ends the session."""
-        return self._complete(at_sample) if self._finals else []
+    def finish(self, ending: Ending) -> list[Message]:
+        return self._complete(ending.received_samples) if self._finals else []
 
-    def failed(self, message: str) -> Message:
-        return self._transcription_event("failed", **openai.error(message, 500))
+    def fail(self, failure: Failure) -> list[Message]:
+        # Not an `error` event: agent frameworks give up for good on one, but reconnect after a close.
+        return [self._transcription_event("failed", **openai.error(failure.message, 500))]
+
+    def refuse(self, failure: Failure) -> Reply:
+        return Reply(json.dumps(openai.error(failure.message, failure.status)), failure.status, headers=failure.headers)
+
+    def _commands(self, event: Message) -> Iterator[Command]:
+        kind = event["type"]
+        if kind == "input_audio_buffer.append":
+            try:
+                yield base64.b64decode(event["audio"], validate=True)
+            except (KeyError, TypeError, ValueError):
+                raise FieldError("audio", "it must be a string of base64") from None
+        elif kind == "session.update":
+            before, self._settings = self._settings, self._settings.updated(event)
+            if self._settings.as_fields() != before.as_fields():
+                yield self._setup()
+            yield self._session_event("updated")
+        elif kind in (_COMMIT, _CLEAR):
+            self._flush_causes.append(kind)
+            yield Control.FLUSH
+        else:
+            known = "session.update and input_audio_buffer.append, .commit and .clear"
+            raise FieldError("type", f"this server only transcribes, and takes {known}, not {kind!r:.60}")
+
+    def _setup(self) -> Setup:
+        settings = self._settings
+        return Setup(settings.options(), settings.audio(), self.context.offered(settings.transcription.model))
+
+    def _session_event(self, kind: str) -> Message:
+        session = {"id": self._session_id, "object": "realtime.transcription_session", "type": "transcription"}
+        return _event(f"session.{kind}", session=session | {"audio": {"input": self._settings.as_fields()}})
 
     def _begin_item(self) -> None:
         self._item_id = _new_id("item")
@@ -128,11 +237,6 @@ class Encoder:
 
     def _transcription_event(self, kind: str, **fields: object) -> Message:
         return _event(f"{_TRANSCRIPTION}.{kind}", item_id=self._item_id, content_index=0, **fields)
-
-
-def error(message: str, field: str | None, client_event_id: object) -> Message:
-    cause = {"event_id": client_event_id[:512] if isinstance(client_event_id, str) else None}
-    return _event("error", error=openai.error(message, 400, field, "invalid_value")["error"] | cause)
 
 
 def _event(kind: str, /, **fields: object) -> Message:

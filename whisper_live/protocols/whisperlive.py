@@ -1,52 +1,73 @@
-"""WhisperLive's protocol: events to messages. The habits of its clients are allowed for here, and nowhere else."""
+"""The native protocol, which is WhisperLive's. All workarounds for WhisperLive's clients are in this file."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
 
-from whisper_live.audio import to_seconds
-from whisper_live.protocols.handshake import Handshake
-from whisper_live.session.events import Event, Final, LanguageDetected, Notice, Partial, Progress, Segment, TurnEnded
+from whisper_live.enrich.post_processor import format_seconds, segment_fields
+from whisper_live.protocols.base import (
+    Close,
+    Command,
+    Context,
+    Control,
+    Ending,
+    Failure,
+    HookCall,
+    Opened,
+    Outgoing,
+    Protocol,
+)
+from whisper_live.protocols.fields import Message
+from whisper_live.protocols.handshake import Handshake, HandshakeError, parse_handshake
+from whisper_live.session.events import Event, Final, LanguageDetected, Notice, Partial, Progress, TurnEnded
 
-Message: TypeAlias = dict[str, Any]
-
-END_MARKERS = "END_OF_AUDIO", b"END_OF_AUDIO"
-
-
-def status(uid: object, kind: str, message: str | float) -> Message:
-    return {"uid": uid, "status": kind, "message": message}
+_END_MARKERS = "END_OF_AUDIO", b"END_OF_AUDIO"
+_WAIT_MINUTES = 0.5
 
 
-class Encoder:
-    """One connection's messages."""
+class WhisperLive(Protocol):
+    admit_first = False  # A refusal must carry the handshake's `uid`.
+    sends_warnings = True
+    linger_s = 0.3  # WhisperLive's Python client misses a message that the close follows at once.
 
-    def __init__(
-        self, handshake: Handshake, edit: Callable[[Message], Message] | None = None, keep_all: bool = False
-    ) -> None:
-        """`edit` sees each segment once, before it is sent. `keep_all` fills `transcript`."""
-        self._uid = handshake.uid
-        self._modern = handshake.progress
-        self._edit = edit or (lambda segment: segment)
-        self._completed: deque[Message] = deque(maxlen=handshake.last_segments or None)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._handshake: Handshake | None = None
+        self._uid: object = None
+        self._tracks_progress = False
+        """Whether the client follows `final_until`. Such a client needs none of the workarounds."""
+        self._completed: deque[Message] = deque()
         self._partial: Message | None = None
-        self._until_sample = handshake.options.start_sample
-        self._keep_all = keep_all
-        self.transcript: list[Message] = []
-        # Chrome takes the message after Ready for the language, whatever it is.
-        self._owes_language = handshake.expects_language
-        self._held: list[Message] = []
+        self._until_sample = 0
+        self._transcript: list[Message] = []
+        """All completed segments, kept only for a `transcript_finalizer`."""
+        self._owes_language = False
+        self._held_warnings: list[Message] = []
+        """Chrome takes the message after Ready for the language, whatever it is. So warnings wait for the language."""
 
-    def ready(self, runtime: str, model: str) -> Message:
-        # Under another backend's name, the Python client keeps no transcript.
-        return {
-            "uid": self._uid,
-            "message": "SERVER_READY",
-            "backend": "faster_whisper",
-            "runtime": runtime,
-            "model": model,
-        }
+    def receive(self, message: str | bytes) -> Iterable[Command]:
+        if self._handshake:
+            if message in _END_MARKERS:
+                return (Control.END,)
+            # Other text, such as a client's own keep-alive, is ignored.
+            return (message,) if isinstance(message, bytes) else ()
+        try:
+            self._handshake = handshake = parse_handshake(message)
+        except HandshakeError as error:
+            self._uid = error.uid
+            raise
+        self._uid, self._tracks_progress = handshake.uid, handshake.progress
+        self._completed = deque(maxlen=handshake.send_last_n_segments or None)
+        self._owes_language = handshake.language is None
+        return (handshake.setup(self.context.default_encoding),)
 
-    def encode(self, events: Sequence[Event]) -> list[Message]:
+    def opened(self, opened: Opened) -> Iterator[Outgoing]:
+        self._until_sample = opened.options.start_sample
+        # WhisperLive's Python client keeps no transcript if `backend` has any other value.
+        yield self._message(
+            message="SERVER_READY", backend="faster_whisper", runtime=opened.backend, model=opened.model
+        )
+
+    def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
         messages: list[Message] = []
         for event in events:
             match event:
@@ -56,10 +77,11 @@ class Encoder:
                     messages += self._language(segment.language, 1.0)
             match event:
                 case Notice(text, blocks_text):
-                    held = self._owes_language and not self._modern and not blocks_text
-                    (self._held if held else messages).append(status(self._uid, "WARNING", text))
-                case Partial(segment, settled):
-                    messages += self._show(segment, settled)
+                    held = self._owes_language and not self._tracks_progress and not blocks_text
+                    (self._held_warnings if held else messages).append(self._message(status="WARNING", message=text))
+                case Partial():
+                    self._partial = segment_fields(event)
+                    messages.append(self._segments())
                 case Final():
                     messages += self._complete(event)
                 case TurnEnded() if self._completed:
@@ -71,59 +93,49 @@ class Encoder:
                     messages += self._progress()
         return messages
 
-    def closing(self) -> list[Message]:
-        """The warnings that waited for a language which never came."""
-        held, self._held = self._held, []
-        return held
+    def finish(self, ending: Ending) -> Iterator[Outgoing]:
+        yield from self._after_text()
+        if ending.time_limit_s:
+            yield self._message(message="DISCONNECT")
+
+    def fail(self, failure: Failure) -> Iterator[Outgoing]:
+        if failure.close is Close.TRY_LATER:
+            yield self._message(status="WAIT", message=_WAIT_MINUTES, reason=failure.message)
+            return
+        if self._transcript and failure.close is Close.CLIENT_FAULT:  # The audio broke off after some text.
+            yield from self._after_text()
+        yield self._message(status="ERROR", message=failure.message)
+
+    def _after_text(self) -> Iterator[Outgoing]:
+        yield from self._held_warnings
+        if finalize := self.context.transcript_finalizer:
+            yield HookCall(lambda: self._message() | last if (last := finalize(self._transcript)) else None)
 
     def _language(self, code: str, probability: float) -> list[Message]:
-        self._owes_language = False
-        return [{"uid": self._uid, "language": code, "language_prob": round(probability, 4)}, *self.closing()]
+        held, self._held_warnings, self._owes_language = self._held_warnings, [], False
+        return [self._message(language=code, language_prob=round(probability, 4)), *held]
 
-    def _show(self, segment: Segment, settled: int) -> list[Message]:
-        self._partial = self._edit(_fields(segment, completed=False) | {"settled": settled})
-        return [self._segments()]
-
-    def _complete(self, final: Final) -> list[Message]:
+    def _complete(self, final: Final) -> Iterator[Message]:
         segment = final.segment
-        # The Python client appends its last partial to the subtitles, unless that has the last final's text.
-        messages = [] if self._modern else self._show(segment, len(segment.text))
+        if not self._tracks_progress:
+            # WhisperLive's Python client adds its last partial to the subtitles, unless that equals the last final.
+            self._partial = segment_fields(Partial(segment, len(segment.text), len(segment.text)))
+            yield self._segments()
         self._partial, self._until_sample = None, final.until_sample
-        if self._modern and not segment.text:
-            return self._progress()
-        self._completed.append(self._edit(_fields(segment, completed=True)))
-        if self._keep_all:
-            self.transcript.append(self._completed[-1])
-        return [*messages, self._segments()]
+        if self._tracks_progress and not segment.text:
+            yield from self._progress()
+            return
+        self._completed.append(segment_fields(final))
+        if self.context.transcript_finalizer:
+            self._transcript.append(self._completed[-1])
+        yield self._segments()
 
     def _segments(self) -> Message:
         segments = [*self._completed, self._partial] if self._partial else list(self._completed)
-        return {"uid": self._uid, "segments": segments, "final_until": _time(self._until_sample)}
+        return self._message(segments=segments, final_until=format_seconds(self._until_sample))
 
     def _progress(self) -> list[Message]:
-        return [{"uid": self._uid, "final_until": _time(self._until_sample)}] if self._modern else []
+        return [self._message(final_until=format_seconds(self._until_sample))] if self._tracks_progress else []
 
-
-def _fields(segment: Segment, completed: bool) -> Message:
-    fields = {
-        "start": _time(segment.start_sample),
-        "end": _time(segment.end_sample),
-        "text": segment.text,
-        "completed": completed,
-        "language": segment.language,
-    }
-    if segment.words:
-        fields["words"] = [
-            {
-                "word": word.text,
-                "start": _time(word.start_sample),
-                "end": _time(word.end_sample),
-                "probability": round(word.probability, 4),
-            }
-            for word in segment.words
-        ]
-    return fields
-
-
-def _time(sample: int) -> str:
-    return f"{to_seconds(sample):.3f}"
+    def _message(self, **fields: object) -> Message:
+        return {"uid": self._uid, **fields}

@@ -1,18 +1,25 @@
 """Wyoming, the protocol of Home Assistant's voice services. It needs the `wyoming` extra."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from wyoming.asr import Transcript
+from wyoming.error import Error
+from wyoming.event import Event as WyomingEvent
 from wyoming.info import AsrModel, AsrProgram, Attribution, Info
+from wyoming.ping import Pong
 
 from whisper_live.audio.format import AudioFormat
-from whisper_live.protocols.fields import Channels, Fields, Language, Name, Rate
+from whisper_live.errors import OptionError
+from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Protocol, Setup
+from whisper_live.protocols.fields import Channels, Fields, Language, Message, Name, Rate, checked
+from whisper_live.session.events import Event, Final, Segment
 from whisper_live.session.options import MAX_PROMPT_CHARACTERS, SessionOptions
 
 _ENCODINGS = {1: "uint8", 2: "int16"}
 
 
-class Transcribe(Fields):
+class _Transcribe(Fields):
     name: Name | None = None
     language: Language = None
     transcript_names: tuple[Name, ...] = ()
@@ -24,20 +31,64 @@ class Transcribe(Fields):
         return SessionOptions(languages=(self.language,) if self.language else (), hotwords=hotwords, partials=False)
 
 
-class Format(Fields):
-    """What `audio-start` and each `audio-chunk` say."""
+class _Format(Fields):
+    """The fields of `audio-start` and of each `audio-chunk`."""
 
     rate: Rate
     width: Literal[1, 2]
     channels: Channels
 
-    @property
-    def audio(self) -> AudioFormat:
-        return AudioFormat(_ENCODINGS[self.width], self.rate, self.channels)
 
+class Wyoming(Protocol):
+    """One request, up to its transcript. A socket can carry many in turn."""
 
-def info(model: str, languages: Iterable[str]) -> Info:
-    """Home Assistant cannot choose a model, and takes the languages of all that are listed. So only one is."""
-    credit = Attribution(name="OpenAI", url="https://github.com/openai/whisper")
-    offered = [AsrModel(model, credit, installed=True, description=model, version=None, languages=sorted(languages))]
-    return Info(asr=[AsrProgram("whisper-live", credit, True, "Streaming Whisper", version=None, models=offered)])
+    admit_first = False  # A socket that is idle, or only asks what the server offers, takes no place.
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._request = _Transcribe()
+        self._format: Message | None = None
+        self._finals: list[Segment] = []
+
+    def receive(self, message: WyomingEvent) -> Iterator[Command]:
+        if message.type in ("audio-start", "audio-chunk") and not self._format:
+            given, self._format = checked(_Format, message.data, f"{message.type} "), message.data
+            audio = AudioFormat(_ENCODINGS[given.width], given.rate, given.channels)
+            yield Setup(self._request.options(), audio, self.context.offered(self._request.name))
+        match message.type:
+            case "audio-chunk" if self._format:
+                if any(message.data.get(key) != self._format[key] for key in _Format.model_fields):
+                    raise OptionError("audio-chunk: its rate, width and channels must be those of the first")
+                yield message.payload or b""
+            case "audio-stop" if self._format:
+                yield Control.END
+            case "audio-stop":
+                yield from self.finish(Ending(0))
+                self._request = _Transcribe()
+            case "transcribe" if not self._format:
+                self._request = checked(_Transcribe, message.data, "transcribe ")
+            case "describe":
+                yield self._info().event().to_dict()
+            case "ping":
+                yield Pong(message.data.get("text")).event().to_dict()
+
+    def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
+        self._finals += [event.segment for event in events if isinstance(event, Final) and event.segment.text]
+        return []
+
+    def finish(self, ending: Ending) -> Iterator[Message]:
+        if limit_s := ending.time_limit_s:  # Home Assistant must not act on half of a command.
+            raise OptionError(f"The request is longer than the limit of {limit_s:g} s (--max_connection_time)")
+        text = "".join(final.text for final in self._finals).strip()
+        language = self._finals[-1].language if self._finals else self._request.language
+        yield Transcript(text, language=language).event().to_dict()
+
+    def fail(self, failure: Failure) -> Iterator[Message]:
+        yield Error(failure.message, failure.status.name.lower()).event().to_dict()
+
+    def _info(self) -> Info:
+        """List only the default model. Home Assistant cannot choose one, and would offer the languages of all."""
+        credit = Attribution(name="OpenAI", url="https://github.com/openai/whisper")
+        name, languages = self.context.models[0] or "default", sorted(self.context.languages)
+        models = [AsrModel(name, credit, installed=True, description=name, version=None, languages=languages)]
+        return Info(asr=[AsrProgram("whisper-live", credit, True, "Streaming Whisper", version=None, models=models)])

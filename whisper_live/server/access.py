@@ -1,21 +1,20 @@
 """Who may use the server, and how often."""
 
-import asyncio
 import hmac
-import time
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from websockets.datastructures import Headers
 from websockets.http11 import Request
 from websockets.server import ServerProtocol
 
+from whisper_live.protocols import openai
 from whisper_live.server.service import Service
 
 _KEY_SUBPROTOCOLS = "bearer", "token"
@@ -24,7 +23,7 @@ _OPENAI_KEY_SUBPROTOCOL = "openai-insecure-api-key."
 
 
 def chosen_subprotocol(scope: Scope) -> str | None:
-    """What to accept a WebSocket with. A browser drops the connection unless one of its offers is named."""
+    """The subprotocol to accept. A browser drops the connection unless the server names one that it offered."""
     return next((offer for offer in scope.get("subprotocols", ()) if offer in (*_KEY_SUBPROTOCOLS, "realtime")), None)
 
 
@@ -34,10 +33,10 @@ class Access:
     def __init__(self, app: ASGIApp, service: Service, is_public: Callable[[str], bool]) -> None:
         """`is_public` says which HTTP paths need no key."""
         self._app = app
+        self._service = service
         self._settings = service.settings
         self._rejected = service.metrics.rejected
         self._is_public = is_public
-        self._requests: OrderedDict[str, deque[float]] = OrderedDict()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None if scope["type"] == "lifespan" else await self._refusal(HTTPConnection(scope))
@@ -53,32 +52,20 @@ class Access:
         ):
             self._rejected.labels("auth").inc()
             message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'"
-            return _error(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})
+            return error_response(401, message, {"WWW-Authenticate": "Bearer"}, "invalid_api_key")
         if (
             scope["type"] == "websocket"
             and check
-            and (answer := await asyncio.to_thread(check, *_as_websockets(connection)))
+            and (answer := await self._service.run_hook(check, *_as_websockets(connection)))
         ):
             self._rejected.labels("auth").inc()
             return Response(bytes(answer.body or b""), answer.status_code, media_type="text/plain")
-        limit = self._settings.rate_limit_rpm
-        if limit and scope["type"] == "http" and path.startswith("/v1/") and self._over_limit(connection, limit):
+        limit, address = self._settings.rate_limit_rpm, connection.client.host if connection.client else ""
+        if scope["type"] == "http" and path.startswith("/v1/") and not await self._service.allow_request(address):
             self._rejected.labels("rate_limit").inc()
             message = f"The limit of {limit} requests a minute is reached"
-            return _error(429, "rate_limit_exceeded", message, {"Retry-After": "60"})
+            return error_response(429, message, {"Retry-After": "60"}, "rate_limit_exceeded")
         return None
-
-    def _over_limit(self, connection: HTTPConnection, limit: int) -> bool:
-        now_s = time.monotonic()
-        while self._requests and next(iter(self._requests.values()))[-1] < now_s - 60:
-            self._requests.popitem(last=False)
-        address = connection.client.host if connection.client else ""
-        times = self._requests.setdefault(address, deque(maxlen=limit))
-        if len(times) == limit and times[0] > now_s - 60:
-            return True
-        times.append(now_s)
-        self._requests.move_to_end(address)
-        return False
 
 
 def _keys(connection: HTTPConnection) -> Iterator[str]:
@@ -94,12 +81,12 @@ def _keys(connection: HTTPConnection) -> Iterator[str]:
 
 
 def _as_websockets(connection: HTTPConnection) -> tuple[Any, Request]:
-    """The arguments that the websockets library gives to `process_request`, for which such checks are written."""
+    """The arguments of `websocket_auth`, which imitate those of the websockets library's `process_request`."""
     url = connection.url
     request = Request(f"{url.path}?{url.query}" if url.query else url.path, Headers(connection.headers.items()))
     return SimpleNamespace(respond=ServerProtocol().reject, remote_address=connection.client, request=request), request
 
 
-def _error(status: int, code: str, message: str, headers: dict[str, str]) -> Response:
-    error = {"message": message, "type": "invalid_request_error", "param": None, "code": code}
-    return JSONResponse({"error": error}, status, headers)
+def error_response(status: int, message: str, headers: Mapping[str, str] | None, code: str | None = None) -> Response:
+    """An error in OpenAI's shape."""
+    return Response(json.dumps(openai.error(message, status, code=code)), status, headers, "application/json")

@@ -1,29 +1,53 @@
-"""The ASGI application."""
+"""The ASGI application, and the table of protocols that it serves."""
 
-from fastapi import FastAPI
+from functools import partial
+
+from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
-from whisper_live.server.access import Access
-from whisper_live.server.routes import deepgram, openai, page, probes, realtime, whisperlive
+from whisper_live.protocols.base import Protocol
+from whisper_live.protocols.deepgram import Deepgram
+from whisper_live.protocols.openai import WARNING_HEADER, Transcriptions, Translations
+from whisper_live.protocols.realtime import Realtime
+from whisper_live.protocols.whisperlive import WhisperLive
+from whisper_live.server.access import Access, error_response
+from whisper_live.server.routes import models, page, probes
+from whisper_live.server.routes.sockets import serve_socket
+from whisper_live.server.routes.uploads import UploadRoute
 from whisper_live.server.service import Service
+
+SOCKETS: dict[str, type[Protocol]] = {
+    "/v1/realtime": Realtime,
+    "/v1/listen": Deepgram,
+    "/{path:path}": WhisperLive,  # This matches every path, so it must be last.
+}
+UPLOADS: dict[str, type[Protocol]] = {
+    "/v1/audio/transcriptions": Transcriptions,
+    "/v1/audio/translations": Translations,
+}
 
 
 def create_app(service: Service) -> FastAPI:
-    """Whoever runs it also starts, drains and closes the service."""
+    """Build the application. The caller starts, drains and closes the service."""
     app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
-    # WhisperLive's route takes every WebSocket path, so it comes last.
-    for routes in (probes, page, openai, realtime, deepgram, whisperlive):
+    for routes in (probes, page, models):
         app.include_router(routes.router(service))
-    app.add_exception_handler(HTTPException, openai.no_such_route)
-    app.add_middleware(Access, service, is_public=_is_public)
+    for path, protocol in UPLOADS.items():
+        app.router.routes.append(Route(path, UploadRoute(service, protocol, path.rpartition("/")[2]), methods=["POST"]))
+    for path, protocol in SOCKETS.items():
+        app.router.add_websocket_route(path, partial(serve_socket, service, protocol))
+    app.add_exception_handler(HTTPException, _no_such_route)
+    app.add_middleware(Access, service, is_public=lambda path: path in probes.PUBLIC_PATHS or page.is_public(path))
     if origins := service.settings.cors_origins:
-        exposed = openai.WARNING_HEADER, "Retry-After"
+        exposed = WARNING_HEADER, "Retry-After"
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
         )
     return app
 
 
-def _is_public(path: str) -> bool:
-    return path in probes.PUBLIC_PATHS or page.is_public(path)
+async def _no_such_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return error_response(error.status_code, f"{error.detail}: {request.method} {request.url.path:.200}", error.headers)

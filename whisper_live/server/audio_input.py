@@ -1,74 +1,83 @@
-"""A client's bytes into its stream."""
+"""Feeding a client's bytes, or its uploaded file, to the streams of its channels."""
 
 import asyncio
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import BinaryIO, TypeAlias, TypeVar
 
-import numpy as np
-
-from whisper_live.audio.container import ContainerDecoder
-from whisper_live.audio.format import CONTAINER, AudioFormat, begins_container, is_int16
-from whisper_live.audio.pcm import PcmDecoder
+from whisper_live.audio import Channels, to_samples
+from whisper_live.audio.files import AudioFile
+from whisper_live.audio.format import AudioFormat
+from whisper_live.audio.stream import StreamDecoder
+from whisper_live.protocols.fields import LimitError
 from whisper_live.server.driver import Stream
 from whisper_live.session.events import Notice
 
-_CONTAINER_PIECE_BYTES = 4096
-"""Compressed audio is unpacked a little at a time, since a large frame of it can hold hours."""
-_PCM_PIECE_BYTES = 2**20
+MAX_UPLOAD_S = 6 * 3600
+_ESTIMATED_DURATIONS = "mp3", "aac"
+"""These formats may state no duration. FFmpeg then estimates it from the first frames, and can be far out."""
+
+Feed: TypeAlias = Callable[[Channels], Awaitable[None]]
+_Result = TypeVar("_Result")
 
 
 class AudioInput:
-    """Raises AudioError for a container that cannot be decoded. Close it when the connection ends."""
+    """Decodes bytes as they arrive, and raises AudioError if it cannot. Close it when the connection ends."""
 
-    def __init__(self, stream: Stream, audio: AudioFormat, declared: bool = True) -> None:
-        """A format that was not `declared` gives way to a container's header."""
-        self._stream = stream
-        self._format = audio
-        self._declared = declared
-        self._decoder: PcmDecoder | ContainerDecoder | None = None
-        self._byte_count = 0
-        self._misread = False
+    def __init__(self, streams: Sequence[Stream], feed: Feed, audio: AudioFormat, declared: bool) -> None:
+        self._streams = streams
+        self._feed = feed
+        self._decoder = StreamDecoder(audio, declared)
 
     async def push(self, data: bytes) -> None:
-        if not data:
-            return
-        if self._decoder is None:
-            if not self._declared and begins_container(data):
-                self._format = replace(self._format, encoding=CONTAINER)
-            encoding, rate, channels = self._format.encoding, self._format.rate, self._format.channels
-            self._decoder = ContainerDecoder() if encoding == CONTAINER else PcmDecoder(encoding, rate, channels)
-        if isinstance(self._decoder, ContainerDecoder):
-            for at in range(0, len(data), _CONTAINER_PIECE_BYTES):
-                await self._stream.feed(
-                    await asyncio.to_thread(self._decoder.push, data[at : at + _CONTAINER_PIECE_BYTES])
-                )
-            return
-        for at in range(0, len(data), _PCM_PIECE_BYTES):
-            piece = data[at : at + _PCM_PIECE_BYTES]
-            self._check_floats(piece)
-            samples = self._decoder.push(piece)
-            await self._stream.feed(np.zeros_like(samples) if self._misread else samples)
+        await self._feed_all(self._decoder.push(data))
 
     async def flush(self) -> None:
-        """Complete the text so far. A Flushed event follows it."""
-        if isinstance(self._decoder, PcmDecoder):
-            await self._stream.feed(self._decoder.flush())
-        await self._stream.flush()
+        """Complete the text so far. A Flushed event follows it on each channel."""
+        await self._feed_all(self._decoder.flush())
+        for stream in self._streams:
+            await stream.flush()
 
-    async def end(self) -> None:
-        if isinstance(self._decoder, ContainerDecoder):
-            await self._stream.feed(await asyncio.to_thread(self._decoder.finish))
-        elif self._decoder:
-            await self._stream.feed(self._decoder.flush())
-        self._stream.end()
+    async def finish(self) -> None:
+        await self._feed_all(self._decoder.finish())
 
     def close(self) -> None:
-        if isinstance(self._decoder, ContainerDecoder):
-            self._decoder.close()
+        self._decoder.close()
 
-    def _check_floats(self, data: bytes) -> None:
-        aligned = data[-self._byte_count % 4 :]
-        self._byte_count += len(data)
-        if self._format.encoding == "float32" and not self._misread and is_int16(aligned):
-            self._misread = True
-            warning = "The audio is ignored: it should be float32, but looks like int16. Set audio_format to 'int16'"
-            self._stream.notify(Notice(warning, blocks_text=True))
+    async def _feed_all(self, pieces: Iterator[Channels]) -> None:
+        decoder = self._decoder
+        while (
+            piece := await asyncio.to_thread(next, pieces, None) if decoder.blocking else next(pieces, None)
+        ) is not None:
+            await self._feed(piece)
+        while decoder.warnings:
+            self._streams[0].notify(Notice(decoder.warnings.pop(0), blocks_text=decoder.muted))
+
+
+async def feed_upload(file: BinaryIO, streams: Sequence[Stream], feed: Feed) -> None:
+    """Feed a whole file and end the streams. It is opened as a file object, so that a playlist in it opens nothing."""
+    with await _in_thread(lambda: AudioFile(file, name="The upload")) as recording:
+        if recording.format not in _ESTIMATED_DURATIONS:
+            _check_duration(to_samples(recording.duration_seconds or 0))
+        pieces = recording.read_channels()
+        while (piece := await _in_thread(lambda: next(pieces, None))) is not None:
+            await feed(piece)
+            _check_duration(streams[0].received_samples)
+    for warning in recording.warnings:
+        streams[0].notify(Notice(warning))
+    for stream in streams:
+        stream.end()
+
+
+def _check_duration(sample_count: int) -> None:
+    if sample_count > to_samples(MAX_UPLOAD_S):
+        raise LimitError(f"The upload is longer than the limit of {MAX_UPLOAD_S / 3600:g} hours")
+
+
+async def _in_thread(read: Callable[[], _Result]) -> _Result:
+    """Run `read` in a thread. If cancelled, still wait for it, so that the file is not closed while it is read."""
+    reading = asyncio.get_running_loop().run_in_executor(None, read)
+    try:
+        return await asyncio.shield(reading)
+    except asyncio.CancelledError:
+        await asyncio.gather(reading, return_exceptions=True)
+        raise

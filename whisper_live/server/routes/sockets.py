@@ -1,57 +1,54 @@
-"""What the WebSocket routes have in common."""
+"""The WebSocket transport."""
 
-import asyncio
 import json
-from collections.abc import Coroutine
 from contextlib import suppress
-from enum import IntEnum
-from typing import Any
 
-from fastapi import WebSocket, WebSocketDisconnect
+from fastapi import Response, WebSocket, WebSocketDisconnect
+
+from whisper_live.protocols.base import Close, Protocol, Reply
+from whisper_live.protocols.fields import Message
+from whisper_live.server.access import chosen_subprotocol
+from whisper_live.server.connection import ClientLeftError, Connection, Transport
+from whisper_live.server.service import Service
 
 _MAX_REASON_BYTES = 123
+_GONE = WebSocketDisconnect, OSError, RuntimeError
+"""Starlette raises the last after uvicorn has closed the socket, for a missed ping or an oversized frame."""
 
 
-class Close(IntEnum):
-    DONE = 1000
-    CLIENT_FAULT = 1008
-    SERVER_FAULT = 1011
-    RESTART = 1012
-    TRY_LATER = 1013
+async def serve_socket(service: Service, protocol: type[Protocol], socket: WebSocket) -> None:
+    await Connection(service, _Socket(socket), protocol, socket.query_params.multi_items()).run()
 
 
-async def receive(socket: WebSocket) -> str | bytes:
-    """The next message, of either kind. Raises WebSocketDisconnect."""
-    message = await socket.receive()
-    if message["type"] == "websocket.disconnect":
-        raise WebSocketDisconnect(message.get("code", 1006))
-    content: str | bytes = message["text"] if message.get("bytes") is None else message["bytes"]
-    return content
+class _Socket(Transport):
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket = socket
 
+    async def accept(self, headers: dict[str, str]) -> None:
+        raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
+        try:
+            await self._socket.accept(chosen_subprotocol(self._socket.scope), raw_headers)
+        except _GONE as error:
+            raise ClientLeftError from error
 
-async def send_json(socket: WebSocket, message: dict[str, Any]) -> None:
-    """Raises WebSocketDisconnect."""
-    text = json.dumps(message)  # In ASCII, since half a surrogate pair that a client sent has no UTF-8.
-    try:
-        await socket.send_text(text)
-    except RuntimeError as error:  # The connection was closed for a missed ping or a frame too large.
-        raise WebSocketDisconnect(1006) from error
+    async def receive(self) -> str | bytes:
+        message = await self._socket.receive()
+        if message["type"] == "websocket.disconnect":
+            raise ClientLeftError
+        content: str | bytes = message["text"] if message.get("bytes") is None else message["bytes"]
+        return content
 
+    async def send(self, message: Message | Reply) -> None:
+        try:
+            if isinstance(message, Reply):
+                response = Response(message.body, message.status, message.headers, message.media_type)
+                await self._socket.send_denial_response(response)
+            else:
+                # Escaped to ASCII, because a lone surrogate that a client sent cannot be encoded as UTF-8.
+                await self._socket.send_text(json.dumps(message))
+        except _GONE as error:
+            raise ClientLeftError from error
 
-async def close(socket: WebSocket, code: Close, reason: str) -> None:
-    with suppress(WebSocketDisconnect, RuntimeError):  # The client closed first.
-        await socket.close(code, reason.encode(errors="replace")[:_MAX_REASON_BYTES].decode(errors="ignore"))
-
-
-async def converse(reading: Coroutine[Any, Any, None], writing: Coroutine[Any, Any, None]) -> None:
-    """Run both until `writing` ends or either raises, and raise that error as it is."""
-    reader, writer = asyncio.create_task(reading), asyncio.create_task(writing)
-    try:
-        done, _ = await asyncio.wait([reader, writer], return_when=asyncio.FIRST_COMPLETED)
-        if reader in done:
-            reader.result()
-        await writer
-    finally:
-        reader.cancel()
-        writer.cancel()
-        await asyncio.gather(reader, writer, return_exceptions=True)
+    async def close(self, code: Close, reason: str) -> None:
+        with suppress(*_GONE):
+            await self._socket.close(code, reason.encode(errors="replace")[:_MAX_REASON_BYTES].decode(errors="ignore"))

@@ -1,0 +1,179 @@
+"""What a wire protocol implements. It only translates: `server/connection.py` does all waiting, reading and writing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from http import HTTPStatus
+from typing import Any, BinaryIO, TypeAlias
+
+from whisper_live.audio.format import AudioFormat
+from whisper_live.protocols.fields import Message
+from whisper_live.session.events import Event
+from whisper_live.session.options import SessionOptions
+from whisper_live.whisper.languages import LANGUAGE_NAMES
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What a protocol knows of the request and of the server."""
+
+    query: Sequence[tuple[str, str]] = ()
+    models: Sequence[str] = ("default",)
+    """The models that the server offers, the default first."""
+    languages: Collection[str] = tuple(LANGUAGE_NAMES)
+    """The languages of the default model."""
+    default_encoding: str = "float32"
+    transcript_finalizer: Callable[[list[Message]], Message | None] | None = None
+
+    def offered(self, model: str | None) -> str | None:
+        """Map another service's model name, such as `whisper-1` or `nova-3`, to None, which selects the default."""
+        return model if model in self.models else None
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """Starts transcription. A later Setup completes the text so far, and continues from there with its own options."""
+
+    options: SessionOptions
+    audio: AudioFormat | BinaryIO
+    """The format of the audio that will follow, or a whole uploaded file."""
+    model: str | None = None
+    format_declared: bool = True
+    """If false, a container's header in the first bytes overrides `audio`."""
+    resumable: bool = False
+    """Whether the client resends unfinished audio after a shutdown."""
+    warnings: tuple[str, ...] = ()
+
+
+class Control(Enum):
+    FLUSH = auto()
+    """Complete the text so far. A Flushed event follows that text."""
+    END = auto()
+    """No more audio will come."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """An HTTP response, or a piece of one. The status and the headers are those of the first piece."""
+
+    body: str | Callable[[], str]
+    """A function is called in a thread, for a body that is slow to render."""
+    status: int = HTTPStatus.OK
+    media_type: str = "application/json"
+    headers: Mapping[str, str] = field(default_factory=dict)
+    last: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class HookCall:
+    """The operator's code, to be run in a thread. The message that it returns, if any, is sent."""
+
+    function: Callable[[], Message | None]
+
+
+Outgoing: TypeAlias = Message | Reply | HookCall
+Command: TypeAlias = Setup | bytes | Control | Outgoing
+"""Bytes are audio. An Outgoing is sent to the client."""
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    """The result of a Setup. The options lack whatever the model cannot do."""
+
+    options: SessionOptions
+    model: str
+    backend: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """How the audio ended."""
+
+    received_samples: int
+    time_limit_s: float | None = None
+    """Set if `--max_connection_time` ended it."""
+
+
+class Close(IntEnum):
+    """WebSocket close codes."""
+
+    DONE = 1000
+    CLIENT_FAULT = 1008
+    SERVER_FAULT = 1011
+    RESTART = 1012
+    TRY_LATER = 1013
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """An error that ends the connection, as the client may see it."""
+
+    message: str
+    status: HTTPStatus
+    field: str | None = None
+
+    @property
+    def close(self) -> Close:
+        if self.status is HTTPStatus.SERVICE_UNAVAILABLE:
+            return Close.TRY_LATER
+        return Close.CLIENT_FAULT if self.status < 500 else Close.SERVER_FAULT
+
+    @property
+    def headers(self) -> dict[str, str]:
+        if self.status is HTTPStatus.REQUEST_TIMEOUT:
+            return {"Connection": "close"}
+        return {"Retry-After": "5"} if self.close is Close.TRY_LATER else {}
+
+
+class Protocol(ABC):
+    """The state of one connection. The methods are called in the order below; an OptionError leads to `fail`."""
+
+    admit_first = True
+    """Whether the client is admitted before it is accepted. Otherwise that waits for the first Setup."""
+    sends_warnings = False
+    """Whether `encode` passes Notice events on. Otherwise the server logs them."""
+    linger_s = 0.0
+    """The pause between an error or a time-out and the close."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.headers: dict[str, str] = {}
+        """Added to the response that accepts a WebSocket."""
+
+    def start(self) -> Iterable[Command]:
+        """The commands that follow from the request itself, before any message."""
+        return ()
+
+    @abstractmethod
+    def receive(self, message: Any) -> Iterable[Command]:
+        """Translate one message from the client. Its type depends on the transport."""
+
+    def opened(self, opened: Opened) -> Iterable[Outgoing]:
+        """A Setup has taken effect. All later events belong to it."""
+        return ()
+
+    def audio_received(self, total_samples: int) -> Iterable[Outgoing]:
+        """More audio has been decoded, though not yet transcribed."""
+        return ()
+
+    @abstractmethod
+    def encode(self, events: Sequence[Event], channel: int) -> Iterable[Outgoing]:
+        """Translate the next events of one channel's session."""
+
+    @abstractmethod
+    def finish(self, ending: Ending) -> Iterable[Outgoing]:
+        """The last messages, after all text."""
+
+    @abstractmethod
+    def fail(self, failure: Failure) -> Iterable[Outgoing]:
+        """The last messages to a client that has been accepted."""
+
+    def refuse(self, failure: Failure) -> Reply:
+        """The HTTP response to a client that has not been accepted."""
+        return Reply(failure.message, failure.status, "text/plain", failure.headers)
+
+
+def header_value(text: str) -> str:
+    """Escape text so that it fits in one HTTP header."""
+    return text.encode("unicode_escape").decode()

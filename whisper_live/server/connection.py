@@ -1,0 +1,281 @@
+"""The life of one connection, in any protocol: admit it, decode its audio, transcribe, enrich, drain and close.
+
+`Access` has authenticated the client before this starts.
+"""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterable
+from contextlib import AsyncExitStack, closing, suppress
+from dataclasses import replace
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+
+from whisper_live.audio import Channels
+from whisper_live.audio.format import AudioFormat
+from whisper_live.enrich import Enricher
+from whisper_live.enrich.post_processor import PostProcessor
+from whisper_live.errors import AudioError, BusyError, OptionError, WhisperLiveError
+from whisper_live.protocols.base import (
+    Close,
+    Command,
+    Context,
+    Control,
+    Ending,
+    Failure,
+    HookCall,
+    Opened,
+    Outgoing,
+    Protocol,
+    Reply,
+    Setup,
+)
+from whisper_live.protocols.fields import FieldError, LimitError, Message
+from whisper_live.protocols.handshake import HandshakeError
+from whisper_live.server.audio_input import AudioInput, feed_upload
+from whisper_live.server.driver import OnShutdown, Stream
+from whisper_live.server.service import Admission, Service
+from whisper_live.session.events import Event, Notice
+from whisper_live.whisper.languages import LANGUAGE_NAMES
+
+logger = logging.getLogger(__name__)
+
+HANDSHAKE_WAIT_S = 15.0
+
+
+class ClientLeftError(Exception):
+    """The client has gone, so nothing more can be sent to it."""
+
+
+class Transport(ABC):
+    """Carries a protocol's messages. Every method except `close` raises ClientLeftError once the client has gone."""
+
+    one_request = False
+    """Whether the client sends one piece of audio and waits for its text. A shutdown then lets it finish, and the
+    transport applies its own time limit to the first message."""
+    live = True
+    """False if the audio will be a recording, which is admitted and served behind live speech."""
+
+    async def accept(self, headers: dict[str, str]) -> None:  # noqa: B027
+        """Complete the transport's own opening handshake, if it has one."""
+
+    @abstractmethod
+    async def receive(self) -> Any: ...
+
+    @abstractmethod
+    async def send(self, message: Message | Reply) -> None: ...
+
+    async def wait_closed(self) -> None:
+        """Discard further input until the client leaves."""
+        while True:
+            await self.receive()
+
+    @abstractmethod
+    async def close(self, code: Close, reason: str) -> None: ...
+
+
+class Connection:
+    def __init__(
+        self, service: Service, transport: Transport, protocol: type[Protocol], query: Iterable[tuple[str, str]] = ()
+    ) -> None:
+        models, settings = service.models, service.settings
+        context = Context(
+            query=tuple(query),
+            models=models.offered,
+            languages=models.capabilities.languages if models.capabilities else LANGUAGE_NAMES,
+            default_encoding="int16" if settings.raw_pcm_input else "float32",
+            transcript_finalizer=settings.hooks.transcript_finalizer,
+        )
+        self._service = service
+        self._transport = transport
+        self._protocol = protocol(context)
+        self._commands: deque[Command] = deque()
+        """Translated from the client's messages, and not yet carried out."""
+        self._accepted = self._timed_out = False
+        self._audio_error: AudioError | None = None
+
+    async def run(self) -> None:
+        with suppress(ClientLeftError):
+            try:
+                await self._serve()
+            except ClientLeftError:
+                raise
+            except Exception as error:
+                await self._fail(self._explain(error))
+
+    async def _serve(self) -> None:
+        protocol, transport, limit_s = self._protocol, self._transport, self._service.settings.max_connection_time
+        self._commands += protocol.start()
+        async with AsyncExitStack() as stack:
+            admission = await self._admit(stack) if protocol.admit_first else None
+            await transport.accept(protocol.headers)
+            self._accepted = True
+            await self._wait_for_setup()
+            admission = admission or await self._admit(stack)
+            deadline = asyncio.get_running_loop().time() + limit_s if limit_s else None
+
+            setup = self._commands.popleft()
+            assert isinstance(setup, Setup)
+            stream = await self._transcribe(admission, setup, deadline)
+            while (setup := self._next_setup()) and not stream.interrupted:
+                self._commands.popleft()
+                options = replace(setup.options, start_sample=stream.received_samples)
+                stream = await self._transcribe(admission, replace(setup, options=options), deadline)
+            if self._audio_error:
+                raise self._audio_error
+
+            await self._send(protocol.finish(Ending(stream.received_samples, limit_s if self._timed_out else None)))
+            if self._timed_out:
+                await asyncio.sleep(protocol.linger_s)
+            if stream.interrupted:
+                await transport.close(Close.RESTART, "The server is shutting down")
+            else:
+                reason = "--max_connection_time is reached" if self._timed_out else "All audio is transcribed"
+                await transport.close(Close.DONE, reason)
+
+    async def _admit(self, stack: AsyncExitStack) -> Admission:
+        setup = self._next_setup()
+        model, live = (setup.model, setup.options.live) if setup else (None, self._transport.live)
+        return await stack.enter_async_context(self._service.admit(model, live=live))
+
+    def _next_setup(self) -> Setup | None:
+        return self._commands[0] if self._commands and isinstance(self._commands[0], Setup) else None
+
+    async def _wait_for_setup(self) -> None:
+        try:
+            with self._service.pending_connection():
+                async with asyncio.timeout(None if self._transport.one_request else HANDSHAKE_WAIT_S):
+                    while not self._next_setup():
+                        if not self._commands:
+                            self._commands += self._protocol.receive(await self._transport.receive())
+                        elif not isinstance(command := self._commands.popleft(), Setup | bytes | Control):
+                            await self._send([command])
+        except TimeoutError:
+            raise OptionError(f"No handshake came within the limit of {HANDSHAKE_WAIT_S:.0f} s") from None
+
+    async def _transcribe(self, admission: Admission, setup: Setup, deadline: float | None) -> Stream:
+        """Run the sessions of one Setup until all their text is sent. Return the first channel's stream."""
+        on_shutdown = OnShutdown.RESUME if setup.resumable else OnShutdown.FLUSH
+        on_shutdown = OnShutdown.FINISH if self._transport.one_request else on_shutdown
+        streams: list[Stream] = []
+        writers: list[asyncio.Task[None]] = []
+
+        async def open_channel() -> None:
+            streams.append(
+                await stack.enter_async_context(admission.open_stream(setup.options, setup.model, on_shutdown))
+            )
+
+        async def feed(audio: Channels) -> None:
+            while len(streams) < len(audio):  # A container reveals its channels only when it is decoded.
+                await open_channel()
+                writers.append(tasks.create_task(self._write(streams[-1], len(streams) - 1)))
+            for stream, samples in zip(streams, audio, strict=False):
+                await stream.feed(samples)
+
+        async with AsyncExitStack() as stack:
+            await open_channel()
+            first = streams[0]
+            await self._send(self._protocol.opened(Opened(first.options, first.model, first.capabilities.backend)))
+            for warning in setup.warnings:
+                first.notify(Notice(warning))
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    if isinstance(setup.audio, AudioFormat):
+                        audio = AudioInput(streams, feed, setup.audio, setup.format_declared)
+                        readers = [self._read(audio, streams, deadline)]
+                    else:
+                        readers = [feed_upload(setup.audio, streams, feed), self._transport.wait_closed()]
+                    reading = [tasks.create_task(reader) for reader in readers]
+                    await self._write(first, 0)
+                    for writer in writers:
+                        await writer
+                    for task in reading:
+                        task.cancel()
+            except ExceptionGroup as errors:
+                raise errors.exceptions[0]  # noqa: B904
+        return first
+
+    async def _read(self, audio: AudioInput, streams: list[Stream], deadline: float | None) -> None:
+        """Carry out the client's commands until its audio ends, or it asks for a new Setup."""
+        commands, protocol = self._commands, self._protocol
+        try:
+            with closing(audio):
+                async with asyncio.timeout_at(deadline):
+                    while True:
+                        while not commands:
+                            commands += protocol.receive(await self._transport.receive())
+                        if isinstance(commands[0], Setup) or (command := commands.popleft()) is Control.END:
+                            break
+                        if isinstance(command, bytes):
+                            await audio.push(command)
+                            await self._send(protocol.audio_received(streams[0].received_samples))
+                        elif isinstance(command, Control):
+                            await audio.flush()
+                        elif not isinstance(command, Setup):
+                            await self._send([command])
+                    await audio.finish()
+        except TimeoutError:
+            self._timed_out = True
+            commands.clear()
+        except AudioError as error:
+            self._audio_error = error  # It is reported after the text of the audio that could be read.
+            commands.clear()
+        for stream in streams:
+            stream.end()
+        if not self._next_setup():
+            await self._transport.wait_closed()
+
+    async def _write(self, stream: Stream, channel: int) -> None:
+        """Pass one channel's events through the enrichers to the client."""
+        enrichers = self._enrichers()
+        async for events in stream:
+            for enricher in enrichers:
+                events = await enricher.process(events)
+            await self._send_events(events, channel)
+        events = []
+        for enricher in enrichers:
+            events = await enricher.process(events) + await enricher.finish()
+        await self._send_events(events, channel)
+
+    def _enrichers(self) -> list[Enricher]:
+        hook = self._service.settings.hooks.segment_post_processor
+        return [PostProcessor(partial(self._service.run_hook, hook))] if hook else []
+
+    async def _send_events(self, events: list[Event], channel: int) -> None:
+        if not self._protocol.sends_warnings:
+            for notice in (event for event in events if isinstance(event, Notice)):
+                logger.warning("A client cannot be served as it asked: %s", notice.message)
+        if events:
+            await self._send(self._protocol.encode(events, channel))
+
+    async def _send(self, messages: Iterable[Outgoing]) -> None:
+        for message in messages:
+            if result := await self._service.run_hook(message.function) if isinstance(message, HookCall) else message:
+                await self._transport.send(result)
+
+    async def _fail(self, failure: Failure) -> None:
+        if not self._accepted:
+            await self._transport.send(self._protocol.refuse(failure))
+            return
+        await self._send(self._protocol.fail(failure))
+        await asyncio.sleep(self._protocol.linger_s)
+        await self._transport.close(failure.close, failure.message)
+
+    def _explain(self, error: Exception) -> Failure:
+        """Log and count an error that ends the connection, and decide what the client may see of it."""
+        if isinstance(error, BusyError):
+            return Failure(str(error), HTTPStatus.SERVICE_UNAVAILABLE)
+        if not isinstance(error, WhisperLiveError):
+            logger.error("A session failed", exc_info=error)
+            self._service.metrics.errors.labels("internal").inc()
+            return Failure("The server failed; its log has the cause", HTTPStatus.INTERNAL_SERVER_ERROR)
+        logger.warning("A session ended with an error: %s", error)
+        if isinstance(error, HandshakeError):
+            self._service.metrics.rejected.labels("handshake").inc()
+        if not isinstance(error, OptionError | AudioError):
+            return Failure(str(error), HTTPStatus.INTERNAL_SERVER_ERROR)
+        status = error.status if isinstance(error, LimitError) else HTTPStatus.BAD_REQUEST
+        return Failure(str(error), status, error.field if isinstance(error, FieldError) else None)

@@ -1,0 +1,107 @@
+"""The HTTP transport for uploads. A file is stored on disk, so memory does not grow with its size."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack, aclosing
+from http import HTTPStatus
+from typing import BinaryIO
+
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from whisper_live.errors import OptionError, WhisperLiveError
+from whisper_live.protocols.base import Close, Protocol, Reply
+from whisper_live.protocols.fields import LimitError, Message
+from whisper_live.server.connection import ClientLeftError, Connection, Transport
+from whisper_live.server.service import Service
+
+MAX_UPLOAD_BYTES = 4 * 2**30
+BODY_WAIT_S = 60.0
+"""The longest wait for the next piece of the body."""
+_FORM_LIMITS = {"max_files": 1, "max_fields": 256, "max_part_size": 2**16}
+_CLIENT_LEFT = 499
+"""nginx's status for a client that left before the answer. Only the metrics see it."""
+
+
+class UploadRoute:
+    """An ASGI application that serves each request as one connection."""
+
+    def __init__(self, service: Service, protocol: type[Protocol], endpoint: str) -> None:
+        """`endpoint` labels the requests in the metrics."""
+        self._service = service
+        self._protocol = protocol
+        self._endpoint = endpoint
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        async with AsyncExitStack() as files:
+            upload = _Upload(request, send, files)
+            await Connection(self._service, upload, self._protocol, request.query_params.multi_items()).run()
+            self._service.metrics.rest_requests.labels(self._endpoint, int(upload.status)).inc()
+
+
+class _Upload(Transport):
+    one_request = True
+    live = False
+
+    def __init__(self, request: Request, send: Send, files: AsyncExitStack) -> None:
+        self.status = _CLIENT_LEFT
+        self._request = request
+        self._send = send
+        self._files = files
+        self._started = False
+
+    async def receive(self) -> list[tuple[str, str | BinaryIO]]:
+        """The fields of the form."""
+        headers = self._request.headers
+        if not headers.get("content-type", "").lower().startswith("multipart/form-data"):
+            raise OptionError("The body must be multipart/form-data, with the audio in the field 'file'")
+        try:
+            async with aclosing(self._body()) as body:
+                form = await MultiPartParser(headers, body, **_FORM_LIMITS).parse()
+        except MultiPartException as error:
+            raise OptionError(f"The form cannot be read: {error.message}") from None
+        except ClientDisconnect:
+            raise ClientLeftError from None
+        except OSError as error:
+            raise WhisperLiveError(f"The server cannot store the upload: {error.strerror}") from error
+        self._files.push_async_callback(form.close)
+        return [(name, value if isinstance(value, str) else value.file) for name, value in form.multi_items()]
+
+    async def send(self, message: Message | Reply) -> None:
+        assert isinstance(message, Reply)
+        body = (message.body if isinstance(message.body, str) else await asyncio.to_thread(message.body)).encode()
+        if not self._started:
+            self._started = True
+            headers = Response(body, headers=message.headers, media_type=message.media_type).headers
+            if not message.last:
+                del headers["content-length"]
+            await self._send({"type": "http.response.start", "status": message.status, "headers": headers.raw})
+        await self._send({"type": "http.response.body", "body": body, "more_body": not message.last})
+        self.status = message.status if message.last else _CLIENT_LEFT
+
+    async def wait_closed(self) -> None:
+        while (await self._request.receive())["type"] != "http.disconnect":
+            pass
+        raise ClientLeftError
+
+    async def close(self, code: Close, reason: str) -> None:
+        """The last Reply has ended the response."""
+
+    async def _body(self) -> AsyncGenerator[bytes, None]:
+        stated_bytes, size_bytes = int(self._request.headers.get("content-length", 0)), 0
+        async with aclosing(self._request.stream()) as pieces:
+            while max(stated_bytes, size_bytes) <= MAX_UPLOAD_BYTES:
+                try:
+                    async with asyncio.timeout(BODY_WAIT_S):
+                        piece = await anext(pieces, None)
+                except TimeoutError:
+                    message = f"The upload stalled for longer than the limit of {BODY_WAIT_S:g} s"
+                    raise LimitError(message, HTTPStatus.REQUEST_TIMEOUT) from None
+                if piece is None:
+                    return
+                size_bytes += len(piece)
+                yield piece
+        raise LimitError(f"The upload is larger than the limit of {MAX_UPLOAD_BYTES / 2**30:g} GiB")
