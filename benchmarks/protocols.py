@@ -23,6 +23,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import soundfile
+import soxr
 import websockets
 from wyoming.asr import Transcribe
 from wyoming.audio import AudioChunk, AudioStop
@@ -30,9 +31,7 @@ from wyoming.client import AsyncTcpClient
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from tests.protocols.adapters import pcm, pieces
-from tests.servers import free_port, hello, http_url, process_server
-from tests.support import silence, wer
+from benchmarks.support import free_port, hello, http_url, process_server, silence, wer
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES
 
@@ -55,7 +54,9 @@ class Run:
 
     async def frames(self, rate=SAMPLE_RATE):
         """Each frame when it is due, and whether the client ends a turn after it."""
-        frames = pieces(pcm(self.audio, rate), 2 * round(rate * FRAME_S))
+        data = (soxr.resample(self.audio, SAMPLE_RATE, rate).clip(-1, 1) * 32767).astype("<i2").tobytes()
+        size = 2 * round(rate * FRAME_S)
+        frames = [data[at : at + size] for at in range(0, len(data), size)]
         stops = {min(round(stop_s / FRAME_S), len(frames)) for stop_s in self.stops_s}
         self.began = time.monotonic()
         for count, frame in enumerate(frames, 1):
