@@ -7,7 +7,6 @@ import numpy as np
 import numpy.typing as npt
 
 from whisper_live.audio import SAMPLE_RATE
-from whisper_live.audio.headers import begins_container as begins_container
 
 CONTAINER = "container"
 PCM_WIDTHS = {"float32": 4, "int16": 2, "uint8": 1, "mulaw": 1, "alaw": 1}
