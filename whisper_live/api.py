@@ -148,7 +148,7 @@ def _checked_options(keywords: dict[str, Any]) -> Options:
     if unknown := sorted(keywords.keys() - known):
         raise OptionError(f"there is no option {unknown[0]!r}; there are {', '.join(known)}")
     options = Options(**keywords)
-    parse_handshake(json.dumps(options.handshake()), "int16")
+    parse_handshake(json.dumps(options.handshake()))
     return options
 
 

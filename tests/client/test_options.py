@@ -30,7 +30,7 @@ EXAMPLES = {
 
 
 def as_the_server_reads(handshake):
-    return parse_handshake(json.dumps(handshake), "float32")
+    return parse_handshake(json.dumps(handshake)).setup("float32")
 
 
 @pytest.mark.parametrize("name", [field.name for field in fields(Options)])

@@ -145,7 +145,7 @@ async def test_fixed_limits_on_clients_and_time(backend):
 
 async def test_connections_that_send_no_handshake_are_limited_in_number_and_time(backend, monkeypatch):
     monkeypatch.setattr("whisper_live.server.service.MAX_PENDING_CONNECTIONS", 1)
-    monkeypatch.setattr("whisper_live.server.routes.whisperlive.HANDSHAKE_WAIT_S", 2)
+    monkeypatch.setattr("whisper_live.server.connection.HANDSHAKE_WAIT_S", 2)
     with thread_server() as url:
         async with websockets.connect(url) as mute:
             assert "limit of 1 pending" in (await talk(url, b"")).close_reason
