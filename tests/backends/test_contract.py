@@ -155,6 +155,18 @@ class Contract:
         heard = hear(request_for("sentence", prefix=" The morning train", history=" Listen.", beam_size=beam_size))
         assert words(heard.text) == words("leaves the station at seven")
 
+    @pytest.mark.parametrize("beam_size", [1, 5])
+    def test_a_long_list_of_hotwords_sets_the_spelling(self, weights, beam_size):
+        if not weights.capabilities.checks_drafts:
+            pytest.skip("the backend takes hotwords only as a prompt")
+        hotwords = ", ".join([*(f"unit {number}" for number in range(1000)), "morning Trane", "Heaven"])
+        plain = job_for(weights, "sentence", beam_size=beam_size, align=True)
+        plain, output = map(serve(weights, plain, replace(plain, hotwords=hotwords)).results.get, range(2))
+        expected = weights.vocabulary.decode(plain.tokens).lower().replace("train", "trane")
+        assert weights.vocabulary.decode(output.tokens).lower() == expected
+        assert output.token_starts[-3:] == pytest.approx(plain.token_starts[-3:], abs=to_samples(0.1))
+        assert output.mean_logprob < plain.mean_logprob - 0.2  # The bonus is not in what is reported.
+
     def test_a_draft_changes_nothing(self, scheduler, weights):
         job = job_for(weights, "sentence")
         (plain,) = outputs(scheduler, job)

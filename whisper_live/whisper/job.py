@@ -32,6 +32,8 @@ class Job:
     """Above zero, tokens are sampled, and there is no beam."""
     align: bool = False
     """Whether the output is to have token times and probabilities."""
+    hotwords: str = ""
+    """The client's list of terms. The step loop corrects the text towards them, even with suppressed tokens."""
 
     def forced_tokens(self, language: int | None) -> list[int]:
         """All that comes before the first chosen token."""

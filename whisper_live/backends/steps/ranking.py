@@ -33,16 +33,20 @@ class Ranking:
                 probes.append(row[self._probed] - _log_sum_exp(row))
             for position in range(read.scored):
                 row = next(rows)
+                target_logit = row[read.targets[position]] if read.targets else 0.0
                 row[self._suppressed] = -np.inf
                 if read.suppress_first and not position:
                     row[self._suppressed_first] = -np.inf
                 total = _log_sum_exp(row)
-                keys = row / read.temperature + self._random.gumbel(size=len(row)) if read.temperature else row
-                # For so few candidates, this is several times as fast as a partition.
-                for rank in range(read.candidates):
-                    tokens[at, rank] = token = keys.argmax()
-                    logprobs[at, rank] = row[token] - total
-                    keys[token] = -np.inf
+                if read.targets:
+                    tokens[at, 0], logprobs[at, 0] = read.targets[position], target_logit - total
+                else:
+                    keys = row / read.temperature + self._random.gumbel(size=len(row)) if read.temperature else row
+                    # For so few candidates, this is several times as fast as a partition.
+                    for rank in range(read.candidates):
+                        tokens[at, rank] = token = keys.argmax()
+                        logprobs[at, rank] = row[token] - total
+                        keys[token] = -np.inf
                 at += 1
         return Scores(tokens, logprobs, np.array(probes, np.float32))
 

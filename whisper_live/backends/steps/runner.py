@@ -77,6 +77,9 @@ class DecoderInput(Generic[Slot]):
     """Above zero, the one candidate is drawn at this temperature. Its log-probability is still that at 1."""
     probe: int | None = None
     """An index into `tokens`, before the scored ones, after which `probed_tokens` are to be scored."""
+    targets: Sequence[int] = ()
+    """If given, one token for each scored position. It is reported in place of the likeliest token, with its
+    log-probability, even if it is suppressed. `candidates` is then 1."""
 
 
 @dataclass(slots=True)

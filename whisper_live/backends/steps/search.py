@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from whisper_live.backends.steps.runner import DecoderInput, Slot, probed_tokens, row_count
+from whisper_live.whisper.hotwords import Candidate, term_list
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.vocabulary import Vocabulary
 
@@ -19,6 +20,8 @@ HOPELESS_LOGPROB = 5.0
 """A beam whose log-probability is this far below the best one's is dropped."""
 _REJOIN_TOKENS = 6
 """After the text departs from its draft, this many draft tokens are searched for a place to rejoin it."""
+_FOLLOWING_TOKENS = 2
+"""A hotword is scored with this many tokens after it, which shows whether it covers the same sound as the original."""
 
 
 class Text(NamedTuple):
@@ -42,10 +45,8 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
         *_, probe = yield [DecoderInput(slot, (vocabulary.start,), 0, scored=0, probe=0)]
         assert probe is not None
         logprobs = probe[np.subtract(job.languages, first_probed)]
-        language, language_probability = (
-            job.languages[logprobs.argmax()],
-            1 / float(np.exp(logprobs - logprobs.max()).sum()),
-        )
+        language = job.languages[logprobs.argmax()]
+        language_probability = 1 / float(np.exp(logprobs - logprobs.max()).sum())
 
     forced, width = job.forced_tokens(language), row_count(job)
     draft = () if width > 1 or job.temperature else job.draft[: job.max_tokens - 1]
@@ -59,6 +60,8 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
         text = yield from _beam(job, slot, len(forced), answer, vocabulary.end)
     else:
         text = yield from _greedy(job, slot, len(forced), answer, vocabulary.end, draft)
+    if job.hotwords and 0 < len(text.tokens) < job.max_tokens:
+        text = yield from _correct_hotwords(job, slot, forced, text, vocabulary)
     output = Output(text.tokens, text.mean_logprob, no_speech_probability, language, language_probability)
     return replace(output, token_probabilities=tuple(map(math.exp, text.logprobs))), text
 
@@ -135,6 +138,45 @@ def _beam(
             beams[row], cached[row] = text, text.tokens
             reads.append(DecoderInput(slot, text.tokens[-1:], offset + len(text.tokens) - 1, 1, width + 1, row, fork))
         answer = yield reads
+
+
+def _correct_hotwords(
+    job: Job, slot: Slot, forced: Sequence[int], text: Text, vocabulary: Vocabulary
+) -> Generator[list[DecoderInput[Slot]], Answer, Text]:
+    """Replace words by the hotwords that they sound like, where the model finds those nearly as likely.
+
+    A bonus only decides between the two spellings. The log-probabilities that are returned are the model's own.
+    """
+    tokens, logprobs = [*text.tokens, vocabulary.end], [*text.logprobs, text.logprob - sum(text.logprobs)]
+    cached = len(text.tokens) if row_count(job) == 1 else 0  # How much of the text row 0 is known to hold.
+    candidates = term_list(job.hotwords).candidates(job, text.tokens, text.logprobs, vocabulary)
+    winners: list[tuple[float, Candidate, Sequence[float]]] = []
+    # Scoring a candidate overwrites the row from its start on, so the last goes first.
+    for candidate in sorted(candidates, reverse=True):
+        start, stop, term, bonus = candidate
+        targets = (*term, *tokens[stop : stop + _FOLLOWING_TOKENS])
+        if term == text.tokens[start:stop]:
+            winners.append((bonus, candidate, logprobs[start:stop]))
+        elif start + len(targets) <= job.max_tokens:
+            first = len(forced) + min(cached, start) - 1
+            read = DecoderInput(slot, [*forced, *tokens[:start], *targets[:-1]][first:], first, len(targets))
+            read.targets, read.suppress_first = targets, not start and not job.prefix
+            scores = [ranking[0] for ranking in (yield [read])[1]]
+            cached = start
+            if (gain := bonus + sum(scores) - sum(logprobs[start : stop + _FOLLOWING_TOKENS])) > 0:
+                winners.append((gain, candidate, scores[: len(term)]))
+
+    chosen: list[tuple[Candidate, Sequence[float]]] = []
+    length = len(text.tokens)
+    for _, candidate, term_logprobs in sorted(winners, reverse=True):
+        growth = len(candidate.tokens) - (candidate.stop - candidate.start)
+        overlaps = any(other.start < candidate.stop and candidate.start < other.stop for other, _ in chosen)
+        if not overlaps and length + growth < job.max_tokens:
+            chosen.append((candidate, term_logprobs))
+            length += growth
+    for (start, stop, term, _), term_logprobs in sorted(chosen, reverse=True):
+        tokens[start:stop], logprobs[start:stop] = term, term_logprobs
+    return Text(sum(logprobs), tuple(tokens[:-1]), tuple(logprobs[:-1]))
 
 
 def _common_length(some: Sequence[int], others: Sequence[int]) -> int:

@@ -1,0 +1,131 @@
+"""Finding hotwords in a text, with Whisper's tokenizer, and choosing them, with a model whose scores are scripted."""
+
+import math
+
+import numpy as np
+import pytest
+
+from whisper_live.backends.steps.runner import probed_tokens, row_length
+from whisper_live.backends.steps.search import search
+from whisper_live.whisper.hotwords import MAX_PROMPT_TOKENS, prompt_tokens, supported_hotwords, term_list
+from whisper_live.whisper.job import Job
+
+LONG_LIST = ", ".join(f"Zyx{number}" for number in range(1000))
+
+
+@pytest.fixture
+def correct(tiny_vocabulary):
+    """Run a search whose model says `text`, and gives every other token the log-probability `other`."""
+    vocabulary = tiny_vocabulary
+
+    def run(text, hotwords, other=-3.0, prefix="", prompt="", beam_size=1, max_tokens=60):
+        said, prefix = [*vocabulary.encode(text), vocabulary.end], vocabulary.encode(prefix)
+        head = *vocabulary.encode(prompt), vocabulary.start
+        job = Job(None, 100, head, (), (), max_tokens, prefix, beam_size=beam_size, hotwords=hotwords)
+        generator, answer, row, forced = search(job, None, vocabulary), None, [], job.forced_tokens(None)
+        probe = np.zeros(probed_tokens(vocabulary).stop - vocabulary.start)
+        try:
+            while True:
+                (read,) = generator.send(answer)
+                assert read.start <= len(row)
+                row[read.start :] = read.tokens
+                assert len(row) <= row_length(job)
+                if read.targets:
+                    start = len(row) - read.scored + 1
+                    assert row == [*forced, *said][:start] + list(read.targets[:-1])
+                    answer = None, [[-0.5 if token in said else other] for token in read.targets], None
+                else:
+                    answer = [[said[len(row) - len(forced)]]], [[-0.5]], probe
+        except StopIteration as stop:
+            run.output = stop.value[0]
+            return vocabulary.decode(run.output.tokens)
+
+    return run
+
+
+@pytest.mark.parametrize("beam_size", [1, 5])
+@pytest.mark.parametrize(
+    ("text", "hotwords", "expected"),
+    [
+        (" He takes docks as arson daily.", "doxazosin", " He takes doxazosin daily."),
+        (" Docks as arson helps. So does cabagoline", "doxazosin;cabergoline", " Doxazosin helps. So does cabergoline"),
+        (" Ask Jablonsky's son, Jablonsky.", "Jablonski", " Ask Jablonski's son, Jablonski."),
+        (" We run kubernetes.", "Grafana\nKubernetes\n", " We run Kubernetes."),
+        (" It is in Tromso.", "Tromsø", " It is in Tromsø."),
+        (" Мы в Новасибирске.", "Новосибирске", " Мы в Новосибирске."),
+        (" It speaks TCP IP.", "TCP/IP", " It speaks TCP/IP."),
+        (" Call Callaway.", "Ada Bea Cy Dee Eve Calloway", " Call Calloway."),
+    ],
+)
+def test_words_that_sound_like_a_term_get_its_spelling(correct, text, hotwords, expected, beam_size):
+    assert correct(text, hotwords, other=-2, beam_size=beam_size) == expected
+    assert correct(text, f"{LONG_LIST}, {hotwords}", other=-2, beam_size=beam_size) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "hotwords", "other"),
+    [
+        (" He takes docks as arson daily.", "doxazosin", -9),  # The model is sure that it is not the term.
+        (" He takes aspirin daily.", "Kubernetes", 0),  # It sounds like no term.
+        (" And then he left.", "Den, Len", -3),  # A short, common term has hardly any bonus.
+        (" Both Kowalskis came.", "Kowalski", 0),  # It is a form of the term.
+        (" Ask Calloway.", "Callaway, Calloway", -3),  # It is already another term.
+    ],
+)
+def test_other_words_stay(correct, text, hotwords, other):
+    assert correct(text, hotwords, other) == text
+
+
+def test_a_term_that_the_prompt_favours_gets_less_bonus(correct):
+    assert correct(" Ask Jablonsky.", "Jablonski", other=-12) == " Ask Jablonski."
+    assert correct(" Ask Jablonsky.", "Jablonski", other=-12, prompt=" Jablonski") == " Ask Jablonsky."
+
+
+def test_a_term_may_begin_in_the_prefix_if_that_spells_its_beginning(correct):
+    assert correct(" Brand called.", "Ilse Brandt", prefix=" Then Ilse") == " Brandt called."
+    assert correct(" Brand called.", "Ilse Brandt", prefix=" Then Ilsa") == " Brand called."
+
+
+def test_the_reported_probabilities_are_the_models_own(correct):
+    correct(" Ask Jablonsky.", "Jablonski")
+    logprobs = list(map(math.log, correct.output.token_probabilities))
+    assert logprobs == pytest.approx([-0.5] * 4 + [-3, -0.5])
+    assert correct.output.mean_logprob == pytest.approx((sum(logprobs) - 0.5) / 7)
+
+
+def test_a_correction_never_makes_the_text_look_cut_off(correct):
+    for max_tokens in range(4, 12):
+        correct(" Ask Harlem.", "Haarlem", max_tokens=max_tokens)
+        assert len(correct.output.tokens) < max_tokens
+
+
+def test_a_list_is_parsed_once_and_without_empty_or_repeated_terms():
+    text = " Ada ,, Priya  Nair\r\nAda;!!;東京、Cafe\u0301"
+    assert term_list(text).terms == ["Ada", "Priya Nair", "東京", "Café"]
+    assert term_list(text) is term_list(text)
+
+
+def test_the_prompt_has_a_short_list_but_not_a_long_one(tiny_vocabulary):
+    def prompt(hotwords, text):
+        tokens = prompt_tokens(hotwords, text, tiny_vocabulary)
+        assert len(tokens) <= MAX_PROMPT_TOKENS
+        return tiny_vocabulary.decode(tokens)
+
+    assert prompt("", "") == ""
+    assert prompt("Ada\nGrace", "Hello.") == " Ada, Grace Hello."
+    assert prompt(f"{LONG_LIST}, 東京", "Hello.") == " 東京 Hello."
+    assert prompt("Ada, Grace", "so " * 500 + "long").startswith(" Ada, Grace so")
+    assert prompt("Ada, Grace", "so " * 500 + "long").endswith("so long")
+
+
+@pytest.mark.parametrize("user_prompt", ["", "so " * 500])
+def test_a_list_that_must_be_cut_keeps_its_first_terms_and_warns(tiny_vocabulary, user_prompt):
+    assert supported_hotwords(LONG_LIST, user_prompt, tiny_vocabulary, corrects=True) == (LONG_LIST, None)
+    assert supported_hotwords("Ada Grace", user_prompt, tiny_vocabulary, corrects=False) == ("Ada Grace", None)
+    kept, warning = supported_hotwords(LONG_LIST, user_prompt, tiny_vocabulary, corrects=False)
+    assert LONG_LIST.startswith(kept)
+    assert f"first {kept.count(',') + 1} of 1000" in warning
+    assert tiny_vocabulary.decode(prompt_tokens(kept, user_prompt, tiny_vocabulary)).startswith(f" {kept}")
+    kept, warning = supported_hotwords(LONG_LIST.replace("Zyx", "東") + ", Ada", user_prompt, tiny_vocabulary, True)
+    assert kept.endswith(", Ada")
+    assert "without spaces" in warning

@@ -1,0 +1,230 @@
+"""Hotwords: terms that the client expects, and that the model would otherwise misspell.
+
+A short list goes into the prompt. A list of any length is also used at the end of the search: stretches of the text
+that sound like a term become candidates, the model scores each term in that place, and the term wins if it is at most
+its bonus less likely than what the search chose. This module finds the candidates; `steps/search.py` scores them.
+"""
+
+import math
+import re
+import unicodedata
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from rapidfuzz import process
+from rapidfuzz.distance import Indel
+
+from whisper_live.whisper.job import Job
+from whisper_live.whisper.vocabulary import Vocabulary
+
+MAX_PROMPT_TOKENS = 160
+"""For the hotwords and the user's prompt together."""
+
+_SEPARATORS = re.compile(r"[,;\r\n\t\u3001\uff0c\uff1b]")
+_MAX_TERM_WORDS = 5
+"""A longer entry is taken for a list of single words, separated by spaces."""
+_UNSPACED_SCRIPTS = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+"""Thai, Lao, Tibetan, Burmese, Khmer, kana and Han. Without word boundaries, only the prompt can help such a term."""
+
+# These were tuned on whisper-base, with the `tuning` half of benchmarks/hotwords.py. Bonuses are log-probabilities.
+_BONUS_PER_LETTER = 1.25
+_BONUS_PER_TOKEN = 3.0
+_MAX_BONUS = 16.0
+_PROMPTED_SHARE = 0.5
+"""A term that is in the prompt is favoured already, and gets only this share of its bonus."""
+_MIN_SIMILARITY = 0.65
+_MIN_SIMILARITY_IF_CERTAIN = 0.85
+_SIMILARITY_PER_LOGPROB = 0.1
+"""The less the model believes its own words, the less a term must resemble them to be worth scoring."""
+
+_EXTRA_WORDS = 3
+"""The model often splits a rare term into several common words: "doxazosin" into "docks as arson"."""
+_PREFIX_TOKENS = 12
+"""How far back in the forced prefix a term of several words may begin."""
+_MAX_CANDIDATES = 12
+"""In one pass. Each costs a decoder call."""
+_REMEMBERED_TEXTS = 4096
+
+_SAME_SOUNDS = (
+    ("ph", "f"),
+    ("c(?=[eiy])|[cs]h|z", "s"),
+    ("[cq]", "k"),
+    ("x", "ks"),
+    ("y", "i"),
+    ("h", ""),
+    (r"([^\d,])\1+", r"\1"),
+)
+_SIMILAR_SOUNDS = "eiouwbdgvmj", "aaaaaptkfns"
+
+
+class Candidate(NamedTuple):
+    """A term that may be the right spelling of the text's tokens from `start` to `stop`."""
+
+    start: int
+    stop: int
+    tokens: tuple[int, ...]
+    bonus: float
+
+
+class TermList:
+    """The terms of one hotword list, indexed by their sound. Get one from `term_list`."""
+
+    def __init__(self, text: str) -> None:
+        entries = [entry.split() for entry in _SEPARATORS.split(unicodedata.normalize("NFC", text))]
+        terms = [term for words in entries for term in (words if len(words) > _MAX_TERM_WORDS else [" ".join(words)])]
+        self.terms = [term for term in dict.fromkeys(terms) if any(map(str.isalnum, term))]
+        self.unspaced = [term for term in self.terms if _UNSPACED_SCRIPTS.search(term)]
+        self._spaced = [term for term in self.terms if not _UNSPACED_SCRIPTS.search(term)]
+        self._keys = _sound_keys(self._spaced)
+        self._max_words = _EXTRA_WORDS + 1 + max((term.count(" ") for term in self._spaced), default=0)
+        # Successive passes over a stream ask about mostly the same words.
+        self._remembered: dict[str, list[tuple[str, float]]] = {}
+
+    def candidates(
+        self, job: Job, tokens: tuple[int, ...], logprobs: Sequence[float], vocabulary: Vocabulary
+    ) -> list[Candidate]:
+        """The terms worth scoring in the job's text `tokens`. A term that is spelled right keeps the text's tokens."""
+        context, prompt = (*job.prefix[-_PREFIX_TOKENS:], *tokens), vocabulary.decode(job.head)
+        forced = len(context) - len(tokens)
+        pieces = [vocabulary.decode([token]) for token in context]
+        right: list[Candidate] = []
+        ranked: list[tuple[float, Candidate]] = []
+        spans = {(a, b): vocabulary.decode(context[a:b]).strip() for a, b in self._spans(pieces, forced)}
+        for term, first, after, similarity in self._matches(spans):
+            words, start, stop = spans[first, after], max(0, first - forced), after - forced
+            logprob = sum(logprobs[start:stop])
+            margin = similarity - _MIN_SIMILARITY_IF_CERTAIN - _SIMILARITY_PER_LOGPROB * logprob
+            # Words that begin with the term and go on are its plural or another of its forms.
+            if margin < 0 or (len(words) > len(term) and words.lower().startswith(term.lower())):
+                continue
+            if term.islower() and words[0].isupper() and (not first or pieces[first - 1].endswith((".", "?", "!"))):
+                term = term[0].upper() + term[1:]
+            spelling, fixed = vocabulary.encode(f" {term}"), context[first:forced]
+            if words == term:
+                right.append(Candidate(start, stop, tokens[start:stop], _bonus(term, vocabulary)))
+            elif spelling[: len(fixed)] == fixed and len(spelling) > len(fixed):  # The prefix cannot change.
+                bonus = _bonus(" ".join(word for word in term.split() if word not in words.split()), vocabulary)
+                bonus *= _PROMPTED_SHARE if f" {term}" in prompt else 1
+                # The term can have at most the probability that the model's own words leave over.
+                if math.exp(logprob) + math.exp(logprob - bonus) < 1:
+                    ranked.append((margin, Candidate(start, stop, spelling[len(fixed) :], bonus)))
+        return right + [candidate for _, candidate in sorted(ranked, reverse=True)[:_MAX_CANDIDATES]]
+
+    def _spans(self, pieces: Sequence[str], forced: int) -> Iterator[tuple[int, int]]:
+        """The token ranges of a few whole words each, which end after the first `forced` tokens."""
+        ends = [
+            at
+            for at, (piece, following) in enumerate(zip(pieces, [*pieces[1:], " "], strict=False), 1)
+            if _is_in_word(piece[-1:]) and not _is_in_word(following[:1])
+        ]
+        for first, piece in enumerate(pieces):
+            if piece.startswith(" "):
+                nearest = ends[bisect(ends, first) :][: self._max_words]
+                yield from ((first, end) for end in nearest if end > forced)
+
+    def _matches(self, spans: Mapping[tuple[int, int], str]) -> Iterator[tuple[str, int, int, float]]:
+        """Each term with the spans that sound like it, and their similarity.
+
+        A span is left out if a part of it is as similar, so that a term never swallows the words around it.
+        """
+        similar, matches = self._similar_terms(spans.values()), defaultdict(list)
+        for (first, after), words in spans.items():
+            for term, similarity in similar[words]:
+                matches[term].append((first, after, similarity))
+        for term, found in matches.items():
+            for first, after, similarity in found:
+                if sum(first <= a and b <= after and other >= similarity for a, b, other in found) == 1:
+                    yield term, first, after, similarity
+
+    def _similar_terms(self, texts: Collection[str]) -> Mapping[str, list[tuple[str, float]]]:
+        """For each text, the terms that sound like it, with their similarities. Threads may call this at once."""
+        if len(remembered := self._remembered) > _REMEMBERED_TEXTS:
+            remembered = self._remembered = {}
+        found: dict[str, list[tuple[str, float]]] = {text: [] for text in texts if text not in remembered}
+        if new := list(found):
+            similarities = process.cdist(_sound_keys(new), self._keys, scorer=Indel.normalized_similarity)
+            for text, term in np.argwhere(similarities >= _MIN_SIMILARITY).tolist():
+                found[new[text]].append((self._spaced[term], float(similarities[text, term])))
+            remembered.update(found)
+        return remembered
+
+
+@lru_cache(maxsize=256)
+def term_list(hotwords: str) -> TermList:
+    """The index of a client's hotwords, which commas, semicolons or line breaks separate. It is built once."""
+    return TermList(hotwords)
+
+
+def prompt_tokens(hotwords: str, prompt: str, vocabulary: Vocabulary) -> tuple[int, ...]:
+    """The hotwords and then the end of the user's prompt, in at most MAX_PROMPT_TOKENS.
+
+    Of a list that does not fit, only the terms that the search cannot correct go into the prompt.
+    """
+    terms, room = term_list(hotwords), _room(prompt, vocabulary)
+    fits = len(_leading(terms.terms, room, vocabulary)) == len(terms.terms)
+    chosen = terms.terms if fits else _leading(terms.unspaced, room, vocabulary)
+    tokens, rest = _encode(", ".join(chosen), vocabulary), _encode(prompt, vocabulary)
+    return tokens + rest[max(0, len(tokens) + len(rest) - MAX_PROMPT_TOKENS) :]
+
+
+def supported_hotwords(hotwords: str, prompt: str, vocabulary: Vocabulary, corrects: bool) -> tuple[str, str | None]:
+    """The hotwords that will take effect, and a warning if some had to be dropped.
+
+    `corrects` says that the backend uses the step loop (`Capabilities.checks_drafts`). If not, only the prompt helps.
+    """
+    terms = term_list(hotwords)
+    prompted = terms.unspaced if corrects else terms.terms
+    kept = _leading(prompted, _room(prompt, vocabulary), vocabulary)
+    if not (dropped := set(prompted[len(kept) :])):
+        return hotwords, None
+    kind = "hotwords in scripts without spaces" if corrects else "hotwords on the faster_whisper backend"
+    warning = f"Only the first {len(kept)} of {len(prompted)} {kind} are used, because they must fit in the prompt"
+    return ", ".join(term for term in terms.terms if term not in dropped), warning
+
+
+def _room(prompt: str, vocabulary: Vocabulary) -> int:
+    """How many of the prompt's tokens hotwords may take. The user's own prompt keeps up to half."""
+    return MAX_PROMPT_TOKENS - min(len(_encode(prompt, vocabulary)), MAX_PROMPT_TOKENS // 2)
+
+
+def _leading(terms: Sequence[str], room: int, vocabulary: Vocabulary) -> Sequence[str]:
+    """As many of the first terms as fit in `room` tokens, with a comma between each two."""
+    room += 1
+    for count, term in enumerate(terms):
+        room -= len(_encode(term, vocabulary)) + 1
+        if room < 0:
+            return terms[:count]
+    return terms
+
+
+def _encode(text: str, vocabulary: Vocabulary) -> tuple[int, ...]:
+    return vocabulary.encode(f" {text.strip()}") if text.strip() else ()
+
+
+def _bonus(term: str, vocabulary: Vocabulary) -> float:
+    """Long and rare terms get the most. A short, common word such as "Den" would otherwise replace every "then"."""
+    letters, tokens = sum(map(str.isalnum, term)), len(_encode(term, vocabulary))
+    return min(_MAX_BONUS, _BONUS_PER_LETTER * letters + _BONUS_PER_TOKEN * (tokens - 2))
+
+
+def _is_in_word(character: str) -> bool:
+    """Whether it is a letter, a digit, an accent or vowel mark, or one of the bytes of a character."""
+    return character == "\ufffd" or (bool(character) and unicodedata.category(character)[0] in "LNM")
+
+
+def _sound_keys(texts: Sequence[str]) -> list[str]:
+    """For each text, a string that is similar for texts that sound similar.
+
+    Its first half is the letters, with the spellings of one sound unified. Its second half also merges all vowels and
+    the consonants that are easily confused. Letters of other alphabets than the Latin one are compared as they are.
+    """
+    letters = [re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", text).casefold()) for text in texts]
+    exact = ",".join(letters)  # One pass over all texts is many times as fast as a pass for each.
+    for spelling, sound in _SAME_SOUNDS:
+        exact = re.sub(spelling, sound, exact)
+    rough = re.sub("a+", "a", exact.translate(str.maketrans(*_SIMILAR_SOUNDS)))
+    return [first + second for first, second, _ in zip(exact.split(","), rough.split(","), texts, strict=False)]
