@@ -10,12 +10,11 @@ import pytest
 
 from tests.support import sample, silence, wer, words
 from whisper_live.audio import to_samples, to_seconds
-from whisper_live.engine.queue import Ticket
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.whisper.attempts import attempts
-from whisper_live.whisper.recognizer import Pending, Priority, Request
+from whisper_live.whisper.recognizer import Priority, Request
 
 BACKENDS = [
     # The name, the package that it needs, and its settings.
@@ -40,17 +39,9 @@ def job_for(weights, name, **changes):
 
 def outputs(scheduler, *jobs):
     """The outputs of bare jobs, which all wait before the first is begun."""
-
-    def only(job):
-        return (yield job)
-
-    tickets = []
     with scheduler.pool.lease():
-        for job in jobs:
-            plan = only(job)
-            tickets.append(Ticket(next(plan), Priority.FINAL, Pending(0), plan))
-            scheduler.queue.put(tickets[-1])
-    return [ticket.pending.result(120) for ticket in tickets]
+        futures = [scheduler.run(job, since=0) for job in jobs]
+    return [future.result(120) for future in futures]
 
 
 class ListFeed:
@@ -159,10 +150,10 @@ class Contract:
     def test_a_long_list_of_hotwords_sets_the_spelling(self, weights, beam_size):
         if not weights.capabilities.checks_drafts:
             pytest.skip("the backend takes hotwords only as a prompt")
-        hotwords = ", ".join([*(f"unit {number}" for number in range(1000)), "morning Trane", "Heaven"])
+        hotwords = ", ".join([*(f"unit {number}" for number in range(1000)), "Mourning Trane", "Heaven"])
         plain = job_for(weights, "sentence", beam_size=beam_size, align=True)
         plain, output = map(serve(weights, plain, replace(plain, hotwords=hotwords)).results.get, range(2))
-        expected = weights.vocabulary.decode(plain.tokens).lower().replace("train", "trane")
+        expected = weights.vocabulary.decode(plain.tokens).lower().replace("morning train", "mourning trane")
         assert weights.vocabulary.decode(output.tokens).lower() == expected
         assert output.token_starts[-3:] == pytest.approx(plain.token_starts[-3:], abs=to_samples(0.1))
         assert output.mean_logprob < plain.mean_logprob - 0.2  # The bonus is not in what is reported.

@@ -14,12 +14,11 @@ from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.steps.ranking import Ranking, needed_positions
 from whisper_live.backends.steps.runner import Limits, row_count, row_length
 from whisper_live.engine.context import LoadedModel
-from whisper_live.engine.queue import Ticket
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.errors import DeviceLostError, ModelError
 from whisper_live.whisper.alignment import token_starts
 from whisper_live.whisper.job import Job
-from whisper_live.whisper.recognizer import Pending, Priority
+from whisper_live.whisper.recognizer import Priority
 from whisper_live.whisper.windows import POSITION_SAMPLES
 
 END, START, SIZE = 12, 13, 16
@@ -99,16 +98,9 @@ def serving():
     def serve(*runners):
         schedulers.append(scheduler := Scheduler(LoadedModel(None, VOCABULARY, step_contexts(runners, VOCABULARY))))
 
-        def only(job):
-            return (yield job)
-
         def submit(*jobs, priority=Priority.FINAL, since=0):
-            plans = [only(job) for job in jobs]
-            tickets = [Ticket(next(plan), priority, Pending(since), plan) for plan in plans]
             with scheduler.queue._changed:  # So that all wait before the first is taken.
-                for ticket in tickets:
-                    scheduler.queue.put(ticket)
-            return [ticket.pending for ticket in tickets]
+                return [scheduler.run(job, priority, since) for job in jobs]
 
         return submit
 
@@ -224,7 +216,7 @@ def test_work_goes_to_the_least_loaded_replica(serving):
     submit, pendings = serving(*runners), []
     for seed, beam_size in enumerate([3, 1, 1, 2, 1]):
         pendings.extend(submit(job(seed, beam_size=beam_size, max_tokens=100_000)))
-        until(lambda: sum(len(runner.slots) for runner in runners) == len(pendings) and pendings[-1].started)
+        until(lambda: sum(len(runner.slots) for runner in runners) == len(pendings))
     placed = sorted(sorted(int(job.samples[0]) for job in list(runner.slots)) for runner in runners)
     for pending in pendings:
         pending.cancel()

@@ -6,13 +6,14 @@ As for `serve`, each flag can also come from an environment variable.
 
 import argparse
 import asyncio
+import math
 from pathlib import Path
 
 from whisper_live.cli.environment import default_to_environment
+from whisper_live.engine.host import ModelHost
 from whisper_live.engine.registry import BACKENDS
 from whisper_live.engine.scheduler import Observer
-from whisper_live.server.host import ModelHost
-from whisper_live.server.settings import ServerSettings
+from whisper_live.engine.settings import EngineSettings
 from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
 from whisper_live.whisper.recognizer import Capabilities
 
@@ -33,13 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     for model in arguments.models:
-        settings = ServerSettings(
+        settings = EngineSettings(
             model=model,
             backend=arguments.backend,
             device=arguments.device,
             compute_type=arguments.compute_type,
             cache_path=arguments.cache_path,
             single_model=False,  # The conversion is the same, but loading needs less memory and time.
+            max_lag=math.inf,  # With no limit on the lag, the host need not measure the throughput.
         )
         capabilities = asyncio.run(_load_once(settings))
         print(f"{model} is ready for {capabilities.backend} on {capabilities.device}")
@@ -50,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-async def _load_once(settings: ServerSettings) -> Capabilities:
+async def _load_once(settings: EngineSettings) -> Capabilities:
     """Load the model as the server does, so that everything it needs is fetched and converted."""
     host = ModelHost(settings, Observer())
     try:

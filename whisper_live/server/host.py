@@ -1,1 +1,0 @@
-from whisper_live.engine.host import ModelHost as ModelHost
