@@ -84,3 +84,5 @@ class Capabilities:
     """Whether a draft or a prefix costs one pass, rather than a step for each token."""
     file_windows: int = 6
     """How many windows of one recording to keep in flight, so that it can fill the device."""
+    default_language: str | None = None
+    """The language of sessions that name none: the operator's, or the one that the model was fine-tuned for."""
