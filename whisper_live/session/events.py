@@ -50,7 +50,27 @@ class Final:
 
 @dataclass(frozen=True, slots=True)
 class TurnEnded:
-    """The speaker paused, and all that they said is final."""
+    """The speaker has finished, and all that they said is final."""
+
+    at_sample: int
+    confidence: float | None = None
+    """With `semantic_turns`: how likely it was, by their words, that the speaker had finished."""
+
+
+@dataclass(frozen=True, slots=True)
+class TurnPaused:
+    """With `semantic_turns`: all is final, but the speaker seems not to have finished.
+
+    A TurnResumed or a TurnEnded follows.
+    """
+
+    at_sample: int
+    confidence: float
+
+
+@dataclass(frozen=True, slots=True)
+class TurnResumed:
+    """The speaker went on after a TurnPaused."""
 
     at_sample: int
 
@@ -86,4 +106,5 @@ class Notice:
     """Whether it explains why no text will come."""
 
 
-Event: TypeAlias = TurnStarted | Partial | Final | TurnEnded | Progress | Flushed | LanguageDetected | Notice
+TurnEvent: TypeAlias = TurnStarted | TurnPaused | TurnResumed | TurnEnded
+Event: TypeAlias = TurnEvent | Partial | Final | Progress | Flushed | LanguageDetected | Notice

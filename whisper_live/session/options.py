@@ -50,6 +50,16 @@ class VadOptions:
 
 
 @dataclass(frozen=True, slots=True)
+class SemanticTurns:
+    """Ends a turn by what was said, rather than after a fixed silence."""
+
+    threshold: float = 0.5
+    """The confidence that the speaker has finished at which the turn ends at once."""
+    max_pause_ms: float = 2000
+    """The silence after which it ends anyway."""
+
+
+@dataclass(frozen=True, slots=True)
 class SessionOptions:
     languages: tuple[str, ...] = ()
     """One code fixes the language. It is detected among several, or among all if there is none."""
@@ -63,6 +73,7 @@ class SessionOptions:
     vad: VadOptions = VadOptions()
     use_vad: bool = True
     """False gives the model all the audio, also where the voice detector hears no speech."""
+    semantic_turns: SemanticTurns | None = None
     live: bool = True
     """False for a recording: no partials, long windows, and a place behind the live streams."""
     partials: bool = True
