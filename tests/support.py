@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from whisper_live.audio import to_samples
+from benchmarks.support import silence as silence
+from benchmarks.support import wer as wer
+from benchmarks.support import words as words
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -43,10 +45,6 @@ def recordings(prefix):
     return found
 
 
-def silence(seconds):
-    return np.zeros(to_samples(seconds), np.float32)
-
-
 def recorded(audio, container_format):
     """As a browser's recorder writes it: Opus, with no seeking back."""
     import av
@@ -60,21 +58,3 @@ def recorded(audio, container_format):
         frame.sample_rate = 16000
         container.mux([*stream.encode(frame), *stream.encode(None)])
     return bytes(data)
-
-
-@cache
-def _normalizer():
-    from whisper_normalizer.english import EnglishTextNormalizer
-
-    return EnglishTextNormalizer()
-
-
-def words(text):
-    return _normalizer()(text).split()
-
-
-def wer(reference, text):
-    """The word error rate, as a fraction."""
-    import jiwer
-
-    return jiwer.wer(" ".join(words(reference)), " ".join(words(text)))

@@ -9,6 +9,7 @@ import pytest
 import soundfile
 import soxr
 
+from tests.audio.recordings import Pipe, read, wav
 from tests.client.media import encode, likeness, write
 from tests.support import sample
 from whisper_live.audio import to_seconds
@@ -27,25 +28,9 @@ KINDS = {
 }
 
 
-class Pipe(io.BytesIO):
-    def seekable(self):
-        return False
-
-
 @pytest.fixture
 def speech():
     return sample("story").audio
-
-
-def read(source):
-    with AudioFile(source) as file:
-        return np.concatenate(list(file)), file
-
-
-def wav(audio, subtype="PCM_16", rate=16_000, form="WAV"):
-    file = io.BytesIO()
-    soundfile.write(file, audio, rate, subtype, format=form)
-    return file.getvalue()
 
 
 @pytest.mark.parametrize("opener", [io.BytesIO, Pipe])
@@ -105,12 +90,6 @@ def test_any_level(speech, scale):
     audio, _ = read(io.BytesIO(wav(speech * scale, "FLOAT")))
     assert 0.09 < np.abs(audio).max() <= 1
     assert likeness(audio, speech) > 0.999
-
-
-def test_samples_that_are_no_numbers_become_silence(speech):
-    broken = speech.copy()
-    broken[[100, 20_000]] = np.nan, np.inf
-    assert likeness(read(io.BytesIO(wav(broken, "FLOAT")))[0], speech) > 0.999
 
 
 @pytest.mark.parametrize("container", ["mp4", "matroska"])

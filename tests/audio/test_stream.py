@@ -1,32 +1,15 @@
 import io
-import random
 
 import numpy as np
 import pytest
 import soundfile
 import soxr
 
+from tests.audio.recordings import decoded, in_pieces, pushed
 from tests.support import recorded, sample
-from whisper_live.audio.format import CONTAINER, AudioFormat, is_int16, to_floats
+from whisper_live.audio.format import AudioFormat, Int16Detector, to_floats
 from whisper_live.audio.stream import StreamDecoder
 from whisper_live.errors import AudioError
-
-
-def in_pieces(data, seed=0):
-    chance, at = random.Random(seed), 0
-    while at < len(data):
-        size = chance.choice([0, 1, 3, 160, 511, 4097])
-        yield data[at : at + size]
-        at += size
-
-
-def pushed(decoder, messages):
-    return [piece for message in messages for piece in decoder.push(message)]
-
-
-def decoded(messages, encoding=CONTAINER, rate=16_000, channels=1, **options):
-    decoder = StreamDecoder(AudioFormat(encoding, rate, channels), **options)
-    return np.concatenate([*pushed(decoder, messages), *decoder.finish()], axis=1)
 
 
 @pytest.mark.parametrize(
@@ -61,9 +44,9 @@ def test_nan_and_infinity_become_silence():
 @pytest.mark.parametrize("level", [1, 0.002])
 def test_int16_is_told_from_float32(level):
     audio = sample("sentence").audio[8000:9600] * level
-    assert is_int16((audio * 32767).astype("<i2").tobytes())
+    assert not any(Int16Detector().silenced((audio * 32767).astype("<i2").tobytes()))
     for floats in (audio, audio * 32767, audio * 1e-30, audio * 0, audio * np.nan):
-        assert not is_int16(floats.astype("<f4").tobytes())
+        assert Int16Detector().silenced(floats.tobytes()) == floats.tobytes()
 
 
 @pytest.mark.parametrize("container_format", ["webm", "ogg"])

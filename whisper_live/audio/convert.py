@@ -9,13 +9,28 @@ import soxr
 
 from whisper_live.audio import SAMPLE_RATE, Channels
 
+_SURROUND_WEIGHT = 0.06
+"""Each other channel's weight against a centre channel's 1. Dialogue stands out, and other speech stays audible."""
+_POLARITY_WINDOW_S = 0.25
+_POLARITY_STRIDE = 5
+_INVERTED_POWER_RATIO = 4.0
+"""A stereo pair counts as inverted where its difference has this many times the power of its sum."""
+_WILD = 32.0
+"""Beyond this, a sample is either an error or on the scale of integers."""
+_MAX_SAMPLE = 2.0**32
+_SCALE_MEMORY_S = 3
+
+_Floats = npt.NDArray[np.float32]
+
 
 class Block(NamedTuple):
     """Decoded audio at its source's own rate."""
 
-    samples: npt.NDArray[np.float32]
+    samples: _Floats
     """As [channels, samples]."""
     rate: int
+    layout: tuple[str, ...] = ()
+    """FFmpeg's name for each channel, where the source gives them."""
 
 
 class Converter:
@@ -24,12 +39,18 @@ class Converter:
     def __init__(self, separate: bool = False) -> None:
         self._rate, self._rows = SAMPLE_RATE, 0 if separate else 1
         self._resampler: soxr.ResampleStream | None = None
+        self._normal_scale_s = 0.001
+        """The time spent within full scale, less the time spent far beyond it. A single sample cannot outweigh it."""
 
     def push(self, block: Block) -> Iterator[Channels]:
-        samples = block.samples
+        if not block.samples.size:
+            return
+        samples = self._without_wild_samples(block.samples, block.rate)
         self._rows = self._rows or len(samples)
-        if len(samples) != self._rows:  # Separate channels that change in number midway are mixed into the first row.
-            samples = np.pad(samples.mean(axis=0, keepdims=True), [(0, self._rows - 1), (0, 0)])
+        if len(samples) != self._rows:
+            samples = _mixed(samples, block.rate, block.layout)[None]
+            if self._rows > 1:  # Separate channels have changed in number midway. The mix goes into the first row.
+                samples = np.pad(samples, [(0, self._rows - 1), (0, 0)])
         if block.rate != self._rate:
             yield from self.flush()
             self._rate = block.rate
@@ -44,3 +65,52 @@ class Converter:
         resampler, self._resampler = self._resampler, None
         if resampler and (rest := resampler.resample_chunk(np.zeros((0, self._rows), np.float32), last=True)).size:
             yield np.ascontiguousarray(rest.T)
+
+    def _without_wild_samples(self, samples: _Floats, rate: int) -> _Floats:
+        """Silence NaN and samples far beyond the rest. Audio that is all on the scale of integers is left as it is."""
+        peak = max(samples.max(), -samples.min())
+        if peak <= _WILD:
+            evidence = samples.size if 0 < peak < 1 else 0
+        else:  # NaN comes here too.
+            with np.errstate(invalid="ignore"):
+                size = np.abs(samples)
+                normal, usable = size < 1, size <= _MAX_SAMPLE
+                evidence = int(np.count_nonzero(normal & (size > 0)) - np.count_nonzero(usable & (size > _WILD)))
+                on_normal_scale = self._normal_scale_s + evidence / len(samples) / rate > 0
+                samples = np.where(size <= 2 if on_normal_scale else usable, samples, np.float32(0))
+        balance_s = self._normal_scale_s + evidence / len(samples) / rate
+        self._normal_scale_s = max(-_SCALE_MEMORY_S, min(balance_s, _SCALE_MEMORY_S))
+        return samples
+
+
+def _mixed(channels: _Floats, rate: int, layout: tuple[str, ...]) -> _Floats:
+    """One channel in which no speech cancels out or drowns."""
+    count = len(channels)
+    if count == 1:
+        return np.asarray(channels[0])
+    weights = np.full(count, 1 / count, np.float32)
+    if count == 6 and not layout:  # Six channels without names are in the order of 5.1.
+        layout = "FL", "FR", "FC"
+    if count >= 5 and "FC" in layout:
+        weights[:] = _SURROUND_WEIGHT
+        weights[layout.index("FC")] = 1
+        weights /= weights.sum()
+    mix = channels[1] * (weights[1] * _polarity(channels[0], channels[1], rate))
+    for index in 0, *range(2, count):
+        mix += channels[index] * weights[index]
+    return np.asarray(mix)
+
+
+def _polarity(left: _Floats, right: _Floats, rate: int) -> _Floats:
+    """-1 for the samples at which one side is the other inverted, as a miswired cable makes it, and otherwise 1."""
+    windows = max(1, round(len(left) / rate / _POLARITY_WINDOW_S))
+    edges = np.arange(windows + 1) * len(left) // windows
+    starts = edges[:-1] // _POLARITY_STRIDE
+    left, right = left[::_POLARITY_STRIDE].astype(np.float64), right[::_POLARITY_STRIDE]
+    pair = np.array([left + right, left - right])
+    power = np.add.reduceat(pair * pair, starts, axis=1)
+    if len(left) > _POLARITY_STRIDE:  # A DC offset says nothing about polarity.
+        power -= np.add.reduceat(pair, starts, axis=1) ** 2 / np.diff(starts, append=len(left))
+    inverted = power[1] > _INVERTED_POWER_RATIO * np.abs(power[0])
+    signs = np.where(inverted, np.float32(-1), np.float32(1))
+    return np.repeat(signs, np.diff(edges)) if inverted.any() else signs[:1]

@@ -1,6 +1,7 @@
 """Reading any audio or video file, pipe or URL as 16 kHz samples, in constant memory."""
 
 import errno
+import math
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -18,8 +19,9 @@ import av
 import numpy as np
 
 from whisper_live.audio import Channels, Samples, headers, to_samples, to_seconds
-from whisper_live.audio.convert import Converter
+from whisper_live.audio.convert import Block, Converter
 from whisper_live.audio.level import gains
+from whisper_live.audio.parts import IrregularFileError, Workers, decode_parts
 from whisper_live.audio.track import NETWORK_TIMEOUT_S, Track
 from whisper_live.errors import AudioError
 
@@ -27,7 +29,7 @@ _NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,srt,c
 _LEVEL_AHEAD_S = 30
 _MAX_GAIN = 300.0
 _REPLAYED_SEGMENTS = 10
-_STATED_DURATIONS = frozenset({"flac", "mov", "matroska", "avi", "aiff", "caf", "asf", "flv", "wv", "ape"})
+_STATED_DURATIONS = frozenset({"flac", "mov", "matroska", "avi", "aiff", "caf", "asf", "flv", "wv", "ape", "hls"})
 
 
 def is_url(source: object) -> bool:
@@ -47,9 +49,19 @@ class AudioFile:
     """
 
     def __init__(
-        self, source: str | os.PathLike[str] | BinaryIO, name: str | None = None, *, after: float | None = None
+        self,
+        source: str | os.PathLike[str] | BinaryIO,
+        name: str | None = None,
+        *,
+        after: float | None = None,
+        track: int | None = None,
+        verify_tls: bool = False,
     ) -> None:
-        """`after` reopens a live playlist where an earlier `heard_until` left off."""
+        """`track` counts the audio tracks from 1, and by default the source's default track is read.
+
+        `verify_tls` checks the certificate of an rtsps or rtmps source. That of an https source is always checked.
+        `after` reopens a live playlist where an earlier `heard_until` left off.
+        """
         named = isinstance(source, str | os.PathLike)
         self.name = name or (without_secrets(str(source)) if is_url(source) else str(source) if named else "the input")
         self.warnings: list[str] = []
@@ -57,16 +69,20 @@ class AudioFile:
         self._reader: headers.Reader | None = None
         self.closed = False
         self._reading = threading.Lock()
+        self._verify_tls = is_url(source) and (verify_tls or str(source).lower().startswith("https:"))
         with ExitStack() as self._resources:
             try:
-                self._track = self._open(source, resuming=after is not None)
+                self._track = self._open(source, track, resuming=after is not None)
             except (av.FFmpegError, OSError) as error:
                 raise AudioError(self._explain(error)) from error
-            self._container = self._resources.enter_context(self._track.container)
+            self._resources.callback(lambda: self._track.container.close())
             self._resources = self._resources.pop_all()
         self._track.heard_until = after
+        self.tracks = self._track.descriptions
+        """A line about each audio track, which starts with its number."""
+        self.track = self._track.number
         self.channel_count = self._track.stream.channels
-        self.format = self._container.format.name.split(",")[0]
+        self.format = self._track.format
         self.duration_seconds = self._duration_seconds(self._track.stream.codec_context.bit_rate)
         """The duration that the source states or suggests. It can be wrong, so use it only for progress."""
         self._local = self._reader.seekable() if self._reader else not is_url(source)
@@ -96,9 +112,14 @@ class AudioFile:
     def __iter__(self) -> Iterator[Samples]:
         return (samples for (samples,) in self.read_channels(chunk_s=0.1))
 
-    def read_channels(self, separate: bool = False, chunk_s: float = 1.0) -> Iterator[Channels]:
-        """Read the audio in chunks with a row for each channel if `separate`, and otherwise one row."""
-        chunks = self._chunks(separate, chunk_s)
+    def read_channels(
+        self, separate: bool = False, chunk_s: float = 1.0, workers: Workers | None = None
+    ) -> Iterator[Channels]:
+        """Read the audio in chunks with a row for each channel if `separate`, and otherwise one row.
+
+        With `workers`, a long FLAC or MP3 file is decoded ahead on their threads.
+        """
+        chunks = self._chunks(separate, chunk_s, workers)
         try:
             while True:
                 with self._reading:
@@ -110,11 +131,9 @@ class AudioFile:
             if self.closed:
                 self.close()
 
-    def _chunks(self, separate: bool, chunk_s: float) -> Iterator[Channels]:
-        converter, count = Converter(separate), 0
-        pieces = chain.from_iterable(map(converter.push, self._track.blocks(min_block_s=0 if self.live else 1)))
-        chunks = _in_chunks(chain(pieces, converter.flush()), to_samples(chunk_s))
-        for chunk in _in_16_bit_range(chunks, round(_LEVEL_AHEAD_S / chunk_s) if self._local else 0):
+    def _chunks(self, separate: bool, chunk_s: float, workers: Workers | None) -> Iterator[Channels]:
+        chunks, count = _in_chunks(self._pieces(separate, workers), to_samples(chunk_s)), 0
+        for chunk in _in_16_bit_range(chunks, math.ceil(_LEVEL_AHEAD_S / chunk_s) if self._local else 0):
             count += chunk.shape[1]
             yield chunk
         if not count and self.heard_until is None:
@@ -124,44 +143,72 @@ class AudioFile:
         elif self._track.damaged:
             self.warnings.append(f"{self.name} is truncated or damaged: some of its audio could not be decoded")
 
-    def _open(self, source: str | os.PathLike[str] | BinaryIO, resuming: bool) -> Track:
+    def _pieces(self, separate: bool, workers: Workers | None) -> Iterator[Channels]:
+        given = 0
+        if workers and self._reader:
+            with suppress(IrregularFileError):
+                for piece in decode_parts(self._reader, self._track, separate, workers):
+                    given += piece.shape[1]
+                    yield piece
+                return
+        converter = Converter(separate)
+        for piece in chain(chain.from_iterable(map(converter.push, self._blocks())), converter.flush()):
+            if piece.shape[1] > given:
+                yield piece[:, given:]
+            given = max(0, given - piece.shape[1])
+
+    def _blocks(self) -> Iterator[Block]:
+        """The track's audio, and that of any WAV files that were appended to this one."""
+        while True:
+            yield from self._track.blocks(min_block_s=0 if self.live else 1)
+            if not (self._reader and (wav := headers.wav_length(self._reader)) and wav.next_file_byte):
+                return
+            previous, self._reader = self._track, self._reader.after(wav.next_file_byte)
+            try:
+                self._track = Track(self._reader, self.name, {})
+            except (av.FFmpegError, AudioError):
+                previous.damaged = True
+                return
+            self._track.damaged = previous.damaged
+            previous.container.close()
+
+    def _open(self, source: str | os.PathLike[str] | BinaryIO, number: int | None, resuming: bool) -> Track:
         if is_url(source):
             options = {"protocol_whitelist": _NETWORK_PROTOCOLS, "rtsp_flags": "prefer_tcp", "seg_max_retry": "3"}
-            if str(source).lower().startswith("https:"):  # By default FFmpeg trusts any certificate.
-                authorities = ssl.get_default_verify_paths().cafile
-                options |= {"tls_verify": "1"} | ({"ca_file": authorities} if authorities else {})
+            options["tls_verify"] = str(int(self._verify_tls))
+            if self._verify_tls and (authorities := ssl.get_default_verify_paths().cafile):
+                options["ca_file"] = authorities
             if resuming:
                 options["live_start_index"] = str(-_REPLAYED_SEGMENTS)
-            return Track(str(source), self.name, options)
+            return Track(str(source), self.name, options, number)
         if not isinstance(source, str | os.PathLike):
-            return self._open_content(source)
+            return self._open_content(source, number)
         file = self._resources.enter_context(Path(source).open("rb"))  # noqa: SIM115
         try:
-            return self._open_content(file)
+            return self._open_content(file, number)
         except av.FFmpegError:
             # FFmpeg needs the path of a playlist, and the extension of a format that has no header.
             if Path(source).suffix.lower() not in (".m3u8", ".ffconcat", ".ul", ".al", ".gsm", ".g722", ".sln"):
                 raise
             self._reader = None
-            return Track(f"file:{Path(source).absolute()}", self.name, {})
+            return Track(f"file:{Path(source).absolute()}", self.name, {}, number)
 
-    def _open_content(self, file: BinaryIO) -> Track:
+    def _open_content(self, file: BinaryIO, number: int | None) -> Track:
         reader = headers.Reader(file)
         if not reader.head:
             raise AudioError(f"{self.name} is empty: it has no audio")
-        if not reader.seekable() and headers.is_mp4(reader) and b"moov" not in reader.peek(0, headers.PIPE_PEEK_BYTES):
-            # The index is at the end, and a pipe cannot go back from there.
+        if not reader.seekable() and headers.needs_seeking(reader):
             copy = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(reader, copy)
             copy.seek(0)
             reader = headers.Reader(copy)
         self._reader = reader
-        return Track(reader, self.name, {})
+        return Track(reader, self.name, {}, number)
 
     def _explain(self, error: av.FFmpegError | OSError) -> str:
         if isinstance(error, av.ExitError):
             return f"cannot open {self.name}: no answer in {NETWORK_TIMEOUT_S:.0f} s"
-        if self.name.lower().startswith("https:") and error.errno == errno.EIO:
+        if self._verify_tls and error.errno == errno.EIO:
             return (
                 f"cannot open {self.name}: the host is unknown, or its certificate is not trusted (see SSL_CERT_FILE)"
             )
@@ -176,39 +223,48 @@ class AudioFile:
         if reader and (wav := headers.wav_length(reader)) and wav.read_to_end:
             size_bytes = reader.size_bytes or wav.claimed_end_byte
             return size_bytes * 8 / bit_rate if size_bytes and bit_rate else None
-        duration = self._container.duration
+        duration = self._track.container.duration
         return duration / av.time_base if duration and duration > 0 else None
 
     def _ends_early(self) -> bool:
-        if self._reader and headers.ends_early(self._reader):
-            return True
-        stated = self.format in _STATED_DURATIONS or self.format == "hls"
         if self._reader and self.format == "mp3":
-            stated = headers.counts_frames(self._reader)
-        return stated and self._track.reached_s < (self.duration_seconds or 0) - 0.5
+            return headers.is_cut_mp3(self._reader)
+        if self._reader and (cut := headers.is_cut(self._reader)) is not None:
+            return cut
+        return self.format in _STATED_DURATIONS and self._track.reached_s < (self.duration_seconds or 0) - 0.5
 
 
 def _in_chunks(pieces: Iterable[Channels], size: int) -> Iterator[Channels]:
-    held = None
+    held: list[Channels] = []
+    count = 0
     for piece in pieces:
-        held = piece if held is None else np.concatenate([held, piece], axis=1)
-        while held.shape[1] >= size:
-            yield held[:, :size]
-            held = held[:, size:]
-    if held is not None and held.size:
-        yield held
+        while count + piece.shape[1] >= size:
+            yield np.concatenate([*held, piece[:, : size - count]], axis=1)
+            held, count, piece = [], 0, piece[:, size - count :]
+        held.append(piece)
+        count += piece.shape[1]
+    if count:
+        yield np.concatenate(held, axis=1)
 
 
 def _in_16_bit_range(chunks: Iterable[Channels], ahead_chunks: int) -> Iterator[Channels]:
-    """Scale a recording that the client's 16-bit samples would round away or clip.
+    """Scale, in place, a recording that the client's 16-bit samples would round away or clip.
 
     The gain follows the highest peak so far and in the chunks ahead, so it never rises in a pause.
     """
     waiting: deque[Channels] = deque()
     peak = 0.0
+
+    def oldest() -> Channels:
+        chunk, gain = waiting.popleft(), gains(peak, _MAX_GAIN)
+        if gain != 1:
+            chunk *= gain
+        return chunk.clip(-1, 1, out=chunk) if peak > 1 else chunk
+
     for chunk in chunks:
-        peak = max(peak, float(np.abs(chunk).max()))
+        peak = max(peak, float(chunk.max()), -float(chunk.min()))
         waiting.append(chunk)
         if len(waiting) > ahead_chunks:
-            yield (waiting.popleft() * gains(peak, _MAX_GAIN)).clip(-1, 1)
-    yield from ((chunk * gains(peak, _MAX_GAIN)).clip(-1, 1) for chunk in waiting)
+            yield oldest()
+    while waiting:
+        yield oldest()

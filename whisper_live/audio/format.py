@@ -16,7 +16,9 @@ MAX_CHANNELS = 32
 
 _MAX_FLOAT = 65536.0
 """Some clients send floats on the scale of 16-bit integers. A larger value is not audio."""
-_MIN_JUDGED_FLOATS = 32
+_USUAL_TOP_BYTES = bytes([*range(0x48), *range(0x80, 0xC8)])
+"""The last byte of each float32 that is not enormous."""
+_JUDGED_BYTES, _MIN_JUDGED_BYTES = 2048, 128
 _MIN_EXTREME_SHARE = 0.15
 
 
@@ -54,15 +56,35 @@ def _byte_values(encoding: str) -> npt.NDArray[np.float32]:
     return np.asarray(value / 32768, np.float32)
 
 
-def is_int16(data: bytes) -> bool:
-    """Whether bytes that should be float32 are 16-bit integers.
+class Int16Detector:
+    """Finds 16-bit integers in a stream that should be float32.
 
     Every second integer is then read as an exponent: a negative one makes the float enormous or NaN, and a positive
     one makes it minute. No real signal has many of both.
     """
-    floats = np.frombuffer(data, "<f4", len(data) // 4)
-    if len(floats) < _MIN_JUDGED_FLOATS:
-        return False
-    with np.errstate(invalid="ignore"):
-        size = np.abs(floats)
-        return bool(min(np.mean(~(size < 1e5)), np.mean((size > 0) & (size < 1e-10))) > _MIN_EXTREME_SHARE)
+
+    def __init__(self) -> None:
+        self.detected = False
+        """Whether any have been found so far."""
+        self._inside = False
+        self._recent = b""
+        """The end of the last piece, which helps to judge a very short one."""
+
+    def silenced(self, data: bytes) -> bytes:
+        """These whole floats, with zeros for each stretch of integers. Real floats after such a stretch are kept."""
+        recent, self._recent = self._recent, (self._recent + data[-_MIN_JUDGED_BYTES:])[-_MIN_JUDGED_BYTES:]
+        if not self._inside and not data[3::4].translate(None, _USUAL_TOP_BYTES):
+            return data
+        pieces = []
+        for at in range(0, len(data), _JUDGED_BYTES):
+            piece = data[at : at + _JUDGED_BYTES]
+            recent = (recent + piece)[-max(len(piece), _MIN_JUDGED_BYTES) :]
+            with np.errstate(invalid="ignore"):
+                size = np.abs(np.frombuffer(recent, "<f4"))
+                enormous, minute = np.mean(~(size < 1e5)), np.mean((size > 0) & (size < 1e-10))
+            if len(recent) >= _MIN_JUDGED_BYTES and min(enormous, minute) > _MIN_EXTREME_SHARE:
+                self._inside = self.detected = True
+            elif enormous + minute < _MIN_EXTREME_SHARE:
+                self._inside = False
+            pieces.append(bytes(len(piece)) if self._inside else piece)
+        return b"".join(pieces)

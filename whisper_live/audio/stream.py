@@ -1,24 +1,31 @@
 """Decoding of audio while its bytes arrive, as raw PCM or in a container such as a browser's WebM."""
 
 import queue
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 from typing import BinaryIO, cast
 
-from whisper_live.audio import Channels, headers
+import numpy as np
+
+from whisper_live.audio import Channels, headers, to_samples
 from whisper_live.audio.convert import Block, Converter
-from whisper_live.audio.format import CONTAINER, PCM_WIDTHS, AudioFormat, is_int16, to_floats
+from whisper_live.audio.format import CONTAINER, PCM_WIDTHS, AudioFormat, Int16Detector, to_floats
 from whisper_live.audio.track import Track
 from whisper_live.errors import AudioError
 
 _PCM_PIECE_BYTES = 2**20
-_CONTAINER_PIECE_BYTES = 4096
-"""Compressed audio is decoded a little at a time, since a large message of it can hold hours."""
+_JOINED_SAMPLES = to_samples(2)
+"""A container's frames are joined up to this length, since each piece costs its reader a call in a thread."""
+_MAX_WAITING_BLOCKS = 8
+_MAX_TRAILER_BYTES = 2**16
 _CONTAINER_OPTIONS = {
     "format_whitelist": "matroska,webm,ogg,wav,flac,mp3,aac,mov",
     "probesize": "2048",
     "analyzeduration": "1",
 }
+_INT16_WARNING = "The audio is ignored: it should be float32, but looks like int16. Set audio_format to 'int16'"
 
 
 class StreamDecoder:
@@ -32,12 +39,14 @@ class StreamDecoder:
         self.warnings: list[str] = []
         """For the sender. The caller removes those that it has passed on."""
         self.muted = False
-        """Whether the audio is being replaced by silence, because it is not in its declared format."""
+        """Whether any audio has been replaced by silence, because it was not in its declared format."""
         self._format = audio
-        self._sniffing = not declared
         self._container = _ContainerThread() if audio.encoding == CONTAINER else None
+        self._sniffing = not declared or self._container is not None
         self._converter = Converter(separate)
-        self._partial_sample = b""
+        self._int16 = Int16Detector() if audio.encoding == "float32" else None
+        self._held = b""
+        """The first bytes while they are too few to recognise a header, and later a part of a sample."""
 
     @property
     def blocking(self) -> bool:
@@ -46,11 +55,16 @@ class StreamDecoder:
 
     def push(self, data: bytes) -> Iterator[Channels]:
         """The audio that these bytes complete."""
-        if self._sniffing and data:
-            self._sniffing = False
-            if headers.begins_container(data):
+        if self._sniffing:
+            self._held += data
+            if len(self._held) < headers.SIGNATURE_BYTES:
+                return iter(())
+            if not self._container and headers.begins_container(self._held):
                 self._container = _ContainerThread()
-        return self._converted(self._container.push(data) if self._container else self._pcm_blocks(data))
+            data, self._held, self._sniffing = self._held, b"", False
+        if self._container:
+            return _joined(self._converted(self._container.push(data)))
+        return self._converted(self._pcm_blocks(data))
 
     def flush(self) -> Iterator[Channels]:
         """The audio that the resampler holds back. More may be pushed afterwards."""
@@ -58,8 +72,12 @@ class StreamDecoder:
 
     def finish(self) -> Iterator[Channels]:
         """The rest of the audio, at the end of the input."""
+        rest, self._held, self._sniffing = self._held, b"", False
+        yield from self.push(rest)
         if self._container:
-            yield from self._converted(self._container.finish())
+            yield from self._converted(self._container.end_recording())
+            if self._container.damaged:
+                self.warnings.append("The audio is damaged: some of it could not be decoded")
         yield from self.flush()
 
     def close(self) -> None:
@@ -67,85 +85,126 @@ class StreamDecoder:
         if self._container:
             self._container.close()
 
-    def _converted(self, blocks: Iterator[Block]) -> Iterator[Channels]:
-        for block in blocks:
-            yield from self._converter.push(block)
+    def _converted(self, blocks: Iterable[Block]) -> Iterator[Channels]:
+        return chain.from_iterable(map(self._converter.push, blocks))
 
     def _pcm_blocks(self, data: bytes) -> Iterator[Block]:
         encoding, channels = self._format.encoding, self._format.channels
         for at in range(0, len(data), _PCM_PIECE_BYTES):
-            piece = self._partial_sample + data[at : at + _PCM_PIECE_BYTES]
+            piece = self._held + data[at : at + _PCM_PIECE_BYTES]
             whole = len(piece) - len(piece) % (PCM_WIDTHS[encoding] * channels)
-            piece, self._partial_sample = piece[:whole], piece[whole:]
-            if encoding == "float32" and not self.muted and is_int16(piece):
-                self.muted = True
-                self.warnings.append(
-                    "The audio is ignored: it should be float32, but looks like int16. Set audio_format to 'int16'"
-                )
-            samples = to_floats(bytes(whole) if self.muted else piece, encoding)
-            yield Block(samples.reshape(-1, channels).T, self._format.rate)
+            piece, self._held = piece[:whole], piece[whole:]
+            if self._int16:
+                piece = self._int16.silenced(piece)
+                if self._int16.detected and not self.muted:
+                    self.muted = True
+                    self.warnings.append(_INT16_WARNING)
+            yield Block(to_floats(piece, encoding).reshape(-1, channels).T, self._format.rate)
+
+
+def _joined(pieces: Iterable[Channels]) -> Iterator[Channels]:
+    held, count = [], 0
+    for piece in pieces:
+        held.append(piece)
+        count += piece.shape[1]
+        if count >= _JOINED_SAMPLES:
+            yield np.concatenate(held, axis=1)
+            held, count = [], 0
+    if held:
+        yield np.concatenate(held, axis=1)
 
 
 class _ContainerThread:
-    """Runs FFmpeg, which pulls its input, in a thread that pushed bytes are handed to."""
+    """Runs FFmpeg, which pulls its input, in a thread that pushed bytes are handed to.
+
+    One recording may follow another, as when each message is a whole WAV file. Each gets a thread of its own.
+    """
 
     def __init__(self) -> None:
+        self.damaged = False
+        """Whether audio was lost in the middle. A recorder may well stop within its last packet."""
         self._input: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._output: queue.SimpleQueue[Block | AudioError | None] = queue.SimpleQueue()
         """None says that the thread has used all its input."""
-        self._unread = b""
-        self._started = self._input_ended = self._failed = False
+        self._room = threading.Semaphore(_MAX_WAITING_BLOCKS)
+        self._unread = memoryview(b"")
+        self._signature: re.Pattern[bytes] | None = None
+        self._running = self._recording_ended = self._closed = self._has_audio = False
 
     def push(self, data: bytes) -> Iterator[Block]:
-        for at in range(0, len(data), _CONTAINER_PIECE_BYTES):
-            piece = data[at : at + _CONTAINER_PIECE_BYTES]
-            if self._started:
-                self._input.put(piece)
-            else:
-                self._started, self._unread = True, piece
+        self._signature = self._signature or (None if self._running else headers.signature(data))
+        starts = {found.start() for found in self._signature.finditer(data)} if self._signature else set()
+        for start, end in pairwise(sorted({0, *starts, len(data)})):
+            # An Ogg file begins with one first page for each of its tracks.
+            if start in starts and (self._has_audio or not data.startswith(b"OggS", start)):
+                yield from self.end_recording()
+            if self._running:
+                self._input.put(data[start:end])
+            elif not self._closed:
+                self._running, self._recording_ended, self._has_audio = True, False, False
+                self._unread = memoryview(data)[start:end]
                 threading.Thread(target=self._decode, name="container", daemon=True).start()
             yield from self._collect()
 
-    def finish(self) -> Iterator[Block]:
-        self.close()
-        if self._started:
+    def end_recording(self) -> Iterator[Block]:
+        if self._running:
+            self._input.put(b"")
             yield from self._collect()
+            self._running = False
 
     def close(self) -> None:
+        self._closed = True
         self._input.put(b"")
+        self._room.release()
+        self._output.put(None)
 
     def seekable(self) -> bool:
         return False
 
     def read(self, size: int) -> bytes:
         """Called by FFmpeg. Waits for the next push when all input is used."""
-        if not self._unread and not self._input_ended:
+        if not self._unread and not self._recording_ended:
             self._output.put(None)
-            self._unread = self._input.get()
-            self._input_ended = not self._unread
+            self._unread = memoryview(b"" if self._closed else self._input.get())
+            self._recording_ended = not self._unread
         data, self._unread = self._unread[:size], self._unread[size:]
-        return data
+        return bytes(data)
 
     def _collect(self) -> Iterator[Block]:
-        while not self._failed and (block := self._output.get()) is not None:
+        while not self._closed and (block := self._output.get()) is not None:
             if isinstance(block, AudioError):
-                self._failed = True
+                self._closed = True
                 raise block
+            self._room.release()
             yield block
 
     def _decode(self) -> None:
         try:
-            track = Track(headers.Reader(cast(BinaryIO, self)), "The stream", _CONTAINER_OPTIONS)
-            with track.container:
-                for block in track.blocks():
-                    self._output.put(block)
-            if not self._input_ended:
-                raise AudioError("The audio's container ended, but more bytes came. Send one recording on a connection")
-            if track.damaged and track.heard_until is None:
-                raise ValueError("no packet is valid")
+            self._decode_recording()
         except AudioError as error:
             self._output.put(error)
         except Exception as error:
             hint = "Send the recording from its first byte, since that is where its header is"
             self._output.put(AudioError(f"The audio cannot be decoded: {getattr(error, 'strerror', error)}. {hint}"))
         self._output.put(None)
+
+    def _decode_recording(self) -> None:
+        reader = headers.Reader(cast(BinaryIO, self))
+        if headers.needs_seeking(reader):
+            raise AudioError("This MP4 file has its index at the end. Upload it, or stream fragmented MP4")
+        track = Track(reader, "The stream", _CONTAINER_OPTIONS)
+        with track.container:
+            for block in track.blocks():
+                self._room.acquire()  # A few bytes can hold hours, so the thread waits for its reader.
+                if self._closed:
+                    return
+                self._has_audio = True
+                self.damaged = self.damaged or (track.damaged and not self._recording_ended)
+                self._output.put(block)
+        if track.damaged and not self._has_audio:
+            raise ValueError("it has no valid packet")
+        trailer_bytes = 0
+        while data := self.read(_MAX_TRAILER_BYTES):
+            trailer_bytes += len(data)
+            if track.damaged or trailer_bytes > _MAX_TRAILER_BYTES:
+                raise AudioError("The audio's container ended, but more bytes came, and they begin no new recording")

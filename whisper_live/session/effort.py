@@ -1,0 +1,3 @@
+from whisper_live.session.planner import BUDGETS
+
+__all__ = ["BUDGETS"]
