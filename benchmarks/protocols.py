@@ -47,10 +47,18 @@ class Run:
     real_time: bool
     stops_s: list
     """Where a client that ends the turns itself does so."""
+    words: bool = False
+    """Whether to ask for word times where they are optional."""
     began: float = 0.0
     texts: list = field(default_factory=list)
     turns_s: list = field(default_factory=list)
     """When the text of each turn was complete."""
+    messages: list = field(default_factory=list)
+
+    def heard(self, data):
+        """Parse a message from the server, and keep it."""
+        self.messages.append(json.loads(data))
+        return self.messages[-1]
 
     async def frames(self, rate=SAMPLE_RATE):
         """Each frame when it is due, and whether the client ends a turn after it."""
@@ -76,11 +84,11 @@ async def native(run):
 
     finals, ends_s = {}, []
     async with websockets.connect(run.url) as socket, asyncio.TaskGroup() as tasks:
-        await socket.send(hello(audio_format="int16", progress=True))
+        await socket.send(hello(audio_format="int16", progress=True, word_timestamps=run.words))
         await socket.recv()
         tasks.create_task(send())
         async for data in socket:
-            message = json.loads(data)
+            message = run.heard(data)
             finals |= {float(some["end"]): some["text"] for some in message.get("segments", ()) if some["completed"]}
             if message.get("end_of_turn"):
                 run.end_turn()
@@ -106,7 +114,7 @@ async def realtime(run, manual=False):
         await tell("session.update", session={"audio": {"input": settings}})
         await socket.recv(), await socket.recv()
         tasks.create_task(send())
-        while (event := json.loads(await socket.recv()))["type"] != "input_audio_buffer.cleared":
+        while (event := run.heard(await socket.recv()))["type"] != "input_audio_buffer.cleared":
             if "transcript" in event:
                 run.end_turn(event["transcript"])
 
@@ -125,10 +133,24 @@ async def deepgram(run):
     async with websockets.connect(f"{run.url}/v1/listen?{query}") as socket, asyncio.TaskGroup() as tasks:
         tasks.create_task(send())
         async for data in socket:
-            if (message := json.loads(data)).get("is_final"):
+            if (message := run.heard(data)).get("is_final"):
                 run.texts.append(message["channel"]["alternatives"][0]["transcript"])
             if message.get("speech_final"):
                 run.end_turn()
+
+
+async def vosk(run):
+    async def send():
+        async for frame, _ in run.frames():
+            await socket.send(frame)
+        await socket.send('{"eof" : 1}')
+
+    query = "language=en&sample_rate=16000&punctuate=true"
+    async with websockets.connect(f"{run.url}/vosk?{query}") as socket, asyncio.TaskGroup() as tasks:
+        tasks.create_task(send())
+        async for data in socket:
+            if text := run.heard(data).get("text"):
+                run.end_turn(text)
 
 
 async def wyoming(run):
@@ -143,20 +165,32 @@ async def wyoming(run):
     async with AsyncTcpClient("127.0.0.1", run.wyoming_port) as client, asyncio.TaskGroup() as tasks:
         tasks.create_task(send())
         for _ in run.stops_s:
-            run.end_turn((await client.read_event()).data["text"])
+            run.messages.append((await client.read_event()).data)
+            run.end_turn(run.messages[-1]["text"])
 
 
-async def upload(run):
+async def upload(run, prerecorded=False):
     async with httpx.AsyncClient(base_url=http_url(run.url), timeout=None) as client:
         for start_s, stop_s in pairwise([0, *run.stops_s]):
             turn = run.audio[to_samples(start_s) : to_samples(stop_s)]
             soundfile.write(file := io.BytesIO(), turn, SAMPLE_RATE, format="WAV")
             run.began = time.monotonic() - stop_s  # The server is idle until the turn is over, so skip the wait.
-            reply = await client.post("/v1/audio/transcriptions", files={"file": file}, data={"language": "en"})
-            run.end_turn(reply.json()["text"])
+            if prerecorded:
+                reply = run.heard((await client.post("/v1/listen?utterances=true", content=file.getvalue())).text)
+                run.end_turn(reply["results"]["channels"][0]["alternatives"][0]["transcript"])
+            else:
+                words = {"response_format": "verbose_json", "timestamp_granularities[]": "word"} if run.words else {}
+                reply = await client.post(
+                    "/v1/audio/transcriptions", files={"file": file}, data={"language": "en"} | words
+                )
+                run.end_turn(run.heard(reply.text)["text"])
 
 
-PROTOCOLS = native, realtime, realtime_manual, deepgram, wyoming, upload
+async def deepgram_file(run):
+    await upload(run, prerecorded=True)
+
+
+PROTOCOLS = native, realtime, realtime_manual, deepgram, vosk, wyoming, upload, deepgram_file
 
 
 def conversation(recordings, seconds):
@@ -193,7 +227,7 @@ async def measure_wer(server, recordings, arguments):
     recordings = recordings[: arguments.count]
     text = " ".join(row["text"] for _, row in recordings)
     print(f"{to_seconds(sum(len(samples) for samples, _ in recordings)):.0f} s, {len(text.split())} words")
-    for protocol in (some for some in PROTOCOLS if arguments.only in (None, some.__name__)):
+    for protocol in (some for some in PROTOCOLS if not arguments.only or some.__name__ in arguments.only):
         heard = []
         for samples, _ in recordings:
             audio = np.concatenate([samples, silence(GAP_S)])
@@ -210,7 +244,7 @@ def main():
     parser.add_argument("--model", default="base")
     parser.add_argument("--seconds", type=float, default=25, help="of the conversation, for lag")
     parser.add_argument("--count", type=int, default=8, help="of recordings, for wer")
-    parser.add_argument("--only", choices=[protocol.__name__ for protocol in PROTOCOLS], help="one protocol, for wer")
+    parser.add_argument("--only", nargs="+", choices=[protocol.__name__ for protocol in PROTOCOLS], help="for wer")
     arguments = parser.parse_args()
     rows = map(json.loads, (arguments.folder / "manifest.jsonl").read_text().splitlines())
     recordings = [

@@ -25,7 +25,7 @@ from whisper_live.client.options import Options
 from whisper_live.client.outputs import format_of, write_file
 from whisper_live.client.sources import Audio
 from whisper_live.client.transcriber import Transcriber
-from whisper_live.engine.registry import BACKENDS
+from whisper_live.engine.settings import BACKENDS
 from whisper_live.errors import AudioError, ModelError, OptionError
 from whisper_live.protocols.handshake import parse_handshake
 from whisper_live.protocols.transcripts import Segment, full_text, render

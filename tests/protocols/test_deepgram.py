@@ -2,10 +2,14 @@
 
 import hashlib
 import json
+import socket
 
+import httpx
 import pytest
 from deepgram import DeepgramClient, DeepgramClientEnvironment
+from deepgram.errors import BadRequestError
 from deepgram.listen.v1 import types
+from deepgram.types import ListenV1Response
 from websockets import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
@@ -25,17 +29,24 @@ from tests.protocols.adapters import (
     two_turns,
 )
 from tests.servers import http_url, thread_server
-from whisper_live.protocols.deepgram import Deepgram, parse_query
+from tests.support import sample, silence
+from whisper_live.protocols.base import Context
+from whisper_live.protocols.deepgram import Deepgram, Query, parse_query
 from whisper_live.protocols.fields import MIN_PAUSE_MS
-from whisper_live.session.events import Final, Segment, TurnEnded, TurnStarted
+from whisper_live.session.events import Final, Partial, Segment, TurnEnded, TurnStarted
+from whisper_live.whisper.recognizer import Word
 
 PCM = {"encoding": "linear16", "sample_rate": 16_000}
 QUERY = "/v1/listen?encoding=linear16&sample_rate=16000"
 
 
-def listen(url, key=KEY, **query):
+def sdk(url, key=KEY):
     hosts = DeepgramClientEnvironment(base=http_url(url), production=url, agent=url, agent_rest=http_url(url))
-    return DeepgramClient(api_key=key, environment=hosts).listen.v1.connect(model="nova-3", **query)
+    return DeepgramClient(api_key=key, environment=hosts).listen.v1
+
+
+def listen(url, key=KEY, **query):
+    return sdk(url, key).connect(model="nova-3", **query)
 
 
 def valid(message):
@@ -111,9 +122,29 @@ def test_real_speech_in_a_browsers_container(server_url):
 
 
 def test_the_query():
-    query = parse_query([("endpointing", "25"), ("keyterm", "Oslo"), ("keyterm", "Tromsø"), ("keywords", "Bodø:1.5")])
-    options = query.options()
+    items = [("endpointing", "25"), ("keyterm", "Oslo"), ("keyterm", "Tromsø"), ("keywords", "Bodø:1.5")]
+    options = parse_query(items, Query).setup(Context(), None).options
     assert (options.vad.pause_ms, options.hotwords, options.languages) == (MIN_PAUSE_MS, "Oslo, Tromsø, Bodø", ("en",))
+
+
+def test_committed_words_are_final_at_once_and_only_once():
+    words = [Word(text, 1600 * at, 1600 * (at + 1), 1.0) for at, text in enumerate([" We", " go", " home", " now."])]
+    events = [
+        Partial(Segment(0, 4800, " We go hum", "en", tuple(words[:2])), 6, 6),
+        Partial(Segment(0, 6400, " We go home no", "en", tuple(words[:3])), 11, 6),
+        Final(Segment(0, 6400, " We go home now.", "en", tuple(words)), 6400),
+    ]
+    results = [valid(json.dumps(message)) for message in started(Deepgram).encode(events, 0)]
+    assert [(r.is_final, r.start, r.duration, r.channel.alternatives[0].transcript) for r in results] == [
+        (True, 0, 0.2, "We go"),
+        (False, 0.2, 0.1, "hum"),
+        (False, 0.2, 0.2, "home no"),
+        (True, 0.2, 0.2, "home now."),
+    ]
+    assert [(word.word, word.start) for word in results[-1].channel.alternatives[0].words] == [
+        ("home", 0.2),
+        ("now", 0.3),
+    ]
 
 
 @pytest.mark.parametrize(("endpointing", "flags"), [("true", [False, True]), ("false", [False])])
@@ -162,6 +193,51 @@ def test_a_failure_of_the_model(server_url, monkeypatch):
         assert valid(connection.recv()).description == "the model broke"
         with pytest.raises(ConnectionClosed, match="1011"):
             connection.recv()
+
+
+def prerecorded(url, data, **query):
+    reply = sdk(url).media.transcribe_file(request=data, model="nova-3", **query)
+    return ListenV1Response.model_validate(reply.model_dump(exclude_unset=True))
+
+
+def test_a_prerecorded_file_with_utterances_and_paragraphs(server_url):
+    story = sample("story")
+    data = story.path.read_bytes()
+    reply = prerecorded(
+        server_url, iter(pieces(data)), utterances=True, utt_split=0.5, paragraphs=True, detect_language=True
+    )
+    assert (reply.metadata.sha256, reply.metadata.channels) == (hashlib.sha256(data).hexdigest(), 1)
+    assert reply.metadata.duration == pytest.approx(len(story.audio) / 16_000, abs=0.01)
+    [channel] = reply.results.channels
+    [best] = channel.alternatives
+    assert (channel.detected_language, says(best.transcript, story.text)) == ("en", True)
+    [paragraph] = best.paragraphs.paragraphs
+    assert [sentence.text for sentence in paragraph.sentences] == [u.transcript for u in reply.results.utterances]
+    assert (len(paragraph.sentences), paragraph.num_words) == (3, len(best.words))
+    assert best.paragraphs.transcript == best.transcript
+
+
+def test_prerecorded_raw_audio_and_silence_as_livekit_sends_it(server_url):
+    raw = httpx.post(
+        http_url(server_url, QUERY + "&profanity_filter=true"), content=pcm(THANKS.audio), timeout=60
+    ).json()
+    assert says(raw["results"]["channels"][0]["alternatives"][0]["transcript"], THANKS.text)
+    assert "profanity_filter" in raw["metadata"]["warnings"][0]["message"]
+    quiet = httpx.post(http_url(server_url, QUERY), content=encode(silence(1), "wav", "pcm_s16le"), timeout=60).json()
+    assert quiet["results"] == {"channels": [{"alternatives": [{"transcript": "", "confidence": 0, "words": []}]}]}
+    assert quiet["metadata"]["duration"] == pytest.approx(1, abs=0.01)
+
+
+def test_a_prerecorded_request_never_makes_the_server_contact_a_host(server_url):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/a.wav"
+        with pytest.raises(BadRequestError, match="fetches no URL"):
+            sdk(server_url).media.transcribe_url(url=address)
+        with pytest.raises(BadRequestError, match="callback"):
+            prerecorded(server_url, THANKS.path.read_bytes(), callback=address)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
 
 
 def test_the_key_admission_and_the_time_limit():

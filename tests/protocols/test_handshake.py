@@ -27,6 +27,8 @@ OTHER_VALUES = {
     "sample_rate": 8000,
     "vad_parameters": {"onset": 0.3},
     "channels": 2,
+    "redact": ["pci"],
+    "replace": {"ada": "Ada"},
     "time_offset": 1,
 }
 
@@ -78,6 +80,8 @@ def test_faster_whispers_vad_names_are_understood():
         ({"vad_parameters": [1]}, "vad_parameters"),
         ({"audio_format": "mp5"}, "audio_format.*int16"),
         ({"latency": "now"}, "latency.*balanced"),
+        ({"replace": {" ": "x"}}, "replace"),
+        ({"hotwords": ["x" * 100] * 700}, "hotwords.*64000"),
         ({"time_offset": float("nan")}, "time_offset"),
         ({"x": json.loads("[" * 20 + "]" * 20)}, "limit of 16 levels"),
     ],

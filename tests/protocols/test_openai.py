@@ -4,6 +4,8 @@ import io
 import json
 import socket
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import numpy as np
@@ -34,6 +36,7 @@ from whisper_live.server import audio_input
 from whisper_live.server.routes import uploads
 
 PATH = "/v1/audio/transcriptions"
+FORM_END = b"\r\n--boundary--\r\n"
 
 
 def sdk(url, key=KEY):
@@ -143,6 +146,11 @@ def test_lists_as_whisperlives_users_send_them():
     assert (options.word_times, options.hotwords, options.live) == (True, "Oslo, Bergen", False)
 
 
+def test_a_thousand_keywords_fit_in_a_form_and_megabytes_of_text_do_not(server_url):
+    assert post(server_url, flac(silence(1)), **{"keywords[]": [f"term number {n}" for n in range(1000)]}).is_success
+    assert "text is larger" in complaint(post(server_url, note=["x" * 2**19] * 12), 413)["message"]
+
+
 @pytest.mark.parametrize(
     ("field", "value"),
     [("language", "klingon"), ("response_format", "diarized_json"), ("temperature", "hot"), ("prompt", "x" * 16_001)],
@@ -215,11 +223,38 @@ def test_the_limit_on_duration(server_url, monkeypatch):
 
 
 def begin_upload(url, file, whole=True, **fields):
-    request = httpx.Request("POST", http_url(url, PATH), files={"file": file}, data=fields)
+    request = httpx.Request(
+        "POST",
+        http_url(url, PATH),
+        files={"file": file},
+        data=fields,
+        headers={"content-type": "multipart/form-data; boundary=boundary"},
+    )
     head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
     connection = socket.create_connection(("127.0.0.1", port_of(url)))
     connection.sendall(f"POST {PATH} HTTP/1.1\r\n{head}\r\n".encode() + request.read()[: None if whole else -99])
     return connection
+
+
+@pytest.mark.parametrize(("drain_s", "status"), [(60, 200), (0, 503)])
+def test_an_upload_that_is_arriving_holds_the_last_place_and_is_answered_at_shutdown(monkeypatch, drain_s, status):
+    def status_of(connection):
+        return int(connection.makefile().readline().split()[1])
+
+    FaultyBackend(monkeypatch)
+    server = ExitStack()
+    url = server.enter_context(thread_server(max_clients=1, drain_s=drain_s))
+    padded = "a.wav", encode(np.append(THANKS.audio, silence(1)), "wav", "pcm_s16le")
+    with server, ThreadPoolExecutor(1) as thread, begin_upload(url, padded, whole=False) as first:
+        until(lambda: metric(url, "connections_active") == 1)
+        with begin_upload(url, padded, whole=False) as second:
+            assert status_of(second) == 503  # Though its body has not arrived.
+        stopping = thread.submit(server.pop_all().close)
+        if drain_s:
+            until(lambda: httpx.get(http_url(url, "/ready")).status_code == 503)
+            first.sendall(bytes(99 - len(FORM_END)) + FORM_END)
+        assert status_of(first) == status
+        stopping.result()
 
 
 def test_a_stalled_upload_is_ended(server_url, monkeypatch):

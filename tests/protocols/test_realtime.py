@@ -31,7 +31,7 @@ from tests.protocols.adapters import (
 )
 from tests.servers import http_url, thread_server
 from tests.support import silence, words
-from whisper_live.protocols.realtime import Deltas, Realtime
+from whisper_live.protocols.realtime import Realtime
 from whisper_live.session.events import Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
 
 EVENTS = TypeAdapter(RealtimeServerEvent)
@@ -104,7 +104,7 @@ def test_turns_as_livekit_asks_for_them(call):
         assert kinds(events) == ["speech_started", "speech_stopped", "committed", "completed"]
         assert len({event.item_id for event in events}) == 1
         assert says(events[-1].transcript, spoken.text)
-        assert says("".join(event.delta for event in events if event.type.endswith("delta")), spoken.text)
+        assert "".join(event.delta for event in events if event.type.endswith("delta")) == events[-1].transcript
         assert events[-1].languages[0].code == "en"
     assert second[-2].previous_item_id == first[-1].item_id != second[-1].item_id
     assert 300 < first[0].audio_start_ms < first[-3].audio_end_ms < second[0].audio_start_ms - 1000
@@ -202,23 +202,27 @@ def test_a_browsers_key_a_full_server_and_a_shutdown():
     assert says(last[-1]["transcript"], SENTENCE.text)
 
 
-@pytest.mark.parametrize(
-    ("texts", "sent"),
-    [
-        ([" The", " The boat.", " The boat, it seems", " The boat, it seems, sank."], " The| boat|, it seems|, sank."),
-        ([" I scream for", " Ice cream for you", " Ice cream for you too."], " I scream for| you| too."),
-        ([" One two three", " One", " One two."], " One two three||"),
-        (["", " Yes."], "| Yes."),
-    ],
-)
-def test_deltas_neither_repeat_nor_skip(texts, sent):
-    deltas = Deltas()
-    assert "|".join(deltas.next(text, "en", final=text is texts[-1]) for text in texts) == sent
+def test_deltas_hold_only_committed_text():
+    def segment(text):
+        return Segment(0, 16_000, text, "en")
 
-
-def test_deltas_in_a_language_without_spaces():
-    deltas = Deltas()
-    assert [deltas.next("今日は。", "ja", False), deltas.next("今日は晴れ。", "ja", True)] == ["今日は", "晴れ。"]
+    events = [
+        Partial(segment(" I scream for"), 13, 0),
+        Partial(segment(" Ice cream for"), 14, 10),
+        Partial(segment(" Ice cream four you"), 10, 10),
+        Final(segment(" Ice cream for you."), 16_000),
+        Partial(segment(" And me"), 4, 4),
+        Final(segment(" And me."), 16_000),
+        TurnEnded(16_000),
+    ]
+    messages = started(Realtime).encode(events, 0)
+    assert [message["delta"] for message in messages if "delta" in message] == [
+        "Ice cream",
+        " for you.",
+        " And",
+        " me.",
+    ]
+    assert messages[-1]["transcript"] == "Ice cream for you. And me."
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,8 @@ from tests.protocols.adapters import (
 from tests.servers import free_port, metric, thread_server, until
 from tests.support import silence
 from whisper_live.errors import OptionError
+from whisper_live.protocols.base import Context
+from whisper_live.protocols.wyoming import Wyoming
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +76,16 @@ async def test_each_request_gets_one_transcript(client):
     assert Transcript.from_event(await ask(client, silence(1), language="en-GB")).text == ""
     await client.write_event(AudioStop().event())
     assert Transcript.from_event(await client.read_event()).text == ""
+
+
+def test_all_names_of_a_large_home_are_passed_on_or_the_cut_is_reported():
+    def setup(count):
+        protocol, names = Wyoming(Context()), [f"Lamp number {n:04}" for n in range(count)]
+        list(protocol.receive(Transcribe(transcript_names=names).event()))
+        return next(protocol.receive(AudioStart(16_000, 2, 1).event()))
+
+    assert (setup(2000).options.hotwords.count("Lamp"), setup(2000).warnings) == (2000, ())
+    assert setup(5000).warnings == ("Only the first 4000 of 5000 names are used",)
 
 
 async def test_real_speech(client):

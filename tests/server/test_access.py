@@ -9,7 +9,9 @@ import websockets
 
 from tests.servers import free_port, http_url, process_server, talk, thread_server
 from tests.support import sample
+from whisper_live.server.app import SOCKETS, UPLOADS
 from whisper_live.server.listen import warn_if_open
+from whisper_live.server.settings import Hooks
 
 KEY = "s3cret-key"
 
@@ -56,6 +58,42 @@ def test_the_rate_limit_and_the_port_for_metrics(backend):
         assert httpx.get(http_url(url, "/health")).status_code == 200
         assert "whisperlive_connections_active" in httpx.get(f"http://127.0.0.1:{port}/").text
         assert httpx.get(f"http://127.0.0.1:{port}/v1/models").status_code == 404
+
+
+async def statuses(url, headers):
+    """The HTTP status of each route that transcribes or lists models."""
+    found = set()
+    for path in SOCKETS:
+        try:
+            async with websockets.connect(url + path, additional_headers=headers):
+                found.add(101)
+        except websockets.InvalidStatus as refusal:
+            found.add(refusal.response.status_code)
+    found.add(httpx.get(http_url(url, "/v1/models"), headers=headers).status_code)
+    return found | {httpx.post(http_url(url, path), headers=headers).status_code for path in UPLOADS}
+
+
+async def test_the_operators_check_and_the_allowed_origins_guard_every_route(backend):
+    def check(connection, request):
+        return None if request.headers.get("X-Team") == "blue" else connection.respond(401, "wrong team")
+
+    team, accepted = {"X-Team": "blue"}, {101, 200, 400}  # The uploads are empty.
+    origins = "https://Notes.example/", "moz-extension://*"
+    with thread_server(hooks=Hooks(websocket_auth=check), allowed_origins=origins) as url:
+        assert (await statuses(url, {}), await statuses(url, team)) == ({401}, accepted)
+        for origin in "https://notes.example", "moz-extension://1f3a", http_url(url):
+            assert await statuses(url, team | {"Origin": origin}) == accepted
+        for origin in "https://notes.example.test", "http://notes.example", "null", "http://127.0.0.1:1":
+            assert await statuses(url, team | {"Origin": origin}) == {403}
+        assert httpx.get(http_url(url, "/ready")).status_code == 200
+
+
+async def test_without_allowed_origins_the_first_other_site_is_logged(backend, caplog):
+    with thread_server() as url:
+        for origin in http_url(url), "https://first.example", "https://second.example":
+            async with websockets.connect(url, origin=origin):
+                pass
+    assert ["first.example" in message for message in caplog.messages if "--allowed_origins" in message] == [True]
 
 
 def test_listening_beyond_loopback_without_a_key_is_warned_of(caplog):

@@ -32,7 +32,8 @@ def check_client_rules(messages, uid, last_segments=10):
             assert segment["text"].startswith(" ")
             if not segment["completed"]:
                 assert partial is None or partial["start"] == segment["start"]
-                assert 0 <= segment["settled"] <= len(segment["text"])
+                assert partial is None or segment["text"].startswith(partial["text"][: partial["committed"]])
+                assert 0 <= segment["committed"] <= segment["settled"] <= len(segment["text"])
                 partial = segment
             elif segment["start"] in completed:
                 assert segment == completed[segment["start"]]

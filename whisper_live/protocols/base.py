@@ -8,6 +8,7 @@ from http import HTTPStatus
 from typing import Any, BinaryIO, TypeAlias
 
 from whisper_live.audio.format import AudioFormat
+from whisper_live.enrich import Enrichment
 from whisper_live.protocols.fields import Message
 from whisper_live.session.events import Event
 from whisper_live.session.options import SessionOptions
@@ -36,9 +37,12 @@ class Setup:
     """Starts transcription. A later Setup completes the text so far, and continues from there with its own options."""
 
     options: SessionOptions
-    audio: AudioFormat | BinaryIO
-    """The format of the audio that will follow, or a whole uploaded file."""
+    audio: AudioFormat
     model: str | None = None
+    file: BinaryIO | None = None
+    """All of the audio, for an upload. Otherwise the audio follows as commands."""
+    enrichment: Enrichment = field(default_factory=Enrichment)
+    """Only that of a connection's first Setup counts."""
     format_declared: bool = True
     """If false, a container's header in the first bytes overrides `audio`."""
     resumable: bool = False
@@ -84,6 +88,8 @@ class Opened:
     options: SessionOptions
     model: str
     backend: str
+    redact: tuple[str, ...] = ()
+    """The kinds that are redacted, the operator's included."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +139,8 @@ class Protocol(ABC):
     """Whether the client is admitted before it is accepted. Otherwise that waits for the first Setup."""
     sends_warnings = False
     """Whether `encode` passes Notice events on. Otherwise the server logs them."""
+    takes_form = True
+    """For an upload: whether its message is the fields of a form, or else the whole body as a file."""
     linger_s = 0.0
     """The pause between an error or a time-out and the close."""
 
@@ -140,6 +148,8 @@ class Protocol(ABC):
         self.context = context
         self.headers: dict[str, str] = {}
         """Added to the response that accepts a WebSocket."""
+        self.channel_count = 1
+        """The channels that are transcribed separately. The connection sets it before their first events."""
 
     def start(self) -> Iterable[Command]:
         """The commands that follow from the request itself, before any message."""

@@ -4,11 +4,13 @@ import hashlib
 import json
 import math
 import re
-import unicodedata
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, Literal
+from itertools import accumulate
+from typing import Any, Literal, TypeVar
 
 from pydantic import field_validator
 
@@ -30,8 +32,8 @@ from whisper_live.protocols.base import (
 from whisper_live.protocols.cues import Piece, spread
 from whisper_live.protocols.fields import (
     Channels,
+    EnrichmentFields,
     FieldError,
-    Fields,
     Language,
     Message,
     Milliseconds,
@@ -39,18 +41,18 @@ from whisper_live.protocols.fields import (
     Pause,
     Rate,
     Terms,
+    bare_word,
     checked,
+    multi_fields,
     typed_message,
 )
 from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
 from whisper_live.session.options import SessionOptions, VadOptions
 
 _PCM = {"linear16": "int16", "linear32": "float32", "mulaw": "mulaw", "alaw": "alaw"}
-_CHANNEL = 0, 1
-"""The channel's index and the number of channels. Several channels are mixed down to one."""
 
 
-class Query(Fields):
+class Query(EnrichmentFields):
     model: Name | None = None
     language: Language = "en"
     encoding: Literal["linear16", "linear32", "mulaw", "alaw", "flac", "opus", "ogg-opus"] | None = None
@@ -63,6 +65,8 @@ class Query(Fields):
     utterance_end_ms: Milliseconds | None = None
     vad_events: bool = False
     keyterm: Terms = ()
+    diarize: bool = False
+    profanity_filter: bool = False
 
     @field_validator("endpointing", mode="before")
     @classmethod
@@ -76,8 +80,8 @@ class Query(Fields):
             raise FieldError("sample_rate", f"it is required with the encoding {self.encoding}")
         return AudioFormat(_PCM[self.encoding], self.sample_rate, self.channels)
 
-    def options(self) -> SessionOptions:
-        return SessionOptions(
+    def setup(self, context: Context, audio: AudioFormat) -> Setup:
+        options = SessionOptions(
             languages=(self.language,) if self.language else (),
             language_per_turn=not self.language,
             hotwords=", ".join(self.keyterm),
@@ -85,33 +89,77 @@ class Query(Fields):
             vad=VadOptions(pause_ms=self.endpointing),
             partials=self.interim_results,
         )
+        warnings = tuple(
+            f"This server does not offer {name}" for name in ("diarize", "profanity_filter") if getattr(self, name)
+        )
+        return Setup(options, audio, context.offered(self.model), enrichment=self.enrichment(), warnings=warnings)
 
 
-def parse_query(items: Sequence[tuple[str, str]]) -> Query:
+_Query = TypeVar("_Query", bound=Query)
+
+
+def parse_query(items: Sequence[tuple[str, str]], model: type[_Query], **more: object) -> _Query:
     """Validate a request's query, or raise a FieldError."""
-    fields: Message = dict(items)
+    fields = multi_fields(items, "keyterm", "keywords")
     # A keyword may end in a weight, which we have no use for.
-    keywords = [re.sub(r":-?[\d.]+$", "", value) for name, value in items if name == "keywords"]
-    fields["keyterm"] = [value for name, value in items if name == "keyterm"] + keywords
+    keywords = [re.sub(r":-?[\d.]+$", "", value) for value in fields.get("keywords", ())]
+    fields["keyterm"] = fields.get("keyterm", []) + keywords
     fields["marks_turns"] = fields.get("endpointing", "").lower() != "false"
-    return checked(Query, fields)
+    fields.setdefault("separate_channels", fields.get("multichannel"))
+    fields.setdefault("diarize", "diarize_model" in fields)
+    return checked(model, fields | more)
 
 
-class Deepgram(Protocol):
+class DeepgramRequest(Protocol):
+    """The metadata and the refusals that all of Deepgram's APIs share."""
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._request_id = self.headers["dg-request-id"] = str(uuid.uuid4())
+        self.request_id = self.headers["dg-request-id"] = str(uuid.uuid4())
         self._created = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        self._metadata: Message = {}
+
+    def opened(self, opened: Opened) -> list[Message]:
+        self.model_uuid = str(uuid.uuid5(uuid.NAMESPACE_URL, opened.model))
+        self.model_info = {"name": opened.model, "version": "", "arch": "whisper"}
+        return []
+
+    def refuse(self, failure: Failure) -> Reply:
+        body = {"err_code": failure.status.phrase, "err_msg": failure.message, "request_id": self.request_id}
+        # The cause is in a header too, because few WebSocket libraries show the body of a refusal.
+        headers = self.headers | failure.headers | {"dg-error": header_value(failure.message)}
+        return Reply(json.dumps(body), failure.status, headers=headers)
+
+    def summary(self, sha256: str, ending: Ending) -> Message:
+        return {
+            "transaction_key": "deprecated",
+            "request_id": self.request_id,
+            "sha256": sha256,
+            "created": self._created,
+            "duration": seconds(ending.received_samples),
+            "channels": self.channel_count,
+        }
+
+
+@dataclass(slots=True)
+class _Channel:
+    in_turn: bool = False
+    last_word_sample: int | None = None
+    """Where the last word ends. None once an UtteranceEnd has reported it."""
+    final_characters: int = 0
+    """How much of the open segment's text has been sent as final, because it is committed."""
+    final_until_sample: int = 0
+
+
+class Deepgram(DeepgramRequest):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._digest = hashlib.sha256()
         self._received_samples = 0
-        self._in_turn = False
-        self._last_word_sample: int | None = None
-        """Where the last word ends. None once an UtteranceEnd has reported it."""
+        self._channels: defaultdict[int, _Channel] = defaultdict(_Channel)
 
     def start(self) -> Iterator[Command]:
-        self._query = query = parse_query(self.context.query)
-        yield Setup(query.options(), query.audio(), self.context.offered(query.model))
+        self._query = query = parse_query(self.context.query, Query)
+        yield query.setup(self.context, query.audio())
 
     def receive(self, message: str | bytes) -> Iterator[Command]:
         if isinstance(message, bytes):
@@ -130,125 +178,138 @@ class Deepgram(Protocol):
         elif kind == "Configure":
             yield {
                 "type": "ConfigureFailure",
-                "request_id": self._request_id,
+                "request_id": self.request_id,
                 "code": "CONFIGURE_KEYTERMS_NOT_SUPPORTED",
                 "description": "Give key terms in the query of a new connection",
             }
 
-    def opened(self, opened: Opened) -> list[Message]:
-        self._metadata = {
-            "request_id": self._request_id,
-            "model_uuid": str(uuid.uuid5(uuid.NAMESPACE_URL, opened.model)),
-            "model_info": {"name": opened.model, "version": "", "arch": "whisper"},
-        }
-        return []
-
     def audio_received(self, total_samples: int) -> list[Message]:
         self._received_samples = total_samples
-        return self._utterance_end(total_samples)
+        return [message for channel in self._channels for message in self._utterance_end(channel, total_samples)]
 
     def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
+        state, index = self._channels[channel], (channel, self.channel_count)
         messages: list[Message] = []
         for event in events:
             match event:
                 case TurnStarted(at_sample):
-                    messages += self._utterance_end(at_sample)
-                    self._in_turn = True
+                    messages += self._utterance_end(channel, at_sample)
+                    state.in_turn = True
                     if self._query.vad_events:
-                        messages.append({"type": "SpeechStarted", "channel": _CHANNEL, "timestamp": _time(at_sample)})
+                        messages.append({"type": "SpeechStarted", "channel": index, "timestamp": seconds(at_sample)})
                 case Partial(segment):
-                    messages.append(self._results(segment, is_final=False))
+                    messages += self._committed(segment, event.committed, channel)
+                    if (rest := _unsent(segment, state)).text:
+                        messages.append(self._results(replace(rest, words=()), channel, is_final=False))
                 case Final(segment):
-                    messages.append(self._results(segment, is_final=True))
-                    self._last_word_sample = segment.end_sample if segment.text else self._last_word_sample
+                    messages.append(self._results(_unsent(segment, state), channel, is_final=True))
+                    state.final_characters = 0
+                    state.last_word_sample = segment.end_sample if segment.text else state.last_word_sample
                 case TurnEnded(at_sample):
-                    self._in_turn = False
+                    state.in_turn = False
                     if self._query.marks_turns:
-                        self._mark(messages, "speech_final", at_sample)
+                        self._mark(messages, "speech_final", at_sample, channel)
                 case Flushed(at_sample):
-                    self._mark(messages, "from_finalize", at_sample)
-        return messages + self._utterance_end(self._received_samples)
+                    self._mark(messages, "from_finalize", at_sample, channel)
+        return messages + self._utterance_end(channel, self._received_samples)
 
     def finish(self, ending: Ending) -> Iterator[Message]:
-        yield {
-            "type": "Metadata",
-            "transaction_key": "deprecated",
-            "request_id": self._request_id,
-            "sha256": self._digest.hexdigest(),
-            "created": self._created,
-            "duration": _time(ending.received_samples),
-            "channels": 1,
-        }
+        yield {"type": "Metadata", **self.summary(self._digest.hexdigest(), ending)}
 
     def fail(self, failure: Failure) -> Iterator[Message]:
         yield _error(failure.message, failure.status.phrase.replace(" ", ""))
 
-    def refuse(self, failure: Failure) -> Reply:
-        body = {"err_code": failure.status.phrase, "err_msg": failure.message, "request_id": self._request_id}
-        # The cause is in a header too, because few WebSocket libraries show the body of a refusal.
-        headers = self.headers | failure.headers | {"dg-error": header_value(failure.message)}
-        return Reply(json.dumps(body), failure.status, headers=headers)
-
-    def _utterance_end(self, at_sample: int) -> list[Message]:
-        """An UtteranceEnd message, if the silence has lasted long enough by this position."""
-        gap_ms, last = self._query.utterance_end_ms, self._last_word_sample
-        if gap_ms is None or last is None or self._in_turn or at_sample - last < to_samples(gap_ms / 1000):
+    def _committed(self, segment: Segment, committed: int, channel: int) -> list[Message]:
+        """A final result for the words of a partial that are newly committed."""
+        state = self._channels[channel]
+        rest = _unsent(segment, state)
+        ends = accumulate(len(word.text) for word in rest.words)
+        words = rest.words[: sum(state.final_characters + end <= committed for end in ends)]
+        if not words:
             return []
-        self._last_word_sample = None
-        return [{"type": "UtteranceEnd", "channel": _CHANNEL, "last_word_end": _time(last)}]
+        final = replace(rest, text="".join(word.text for word in words), words=words, end_sample=words[-1].end_sample)
+        state.final_characters += len(final.text)
+        state.final_until_sample = final.end_sample
+        return [self._results(final, channel, is_final=True)]
 
-    def _mark(self, messages: list[Message], flag: str, at_sample: int) -> None:
+    def _utterance_end(self, channel: int, at_sample: int) -> list[Message]:
+        """An UtteranceEnd message, if the silence has lasted long enough by this position."""
+        state = self._channels[channel]
+        gap_ms, last = self._query.utterance_end_ms, state.last_word_sample
+        if gap_ms is None or last is None or state.in_turn or at_sample - last < to_samples(gap_ms / 1000):
+            return []
+        state.last_word_sample = None
+        return [{"type": "UtteranceEnd", "channel": (channel, self.channel_count), "last_word_end": seconds(last)}]
+
+    def _mark(self, messages: list[Message], flag: str, at_sample: int, channel: int) -> None:
         """Set a flag on the final that is about to be sent, or else on an empty one."""
         if not messages or not messages[-1].get("is_final") or messages[-1][flag]:
-            messages.append(self._results(Segment(at_sample, at_sample, "", ""), is_final=True))
+            messages.append(self._results(Segment(at_sample, at_sample, "", ""), channel, is_final=True))
         messages[-1][flag] = True
 
-    def _results(self, segment: Segment, is_final: bool) -> Message:
-        confidence = round(math.exp(min(segment.mean_logprob, 0)), 4) if segment.text else 0.0
-        alternative = {"transcript": segment.text.strip(), "confidence": confidence}
-        alternative["words"] = _words(segment, confidence)
+    def _results(self, segment: Segment, channel: int, is_final: bool) -> Message:
+        alternative = {
+            "transcript": segment.text.strip(),
+            "confidence": _confidence(segment),
+            "words": words_of(segment),
+        }
         if segment.text and not self._query.language:
             alternative["languages"] = [segment.language]
         return {
             "type": "Results",
-            "channel_index": _CHANNEL,
-            "start": _time(segment.start_sample),
-            "duration": _time(segment.end_sample - segment.start_sample),
+            "channel_index": (channel, self.channel_count),
+            "start": seconds(segment.start_sample),
+            "duration": seconds(segment.end_sample - segment.start_sample),
             "is_final": is_final,
             "speech_final": False,
             "from_finalize": False,
             "channel": {"alternatives": [alternative]},
-            "metadata": self._metadata,
+            "metadata": {"request_id": self.request_id, "model_uuid": self.model_uuid, "model_info": self.model_info},
         }
 
 
-def _error(message: str, variant: str) -> Message:
-    return {"type": "Error", "variant": variant, "description": message}
+def _unsent(segment: Segment, state: _Channel) -> Segment:
+    """The part of a segment that no final result has covered yet."""
+    if not state.final_characters:
+        return segment
+    sent_words = sum(end <= state.final_characters for end in accumulate(len(word.text) for word in segment.words))
+    return replace(
+        segment,
+        text=segment.text[state.final_characters :],
+        words=segment.words[sent_words:],
+        start_sample=state.final_until_sample,
+        end_sample=max(segment.end_sample, state.final_until_sample),
+    )
 
 
-def _words(segment: Segment, confidence: float) -> list[Message]:
+def words_of(segment: Segment) -> list[Message]:
     """Words without measured times share the segment evenly, because clients read its start and end from them."""
-    whole = Piece(segment.text, segment.start_sample, segment.end_sample)
     words: list[tuple[str, float, float, float]] = [
         (word.text, word.start_sample, word.end_sample, word.probability) for word in segment.words
     ]
+    if not words:
+        pieces = spread(Piece(segment.text, segment.start_sample, segment.end_sample))
+        words = [(piece.text, piece.start, piece.end, _confidence(segment)) for piece in pieces]
     return [
         {
-            "word": _bare(text),
-            "start": _time(start),
-            "end": _time(end),
+            "word": bare_word(text),
+            "start": seconds(start),
+            "end": seconds(end),
             "confidence": round(probability, 4),
             "punctuated_word": text.strip(),
         }
-        for text, start, end, probability in words or [(*piece, confidence) for piece in spread(whole)]
+        for text, start, end, probability in words
         if text.strip()
     ]
 
 
-def _bare(word: str) -> str:
-    punctuation = "".join(character for character in word if unicodedata.category(character)[0] in "PZ")
-    return (word.strip(punctuation) or word.strip()).lower()
-
-
-def _time(sample: float) -> float:
+def seconds(sample: float) -> float:
     return round(to_seconds(round(sample)), 3)
+
+
+def _confidence(segment: Segment) -> float:
+    return round(math.exp(min(segment.mean_logprob, 0)), 4) if segment.text else 0.0
+
+
+def _error(message: str, variant: str) -> Message:
+    return {"type": "Error", "variant": variant, "description": message}

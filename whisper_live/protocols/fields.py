@@ -1,12 +1,16 @@
 """Validation of the options that clients send, shared by all protocols."""
 
 import json
+import unicodedata
+from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Annotated, Any, TypeAlias, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from whisper_live.audio.format import MAX_CHANNELS, MAX_RATE, MIN_RATE
+from whisper_live.enrich import Enrichment
+from whisper_live.enrich.redaction import KINDS
 from whisper_live.errors import OptionError
 from whisper_live.session.options import LATENCIES, MAX_PROMPT_CHARACTERS
 from whisper_live.whisper.languages import language_code
@@ -17,16 +21,44 @@ MIN_PAUSE_MS = LATENCIES["low"].pause_ms
 """Clients written for word-by-word models ask for 25 ms, which would split sentences and cost Whisper its context."""
 
 
-def _fits_a_prompt(terms: tuple[str, ...]) -> tuple[str, ...]:
-    if sum(map(len, terms)) > MAX_PROMPT_CHARACTERS:
-        raise OptionError(f"they are longer than the limit of {MAX_PROMPT_CHARACTERS} characters in all")
+MAX_TERMS = 4000
+MAX_TERM_CHARACTERS = 64_000
+"""For all hotwords together."""
+MAX_REPLACEMENTS = 200
+
+
+def _check_total_length(terms: tuple[str, ...]) -> tuple[str, ...]:
+    if sum(map(len, terms)) > MAX_TERM_CHARACTERS:
+        raise OptionError(f"they are longer than the limit of {MAX_TERM_CHARACTERS} characters in all")
     return terms
+
+
+def redaction_kinds(given: Any) -> tuple[str, ...]:
+    """Validate a list of kinds, or a string of them with commas. As at Deepgram, `true` means `numbers`."""
+    parts = given if isinstance(given, list | tuple) else [given]
+    names = [name.strip() for part in parts for name in str(part).lower().split(",")]
+    kinds = dict.fromkeys("numbers" if name == "true" else name for name in names if name not in ("", "false"))
+    if unknown := [kind for kind in kinds if kind not in KINDS]:
+        raise OptionError(f"this server cannot redact {unknown[0]!r:.40}, only {', '.join(KINDS)}")
+    return tuple(kinds)
+
+
+def _spellings(given: Any) -> Any:
+    """Also accept Deepgram's form, a list of `phrase:spelling`. A phrase alone is deleted."""
+    if not isinstance(given, list | str):
+        return given
+    return dict(str(pair).partition(":")[::2] for pair in (given if isinstance(given, list) else [given]))
 
 
 Name = Annotated[str, Field(max_length=256)]
 Language = Annotated[Name | None, AfterValidator(language_code)]
 Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
-Terms = Annotated[tuple[Prompt, ...], Field(max_length=1000), AfterValidator(_fits_a_prompt)]
+Terms = Annotated[
+    tuple[str, ...],
+    Field(max_length=MAX_TERMS),
+    AfterValidator(_check_total_length),
+    BeforeValidator(lambda terms: [terms] if isinstance(terms, str) else terms),
+]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Milliseconds = Annotated[int, Field(ge=0, le=60_000)]
 Pause = Annotated[Milliseconds, AfterValidator(lambda pause_ms: max(pause_ms, MIN_PAUSE_MS))]
@@ -61,6 +93,21 @@ class Fields(BaseModel):
         return {key: value for key, value in fields.items() if value not in (None, "")}
 
 
+class EnrichmentFields(Fields):
+    """The options for enrichers, which have the same names in every protocol."""
+
+    separate_channels: bool = False
+    redact: Annotated[tuple[str, ...], BeforeValidator(redaction_kinds)] = ()
+    replace: Annotated[
+        dict[Annotated[Name, Field(pattern=r"\w")], Name],
+        Field(max_length=MAX_REPLACEMENTS),
+        BeforeValidator(_spellings),
+    ] = {}
+
+    def enrichment(self) -> Enrichment:
+        return Enrichment(self.separate_channels, self.redact, self.replace)
+
+
 _Model = TypeVar("_Model", bound=Fields)
 
 
@@ -74,12 +121,34 @@ def checked(model: type[_Model], fields: Message, within: str = "") -> _Model:
         raise FieldError(within + field, error["msg"].removeprefix("Value error, ")) from None
 
 
-def typed_message(text: str | bytes) -> Message:
-    """Parse a JSON object whose `type` is a string, or raise an OptionError."""
+def multi_fields(items: Iterable[tuple[str, str]], *lists: str) -> Message:
+    """The fields of a query or a form, where a list repeats its name, with or without brackets."""
+    fields: Message = {}
+    for name, value in items:
+        if (name := name.removesuffix("[]")) not in (*lists, "redact", "replace"):
+            fields[name] = value
+        elif value:
+            fields.setdefault(name, []).append(value)
+    return fields
+
+
+def json_object(text: str | bytes) -> Message:
+    """Parse a JSON object. Anything else gives an empty one."""
     try:
         message = json.loads(text)
     except (ValueError, RecursionError):
-        message = None
-    if not isinstance(message, dict) or not isinstance(message.get("type"), str):
+        return {}
+    return message if isinstance(message, dict) else {}
+
+
+def typed_message(text: str | bytes) -> Message:
+    """Parse a JSON object whose `type` is a string, or raise an OptionError."""
+    if not isinstance((message := json_object(text)).get("type"), str):
         raise OptionError("A message must be a JSON object with a 'type'")
     return message
+
+
+def bare_word(word: str) -> str:
+    """A word in lower case, without the punctuation around it."""
+    punctuation = "".join(character for character in word if unicodedata.category(character)[0] in "PZ")
+    return (word.strip(punctuation.replace("[", "").replace("]", "")) or word.strip()).lower()

@@ -6,7 +6,7 @@ Tests hold the table in docs/protocol.md, and our client's arguments, to these f
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
+from pydantic import AfterValidator, AliasChoices, Field
 
 from whisper_live.audio import to_samples
 from whisper_live.audio.format import CONTAINER, PCM_WIDTHS, AudioFormat
@@ -14,6 +14,7 @@ from whisper_live.errors import OptionError
 from whisper_live.protocols.base import Setup
 from whisper_live.protocols.fields import (
     Channels,
+    EnrichmentFields,
     FieldError,
     Fields,
     Language,
@@ -21,6 +22,7 @@ from whisper_live.protocols.fields import (
     Probability,
     Prompt,
     Rate,
+    Terms,
     checked,
 )
 from whisper_live.session.options import LATENCIES, SessionOptions, VadOptions
@@ -29,7 +31,9 @@ MAX_HANDSHAKE_BYTES = 4 * 2**20
 """Large enough for the recordings in `known_speakers`."""
 MAX_NESTING = 16
 
-_ENCODINGS = {name: name for name in PCM_WIDTHS} | {"webm": CONTAINER, "ogg": CONTAINER}
+_ENCODINGS = {name: name for name in PCM_WIDTHS} | dict.fromkeys(
+    ["webm", "ogg", "mp4", "wav", "flac", "mp3"], CONTAINER
+)
 _Milliseconds = Annotated[float, Field(ge=0, le=60_000)]
 
 
@@ -50,10 +54,6 @@ def _one_of(*choices: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _joined(value: Any) -> Any:
-    return ", ".join(value) if isinstance(value, list) and all(isinstance(word, str) for word in value) else value
-
-
 def _named(*keys: str) -> Any:
     return Field(default=None, validation_alias=AliasChoices(*keys))
 
@@ -69,7 +69,7 @@ class VadParameters(Fields):
     max_speech_s: Annotated[float, Field(gt=0)] | None = _named("max_speech_duration_s")
 
 
-class Handshake(Fields):
+class Handshake(EnrichmentFields):
     uid: Name | int | None = None
     model: Name | None = None
     language: Language = None
@@ -77,7 +77,7 @@ class Handshake(Fields):
     language_per_turn: bool = False
     task: Literal["transcribe", "translate"] = "transcribe"
     initial_prompt: Prompt = ""
-    hotwords: Annotated[Prompt, BeforeValidator(_joined)] = ""
+    hotwords: Terms = ()
     word_timestamps: bool = False
     latency: Annotated[str, _one_of(*LATENCIES)] | None = None
     use_vad: bool = True
@@ -106,7 +106,7 @@ class Handshake(Fields):
             language_per_turn=self.language_per_turn,
             translate=self.task == "translate" or into_english,
             prompt=self.initial_prompt,
-            hotwords=self.hotwords,
+            hotwords=", ".join(self.hotwords),
             word_times=self.word_timestamps,
             latency=self.latency,
             use_vad=self.use_vad,
@@ -119,6 +119,7 @@ class Handshake(Fields):
             options,
             AudioFormat(_ENCODINGS[self.audio_format or default_encoding], self.sample_rate, self.channels),
             self.model,
+            enrichment=self.enrichment(),
             format_declared=self.audio_format is not None,
             resumable=self.progress,
             warnings=tuple(warnings),

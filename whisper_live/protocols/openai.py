@@ -8,9 +8,21 @@ from typing import Annotated, Any, BinaryIO, Literal
 from pydantic import Field
 
 from whisper_live.audio import to_seconds
+from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.protocols import transcripts
 from whisper_live.protocols.base import Command, Context, Ending, Failure, Opened, Protocol, Reply, Setup, header_value
-from whisper_live.protocols.fields import FieldError, Fields, Language, Message, Name, Prompt, Terms, checked
+from whisper_live.protocols.fields import (
+    EnrichmentFields,
+    FieldError,
+    Fields,
+    Language,
+    Message,
+    Name,
+    Prompt,
+    Terms,
+    checked,
+    multi_fields,
+)
 from whisper_live.session.events import Event, Final, Notice, Segment
 from whisper_live.session.options import SessionOptions
 from whisper_live.whisper.languages import LANGUAGE_NAMES
@@ -36,11 +48,12 @@ class Hints(Fields):
         )
 
 
-class Upload(Hints):
+class Upload(Hints, EnrichmentFields):
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     timestamp_granularities: tuple[Literal["word", "segment"], ...] = ()
     temperature: Annotated[float, Field(ge=0, le=1)] = 0
     stream: bool = False
+    use_vad: bool = True
 
     @property
     def wants_words(self) -> bool:
@@ -49,18 +62,15 @@ class Upload(Hints):
     def options(self, translate: bool) -> SessionOptions:
         # Subtitles need word times to break lines, but the words of a translation have no meaningful times.
         word_times = self.wants_words or (self.response_format in ("srt", "vtt") and not translate)
-        return self.session(translate=translate, word_times=word_times, live=False)
+        return self.session(translate=translate, word_times=word_times, use_vad=self.use_vad, live=False)
 
 
 def parse_form(items: Iterable[tuple[str, str]]) -> Upload:
-    """Validate a form's text fields, or raise a FieldError. A list repeats its name, with or without brackets."""
-    fields: Message = {}
-    for name, value in items:
-        if (name := name.removesuffix("[]")) not in _LISTS:
-            fields[name] = value
-        elif value:
-            values = [part.strip() for part in value.split(",")]
-            fields.setdefault("keywords" if name == "hotwords" else name, []).extend(values)
+    """Validate a form's text fields, or raise a FieldError. The items of a list may also be joined by commas."""
+    fields = multi_fields(items, *_LISTS)
+    for name in fields.keys() & _LISTS:
+        fields[name] = [part.strip() for value in fields[name] for part in value.split(",")]
+    fields["keywords"] = fields.get("hotwords", []) + fields.get("keywords", [])
     return checked(Upload, fields)
 
 
@@ -74,6 +84,8 @@ class Transcriptions(Protocol):
         super().__init__(context)
         self._upload = Upload()
         self._segments: list[Segment] = []
+        self._channels: list[int | None] = []
+        """For each segment. None unless the channels are separate."""
         self._warnings: list[str] = []
         self._streaming = False
 
@@ -81,7 +93,13 @@ class Transcriptions(Protocol):
         self._upload = upload = parse_form((name, value) for name, value in message if isinstance(value, str))
         if isinstance(file := dict(message).get("file", ""), str):
             raise FieldError("file", "it must hold the recording, sent as a file")
-        yield Setup(upload.options(self.translate), file, self.context.offered(upload.model))
+        yield Setup(
+            upload.options(self.translate),
+            AudioFormat(CONTAINER),
+            self.context.offered(upload.model),
+            file,
+            upload.enrichment(),
+        )
 
     def opened(self, opened: Opened) -> list[Reply]:
         if self.translate and not opened.options.translate:
@@ -93,9 +111,10 @@ class Transcriptions(Protocol):
             if isinstance(event, Notice):
                 self._warnings.append(event.message)
             elif isinstance(event, Final) and event.segment.text:
-                if self._upload.stream:
-                    yield self._event(self._delta(event.segment))
                 self._segments.append(event.segment)
+                self._channels.append(channel if self._upload.separate_channels else None)
+                if self._upload.stream:
+                    yield self._event(self._delta(len(self._segments) - 1))
         if self._upload.stream and not isinstance(events[-1], Notice):
             yield self._event(None)
 
@@ -122,19 +141,19 @@ class Transcriptions(Protocol):
         text = f"data: {json.dumps(message)}\n\n" if message else ":\n\n"
         return Reply(text, 200, "text/event-stream", {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}, False)
 
-    def _delta(self, segment: Segment) -> Message:
-        index = len(self._segments)
+    def _delta(self, index: int) -> Message:
+        segment, channel = self._segments[index], self._channels[index]
         delta: Message = {"type": "transcript.text.delta", "delta": segment.text if index else segment.text.lstrip()}
         if self._upload.response_format == "verbose_json":
-            delta["segment"] = _verbose(index, segment, self._upload)
-        return delta
+            delta["segment"] = _verbose(index, segment, channel, self._upload)
+        return delta if channel is None else delta | {"channel": channel}
 
     def _body(self, seconds: float) -> str:
         upload, segments, form = self._upload, self._segments, self._upload.response_format
         if form == "text":
             return text_of(segments) + "\n"
         if form in ("srt", "vtt"):
-            return transcripts.render([_in_seconds(segment) for segment in segments], form)
+            return transcripts.render(list(map(_in_seconds, segments, self._channels)), form)
         reply: Message = {"text": text_of(segments), "usage": usage(seconds)}
         if form == "json":
             reply |= {} if self.translate else languages_of(segments)
@@ -144,7 +163,9 @@ class Transcriptions(Protocol):
                 "task": "translate" if self.translate else "transcribe",
                 "language": LANGUAGE_NAMES.get(code or "", ""),
                 "duration": round(seconds, 3),
-                "segments": [_verbose(index, segment, upload) for index, segment in enumerate(segments)],
+                "segments": [
+                    _verbose(index, segment, self._channels[index], upload) for index, segment in enumerate(segments)
+                ],
             }
             if upload.wants_words:
                 reply["words"] = [word for segment in reply["segments"] for word in segment["words"]]
@@ -176,7 +197,7 @@ def languages_of(segments: Iterable[Segment]) -> Message:
     return {"languages": [{"code": code} for code in dict.fromkeys(segment.language for segment in segments)]}
 
 
-def _in_seconds(segment: Segment) -> transcripts.Segment:
+def _in_seconds(segment: Segment, channel: int | None) -> transcripts.Segment:
     def seconds(sample: int) -> float:
         return round(to_seconds(sample), 3)
 
@@ -184,11 +205,13 @@ def _in_seconds(segment: Segment) -> transcripts.Segment:
         transcripts.Word(word.text, seconds(word.start_sample), seconds(word.end_sample), round(word.probability, 4))
         for word in segment.words
     )
-    return transcripts.Segment(segment.text, seconds(segment.start_sample), seconds(segment.end_sample), words)
+    return transcripts.Segment(
+        segment.text, seconds(segment.start_sample), seconds(segment.end_sample), words, channel=channel
+    )
 
 
-def _verbose(index: int, segment: Segment, upload: Upload) -> Message:
-    timed, text = _in_seconds(segment), segment.text.encode()
+def _verbose(index: int, segment: Segment, channel: int | None, upload: Upload) -> Message:
+    timed, text = _in_seconds(segment, channel), segment.text.encode()
     fields = {
         "id": index,
         "seek": int(timed.start * 100),
@@ -207,4 +230,4 @@ def _verbose(index: int, segment: Segment, upload: Upload) -> Message:
             {"word": word.text.strip(), "start": word.start, "end": word.end, "probability": word.probability}
             for word in timed.words
         ]
-    return fields
+    return fields if channel is None else fields | {"channel": channel}

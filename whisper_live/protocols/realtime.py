@@ -2,11 +2,9 @@
 
 import base64
 import json
-import re
 import secrets
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Literal
 
@@ -16,6 +14,7 @@ from whisper_live.errors import OptionError
 from whisper_live.protocols import openai
 from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Opened, Protocol, Reply, Setup
 from whisper_live.protocols.fields import (
+    EnrichmentFields,
     FieldError,
     Fields,
     Message,
@@ -24,11 +23,11 @@ from whisper_live.protocols.fields import (
     Probability,
     Rate,
     checked,
+    multi_fields,
     typed_message,
 )
 from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions, VadOptions
-from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 _COMMIT, _CLEAR = "input_audio_buffer.commit", "input_audio_buffer.clear"
@@ -88,31 +87,6 @@ class Settings(Fields):
         return checked(Settings, fields | given, path)
 
 
-class Deltas:
-    """An utterance's text as it grows. A word that was sent stays, even if a later pass reads it otherwise."""
-
-    def __init__(self) -> None:
-        self._sent: list[str] = []
-
-    def next(self, text: str, language: str, final: bool) -> str:
-        """What `text` adds. Until the final, punctuation waits for the word after it, since that often changes it."""
-        found = list(re.finditer(r"\w" if language in UNSPACED_LANGUAGES else r"\w+(?:['-]\w+)*", text))
-        words = [match[0].lower() for match in found]
-        count = len(self._sent)
-        if words[:count] != self._sent and (
-            shared := SequenceMatcher(a=self._sent, b=words).get_matching_blocks()[:-1]
-        ):
-            count += shared[-1].b - shared[-1].a
-        start = 0 if not count else found[count - 1].end() if count <= len(found) else len(text)
-        if final:
-            self._sent = []
-            return text[start:]
-        if count >= len(words):
-            return ""
-        self._sent = words
-        return text[start : found[-1].end()]
-
-
 class Realtime(Protocol):
     """An item is one turn or, with manual commits, all audio since the last commit."""
 
@@ -123,6 +97,8 @@ class Realtime(Protocol):
         self._settings = checked(Settings, {"transcription": {"model": model}, "turn_detection": {}})
         self._flush_causes: deque[str] = deque()
         """For each flush that is under way, whether a commit or a clear asked for it."""
+        self._sent_characters = 0
+        """How much of the open segment's text has been sent in deltas."""
         self._manual = False
         self._pause_samples = self._item_start_sample = 0
         self._previous_item_id: str | None = None
@@ -154,10 +130,12 @@ class Realtime(Protocol):
                 case TurnStarted(at_sample) if not self._manual:
                     self._item_start_sample = at_sample
                     messages.append(self._buffer_event("speech_started", audio_start_ms=_ms(at_sample)))
-                case Partial(segment, settled):
-                    messages += self._delta(self._deltas.next(segment.text[:settled], segment.language, final=False))
+                case Partial(segment):
+                    messages += self._delta(segment.text[self._sent_characters : event.committed])
+                    self._sent_characters = max(self._sent_characters, event.committed)
                 case Final(segment):
-                    messages += self._delta(self._deltas.next(segment.text, segment.language, final=True))
+                    messages += self._delta(segment.text[self._sent_characters :])
+                    self._sent_characters = 0
                     self._finals += [segment] if segment.text else []
                 case TurnEnded(at_sample) if not self._manual:
                     messages.append(self._buffer_event("speech_stopped", audio_end_ms=_ms(at_sample)))
@@ -203,7 +181,13 @@ class Realtime(Protocol):
 
     def _setup(self) -> Setup:
         settings = self._settings
-        return Setup(settings.options(), settings.audio(), self.context.offered(settings.transcription.model))
+        enrichment = checked(EnrichmentFields, multi_fields(self.context.query)).enrichment()
+        return Setup(
+            settings.options(),
+            settings.audio(),
+            self.context.offered(settings.transcription.model),
+            enrichment=enrichment,
+        )
 
     def _session_event(self, kind: str) -> Message:
         session = {"id": self._session_id, "object": "realtime.transcription_session", "type": "transcription"}
@@ -212,7 +196,6 @@ class Realtime(Protocol):
     def _begin_item(self) -> None:
         self._item_id = _new_id("item")
         self._finals: list[Segment] = []
-        self._deltas = Deltas()
         self._item_begun = False
 
     def _delta(self, text: str) -> list[Message]:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from whisper_live.enrich.post_processor import format_seconds, segment_fields
 from whisper_live.protocols.base import (
@@ -36,7 +37,9 @@ class WhisperLive(Protocol):
         self._tracks_progress = False
         """Whether the client follows `final_until`. Such a client needs none of the workarounds."""
         self._completed: deque[Message] = deque()
-        self._partial: Message | None = None
+        self._partials: dict[int, Message] = {}
+        """By channel."""
+        self._separate = False
         self._until_sample = 0
         self._transcript: list[Message] = []
         """All completed segments, kept only for a `transcript_finalizer`."""
@@ -55,7 +58,11 @@ class WhisperLive(Protocol):
         except HandshakeError as error:
             self._uid = error.uid
             raise
-        self._uid, self._tracks_progress = handshake.uid, handshake.progress
+        self._uid, self._tracks_progress, self._separate = (
+            handshake.uid,
+            handshake.progress,
+            handshake.separate_channels,
+        )
         self._completed = deque(maxlen=handshake.send_last_n_segments or None)
         self._owes_language = handshake.language is None
         return (handshake.setup(self.context.default_encoding),)
@@ -65,29 +72,30 @@ class WhisperLive(Protocol):
         # WhisperLive's Python client keeps no transcript if `backend` has any other value.
         yield self._message(
             message="SERVER_READY", backend="faster_whisper", runtime=opened.backend, model=opened.model
-        )
+        ) | ({"redact": opened.redact} if opened.redact else {})
 
     def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
         messages: list[Message] = []
         for event in events:
             match event:
                 case LanguageDetected(code, probability):
-                    messages += self._language(code, probability)
+                    messages += self._language(code, probability, channel)
                 case Partial(segment) | Final(segment) if self._owes_language:
-                    messages += self._language(segment.language, 1.0)
+                    messages += self._language(segment.language, 1.0, channel)
             match event:
                 case Notice(text, blocks_text):
                     held = self._owes_language and not self._tracks_progress and not blocks_text
                     (self._held_warnings if held else messages).append(self._message(status="WARNING", message=text))
-                case Partial():
-                    self._partial = segment_fields(event)
+                case Partial(segment):
+                    without_words = replace(event, segment=replace(segment, words=())) if segment.words else event
+                    self._partials[channel] = segment_fields(without_words) | self._mark(channel)
                     messages.append(self._segments())
                 case Final():
-                    messages += self._complete(event)
+                    messages += self._complete(event, channel)
                 case TurnEnded() if self._completed:
                     if not messages or "segments" not in messages[-1]:
                         messages.append(self._segments())
-                    messages[-1]["end_of_turn"] = True
+                    messages[-1] |= {"end_of_turn": True, **self._mark(channel)}
                 case Progress(until_sample):
                     self._until_sample = until_sample
                     messages += self._progress()
@@ -111,31 +119,37 @@ class WhisperLive(Protocol):
         if finalize := self.context.transcript_finalizer:
             yield HookCall(lambda: self._message() | last if (last := finalize(self._transcript)) else None)
 
-    def _language(self, code: str, probability: float) -> list[Message]:
+    def _language(self, code: str, probability: float, channel: int) -> list[Message]:
         held, self._held_warnings, self._owes_language = self._held_warnings, [], False
-        return [self._message(language=code, language_prob=round(probability, 4)), *held]
+        return [self._message(language=code, language_prob=round(probability, 4), **self._mark(channel)), *held]
 
-    def _complete(self, final: Final) -> Iterator[Message]:
+    def _complete(self, final: Final, channel: int) -> Iterator[Message]:
         segment = final.segment
         if not self._tracks_progress:
             # WhisperLive's Python client adds its last partial to the subtitles, unless that equals the last final.
-            self._partial = segment_fields(Partial(segment, len(segment.text), len(segment.text)))
+            self._partials[channel] = segment_fields(
+                Partial(segment, len(segment.text), len(segment.text))
+            ) | self._mark(channel)
             yield self._segments()
-        self._partial, self._until_sample = None, final.until_sample
-        if self._tracks_progress and not segment.text:
+        self._partials.pop(channel, None)
+        self._until_sample = final.until_sample
+        if self._tracks_progress and not segment.text and not self._separate:
             yield from self._progress()
             return
-        self._completed.append(segment_fields(final))
+        self._completed.append(segment_fields(final) | self._mark(channel))
         if self.context.transcript_finalizer:
             self._transcript.append(self._completed[-1])
         yield self._segments()
 
     def _segments(self) -> Message:
-        segments = [*self._completed, self._partial] if self._partial else list(self._completed)
+        segments = [*self._completed, *self._partials.values()]
         return self._message(segments=segments, final_until=format_seconds(self._until_sample))
 
     def _progress(self) -> list[Message]:
         return [self._message(final_until=format_seconds(self._until_sample))] if self._tracks_progress else []
+
+    def _mark(self, channel: int) -> Message:
+        return {"channel": channel} if self._separate else {}
 
     def _message(self, **fields: object) -> Message:
         return {"uid": self._uid, **fields}

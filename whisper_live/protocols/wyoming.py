@@ -1,6 +1,7 @@
 """Wyoming, the protocol of Home Assistant's voice services. It needs the `wyoming` extra."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Literal
 
 from wyoming.asr import Transcript
@@ -12,9 +13,9 @@ from wyoming.ping import Pong
 from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Protocol, Setup
-from whisper_live.protocols.fields import Channels, Fields, Language, Message, Name, Rate, checked
+from whisper_live.protocols.fields import MAX_TERM_CHARACTERS, Channels, Fields, Language, Message, Name, Rate, checked
 from whisper_live.session.events import Event, Final, Segment
-from whisper_live.session.options import MAX_PROMPT_CHARACTERS, SessionOptions
+from whisper_live.session.options import SessionOptions
 
 _ENCODINGS = {1: "uint8", 2: "int16"}
 
@@ -25,10 +26,14 @@ class _Transcribe(Fields):
     transcript_names: tuple[Name, ...] = ()
     transcript_terms: tuple[Name, ...] = ()
 
-    def options(self) -> SessionOptions:
-        # A large home has more names than a prompt holds, and its owner cannot choose which are sent.
-        hotwords = ", ".join(self.transcript_names + self.transcript_terms)[:MAX_PROMPT_CHARACTERS]
-        return SessionOptions(languages=(self.language,) if self.language else (), hotwords=hotwords, partials=False)
+    def setup(self, audio: AudioFormat, context: Context) -> Setup:
+        # The owner of a large home cannot choose which names are sent, so too long a list is cut, not refused.
+        terms = self.transcript_names + self.transcript_terms
+        count = sum(length <= MAX_TERM_CHARACTERS for length in accumulate(map(len, terms)))
+        warnings = (f"Only the first {count} of {len(terms)} names are used",) if count < len(terms) else ()
+        languages = (self.language,) if self.language else ()
+        options = SessionOptions(languages=languages, hotwords=", ".join(terms[:count]), partials=False)
+        return Setup(options, audio, context.offered(self.name), warnings=warnings)
 
 
 class _Format(Fields):
@@ -54,7 +59,7 @@ class Wyoming(Protocol):
         if message.type in ("audio-start", "audio-chunk") and not self._format:
             given, self._format = checked(_Format, message.data, f"{message.type} "), message.data
             audio = AudioFormat(_ENCODINGS[given.width], given.rate, given.channels)
-            yield Setup(self._request.options(), audio, self.context.offered(self._request.name))
+            yield self._request.setup(audio, self.context)
         match message.type:
             case "audio-chunk" if self._format:
                 if any(message.data.get(key) != self._format[key] for key in _Format.model_fields):

@@ -2,7 +2,9 @@
 
 import hmac
 import json
+import logging
 from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +19,8 @@ from websockets.server import ServerProtocol
 from whisper_live.protocols import openai
 from whisper_live.server.service import Service
 
+logger = logging.getLogger(__name__)
+
 _KEY_SUBPROTOCOLS = "bearer", "token"
 """Browsers cannot set headers on a WebSocket, so they send the key as the subprotocol after one of these."""
 _OPENAI_KEY_SUBPROTOCOL = "openai-insecure-api-key."
@@ -24,11 +28,13 @@ _OPENAI_KEY_SUBPROTOCOL = "openai-insecure-api-key."
 
 def chosen_subprotocol(scope: Scope) -> str | None:
     """The subprotocol to accept. A browser drops the connection unless the server names one that it offered."""
-    return next((offer for offer in scope.get("subprotocols", ()) if offer in (*_KEY_SUBPROTOCOLS, "realtime")), None)
+    return next(
+        (offer for offer in scope.get("subprotocols", ()) if offer in (*_KEY_SUBPROTOCOLS, "realtime", "ws")), None
+    )
 
 
 class Access:
-    """ASGI middleware for the API key, the operator's own check and the rate limit."""
+    """ASGI middleware for the allowed origins, the API key, the operator's own check and the rate limit."""
 
     def __init__(self, app: ASGIApp, service: Service, is_public: Callable[[str], bool]) -> None:
         """`is_public` says which HTTP paths need no key."""
@@ -37,6 +43,8 @@ class Access:
         self._settings = service.settings
         self._rejected = service.metrics.rejected
         self._is_public = is_public
+        self._origins = [origin.lower().rstrip("/") for origin in service.settings.allowed_origins]
+        self._warned_of_origin = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None if scope["type"] == "lifespan" else await self._refusal(HTTPConnection(scope))
@@ -47,6 +55,14 @@ class Access:
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
         if scope["type"] == "http" and self._is_public(path):
             return None
+        other_site = _other_site(connection)
+        if (
+            other_site
+            and self._origins
+            and not any(other_site == name or fnmatchcase(other_site, name) for name in self._origins)
+        ):
+            self._rejected.labels("origin").inc()
+            return error_response(403, "This page's origin is not among the server's --allowed_origins", None)
         if key and not any(
             hmac.compare_digest(offer.encode(errors="replace"), key.encode()) for offer in _keys(connection)
         ):
@@ -54,7 +70,7 @@ class Access:
             message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'"
             return error_response(401, message, {"WWW-Authenticate": "Bearer"}, "invalid_api_key")
         if (
-            scope["type"] == "websocket"
+            (scope["type"] == "websocket" or path.startswith("/v1/"))
             and check
             and (answer := await self._service.run_hook(check, *_as_websockets(connection)))
         ):
@@ -65,7 +81,18 @@ class Access:
             self._rejected.labels("rate_limit").inc()
             message = f"The limit of {limit} requests a minute is reached"
             return error_response(429, message, {"Retry-After": "60"}, "rate_limit_exceeded")
+        if other_site and not self._origins and not self._warned_of_origin:
+            self._warned_of_origin = True
+            logger.warning(
+                "A page of %.100r uses this server, as any site may. --allowed_origins limits that", other_site
+            )
         return None
+
+
+def _other_site(connection: HTTPConnection) -> str | None:
+    """The request's origin, unless it has none or comes from the server's own page."""
+    origin, host = connection.headers.get("origin", "").lower(), connection.headers.get("host", "").lower()
+    return None if origin in ("", f"http://{host}", f"https://{host}") else origin
 
 
 def _keys(connection: HTTPConnection) -> Iterator[str]:

@@ -7,10 +7,14 @@ from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
+from whisper_live.errors import OptionError
 from whisper_live.protocols.base import Protocol
 from whisper_live.protocols.deepgram import Deepgram
+from whisper_live.protocols.deepgram_prerecorded import DeepgramPrerecorded
+from whisper_live.protocols.fields import redaction_kinds
 from whisper_live.protocols.openai import WARNING_HEADER, Transcriptions, Translations
 from whisper_live.protocols.realtime import Realtime
+from whisper_live.protocols.vosk import Vosk
 from whisper_live.protocols.whisperlive import WhisperLive
 from whisper_live.server.access import Access, error_response
 from whisper_live.server.routes import models, page, probes
@@ -21,16 +25,22 @@ from whisper_live.server.service import Service
 SOCKETS: dict[str, type[Protocol]] = {
     "/v1/realtime": Realtime,
     "/v1/listen": Deepgram,
+    "/vosk": Vosk,
     "/{path:path}": WhisperLive,  # This matches every path, so it must be last.
 }
 UPLOADS: dict[str, type[Protocol]] = {
     "/v1/audio/transcriptions": Transcriptions,
     "/v1/audio/translations": Translations,
+    "/v1/listen": DeepgramPrerecorded,
 }
 
 
 def create_app(service: Service) -> FastAPI:
     """Build the application. The caller starts, drains and closes the service."""
+    try:
+        redaction_kinds(service.settings.redact)
+    except OptionError as error:
+        raise OptionError(f"--redact: {error}") from None
     app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
     for routes in (probes, page, models):
         app.include_router(routes.router(service))

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import BinaryIO, TypeAlias, TypeVar
+from typing import BinaryIO, TypeVar
 
 from whisper_live.audio import Channels, to_samples
 from whisper_live.audio.files import AudioFile
-from whisper_live.audio.format import AudioFormat
+from whisper_live.audio.format import CONTAINER
 from whisper_live.audio.stream import StreamDecoder
+from whisper_live.enrich.channels import CrosstalkGate
+from whisper_live.protocols.base import Setup
 from whisper_live.protocols.fields import LimitError
 from whisper_live.server.driver import Stream
 from whisper_live.session.events import Notice
@@ -16,17 +18,25 @@ MAX_UPLOAD_S = 6 * 3600
 _ESTIMATED_DURATIONS = "mp3", "aac"
 """These formats may state no duration. FFmpeg then estimates it from the first frames, and can be far out."""
 
-Feed: TypeAlias = Callable[[Channels], Awaitable[None]]
+_RAW_PIECE_BYTES = 2**16
+_INLINE_GATE_SAMPLES = to_samples(1)
+"""The crosstalk gate takes about a millisecond for this much audio. More would stall the event loop."""
+
 _Result = TypeVar("_Result")
 
 
 class AudioInput:
-    """Decodes bytes as they arrive, and raises AudioError if it cannot. Close it when the connection ends."""
+    """Decodes a connection's audio, and raises AudioError if it cannot. Close it when the connection ends."""
 
-    def __init__(self, streams: Sequence[Stream], feed: Feed, audio: AudioFormat, declared: bool) -> None:
+    def __init__(
+        self, setup: Setup, streams: Sequence[Stream], open_channels: Callable[[int], Awaitable[None]]
+    ) -> None:
+        """`open_channels` extends `streams` to a count, because a container reveals that only when it is decoded."""
+        self._setup = setup
         self._streams = streams
-        self._feed = feed
-        self._decoder = StreamDecoder(audio, declared)
+        self._open_channels = open_channels
+        self._decoder = StreamDecoder(setup.audio, setup.format_declared, setup.enrichment.separate_channels)
+        self._gate: CrosstalkGate | None = None
 
     async def push(self, data: bytes) -> None:
         await self._feed_all(self._decoder.push(data))
@@ -40,6 +50,18 @@ class AudioInput:
     async def finish(self) -> None:
         await self._feed_all(self._decoder.finish())
 
+    async def feed_file(self, file: BinaryIO) -> None:
+        """Feed a whole upload, and end the streams."""
+        if self._setup.audio.encoding == CONTAINER:
+            await self._feed_recording(file)
+        else:
+            while data := await _in_thread(lambda: file.read(_RAW_PIECE_BYTES)):
+                await self.push(data)
+                _check_duration(self._streams[0].received_samples)
+            await self.finish()
+        for stream in self._streams:
+            stream.end()
+
     def close(self) -> None:
         self._decoder.close()
 
@@ -52,20 +74,27 @@ class AudioInput:
         while decoder.warnings:
             self._streams[0].notify(Notice(decoder.warnings.pop(0), blocks_text=decoder.muted))
 
+    async def _feed_recording(self, file: BinaryIO) -> None:
+        # As a file object, so that a playlist in it opens no other file and no URL.
+        with await _in_thread(lambda: AudioFile(file, name="The upload")) as recording:
+            if recording.format not in _ESTIMATED_DURATIONS:
+                _check_duration(to_samples(recording.duration_seconds or 0))
+            pieces = recording.read_channels(self._setup.enrichment.separate_channels)
+            while (piece := await _in_thread(lambda: next(pieces, None))) is not None:
+                await self._feed(piece)
+                _check_duration(self._streams[0].received_samples)
+        for warning in recording.warnings:
+            self._streams[0].notify(Notice(warning))
 
-async def feed_upload(file: BinaryIO, streams: Sequence[Stream], feed: Feed) -> None:
-    """Feed a whole file and end the streams. It is opened as a file object, so that a playlist in it opens nothing."""
-    with await _in_thread(lambda: AudioFile(file, name="The upload")) as recording:
-        if recording.format not in _ESTIMATED_DURATIONS:
-            _check_duration(to_samples(recording.duration_seconds or 0))
-        pieces = recording.read_channels()
-        while (piece := await _in_thread(lambda: next(pieces, None))) is not None:
-            await feed(piece)
-            _check_duration(streams[0].received_samples)
-    for warning in recording.warnings:
-        streams[0].notify(Notice(warning))
-    for stream in streams:
-        stream.end()
+    async def _feed(self, audio: Channels) -> None:
+        if len(audio) > 1:
+            if self._gate is None:
+                await self._open_channels(len(audio))
+                self._gate = CrosstalkGate(len(audio))
+            small = audio.size <= _INLINE_GATE_SAMPLES
+            audio = self._gate.apply(audio) if small else await asyncio.to_thread(self._gate.apply, audio)
+        for stream, samples in zip(self._streams, audio, strict=True):
+            await stream.feed(samples)
 
 
 def _check_duration(sample_count: int) -> None:

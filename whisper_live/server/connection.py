@@ -14,10 +14,11 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from whisper_live.audio import Channels
-from whisper_live.audio.format import AudioFormat
-from whisper_live.enrich import Enricher
+from whisper_live.enrich import Chain, Enricher
+from whisper_live.enrich.channels import TimeOrder
 from whisper_live.enrich.post_processor import PostProcessor
+from whisper_live.enrich.redaction import Redactor
+from whisper_live.enrich.replacement import Replacer
 from whisper_live.errors import AudioError, BusyError, OptionError, WhisperLiveError
 from whisper_live.protocols.base import (
     Close,
@@ -33,9 +34,9 @@ from whisper_live.protocols.base import (
     Reply,
     Setup,
 )
-from whisper_live.protocols.fields import FieldError, LimitError, Message
+from whisper_live.protocols.fields import FieldError, LimitError, Message, redaction_kinds
 from whisper_live.protocols.handshake import HandshakeError
-from whisper_live.server.audio_input import AudioInput, feed_upload
+from whisper_live.server.audio_input import AudioInput
 from whisper_live.server.driver import OnShutdown, Stream
 from whisper_live.server.service import Admission, Service
 from whisper_live.session.events import Event, Notice
@@ -44,6 +45,8 @@ from whisper_live.whisper.languages import LANGUAGE_NAMES
 logger = logging.getLogger(__name__)
 
 HANDSHAKE_WAIT_S = 15.0
+MAX_HOLD_S = 7.0
+"""How long an enricher may hold live text back once events have stopped coming."""
 
 
 class ClientLeftError(Exception):
@@ -94,6 +97,10 @@ class Connection:
         self._protocol = protocol(context)
         self._commands: deque[Command] = deque()
         """Translated from the client's messages, and not yet carried out."""
+        self._enrichers: list[Enricher] = []
+        """One chain for each channel. They outlast a Setup, so that a change of settings cannot undo a redaction."""
+        self._sending = asyncio.Lock()
+        self._warned: set[Notice] = set()
         self._accepted = self._timed_out = False
         self._audio_error: AudioError | None = None
 
@@ -104,7 +111,16 @@ class Connection:
             except ClientLeftError:
                 raise
             except Exception as error:
-                await self._fail(self._explain(error))
+                await self.fail(self._explain(error))
+
+    async def fail(self, failure: Failure) -> None:
+        """Tell the client why the connection ends, and close it."""
+        if not self._accepted:
+            await self._transport.send(self._protocol.refuse(failure))
+            return
+        await self._send(self._protocol.fail(failure))
+        await asyncio.sleep(self._protocol.linger_s)
+        await self._transport.close(failure.close, failure.message)
 
     async def _serve(self) -> None:
         protocol, transport, limit_s = self._protocol, self._transport, self._service.settings.max_connection_time
@@ -138,8 +154,10 @@ class Connection:
 
     async def _admit(self, stack: AsyncExitStack) -> Admission:
         setup = self._next_setup()
-        model, live = (setup.model, setup.options.live) if setup else (None, self._transport.live)
-        return await stack.enter_async_context(self._service.admit(model, live=live))
+        if setup is None:
+            return await stack.enter_async_context(self._service.admit(live=self._transport.live))
+        streams = setup.audio.channels if setup.enrichment.separate_channels else 1
+        return await stack.enter_async_context(self._service.admit(setup.model, streams, setup.options.live))
 
     def _next_setup(self) -> Setup | None:
         return self._commands[0] if self._commands and isinstance(self._commands[0], Setup) else None
@@ -162,34 +180,41 @@ class Connection:
         on_shutdown = OnShutdown.FINISH if self._transport.one_request else on_shutdown
         streams: list[Stream] = []
         writers: list[asyncio.Task[None]] = []
+        order = TimeOrder(setup.options.start_sample, setup.options.live)
 
-        async def open_channel() -> None:
-            streams.append(
-                await stack.enter_async_context(admission.open_stream(setup.options, setup.model, on_shutdown))
-            )
-
-        async def feed(audio: Channels) -> None:
-            while len(streams) < len(audio):  # A container reveals its channels only when it is decoded.
-                await open_channel()
-                writers.append(tasks.create_task(self._write(streams[-1], len(streams) - 1)))
-            for stream, samples in zip(streams, audio, strict=False):
-                await stream.feed(samples)
+        async def open_channels(count: int) -> None:
+            known = len(streams)
+            while len(streams) < count:
+                streams.append(
+                    await stack.enter_async_context(admission.open_stream(setup.options, setup.model, on_shutdown))
+                )
+            self._protocol.channel_count = count
+            for channel in range(known, count):
+                order.add_channel()
+                if channel == len(self._enrichers):
+                    self._enrichers.append(self._new_enricher(setup))
+                if channel:
+                    writers.append(tasks.create_task(self._write(streams[channel], channel, order)))
 
         async with AsyncExitStack() as stack:
-            await open_channel()
+            await open_channels(1)
             first = streams[0]
-            await self._send(self._protocol.opened(Opened(first.options, first.model, first.capabilities.backend)))
+            await self._send(
+                self._protocol.opened(
+                    Opened(first.options, first.model, first.capabilities.backend, self._redacted(setup))
+                )
+            )
             for warning in setup.warnings:
                 first.notify(Notice(warning))
+            audio = stack.enter_context(closing(AudioInput(setup, streams, open_channels)))
             try:
                 async with asyncio.TaskGroup() as tasks:
-                    if isinstance(setup.audio, AudioFormat):
-                        audio = AudioInput(streams, feed, setup.audio, setup.format_declared)
-                        readers = [self._read(audio, streams, deadline)]
+                    if setup.file:
+                        readers = [audio.feed_file(setup.file), self._transport.wait_closed()]
                     else:
-                        readers = [feed_upload(setup.audio, streams, feed), self._transport.wait_closed()]
+                        readers = [self._read(audio, streams, deadline)]
                     reading = [tasks.create_task(reader) for reader in readers]
-                    await self._write(first, 0)
+                    await self._write(first, 0, order)
                     for writer in writers:
                         await writer
                     for task in reading:
@@ -202,21 +227,20 @@ class Connection:
         """Carry out the client's commands until its audio ends, or it asks for a new Setup."""
         commands, protocol = self._commands, self._protocol
         try:
-            with closing(audio):
-                async with asyncio.timeout_at(deadline):
-                    while True:
-                        while not commands:
-                            commands += protocol.receive(await self._transport.receive())
-                        if isinstance(commands[0], Setup) or (command := commands.popleft()) is Control.END:
-                            break
-                        if isinstance(command, bytes):
-                            await audio.push(command)
-                            await self._send(protocol.audio_received(streams[0].received_samples))
-                        elif isinstance(command, Control):
-                            await audio.flush()
-                        elif not isinstance(command, Setup):
-                            await self._send([command])
-                    await audio.finish()
+            async with asyncio.timeout_at(deadline):
+                while True:
+                    while not commands:
+                        commands += protocol.receive(await self._transport.receive())
+                    if isinstance(commands[0], Setup) or (command := commands.popleft()) is Control.END:
+                        break
+                    if isinstance(command, bytes):
+                        await audio.push(command)
+                        await self._send(protocol.audio_received(streams[0].received_samples))
+                    elif isinstance(command, Control):
+                        await audio.flush()
+                    elif not isinstance(command, Setup):
+                        await self._send([command])
+                await audio.finish()
         except TimeoutError:
             self._timed_out = True
             commands.clear()
@@ -228,41 +252,58 @@ class Connection:
         if not self._next_setup():
             await self._transport.wait_closed()
 
-    async def _write(self, stream: Stream, channel: int) -> None:
-        """Pass one channel's events through the enrichers to the client."""
-        enrichers = self._enrichers()
-        async for events in stream:
-            for enricher in enrichers:
-                events = await enricher.process(events)
-            await self._send_events(events, channel)
-        events = []
-        for enricher in enrichers:
-            events = await enricher.process(events) + await enricher.finish()
-        await self._send_events(events, channel)
+    async def _write(self, stream: Stream, channel: int, order: TimeOrder) -> None:
+        """Pass one channel's events through its enrichers to the client."""
+        enricher, batches = self._enrichers[channel], aiter(stream)
+        while True:
+            try:
+                async with asyncio.timeout(MAX_HOLD_S if stream.options.live and enricher.holding else None):
+                    events = await anext(batches, None)
+            except TimeoutError:
+                batches = aiter(stream)
+                await self._send_events(await enricher.release(last=False), channel, order)
+                continue
+            if events is None:
+                break
+            await self._send_events(await enricher.process(events), channel, order)
+        complete = not (stream.interrupted or self._timed_out or self._audio_error or self._next_setup())
+        await self._send_events(await enricher.release(last=complete), channel, order, last=True)
 
-    def _enrichers(self) -> list[Enricher]:
-        hook = self._service.settings.hooks.segment_post_processor
-        return [PostProcessor(partial(self._service.run_hook, hook))] if hook else []
+    def _redacted(self, setup: Setup) -> tuple[str, ...]:
+        return redaction_kinds((*self._service.settings.redact, *setup.enrichment.redact))
 
-    async def _send_events(self, events: list[Event], channel: int) -> None:
+    def _new_enricher(self, setup: Setup) -> Enricher:
+        """Redaction comes first, so that neither a replacement nor a hook can copy a number past it."""
+        settings, options = self._service.settings, setup.options
+        enrichers: list[Enricher] = []
+        if kinds := self._redacted(setup):
+            enrichers.append(Redactor(kinds, options.start_sample, options.history))
+        if setup.enrichment.replace:
+            enrichers.append(Replacer(setup.enrichment.replace))
+        if hook := settings.hooks.segment_post_processor:
+            enrichers.append(PostProcessor(partial(self._service.run_hook, hook)))
+        return Chain(enrichers)
+
+    async def _send_events(self, events: list[Event], channel: int, order: TimeOrder, last: bool = False) -> None:
+        events = [event for event in events if not isinstance(event, Notice) or self._is_news(event)]
+        async with self._sending:
+            runs = order.push(channel, events, last) if self._protocol.channel_count > 1 else [(channel, events)]
+            for index, run in runs:
+                await self._send(self._protocol.encode(run, index) if run else ())
+
+    def _is_news(self, notice: Notice) -> bool:
+        """Whether to pass a warning on. Each channel's session gives the same warnings about the options."""
+        if notice in self._warned:
+            return False
+        self._warned.add(notice)
         if not self._protocol.sends_warnings:
-            for notice in (event for event in events if isinstance(event, Notice)):
-                logger.warning("A client cannot be served as it asked: %s", notice.message)
-        if events:
-            await self._send(self._protocol.encode(events, channel))
+            logger.warning("A client cannot be served as it asked: %s", notice.message)
+        return True
 
     async def _send(self, messages: Iterable[Outgoing]) -> None:
         for message in messages:
             if result := await self._service.run_hook(message.function) if isinstance(message, HookCall) else message:
                 await self._transport.send(result)
-
-    async def _fail(self, failure: Failure) -> None:
-        if not self._accepted:
-            await self._transport.send(self._protocol.refuse(failure))
-            return
-        await self._send(self._protocol.fail(failure))
-        await asyncio.sleep(self._protocol.linger_s)
-        await self._transport.close(failure.close, failure.message)
 
     def _explain(self, error: Exception) -> Failure:
         """Log and count an error that ends the connection, and decide what the client may see of it."""

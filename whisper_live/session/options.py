@@ -94,6 +94,9 @@ def supported_options(
             f"The model {model} does not know {', '.join(LANGUAGE_NAMES[code].title() for code in unknown)}{only}"
         )
         options = replace(options, languages=tuple(code for code in options.languages if code not in unknown))
+    detects = options.language_per_turn and len(capabilities.languages) > 1
+    if not options.languages and capabilities.default_language and not detects:
+        options = replace(options, languages=(capabilities.default_language,))
     if options.translate and not capabilities.translates:
         warnings.append(f"The model {model} cannot translate, so it transcribes. Models up to large-v3 without .en can")
         options = replace(options, translate=False)

@@ -1,9 +1,7 @@
 """Word times: from the decoder's cross-attention to timed tokens, and from those to timed words."""
 
 import unicodedata
-from collections.abc import Callable
 from statistics import fmean
-from typing import TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -12,8 +10,6 @@ from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.recognizer import Word
 from whisper_live.whisper.vocabulary import Vocabulary
 from whisper_live.whisper.windows import POSITION_SAMPLES
-
-Array = TypeVar("Array")
 
 MEDIAN_POSITIONS = 7
 SMALLEST_SPREAD = 1e-12
@@ -36,15 +32,13 @@ def alignment_scores(scores: npt.NDArray[np.float32]) -> npt.NDArray[np.float32]
     weights /= np.maximum(weights.std(axis=1, keepdims=True), SMALLEST_SPREAD)
     padded = np.pad(weights, [(0, 0), (0, 0), (MEDIAN_POSITIONS // 2,) * 2], mode="reflect")
     shifted = [padded[..., at : at + scores.shape[2]] for at in range(MEDIAN_POSITIONS)]
-    return np.asarray(median_of_seven(shifted, np.minimum, np.maximum).mean(axis=0), np.float32)
+    return np.asarray(_median_of_seven(shifted).mean(axis=0), np.float32)
 
 
-def median_of_seven(
-    items: list[Array], lower: Callable[[Array, Array], Array], higher: Callable[[Array, Array], Array]
-) -> Array:
-    """By a selection network, which is many times as fast as sorting each seven. It overwrites `items`."""
+def _median_of_seven(items: list[npt.NDArray[np.float32]]) -> npt.NDArray[np.float32]:
+    """The median by a selection network, which is many times as fast as sorting each seven. It overwrites `items`."""
     for a, b in zip((0, 0, 1, 2, 0, 3, 2, 2, 3, 4, 1, 1, 3), (5, 3, 6, 4, 1, 5, 6, 3, 6, 5, 4, 3, 4), strict=True):
-        items[a], items[b] = lower(items[a], items[b]), higher(items[a], items[b])
+        items[a], items[b] = np.minimum(items[a], items[b]), np.maximum(items[a], items[b])
     return items[3]
 
 
@@ -96,6 +90,3 @@ def timed_words(output: Output, vocabulary: Vocabulary, spaced: bool) -> tuple[W
         )
         for text, begins, ends in spans
     )
-
-
-fit, heard_positions = alignment_scores, encoder_positions

@@ -1,9 +1,7 @@
-"""The seam between sessions and backends: a request goes in, and a future hypothesis comes out."""
+"""What a session asks of a model and what it gets back: requests, hypotheses and capabilities."""
 
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Protocol
 
 from whisper_live.audio import Samples
 
@@ -70,17 +68,6 @@ class Hypothesis:
     """False if every attempt failed a quality check. Such text must not condition later requests."""
 
 
-class Pending(Future[Hypothesis]):
-    """A hypothesis to come. `cancel()` succeeds at any time before it is done, and frees the model."""
-
-    def __init__(self, since: float) -> None:
-        super().__init__()
-        self.since = since
-        """When the wait began, by `time.monotonic()`."""
-        self.started = False
-        """Whether the model has begun on it."""
-
-
 @dataclass(frozen=True, slots=True)
 class Capabilities:
     """What a loaded model is, and what it can do."""
@@ -97,12 +84,5 @@ class Capabilities:
     """Whether a draft or a prefix costs one pass, rather than a step for each token."""
     file_windows: int = 6
     """How many windows of one recording to keep in flight, so that it can fill the device."""
-
-
-class Recognizer(Protocol):
-    @property
-    def capabilities(self) -> Capabilities: ...
-
-    def submit(self, request: Request, since: float | None = None) -> Pending:
-        """Queue a request, without blocking. `since` dates its wait back, which moves it forward."""
-        ...
+    default_language: str | None = None
+    """The language of sessions that name none: the operator's, or the one that the model was fine-tuned for."""

@@ -4,23 +4,27 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 from http import HTTPStatus
-from typing import BinaryIO
+from tempfile import SpooledTemporaryFile
+from typing import BinaryIO, cast
 
+from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from whisper_live.errors import OptionError, WhisperLiveError
-from whisper_live.protocols.base import Close, Protocol, Reply
-from whisper_live.protocols.fields import LimitError, Message
+from whisper_live.protocols.base import Close, Failure, Protocol, Reply
+from whisper_live.protocols.fields import MAX_TERMS, LimitError, Message
 from whisper_live.server.connection import ClientLeftError, Connection, Transport
 from whisper_live.server.service import Service
 
 MAX_UPLOAD_BYTES = 4 * 2**30
 BODY_WAIT_S = 60.0
 """The longest wait for the next piece of the body."""
-_FORM_LIMITS = {"max_files": 1, "max_fields": 256, "max_part_size": 2**16}
+MAX_TEXT_BYTES = 2**22
+"""For all of a form's fields other than the file."""
+_FORM_LIMITS = {"max_files": 1, "max_fields": MAX_TERMS + 512, "max_part_size": 2**20}
 _CLIENT_LEFT = 499
 """nginx's status for a client that left before the answer. Only the metrics see it."""
 
@@ -37,8 +41,12 @@ class UploadRoute:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         async with AsyncExitStack() as files:
-            upload = _Upload(request, send, files)
-            await Connection(self._service, upload, self._protocol, request.query_params.multi_items()).run()
+            upload = _Upload(request, send, files, self._protocol.takes_form)
+            connection = Connection(self._service, upload, self._protocol, request.query_params.multi_items())
+            try:
+                await connection.run()
+            except asyncio.CancelledError:  # The server has stopped waiting at shutdown, and uvicorn would answer 500.
+                await connection.fail(Failure("The server is shutting down", HTTPStatus.SERVICE_UNAVAILABLE))
             self._service.metrics.rest_requests.labels(self._endpoint, int(upload.status)).inc()
 
 
@@ -46,29 +54,24 @@ class _Upload(Transport):
     one_request = True
     live = False
 
-    def __init__(self, request: Request, send: Send, files: AsyncExitStack) -> None:
+    def __init__(self, request: Request, send: Send, files: AsyncExitStack, is_form: bool) -> None:
         self.status = _CLIENT_LEFT
         self._request = request
         self._send = send
         self._files = files
+        self._is_form = is_form
         self._started = False
 
-    async def receive(self) -> list[tuple[str, str | BinaryIO]]:
-        """The fields of the form."""
-        headers = self._request.headers
-        if not headers.get("content-type", "").lower().startswith("multipart/form-data"):
-            raise OptionError("The body must be multipart/form-data, with the audio in the field 'file'")
+    async def receive(self) -> list[tuple[str, str | BinaryIO]] | BinaryIO:
         try:
             async with aclosing(self._body()) as body:
-                form = await MultiPartParser(headers, body, **_FORM_LIMITS).parse()
+                return await (self._read_form(body) if self._is_form else self._read_file(body))
         except MultiPartException as error:
             raise OptionError(f"The form cannot be read: {error.message}") from None
         except ClientDisconnect:
             raise ClientLeftError from None
         except OSError as error:
             raise WhisperLiveError(f"The server cannot store the upload: {error.strerror}") from error
-        self._files.push_async_callback(form.close)
-        return [(name, value if isinstance(value, str) else value.file) for name, value in form.multi_items()]
 
     async def send(self, message: Message | Reply) -> None:
         assert isinstance(message, Reply)
@@ -89,6 +92,31 @@ class _Upload(Transport):
 
     async def close(self, code: Close, reason: str) -> None:
         """The last Reply has ended the response."""
+
+    async def _read_form(self, body: AsyncGenerator[bytes, None]) -> list[tuple[str, str | BinaryIO]]:
+        async def with_limited_text() -> AsyncGenerator[bytes, None]:
+            counted = text_bytes = 0
+            async for piece in body:
+                text_bytes += sum(len(value) for _, value in parser.items[counted:] if isinstance(value, str))
+                counted = len(parser.items)
+                if text_bytes > MAX_TEXT_BYTES:
+                    raise LimitError(f"The form's text is larger than the limit of {MAX_TEXT_BYTES // 2**20} MiB")
+                yield piece
+
+        if not self._request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+            raise OptionError("The body must be multipart/form-data, with the audio in the field 'file'")
+        parser = MultiPartParser(self._request.headers, with_limited_text(), **_FORM_LIMITS)
+        form = await parser.parse()
+        self._files.push_async_callback(form.close)
+        return [(name, value if isinstance(value, str) else value.file) for name, value in form.multi_items()]
+
+    async def _read_file(self, body: AsyncGenerator[bytes, None]) -> BinaryIO:
+        stored = UploadFile(cast(BinaryIO, SpooledTemporaryFile(MultiPartParser.spool_max_size)))  # noqa: SIM115
+        self._files.push_async_callback(stored.close)
+        async for piece in body:
+            await stored.write(piece)
+        await stored.seek(0)
+        return stored.file
 
     async def _body(self) -> AsyncGenerator[bytes, None]:
         stated_bytes, size_bytes = int(self._request.headers.get("content-length", 0)), 0

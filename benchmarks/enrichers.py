@@ -1,0 +1,137 @@
+"""Whether redaction lets card numbers through on any route, and whether separate channels cost accuracy.
+
+    python benchmarks/enrichers.py redaction                 needs `pip install piper-tts`
+    python benchmarks/enrichers.py channels SPEECH_FOLDER
+
+`redaction` speaks random card numbers in several styles to a server with `--redact pci`, and searches the text in
+every message for four successive digits of the number. `channels` joins pairs of recordings into conversations with
+some overlap, lets each side leak into the other, and compares each channel's error rate with that of the side alone.
+"""
+
+import argparse
+import asyncio
+import random
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import soxr
+from huggingface_hub import hf_hub_download
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from benchmarks import corpus
+from benchmarks.protocols import PROTOCOLS, Run
+from benchmarks.support import free_port, process_server, silence, talk, wer
+from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
+
+VOICES = "en_US/ljspeech/medium/en_US-ljspeech-medium", "en_US/john/medium/en_US-john-medium"
+DIGIT_NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+TEXT_KEYS = "text", "word", "punctuated_word", "transcript", "delta", "partial"
+
+
+def spoken_card(index, voices):
+    """A card number, and its audio. The voice, the lead-in, the pauses and the way of reading vary with the index."""
+    digits = "".join(random.Random(index).choices("0123456789", k=16))
+    groups = [digits[at : at + 4] for at in range(0, 16, 4)]
+    if index % 5 == 4:
+        groups = [f"{group[:2]}, {group[2:]}" for group in groups]  # The voice reads these as "forty-five, ten".
+    else:
+        names = ["oh", *DIGIT_NAMES[1:]] if index % 5 == 3 else DIGIT_NAMES
+        groups = [" ".join(names[int(digit)] for digit in group) for group in groups]
+    lead_in, pause_s = ("My card number is ", "Sure, it is ", "")[index % 3], (0, 0.3, 1.0, 2.0)[index // 2 % 4]
+    phrases = [lead_in + groups[0], *groups[1:]] if pause_s else [lead_in + ", ".join(groups)]
+    chunks = [chunk for phrase in phrases for chunk in voices[index % 2].synthesize(phrase + ".")]
+    parts = [soxr.resample(chunk.audio_float_array / 2, chunk.sample_rate, SAMPLE_RATE) for chunk in chunks]
+    return digits, np.concatenate([*(np.append(part, silence(pause_s)) for part in parts), silence(1)])
+
+
+def digits_in(tree, key):
+    """The digits, written or spelled, in all values of one key, in order."""
+    if isinstance(tree, list):
+        return "".join(digits_in(branch, key) for branch in tree)
+    if not isinstance(tree, dict):
+        return ""
+    tokens = re.findall(rf"\d|\b(?:{'|'.join(DIGIT_NAMES)})\b", tree.get(key, "").lower())
+    own = "".join(token if token.isdigit() else str(DIGIT_NAMES.index(token)) for token in tokens)
+    return own + digits_in(list(tree.values()), key)
+
+
+async def measure_redaction(arguments):
+    from piper import PiperVoice
+
+    voices = [
+        PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", f"en/{name}.onnx{end}") for end in ("", ".json")))
+        for name in VOICES
+    ]
+    port, leaks, marks = free_port(), dict.fromkeys(PROTOCOLS, 0), dict.fromkeys(PROTOCOLS, 0)
+    with process_server("--model", arguments.model, "--wyoming_port", str(port), "--redact", "pci") as server:
+        for index in range(arguments.count):
+            digits, audio = spoken_card(index, voices)
+            for protocol in PROTOCOLS:
+                await protocol(run := Run(server.url, port, audio, arguments.real_time, [to_seconds(len(audio))], True))
+                shown = [
+                    digits_in(message, key)
+                    for key in TEXT_KEYS
+                    for message in (*run.messages, {key: " ".join(run.texts)})
+                ]
+                marks[protocol] += "[REDACTED]" in "".join(run.texts)
+                if any(digits[at : at + 4] in text for at in range(13) for text in shown):
+                    leaks[protocol] += 1
+                    print(f"{protocol.__name__} shows a part of {digits}: {run.texts}")
+    for protocol in PROTOCOLS:
+        print(f"{protocol.__name__:16} {leaks[protocol]} of {arguments.count} leak; {marks[protocol]} have a mark")
+
+
+def taking_turns(first, second, overlap_s=1.0, turn_s=6.0):
+    """Two recordings, cut between words into turns that overlap. Returns [2, samples]."""
+    sides, at = np.zeros((2, 2 * (len(first.audio) + len(second.audio))), np.float32), 0
+    turns = []
+    for side, recording in enumerate((first, second)):
+        cuts = [0]
+        for before, after in zip(recording.words, recording.words[1:], strict=False):
+            if after[1] - before[2] >= 0.25 and before[2] - to_seconds(cuts[-1]) >= turn_s:
+                cuts.append(to_samples((before[2] + after[1]) / 2))
+        level = 0.05 / recording.audio.std()
+        turns += [(index, side, level * part) for index, part in enumerate(np.split(recording.audio, cuts[1:]))]
+    ends = [0, 0]
+    for _, side, part in sorted(turns, key=lambda turn: turn[:2]):
+        at = max(ends[side], ends[1 - side] - to_samples(overlap_s))
+        ends[side] = at + len(part)
+        sides[side, at : ends[side]] = part
+    return sides[:, : max(ends)]
+
+
+async def measure_channels(arguments):
+    speech = corpus.recordings(arguments.folder, "read")[: 2 * arguments.count]
+    texts = {"alone": [], "separate": [], "separate, leak at -10 dB": []}
+    with process_server("--model", arguments.model) as server:
+        for first, second in zip(speech[::2], speech[1::2], strict=True):
+            sides = taking_turns(first, second)
+            texts["alone"] += [(await talk(server.url, side, live=False)).text for side in sides]
+            leaky = sides + 10**-0.5 * np.roll(sides[::-1], to_samples(0.03), axis=1)
+            for name, audio in zip(list(texts)[1:], (sides, leaky), strict=True):
+                options = {"channels": 2, "separate_channels": True, "send_last_n_segments": 0}
+                heard = await talk(server.url, audio.T.astype(np.float32), live=False, **options)
+                finals = next(message for message in reversed(heard.messages) if "segments" in message)["segments"]
+                texts[name] += ["".join(s["text"] for s in finals if s["channel"] == channel) for channel in (0, 1)]
+    for name, heard in texts.items():
+        rates = [wer(" ".join(r.text for r in speech[side::2]), " ".join(heard[side::2])) for side in (0, 1)]
+        print(f"{name:26} WER of channel 0 {100 * rates[0]:5.2f}%, of channel 1 {100 * rates[1]:5.2f}%")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("measure", choices=["redaction", "channels"])
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--model", default="base")
+    parser.add_argument("--count", type=int, help="of card numbers (20), or of conversations (4)")
+    parser.add_argument("--real_time", action="store_true", help="for redaction: many more partials, and much slower")
+    arguments = parser.parse_args()
+    arguments.count = arguments.count or (20 if arguments.measure == "redaction" else 4)
+    asyncio.run(measure_redaction(arguments) if arguments.measure == "redaction" else measure_channels(arguments))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,151 @@
+"""Deepgram's prerecorded API, at POST /v1/listen."""
+
+import hashlib
+import json
+import statistics
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Annotated, BinaryIO, TypeVar
+
+from pydantic import Field
+
+from whisper_live.audio.format import CONTAINER, AudioFormat
+from whisper_live.audio.headers import begins_container
+from whisper_live.errors import OptionError
+from whisper_live.protocols.base import Command, Context, Ending, Failure, Reply
+from whisper_live.protocols.deepgram import DeepgramRequest, Query, parse_query, words_of
+from whisper_live.protocols.fields import FieldError, Language, Message
+from whisper_live.session.events import Event, Final, Notice, Segment
+from whisper_live.whisper.languages import UNSPACED_LANGUAGES
+
+_SENTENCE_ENDS = tuple(".?!\u3002\uff1f\uff01\u061f\u0964")
+_PARAGRAPH_PAUSE_S = 2.0
+_PARAGRAPH_SENTENCES = 6
+
+_Item = TypeVar("_Item")
+
+
+class _Query(Query):
+    detect: bool = False
+    detect_language: tuple[Language, ...] = ()
+    """The languages to detect among."""
+    utterances: bool = False
+    utt_split: Annotated[float, Field(ge=0)] = 0.8
+    paragraphs: bool = False
+    smart_format: bool = False
+
+
+class DeepgramPrerecorded(DeepgramRequest):
+    """Its one message is the request's body, as a file."""
+
+    sends_warnings = True
+    takes_form = False
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._segments: defaultdict[int, list[Segment]] = defaultdict(list)
+        self._warnings: list[str] = []
+
+    def start(self) -> list[Command]:
+        if any(name == "callback" for name, _ in self.context.query):
+            raise FieldError("callback", "this server contacts no other host. Leave it out, and read the response")
+        detect = [value for name, value in self.context.query if name == "detect_language" and value.lower() != "false"]
+        codes = [value for value in detect if value.lower() != "true"]
+        self._query = parse_query(self.context.query, _Query, detect=bool(detect), detect_language=codes)
+        return []
+
+    def receive(self, message: BinaryIO) -> Iterator[Command]:
+        self._file, head, query = message, message.read(64), self._query
+        message.seek(0)
+        if head.lstrip().startswith(b'{"') or head.split()[:1] == [b"{"]:
+            raise OptionError("This server fetches no URL for a client. Send the audio itself as the body")
+        setup = query.setup(self.context, AudioFormat(CONTAINER) if begins_container(head) else query.audio())
+        options = replace(setup.options, live=False, partials=False)
+        if query.detect:
+            options = replace(options, languages=tuple(filter(None, query.detect_language)), language_per_turn=False)
+        yield replace(setup, options=options, file=message)
+
+    def encode(self, events: Sequence[Event], channel: int) -> list[Reply]:
+        self._warnings += [event.message for event in events if isinstance(event, Notice)]
+        self._segments[channel] += [
+            event.segment for event in events if isinstance(event, Final) and event.segment.text
+        ]
+        return []
+
+    def finish(self, ending: Ending) -> Iterator[Reply]:
+        yield Reply(
+            lambda: json.dumps({"metadata": self._metadata(ending), "results": self._results()}), headers=self.headers
+        )
+
+    def fail(self, failure: Failure) -> Iterator[Reply]:
+        yield self.refuse(failure)
+
+    def _metadata(self, ending: Ending) -> Message:
+        self._file.seek(0)
+        digest = hashlib.file_digest(self._file, "sha256")  # type: ignore[arg-type]
+        metadata = self.summary(digest.hexdigest(), ending)
+        metadata |= {"models": [self.model_uuid], "model_info": {self.model_uuid: self.model_info}}
+        warnings = [{"parameter": "", "type": "warning", "message": warning} for warning in self._warnings]
+        return metadata | ({"warnings": warnings} if warnings else {})
+
+    def _results(self) -> Message:
+        query = self._query
+        channels: list[Message] = []
+        utterances: list[Message] = []
+        for channel in range(self.channel_count):
+            segments = self._segments[channel]
+            language = max(segments, key=lambda segment: len(segment.text)).language if segments else None
+            space = "" if language in UNSPACED_LANGUAGES else " "
+            words = [word for segment in segments for word in words_of(segment)]
+            best = _passage(words, space) | {"transcript": "".join(segment.text for segment in segments).strip()}
+            if query.paragraphs or query.smart_format:
+                best["paragraphs"] = _paragraphs(words, space)
+            channels.append({"alternatives": [best]} | ({"detected_language": language} if query.detect else {}))
+            utterances += [
+                {"id": str(uuid.uuid4()), "channel": channel, **_times(group), **_passage(group, space)}
+                for group in _groups(words, lambda group, word: word["start"] - group[-1]["end"] >= query.utt_split)
+            ]
+        utterances.sort(key=lambda utterance: utterance["start"])
+        return {"channels": channels} | ({"utterances": utterances} if query.utterances else {})
+
+
+def _paragraphs(words: list[Message], space: str) -> Message:
+    def ends_paragraph(sentences: list[list[Message]], following: list[Message]) -> bool:
+        pause_s: float = following[0]["start"] - sentences[-1][-1]["end"]
+        return pause_s >= _PARAGRAPH_PAUSE_S or len(sentences) >= _PARAGRAPH_SENTENCES
+
+    sentences = _groups(words, lambda group, _: group[-1]["punctuated_word"].rstrip("\"')").endswith(_SENTENCE_ENDS))
+    paragraphs: list[Message] = [
+        {
+            "start": group[0][0]["start"],
+            "end": group[-1][-1]["end"],
+            "num_words": sum(map(len, group)),
+            "sentences": [{"text": _passage(sentence, space)["transcript"], **_times(sentence)} for sentence in group],
+        }
+        for group in _groups(sentences, ends_paragraph)
+    ]
+    texts = (space.join(sentence["text"] for sentence in paragraph["sentences"]) for paragraph in paragraphs)
+    return {"transcript": "\n\n".join(texts), "paragraphs": paragraphs}
+
+
+def _groups(items: Sequence[_Item], ends_before: Callable[[list[_Item], _Item], bool]) -> list[list[_Item]]:
+    groups: list[list[_Item]] = []
+    for item in items:
+        if not groups or ends_before(groups[-1], item):
+            groups.append([])
+        groups[-1].append(item)
+    return groups
+
+
+def _passage(words: list[Message], space: str) -> Message:
+    return {
+        "transcript": space.join(word["punctuated_word"] for word in words),
+        "confidence": round(statistics.fmean(word["confidence"] for word in words), 4) if words else 0.0,
+        "words": words,
+    }
+
+
+def _times(words: list[Message]) -> Message:
+    return {"start": words[0]["start"], "end": words[-1]["end"]}

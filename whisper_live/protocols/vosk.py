@@ -1,0 +1,131 @@
+"""Vosk's WebSocket protocol, at /vosk, which Jitsi, Asterisk and FreeSWITCH speak.
+
+Some clients wait for exactly one reply to each audio message, and others take any message without `partial` for a
+result. So text is sent only as such a reply, and a fault only closes the socket.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from whisper_live.audio import to_seconds
+from whisper_live.audio.format import AudioFormat
+from whisper_live.errors import OptionError
+from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Protocol, Setup
+from whisper_live.protocols.fields import (
+    EnrichmentFields,
+    Fields,
+    Language,
+    Message,
+    Name,
+    Rate,
+    Terms,
+    bare_word,
+    checked,
+    json_object,
+    multi_fields,
+)
+from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded
+from whisper_live.session.options import SessionOptions
+
+
+class _Query(EnrichmentFields):
+    model: Name | None = None
+    language: Language = None
+    sample_rate: Rate = 8_000
+    punctuate: bool = False
+
+
+class _Config(Fields):
+    """Vosk's `model` is a path on the server, and is ignored."""
+
+    sample_rate: Rate | None = None
+    words: bool = True
+    phrase_list: Terms = ()
+    max_alternatives: int = 0
+
+
+class Vosk(Protocol):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._config = _Config()
+        self._finals: list[Segment] = []
+        """Not yet sent in a result."""
+        self._ended_count = 0
+        """How many of those belong to turns that have ended. Asterisk stops listening at the first result."""
+        self._partial = ""
+
+    def start(self) -> Iterator[Command]:
+        self._query = checked(_Query, multi_fields(self.context.query))
+        yield self._setup()
+
+    def receive(self, message: str | bytes) -> Iterator[Command]:
+        if isinstance(message, bytes):
+            yield message
+            return
+        fields = json_object(message)
+        if isinstance(config := fields.get("config"), dict):
+            self._config = checked(_Config, self._config.model_dump() | config, "config.")
+            yield self._setup()
+        elif "eof" in fields:
+            yield Control.END
+        elif "reset" in fields:
+            yield Control.FLUSH
+        else:
+            raise OptionError("A text message must be a JSON object with 'config', 'eof' or 'reset'")
+
+    def audio_received(self, total_samples: int) -> Iterator[Message]:
+        if self._ended_count:
+            yield self._result(self._ended_count)
+        else:
+            yield {"partial": self._text("".join(final.text for final in self._finals) + self._partial)}
+
+    def encode(self, events: Sequence[Event], channel: int) -> Iterator[Message]:
+        for event in events:
+            match event:
+                case Partial(segment):
+                    self._partial = segment.text
+                case Final(segment):
+                    self._partial = ""
+                    self._finals += [segment] if segment.text else []
+                case TurnEnded():
+                    self._ended_count = len(self._finals)
+                case Flushed():
+                    yield self._result(len(self._finals))
+
+    def finish(self, ending: Ending) -> Iterator[Message]:
+        yield self._result(len(self._finals))
+
+    def fail(self, failure: Failure) -> list[Message]:
+        return [self._result(len(self._finals))] if self._finals else []
+
+    def _setup(self) -> Setup:
+        query, config = self._query, self._config
+        options = SessionOptions(
+            languages=(query.language,) if query.language else (),
+            hotwords=", ".join(phrase for phrase in config.phrase_list if phrase != "[unk]"),
+            word_times=config.words,
+        )
+        audio = AudioFormat("int16", config.sample_rate or query.sample_rate)
+        return Setup(options, audio, self.context.offered(query.model), enrichment=query.enrichment())
+
+    def _result(self, count: int) -> Message:
+        finals, self._finals, self._ended_count = self._finals[:count], self._finals[count:], 0
+        result: Message = {"text": self._text("".join(final.text for final in finals))}
+        if words := [word for final in finals for word in final.words]:
+            result["result"] = [
+                {
+                    "word": self._text(word.text),
+                    "start": round(to_seconds(word.start_sample), 3),
+                    "end": round(to_seconds(word.end_sample), 3),
+                    "conf": round(word.probability, 4),
+                }
+                for word in words
+            ]
+        if self._config.max_alternatives <= 0:
+            return result
+        confidence = math.exp(min((final.mean_logprob for final in finals), default=0))
+        return {"alternatives": [result | {"confidence": round(confidence, 4)}]}
+
+    def _text(self, text: str) -> str:
+        """Vosk writes lower case without punctuation, and dial plans compare against that."""
+        return text.strip() if self._query.punctuate else " ".join(map(bare_word, text.split()))

@@ -1,3 +1,0 @@
-from whisper_live.session.planner import BUDGETS
-
-__all__ = ["BUDGETS"]
