@@ -1,7 +1,8 @@
-"""Live streams of real speech on a real server: word error rate and lag, at each number of streams.
+"""Live streams of real speech on a real server: word error rate and lags, at each number of streams.
 
-A word's shown lag runs from the moment its last sample was due to be sent until it first stood correctly in any
-segment, after a correct word; its final lag, until it stood in a final one. Flags that are not known go to the server.
+The recordings are joined in a loop, and the streams of a round start at evenly spaced places in it. Each round prints
+a JSON line. `200+file` also uploads an hour of that speech during the round, and `0+file` does so on an idle server.
+Flags that are not listed here go to the server.
 """
 
 import argparse
@@ -9,124 +10,201 @@ import asyncio
 import json
 import multiprocessing
 import os
-import re
 import subprocess
+import sys
+import tempfile
 import time
+import urllib.request
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+import av
+import httpx
 import jiwer
 import numpy as np
 import psutil
-import soundfile
+import uvloop
+from prometheus_client.parser import text_string_to_metric_families
 
-from tests.servers import process_server
-from tests.support import silence, words
-from whisper_live.audio import to_samples
-from whisper_live.client.bench import JOINING_S, as_frames, play
+from benchmarks import corpus
+from benchmarks.support import ROOT, http_url, process_server, silence, words
+from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
+from whisper_live.client.bench import as_frames, play
 from whisper_live.client.connection import Endpoint
+from whisper_live.client.lag import score, summary
 from whisper_live.client.options import Options
 
 PAUSE_S = 0.3
+"""A stream begins and ends in a pause this long, so that no word is cut."""
+LATE_S = 0.1
+"""If the load generator sends a frame this much too late, the lags are partly its own."""
 
 
-def read_clips(manifest, name, seconds):
-    """Each recording's frames and timed words, up to its last pause within `seconds`."""
-    clips = []
-    for row in map(json.loads, manifest.read_text().splitlines()):
-        if row["set"] == name:
-            audio, timed = soundfile.read(manifest.parent / row["path"], dtype="float32")[0], row["words"]
-            pauses = [(one[2] + next_[1]) / 2 for one, next_ in pairwise(timed) if next_[1] - one[2] >= PAUSE_S]
-            end_s = max((at for at in [*pauses, row["seconds"]] if at <= seconds), default=seconds)
-            audio = np.concatenate([audio[: to_samples(end_s)], silence(seconds + 1 - end_s)])
-            clips.append((as_frames(audio), [word for word in timed if word[2] <= end_s]))
-    return clips
+@dataclass
+class Loop:
+    """Recordings end to end, twice over, so that a clip may run past the end of the last."""
+
+    audio: np.ndarray
+    words: list
+
+    @classmethod
+    def of(cls, recordings):
+        starts_s = np.cumsum([0, *(to_seconds(len(one.audio)) for one in recordings * 2)])
+        pairs = zip(recordings * 2, starts_s, strict=False)
+        timed = [(text, at + start, at + end) for one, at in pairs for text, start, end in one.words]
+        return cls(np.concatenate([one.audio for one in recordings * 2]), timed)
+
+    def clip(self, share, seconds):
+        """The frames and timed words of at least `seconds` of speech, from this share of the way round."""
+        pauses = [(one[2] + later[1]) / 2 for one, later in pairwise(self.words) if later[1] - one[2] >= PAUSE_S]
+        start_s = next(at for at in pauses if at >= share * to_seconds(len(self.audio)) / 2)
+        end_s = next(at for at in pauses if at >= start_s + seconds)
+        audio = np.concatenate([self.audio[to_samples(start_s) : to_samples(end_s)], silence(1)])
+        timed = [(text, start - start_s, end - start_s) for text, start, end in self.words if start_s < start < end_s]
+        return as_frames(audio), timed
 
 
-def plain(text):
-    return re.findall(r"[a-z0-9']+", text.lower())
+def normalised(text):
+    return " ".join(words(text))
 
 
-def correct(reference, text):
-    """The places in `reference` of the words that `text` has right."""
-    if not reference or not plain(text):
-        return set()
-    (chunks,) = jiwer.process_words(" ".join(reference), " ".join(plain(text))).alignments
-    return {at for chunk in chunks if chunk.type == "equal" for at in range(chunk.ref_start_idx, chunk.ref_end_idx)}
-
-
-def score(take, timed):
-    reference = ["".join(plain(word)) or "?" for word, *_ in timed]
-    whole = "".join(segment.text for segment in take.shown if segment.final)
-    right, done, shown, final = correct(reference, whole), "", {}, {}
-    for segment in take.shown:
-        begun = sum(start_s <= segment.at_s for _, start_s, _ in timed)
-        hits = correct(reference[:begun], done + segment.text)
-        for at in hits & right:
-            if at - 1 in hits or at - 1 not in right:
-                for lags in (shown, final) if segment.final else (shown,):
-                    lags.setdefault(at, max(0, segment.at_s - timed[at][2]))
-        done += segment.text * segment.final
-    texts = " ".join(words(" ".join(word for word, *_ in timed))), " ".join(words(whole))
-    return *texts, list(shown.values()), list(final.values()), take.fault, take.late_s, len(take.shown)
-
-
-def client(url, clips, streams, count, begin_at):
-    """One process's share of the streams."""
+def play_share(url, streams, count, seconds, join_s, everybody):
+    """Play this process's streams of a round, and score them."""
+    clips = [LOOP.clip(stream / count, seconds) for stream in streams]
+    handshake = Options(language="en").handshake()
 
     async def together():
-        wait_s, options = begin_at - time.time(), Options(language="en")
-        delayed = [(clips[at % len(clips)][0], wait_s + JOINING_S * at / count) for at in streams]
-        return await asyncio.gather(*(play(Endpoint(url), options, *one) for one in delayed))
+        delayed = [(frames, join_s * stream / count) for stream, (frames, _) in zip(streams, clips, strict=True)]
+        return await asyncio.gather(*(play(Endpoint(url), handshake, *one) for one in delayed))
 
-    return [score(take, clips[at % len(clips)][1]) for at, take in zip(streams, asyncio.run(together()), strict=True)]
+    everybody.wait()
+    playbacks = uvloop.run(together())
+    everybody.wait()  # Scoring would take the cores from the streams that are still playing.
+    texts = [
+        (normalised(" ".join(word[0] for word in timed)), normalised(one.text))
+        for one, (_, timed) in zip(playbacks, clips, strict=True)
+    ]
+    return [
+        (score(one.views, timed), *pair, one.fault, one.late_s, one.ready_s)
+        for one, (_, timed), pair in zip(playbacks, clips, texts, strict=True)
+    ]
 
 
-def measure(server, pool, clips, count, processes):
-    def thread_seconds():
-        return {thread.id: thread.user_time + thread.system_time for thread in process.threads()}
+def write_hour(recordings, file):
+    """Write the recordings over and over until they fill an hour, and return the text."""
+    samples, texts = 0, []
+    with av.open(file, "w") as container:
+        stream = container.add_stream(file.suffix[1:], rate=SAMPLE_RATE, layout="mono")
+        while samples < to_samples(3600):
+            one = recordings[len(texts) % len(recordings)]
+            frame = av.AudioFrame.from_ndarray((one.audio[None] * 32767).astype(np.int16), "s16", "mono")
+            frame.sample_rate = SAMPLE_RATE
+            container.mux(stream.encode(frame))
+            samples, texts = samples + len(one.audio), [*texts, one.text]
+        container.mux(stream.encode(None))
+    return file, to_seconds(samples), normalised(" ".join(texts))
 
-    def percentiles(lists):
-        values = [value for some in lists for value in some]
-        return [round(float(value), 2) for value in np.percentile(values, [50, 95])] if values else None
 
-    process = psutil.Process(server.process.pid)
-    before, began = thread_seconds(), time.time()
-    shares = [(server.url, clips, range(at, count, processes), count, began + 1) for at in range(min(count, processes))]
-    rows = [row for share in pool.starmap(client, shares, chunksize=1) for row in share]
-    references, texts, shown, final, faults, late_s, segments = zip(*rows, strict=True)
-    used = {thread: seconds - before.get(thread, 0) for thread, seconds in thread_seconds().items()}
-    audio_s = len(clips[0][0]) / 10
-    return {
-        "streams": count,
-        "wer": round(100 * jiwer.wer(list(references), list(texts)), 2),
-        "shown_lag_s": percentiles(shown),
-        "final_lag_s": percentiles(final),
-        "failed": sum(map(bool, faults)),
-        "first_fault": next(filter(None, faults), None),
-        "client_late_s": round(max(late_s), 2),
-        "segments_per_s": round(sum(segments) / audio_s),
-        "event_loop_cores": round(used.pop(process.pid) / audio_s, 2),
-        "other_threads_cores": [round(seconds / audio_s, 2) for seconds in sorted(used.values(), reverse=True)[:3]],
-    }
+def upload(url, file, seconds, reference):
+    request = httpx.Request(
+        "POST", http_url(url, "/v1/audio/transcriptions"), data={"language": "en"}, files={"file": file.read_bytes()}
+    )
+    request.read()
+    with httpx.Client(timeout=600) as client:
+        began = time.perf_counter()
+        reply = client.send(request)
+        took_s = time.perf_counter() - began
+    if reply.is_error:
+        return {"error": reply.text}
+    wer = round(100 * jiwer.wer(reference, normalised(reply.json()["text"])), 2)
+    return {"seconds": round(took_s, 2), "times_real_time": round(seconds / took_s), "wer": wer}
+
+
+def counters(server):
+    """The server's own counts, and the CPU seconds of each of its processes."""
+    with urllib.request.urlopen(http_url(server.url, "/metrics")) as reply:
+        families = list(text_string_to_metric_families(reply.read().decode()))
+    totals = Counter()
+    for sample in (sample for family in families for sample in family.samples):
+        totals[sample.name.removeprefix("whisperlive_")] += sample.value
+    parent = psutil.Process(server.process.pid)
+    return totals, {one.pid: sum(one.cpu_times()[:2]) for one in (parent, *parent.children(recursive=True))}
+
+
+def gpu_state():
+    query = "nvidia-smi", "--id=0", "--query-gpu=memory.used,utilization.gpu", "--format=csv,noheader,nounits"
+    used_mib, busy = map(int, subprocess.check_output(query, text=True).split(","))
+    return {"gpu_gb": round(used_mib * 2**20 / 1e9, 1), "gpu_busy_percent": busy}
+
+
+def sample_steady_state(server, start_s, seconds, on_gpu):
+    """What the server does while all streams are speaking."""
+    time.sleep(start_s)
+    before, cpu_before = counters(server)
+    time.sleep(seconds / 2)
+    figures = gpu_state() if on_gpu else {}
+    time.sleep(seconds / 2)
+    after, cpu_after = counters(server)
+    rates = {"window_seconds_total": "window_s", "passes_total": "passes", "batch_size_count": "steps"}
+    figures |= {f"{short}_per_s": round((after[name] - before[name]) / seconds) for name, short in rates.items()}
+    cores = sorted(round((used - cpu_before.get(pid, 0)) / seconds, 2) for pid, used in cpu_after.items())
+    return figures | {"load_level": after["load_level"], "cores_by_process": cores[::-1]}
+
+
+def measure(server, pool, manager, count, hours, arguments):
+    figures, processes = {"streams": count}, min(count, arguments.processes)
+    everybody, join_s = manager.Barrier(processes + 1), arguments.join_s
+    shares = [
+        (server.url, range(at, count, processes), count, arguments.seconds, join_s, everybody)
+        for at in range(processes)
+    ]
+    playing = pool.starmap_async(play_share, shares, chunksize=1)
+    everybody.wait()
+    with ThreadPoolExecutor() as threads:
+        if count:
+            steady_s = arguments.seconds - join_s - 1
+            steady = threads.submit(sample_steady_state, server, join_s + 1, steady_s, arguments.on_gpu)
+            time.sleep((join_s + steady_s / 4) * bool(hours))
+        figures |= {hour[0].suffix[1:]: upload(server.url, *hour) for hour in hours}
+        everybody.wait()
+    if not count:
+        return figures
+    rows = [row for share in playing.get() for row in share]
+    figures["faults"] = Counter(row[3] for row in rows if row[3])
+    if admitted := [row for row in rows if row[5] is not None]:
+        scores, references, texts, _, late_s, ready_s = zip(*admitted, strict=True)
+        figures |= {"wer": round(100 * jiwer.wer(list(references), list(texts)), 2), **summary(scores)}
+        figures |= {"slowest_ready_s": round(max(ready_s), 2), "client_late_s": round(max(late_s), 2)}
+        if max(late_s) > LATE_S:
+            figures["warning"] = "the load generator was late: give it more --processes, or more cores"
+    return figures | steady.result()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("manifest", type=Path, help="JSON lines of path, set, seconds and words: [word, start, end]")
-    parser.add_argument("--set", default="read")
-    parser.add_argument("--streams", nargs="+", type=int, default=[16, 200])
-    parser.add_argument("--seconds", type=float, default=30)
-    parser.add_argument("--profile", type=Path, metavar="FOLDER", help="have py-spy record who holds the GIL")
+    parser.add_argument("folder", type=Path, help="English speech with word times: see benchmarks/corpus.py")
+    parser.add_argument("--prefix", default="read", help="only the recordings whose path starts with this")
+    parser.add_argument("--streams", nargs="+", default=["12", "80"], help="the rounds")
+    parser.add_argument("--seconds", type=float, default=60, help="of speech in each stream, at least")
+    parser.add_argument("--join_s", type=float, default=5, help="the streams of a round start spread over this time")
+    parser.add_argument("--processes", type=int, default=max(1, os.cpu_count() // 4), help="of the load generator")
     arguments, flags = parser.parse_known_args()
-    clips, processes = read_clips(arguments.manifest, arguments.set, arguments.seconds), max(1, os.cpu_count() // 2)
-    words("")  # The clients inherit the loaded normaliser.
-    with multiprocessing.get_context("fork").Pool(processes) as pool, process_server(*flags) as server:
-        print(started := server.log, end="")
-        for count in arguments.streams:
-            if arguments.profile:
-                options = f"record --gil --threads --nonblocking -f raw -d {int(arguments.seconds)}".split()
-                target = ["-p", str(server.process.pid), "-o", arguments.profile / f"gil-{count}.txt"]
-                subprocess.Popen(["py-spy", *options, *target], stdout=subprocess.DEVNULL)
-            print(json.dumps(measure(server, pool, clips, count, processes)), flush=True)
-        print(*[line for line in server.log[len(started) :].splitlines() if "session" not in line][-20:], sep="\n")
+    arguments.on_gpu = "cpu" not in flags
+    recordings = corpus.recordings(arguments.folder, arguments.prefix)
+    LOOP = Loop.of(recordings)
+    words("")  # The clients inherit the loaded normaliser, and the loop.
+    forking, command = multiprocessing.get_context("fork"), [sys.executable, ROOT / "run_server.py", "--port", "0"]
+    with tempfile.TemporaryDirectory() as scratch, forking.Pool(arguments.processes) as pool:
+        files = [Path(scratch, f"hour.{kind}") for kind in ("flac", "mp3") if "+file" in "".join(arguments.streams)]
+        writing = pool.starmap_async(write_hour, [(recordings, file) for file in files])
+        began = time.monotonic()
+        with forking.Manager() as manager, process_server(command=[*command, *flags]) as server:
+            print(json.dumps({"server": " ".join(flags), "start_s": round(time.monotonic() - began)}), flush=True)
+            hours = writing.get()
+            for count, _, with_file in (text.partition("+") for text in arguments.streams):
+                figures = measure(server, pool, manager, int(count), hours if with_file else [], arguments)
+                print(json.dumps(figures), flush=True)
+            print(*[line for line in server.log.splitlines() if "ended" not in line][-12:], sep="\n", file=sys.stderr)
