@@ -95,10 +95,10 @@ def test_a_fine_tune_with_128_bins_and_its_own_projection(tiny_files, tmp_path):
 @pytest.mark.parametrize("device", DEVICES)
 def test_mel_of_packed_windows_is_that_of_each(device):
     story, mel = sample("story").audio, Mel(128, 2000, torch.device(device))
-    mel.upload([(np.full(16_000 * 19, np.nan, np.float32), 0, 1900)], 2000)
+    mel.upload([(np.full(16_000 * 19, np.nan, np.float32), 0, 1900)])
     assert mel(2000)[0].isfinite().all()
     windows = [(story[:30_000] / 100, 0, 500), (story, 500 + GAP_FRAMES, 400), (story[:0], 1000, 300)]
-    mel.upload(windows, 1400)
+    mel.upload(windows)
     packed = mel(1400)[0].cpu().numpy()
     for samples, first, frames in windows:
         np.testing.assert_allclose(packed[first : first + frames].T, log_mel(samples, 128, frames), atol=2e-3)

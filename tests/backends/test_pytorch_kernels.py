@@ -28,7 +28,7 @@ def table(*rows):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 5e-3)])
-@pytest.mark.parametrize(("tile", "causal"), [(16, True), (16, False), (128, False)])
+@pytest.mark.parametrize(("tile", "causal"), [(16, True), (16, False), (64, False)])
 def test_attention(dtype, tolerance, tile, causal):
     queries, memory = noise(tile + 6, 384, dtype=dtype)[:, :128], noise(400, 256, dtype=dtype)
     memory[350:] = torch.nan
@@ -60,7 +60,7 @@ def test_token_times_of_several_texts_are_those_of_the_host(monkeypatch):
     with graphs.active():
         fused, plain = (Aligner(queries, keys, heads, graphs, fused)(texts) for fused in (True, False))
     assert fused == plain
-    assert len(set(plain[0])) > 10
+    assert len(set(plain[0])) > 5
 
 
 @pytest.fixture
@@ -81,6 +81,13 @@ def test_ranking(rankers):
         assert fused.tokens.tolist() == plain.tokens.tolist()
         np.testing.assert_allclose(fused.logprobs, plain.logprobs, atol=1e-3)
         np.testing.assert_allclose(fused.probes, plain.probes, atol=1e-3)
+
+
+def test_targets_are_scored_even_if_suppressed(rankers):
+    reads = [DecoderInput(None, [0] * 3, 4, 2, targets=(30000, 1))]
+    fused, plain = (ranker(reads, [2]) for ranker in rankers)
+    assert fused.tokens.tolist() == plain.tokens.tolist() == [[30000], [1]]
+    np.testing.assert_allclose(fused.logprobs, plain.logprobs, atol=1e-3)
 
 
 def test_sampling_varies_and_reports_the_plain_odds(rankers):

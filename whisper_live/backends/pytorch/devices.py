@@ -1,6 +1,7 @@
 """Which devices to use, in what precision, and with which operations."""
 
 import logging
+from dataclasses import replace
 
 import torch
 
@@ -73,15 +74,15 @@ def capabilities(
     backend: str, places: list[torch.device], compute_type: str, vocabulary: Vocabulary, shape: Shape
 ) -> Capabilities:
     names = (f"{device} {torch.cuda.get_device_name(device)}" if device.type == "cuda" else "cpu" for device in places)
-    return Capabilities(
+    found = Capabilities(
         backend=backend,
         device=f"{', '.join(names)} ({compute_type})",
         languages=frozenset(vocabulary.language_tokens or ["en"]),
         translates=can_translate(vocabulary.multilingual, shape.mel_bins, shape.decoder_layers),
         max_beam_size=1 if _is_turbo(shape) else MAX_BEAM_SIZE,
         checks_drafts=True,
-        **({"file_windows": _GPU_FILE_WINDOWS} if places[0].type == "cuda" else {}),
     )
+    return replace(found, file_windows=_GPU_FILE_WINDOWS) if places[0].type == "cuda" else found
 
 
 def _is_turbo(shape: Shape) -> bool:

@@ -33,7 +33,7 @@ class CallShape(NamedTuple):
 class Call(NamedTuple):
     shape: CallShape
     places: list[tuple[int, int]]
-    """For each of its windows: the window's index among those that were packed, and its first position in the call."""
+    """For each of its windows, in order: its index among those that were packed, and its first position in the call."""
 
 
 class PackedEncoder(Protocol):
@@ -70,8 +70,8 @@ class Encoding:
         most = encoder.shapes[0].positions
         with self.graphs.active():
             self._mel = Mel(decoder.shape.mel_bins, 2 * most, cache.device)
-            # For each position of a call: its position in its window, and its cell. Padding writes to cell 0.
-            self._places = cache.new_zeros((most, 2), dtype=torch.int64)
+            # By the window's number. Padding has the number 0, and writes to cell 0.
+            self._first_cells = cache.new_zeros(1 + self._mel.most_windows, dtype=torch.int64)
 
     def warm_up(self) -> None:
         """Capture the graph of every shape."""
@@ -92,12 +92,9 @@ class Encoding:
 
     def _start(self, call: Call, windows: Sequence[Window], should_stop: Callable[[], bool]) -> bool:
         placed = [(windows[index], first) for index, first in call.places]
-        size = call.shape.positions
-        self._mel.upload(((window.samples, 2 * first, 2 * window.positions) for window, first in placed), 2 * size)
-        with uploading(self._places[:size]) as places:
-            places[:] = 0
-            for window, first in placed:
-                places[first : first + window.positions] = np.arange(window.positions)[:, None] + (0, window.first_cell)
+        self._mel.upload([(window.samples, 2 * first, 2 * window.positions) for window, first in placed])
+        with uploading(self._first_cells[: 1 + len(placed)]) as first_cells:
+            first_cells[:] = 0, *(window.first_cell for window, _ in placed)
         self._encoder.prepare(call, [window.positions for window in windows])
         if not self.graphs.captures:
             return self._run(call.shape, should_stop)
@@ -105,10 +102,11 @@ class Encoding:
         return True
 
     def _run(self, shape: CallShape, should_stop: Callable[[], bool]) -> bool:
-        positions, cells = self._places[: shape.positions].T
-        encoded = self._encoder.run(shape, *self._mel(2 * shape.positions), positions, should_stop)
+        mel, windows, offsets = self._mel(2 * shape.positions)
+        positions = offsets[::2] // 2
+        encoded = self._encoder.run(shape, mel, windows, positions, should_stop)
         if encoded is not None:
-            self._decoder.store_windows(encoded, cells, self._cache)
+            self._decoder.store_windows(encoded, self._first_cells[windows[::2]] + positions, self._cache)
         return encoded is not None
 
 

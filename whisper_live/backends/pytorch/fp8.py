@@ -5,6 +5,8 @@ layer. Each input is scaled so that its bound is the largest fp8 number, so noth
 is a floating-point format, values far below the bound keep their relative precision.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -48,7 +50,7 @@ def _output_bounds(norm: Norm, linear: Linear) -> Tensor:
     """The largest magnitude that each output of `linear` can reach after `norm`, by the Cauchy-Schwarz inequality."""
     weight = linear.weight.float()
     lengths: Tensor = torch.linalg.vector_norm(weight * norm.weight, dim=1)
-    return lengths * len(norm.weight) ** 0.5 + (weight @ norm.bias.float() + linear.bias).abs()
+    return lengths * math.sqrt(len(norm.weight)) + (weight @ norm.bias.float() + linear.bias).abs()
 
 
 def _quantised(linear: Linear, input_scale: Tensor) -> Linear:

@@ -13,9 +13,8 @@ _GELU_BLOCK = 4096
 
 class Kernels(Operations):
     fused = True
-    encoder_tile = 128
+    encoder_tile = 64
     decoder_tile = 16
-    encoder_block, encoder_warps, encoder_stages = 64, 8, 3
 
     def attend(
         self,
@@ -40,10 +39,10 @@ class Kernels(Operations):
             WIDTH=queries.shape[1],
             HEAD=queries.shape[1] // heads,
             TILE=tile,
-            BLOCK=32 if single else self.encoder_block if encoder else 128,
+            BLOCK=32 if single else 64 if encoder else 128,
             CAUSAL=causal,
-            num_warps=self.encoder_warps if encoder else 4,
-            num_stages=self.encoder_stages if encoder else 3,
+            num_warps=4,
+            num_stages=3,
         )
         return result
 

@@ -15,6 +15,8 @@ from whisper_live.whisper.vocabulary import Vocabulary
 
 _FIRST, _ALWAYS = 1, 2
 """A token's rule: it is suppressed only as the first token of a text, or everywhere."""
+_REQUEST_FIELDS = 6
+"""See `ranking_kernels.rank`."""
 
 
 class Ranker:
@@ -39,7 +41,7 @@ class Ranker:
         self._rules = torch.zeros(size, dtype=torch.int8, device=states.device)
         self._rules[list(vocabulary.suppressed_first)] = _FIRST
         self._rules[list(vocabulary.suppressed(size))] = _ALWAYS
-        self._requests = Staged((len(states), 5), torch.float32, states.device)
+        self._requests = Staged((len(states), _REQUEST_FIELDS), torch.float32, states.device)
         self._out = Staged((len(states), 16 + self._probed.stop - self._probed.start), torch.float32, states.device)
 
     def warm_up(self) -> None:
@@ -57,20 +59,16 @@ class Ranker:
         probes: list[int] = []
         for given, first in zip(inputs, firsts, strict=True):
             if given.probe is not None:
-                probes.append(len(requests) // 5)
-                requests += first + given.probe, 0, _ALWAYS, 0, 0
+                probes.append(len(requests) // _REQUEST_FIELDS)
+                requests += first + given.probe, 0, _ALWAYS, 0, 0, -1
             level = _FIRST if given.suppress_first else _ALWAYS
             after = first + len(given.tokens)
             for row in range(after - given.scored, after):
-                requests += (
-                    row,
-                    given.candidates,
-                    level,
-                    given.temperature,
-                    given.temperature and random.getrandbits(24),
-                )
+                seed = given.temperature and random.getrandbits(24)
+                target = given.targets[row - after] if given.targets else -1
+                requests += row, given.candidates, level, given.temperature, seed, target
                 level = _ALWAYS
-        count = len(requests) // 5
+        count = len(requests) // _REQUEST_FIELDS
         size = self._graphs.size(self._buckets, count)
         self._requests.host.ravel()[: len(requests)] = requests
         self._requests.host[count:size] = 0

@@ -15,8 +15,8 @@ def rank(
 ) -> None:
     """Fill `out`, float32 [positions, 8 ids + 8 log-probabilities + probed], from the first `size` columns of `logits`.
 
-    A token is suppressed where its rule is at least the position's level. `requests` is float32 [positions, 5]: unused,
-    candidates, level, temperature, seed.
+    A token is suppressed where its rule is at least the position's level. `requests` is float32 [positions, 6]: unused,
+    candidates, level, temperature, seed, and a token to report in place of the likeliest (or -1).
     """
     chunks = triton.cdiv(size, _CHUNK)
     parts = out.new_empty((len(logits), chunks, _PART))
@@ -39,7 +39,7 @@ def _rank_chunk(
     PART: tl.constexpr,
 ):
     position, first = tl.program_id(0), tl.program_id(1) * CHUNK
-    request, part = requests + position * 5, parts + (position * CHUNKS + tl.program_id(1)) * PART
+    request, part = requests + position * 6, parts + (position * CHUNKS + tl.program_id(1)) * PART
     ids = first + tl.arange(0, CHUNK)
     # Not minus infinity, which would make the sum of a wholly suppressed chunk undefined.
     never: tl.constexpr = -1e30
@@ -92,7 +92,7 @@ def _merge(
     tl.store(row + 16 + probes, raw - _log_sum_exp(mine + chunks * PART + 24, chunks < CHUNKS), probes < PROBED)
 
     total = _log_sum_exp(mine + chunks * PART + 26, chunks < CHUNKS)
-    candidates = tl.load(requests + position * 5 + 1).to(tl.int32)
+    candidates = tl.load(requests + position * 6 + 1).to(tl.int32)
     entries = tl.arange(0, CHUNK_BLOCK * 8)
     inside = (entries // 8 < CHUNKS) & (entries % 8 < candidates)
     keys = tl.load(mine + entries // 8 * PART + entries % 8, inside, -float("inf"))
@@ -102,3 +102,7 @@ def _merge(
         tl.store(row + place, tl.load(entry + 8))
         tl.store(row + 8 + place, tl.load(entry + 16) - total)
         keys = tl.where(entries == at, -float("inf"), keys)
+    target = tl.load(requests + position * 6 + 5)
+    if target >= 0:
+        tl.store(row, target)
+        tl.store(row + 8, tl.load(logits + position * stride + target.to(tl.int32)).to(tl.float32) - total)

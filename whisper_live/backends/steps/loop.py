@@ -1,11 +1,10 @@
 """Continuous batching: jobs join and leave between the decoder's steps."""
 
 import logging
-import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic
+from typing import Generic, TypeAlias
 
 import numpy as np
 
@@ -38,6 +37,10 @@ class _Task(Generic[Slot]):
     inputs: list[DecoderInput[Slot]] = field(default_factory=list)
     """For its next step. There are none while its window is being encoded."""
     encoded_alone: bool = False
+
+
+_Unaligned: TypeAlias = dict[_Task[Slot], tuple[Output, AlignmentInput[Slot]]]
+"""Finished tasks whose tokens have yet to be timed."""
 
 
 def step_contexts(runners: Sequence[Runner[Slot]], vocabulary: Vocabulary) -> list["StepContext[Slot]"]:
@@ -173,7 +176,7 @@ class StepContext(Generic[Slot]):
         self._feed.count_batch(len(tasks))
         tokens, logprobs, probes = scores.tokens.tolist(), scores.logprobs.tolist(), iter(scores.probes)
         any_nan = np.isnan(scores.logprobs[:, 0]).any() or np.isnan(scores.probes).any()
-        unaligned: dict[_Task[Slot], Output] = {}
+        unaligned: _Unaligned[Slot] = {}
         broken, after = [], 0
         for task in tasks:
             first = task.inputs[0]
@@ -185,9 +188,9 @@ class StepContext(Generic[Slot]):
             try:
                 task.inputs = task.search.send((tokens[at:after], logprobs[at:after], probe))
             except StopIteration as stop:
-                output, text = stop.value
+                output, _ = stop.value
                 if task.ticket.job.align and output.tokens:
-                    unaligned[task] = replace(output, token_probabilities=tuple(map(math.exp, text.logprobs)))
+                    unaligned[task] = output, _alignment_input(task, output)
                 else:
                     self._finish(task, output)
             except Exception as error:
@@ -197,11 +200,11 @@ class StepContext(Generic[Slot]):
         for task in broken:
             self._handle_nan(task)
 
-    def _alignment_batches(self, outputs: dict[_Task[Slot], Output]) -> Iterator[list[_Task[Slot]]]:
+    def _alignment_batches(self, unaligned: _Unaligned[Slot]) -> Iterator[list[_Task[Slot]]]:
         batch: list[_Task[Slot]] = []
         total = 0
-        for task, output in outputs.items():
-            tokens = len(_alignment_input(task, output).tokens)
+        for task, (_, text) in unaligned.items():
+            tokens = len(text.tokens)
             if batch and total + tokens > self.runner.limits.decode_tokens:
                 yield batch
                 batch, total = [], 0
@@ -210,10 +213,10 @@ class StepContext(Generic[Slot]):
         if batch:
             yield batch
 
-    def _align(self, tasks: Sequence[_Task[Slot]], outputs: dict[_Task[Slot], Output]) -> None:
-        results = self.runner.token_starts([_alignment_input(task, outputs[task]) for task in tasks])
+    def _align(self, tasks: Sequence[_Task[Slot]], unaligned: _Unaligned[Slot]) -> None:
+        results = self.runner.token_starts([unaligned[task][1] for task in tasks])
         for task, starts in zip(tasks, results, strict=True):
-            self._finish(task, replace(outputs[task], token_starts=starts[len(task.ticket.job.prefix) :]))
+            self._finish(task, replace(unaligned[task][0], token_starts=starts[len(task.ticket.job.prefix) :]))
 
     def _handle_nan(self, task: _Task[Slot]) -> None:
         """A NaN can spread to the other windows of an encoder call, so a job fails only if it gives one by itself."""

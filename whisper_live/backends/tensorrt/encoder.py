@@ -13,9 +13,11 @@ from whisper_live.whisper.checkpoint import Shape
 
 MASKED = -30_000.0
 """Not minus infinity, which makes a fused attention's running softmax undefined if its first block is all masked."""
-_CALL_COST_POSITIONS = 400
+_CONTEXT_BYTES = 80 * 10**6
+"""What an execution context takes of the GPU's memory, as measured. TensorRT does not report it."""
+_CALL_COST_POSITIONS = 500
 """Starting a call costs about as much as encoding this many more positions."""
-_ATTENTION_DOUBLES_AT_POSITIONS = 3000
+_ATTENTION_DOUBLES_AT_POSITIONS = 2200
 """In a row this long, attention would take as much time as all the rest of a layer."""
 
 
@@ -60,11 +62,8 @@ class EngineEncoder:
         }
         needed_bytes = max(context.bind(self._tensors[shape]) for shape, context in contexts.items())
         self._activations = torch.empty(max(1, needed_bytes), dtype=torch.uint8, device=device)
-
-    def try_all_shapes(self) -> None:
-        """TensorRT loads kernels and takes memory in a context's first call."""
-        for context in self._contexts.values():
-            context.start(self._activations)
+        tensors = self._activations, *buffers.values()
+        self.memory_bytes = len(contexts) * _CONTEXT_BYTES + sum(tensor.nbytes for tensor in tensors)
 
     def pack(self, lengths: Sequence[int]) -> list[Call]:
         """Try each length of row, and take the one whose calls cost the least."""

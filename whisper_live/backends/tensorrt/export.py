@@ -21,13 +21,13 @@ class Range(NamedTuple):
     largest: int
 
 
-ROW_COUNTS = {256: (1,), 512: (1,), 768: (1, 2, 3, 4, 6, 8), 1024: (1, 2, 3, 4, 5, 6, 8), 1536: (1, 2, 3, 4, 5)}
+ROW_COUNTS = {256: (1,), 512: (1, 2), 768: (1, 2, 3, 4, 5, 6, 7, 9, 11), 1024: (1, 2, 3, 4, 6, 8), 1536: (1, 2, 3, 5)}
 """All the shapes that the encoder runs at: for each length of a row, in positions, the numbers of rows."""
 
 RANGES = {
-    "rows": Range(1, 4, max(map(max, ROW_COUNTS.values()))),
-    "positions": Range(min(ROW_COUNTS), 1024, max(ROW_COUNTS)),
-    "frames": Range(2 * min(ROW_COUNTS), 2048, 2 * max(ROW_COUNTS)),
+    "rows": Range(1, 5, max(map(max, ROW_COUNTS.values()))),
+    "positions": Range(min(ROW_COUNTS), 768, max(ROW_COUNTS)),
+    "frames": Range(2 * min(ROW_COUNTS), 1536, 2 * max(ROW_COUNTS)),
 }
 
 

@@ -122,8 +122,6 @@ class _Loader:
         shape, shapes, device = self._manifest.shape, call_shapes(self._settings.shared), self._device
         with (loading := Graphs(device, captures=False)).active():
             operations = devices.operations_for(device)
-            # TensorRT does not say what its contexts take, so this is measured.
-            free_bytes = torch.cuda.mem_get_info(device)[0]
             weights = WeightLoader(
                 _StoredWeights(load_file(self._folder / DECODER_WEIGHTS)), shape, device, self._dtype
             )
@@ -132,19 +130,15 @@ class _Loader:
                 held = self._on_failure.enter_context(ExitStack())
                 contexts = dict(zip(shapes, self._lease(ENCODER, number, len(shapes), held), strict=True))
                 encoders.append(EngineEncoder(contexts, shape, device, self._dtype, held.close))
-                encoders[-1].try_all_shapes()
             loading.wait()
-        self._repository._save_kernels()
         return_unused_memory()
-        taken_bytes = self._file_bytes(ENCODER, DECODER_WEIGHTS)
-        if self._settings.shared:  # Otherwise other copies are loading and leaving at the same time.
-            taken_bytes = max(taken_bytes, free_bytes - torch.cuda.mem_get_info(device)[0])
-        cells = self._cache_cells(taken_bytes)
+        cells = self._cache_cells(self._file_bytes(ENCODER, DECODER_WEIGHTS) + sum(e.memory_bytes for e in encoders))
         runners = []
         for encoder in encoders:
             runners.append(runner := TorchRunner(encoder, decoder, self._vocabulary, self._limits, cells))
             self._on_failure.callback(runner.close)
             runner.warm_up()
+        self._repository._save_kernels()
         return runners
 
     def format_1(self) -> Sequence[Runner[Any]]:

@@ -120,8 +120,8 @@ class EngineRunner:
             ordered = [slot for _, batch in batches for slot in batch]
             lengths = [2 * slot.positions + GAP_FRAMES for slot in ordered]
             places = zip(ordered, accumulate(lengths, initial=0), strict=False)
-            self._mel.upload([(slot.job.samples, first, 2 * slot.positions) for slot, first in places], sum(lengths))
-            mels = iter(torch.split(self._mel(sum(lengths))[0], lengths))
+            self._mel.upload([(slot.job.samples, first, 2 * slot.positions) for slot, first in places])
+            mels = iter(torch.split(self._mel(sum(lengths)).mel, lengths))
             for length, batch in batches:
                 inputs = self._encoder_inputs(len(batch), length)
                 for at, slot in enumerate(batch):
