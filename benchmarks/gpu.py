@@ -1,6 +1,6 @@
-"""The figures of the torch backend. In the source folder: python -m benchmarks.gpu MANIFEST
+"""All GPU figures, and the README's plot. In the source folder: python -m benchmarks.gpu FOLDER --plot gpu.png
 
-Each stage is a script of its own, in a process of its own, and prints JSON lines.
+Each stage runs one of the other GPU benchmarks in a process of its own, and prints its JSON lines.
 """
 
 import argparse
@@ -10,48 +10,67 @@ import sys
 import tempfile
 from pathlib import Path
 
-from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
-from whisper_live.whisper.files import locate
-
-STAGES = "passes", "drafts", "streams"
+ADMIT_ALL = "--max_lag", 600
 
 
-def stage(name, *arguments):
-    return subprocess.run([sys.executable, "-m", f"benchmarks.gpu_{name}", *map(str, arguments)]).returncode
+def stages(model, engines):
+    """By name: the script, and its arguments after the folder."""
+    torch, tensorrt = ("-b", "torch", "--model", model), ("-b", "tensorrt", "-trt", engines)
+    backends = "torch,float16", "torch,fp8", f"tensorrt,,{engines}"
+    return {
+        "torch": ("streams", *torch, *ADMIT_ALL, "--streams", 12, 200, "200+file", "0+file", 350, 600),
+        # The first two rounds are the first and the second minute after the server is ready.
+        "tensorrt": ("streams", *tensorrt, *ADMIT_ALL, "--streams", 300, 300, 12),
+        "unshared": ("streams", *tensorrt, *ADMIT_ALL, "--no_single_model", "--streams", 2),
+        "overload": ("streams", *torch, "--streams", 1400),
+        "tiny": ("streams", "-b", "torch", "--model", "tiny", *ADMIT_ALL, "--streams", 600),
+        "passes": ("passes", "--prefix", "read", "--model", model, "--backends", *backends),
+        "precision": ("precision", "--model", model),
+    }
 
 
-def run(arguments, scratch):
-    """Yield each stage's exit status."""
-    if "passes" in arguments.stages:
-        tokenizer = locate(arguments.model, Path(DEFAULT_CACHE_PATH)).folder / "tokenizer.json"
-        for shape in "turbo", "large-v3":
-            if not (scratch / shape / "config.json").is_file():
-                yield stage("shapes", shape, scratch / shape, tokenizer)
-        yield stage("passes", scratch / "turbo", "--backends", "torch", *["tensorrt"] * arguments.tensorrt)
-        yield stage("passes", scratch / "turbo", "--backends", "ctranslate2", "--windows", 10, 30)
-        yield stage("passes", scratch / "turbo", "--backends", "torch", "--gpu_memory", 8)
-        yield stage("passes", scratch / "large-v3", "--backends", "torch")
-    if "drafts" in arguments.stages:
-        rows = map(json.loads, arguments.manifest.read_text().splitlines())
-        yield stage(
-            "drafts", arguments.model, *(arguments.manifest.parent / r["path"] for r in rows if r["set"] == "read")
-        )
-    if "streams" in arguments.stages:
-        flags = "--model", arguments.model, "--backend", "torch", "--device", "cuda"
-        yield stage(
-            "streams", arguments.manifest, *flags, "--seconds", arguments.seconds, "--streams", *arguments.streams
-        )
+def run(script, *arguments):
+    """Print the script's lines as they come, and return them."""
+    command, rows = [sys.executable, "-m", f"benchmarks.gpu_{script}", *map(str, arguments)], []
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout:
+            print(line, end="", flush=True)
+            rows.append(json.loads(line))
+    if process.returncode:
+        sys.exit(f"{script} failed")
+    return rows
+
+
+def plot(rows_by_backend, file):
+    from matplotlib.figure import Figure
+
+    axes = Figure(figsize=(7, 3.4), layout="constrained").subplots()
+    for backend, rows in rows_by_backend.items():
+        rounds = {row["streams"]: row for row in rows if "shown_p95_s" in row and "flac" not in row}
+        counts = sorted(rounds)
+        (line,) = axes.plot(counts, [rounds[n]["shown_p95_s"] for n in counts], "o-", label=f"{backend}, p95")
+        medians = [rounds[n]["shown_p50_s"] for n in counts]
+        axes.plot(counts, medians, "o:", color=line.get_color(), label=f"{backend}, median")
+    axes.set(xlabel="Live streams", ylabel="Seconds until a word is shown", xlim=0, ylim=0)
+    axes.grid(alpha=0.3)
+    axes.legend(frameon=False, ncols=2)
+    axes.figure.savefig(file, dpi=130)
 
 
 if __name__ == "__main__":
+    names = list(stages("", ""))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("manifest", type=Path, help="of real speech: see gpu_streams.py")
-    parser.add_argument("--model", default="tiny", help="the real weights")
-    parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
-    parser.add_argument("--streams", nargs="+", type=int, default=[16, 200, 300, 400])
-    parser.add_argument("--seconds", type=float, default=20, help="of speech in each stream")
-    parser.add_argument("--tensorrt", action="store_true", help="time that backend too, on turbo's shape")
-    parser.add_argument("--scratch", type=Path, help="keep the 5 GB of random checkpoints here")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        sys.exit(any(list(run(arguments, arguments.scratch or Path(temporary)))))
+    parser.add_argument("folder", type=Path, help="speech with transcripts and word times: see benchmarks/corpus.py")
+    parser.add_argument("--model", default="turbo")
+    parser.add_argument("--stages", nargs="+", choices=names, default=names)
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw lag against streams for both backends")
+    arguments, results = parser.parse_args(), {}
+    with tempfile.TemporaryDirectory() as scratch:
+        engines = Path(scratch, "engines")
+        if {"tensorrt", "unshared", "passes"} & set(arguments.stages):
+            subprocess.run([sys.executable, "-m", "whisper_live", "build-engine", arguments.model, engines], check=True)
+        for name in arguments.stages:
+            script, *flags = stages(arguments.model, engines)[name]
+            results[name] = run(script, arguments.folder, *flags)
+    if arguments.plot:
+        plot({name: results[name] for name in ("torch", "tensorrt") if name in results}, arguments.plot)
