@@ -94,7 +94,7 @@ class Model:
     def transcribe(self, source: Source, **options: Any) -> Transcript:
         """Transcribe a path, a URL, a binary file object, a file's bytes, or an array of samples.
 
-        `options` are the fields of `whisper_live.client.Options`. `sample_rate` is that of an array.
+        `options` are the fields of `whisper_live.client.Options`, and `audio_track`. `sample_rate` is that of an array.
         Each of the transcript's warnings is also issued as a Python warning.
         """
         with _open_recording(source, options) as (file, stream_options):
@@ -155,7 +155,7 @@ def _checked_options(keywords: dict[str, Any]) -> Options:
 @contextmanager
 def _open_recording(source: Source, keywords: dict[str, Any]) -> Iterator[tuple[AudioFile, Options]]:
     """Open any kind of source as a file, so that an array is mixed, resampled and levelled just as a file is."""
-    sample_rate = keywords.pop("sample_rate", None)
+    track, sample_rate = keywords.pop("audio_track", None), keywords.pop("sample_rate", None)
     options = _checked_options({"live": False, "word_timestamps": True} | keywords)
     content: Any = io.BytesIO(source) if isinstance(source, bytes) else source
     if not isinstance(content, str | os.PathLike) and not hasattr(content, "read"):
@@ -164,7 +164,7 @@ def _open_recording(source: Source, keywords: dict[str, Any]) -> Iterator[tuple[
         raise OptionError("sample_rate is only for an array: a file states its own")
     elif isinstance(content, io.TextIOBase):
         raise AudioError('a file object must be opened in binary mode, with "rb"')
-    with AudioFile(content) as file:
+    with AudioFile(content, track=track) as file:
         yield file, options
 
 

@@ -51,7 +51,7 @@ _DESCRIPTION = "v=0\r\ns=camera\r\nt=0 0\r\nm=audio 0 RTP/AVP 96\r\na=rtpmap:96 
 
 
 @contextmanager
-def rtsp_camera(*parts):
+def rtsp_camera(*parts, tls=None):
     """Each connection gets the next part and is then dropped. Those after the last part are dropped at once."""
 
     def play(connection, audio):
@@ -76,8 +76,9 @@ def rtsp_camera(*parts):
             while True:
                 with listener.accept()[0] as connection, suppress(ConnectionError):
                     if left:
-                        play(connection, left.pop(0))
+                        with tls.wrap_socket(connection, server_side=True) if tls else connection as secured:
+                            play(secured, left.pop(0))
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve, args=[list(parts)], daemon=True).start()
-        yield f"rtsp://admin:secret@127.0.0.1:{listener.getsockname()[1]}/stream"
+        yield f"{'rtsps' if tls else 'rtsp'}://admin:secret@127.0.0.1:{listener.getsockname()[1]}/stream"

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from ctypes.util import find_library
 from functools import partial
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -22,6 +23,7 @@ import soxr
 
 from tests.client.media import encode, likeness
 from tests.client.scripted import READY, count, counting, refuse, say, scripted, segment
+from tests.client.streams import rtsp_camera
 from tests.servers import ROOT, until
 from tests.support import sample, silence, wer
 from whisper_live.cli.main import main
@@ -204,6 +206,30 @@ def test_a_pipe_gets_utf_8_whatever_its_code_page(monkeypatch):
     written = pipe()
     Display().show(Final(Segment("é は", 0, 1)))  # WhisperLive's classes print to another program's output.
     assert written.getvalue() == b"\xe9 \\u306f\n"
+
+
+def test_other_audio_tracks_are_mentioned_and_can_be_chosen(tmp_path, capsys):
+    with av.open(tmp_path / "film.mkv", "w") as film:
+        tracks = {value: film.add_stream("pcm_s16le", rate=16_000, layout="mono") for value in (5001, 5002)}
+        for value, track in tracks.items():
+            frame = av.AudioFrame.from_ndarray(counting(1)[None] + value, "s16", "mono")
+            frame.sample_rate, frame.pts = 16_000, 0
+            film.mux([*track.encode(frame), *track.encode()])
+    with scripted(count) as (url, _):
+        for flags, text, mentioned in ([], "5001\n", True), (["--audio_track", "2"], "5002\n", False):
+            assert main(["transcribe", str(tmp_path / "film.mkv"), "--url", url, *flags]) == 0
+            printed = capsys.readouterr()
+            assert (printed.out, "--audio_track" in printed.err) == (text, mentioned)
+
+
+def test_an_rtsps_certificate_is_checked_only_on_request(tls, capsys):
+    with scripted(count) as (url, _):
+        for flags, text in ([], "5000\n"), (["--verify_tls"], ""):
+            with rtsp_camera((counting(1) + 5000.5) / 32767, tls=tls) as camera:
+                main(["transcribe", camera, "--url", url, "--retry_seconds", "0", *flags])
+            printed = capsys.readouterr()
+            assert (printed.out, printed.err.count("is not checked")) == (text, 0 if flags else 1)
+    assert "certificate" in printed.err
 
 
 def test_the_version_is_the_distributions(capsys):

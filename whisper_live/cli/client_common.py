@@ -114,7 +114,15 @@ def choose_server(
 
 
 def open_source(source: str | Path | BinaryIO, arguments: argparse.Namespace, display: Display) -> AudioFile:
-    return AudioFile(source, None if isinstance(source, str | Path) else "standard input")
+    """Open what `transcribe` was given, and tell the user about other audio tracks and unchecked certificates."""
+    if str(source).lower().startswith("rtsps://") and not arguments.verify_tls:
+        display.warn("the camera's certificate is not checked, since most sign their own; --verify_tls checks it")
+    name = None if isinstance(source, str | Path) else "standard input"
+    file = AudioFile(source, name, track=arguments.audio_track, verify_tls=arguments.verify_tls)
+    if len(file.tracks) > 1 and arguments.audio_track is None:
+        tracks = "; ".join(file.tracks)
+        display.note(f"Reading audio track {file.track} of {file.name}. --audio_track chooses among: {tracks}.")
+    return file
 
 
 def _is_listening(url: str) -> bool:

@@ -29,7 +29,7 @@ _MEDIA_EXTENSIONS = (
 def run(sources: Sequence[str], arguments: argparse.Namespace) -> int:
     """Return 1 if any file failed. A failure of the server itself is raised, since it would fail every file."""
     display, formats = Display(), list(dict.fromkeys(arguments.formats or ["txt"]))
-    options = asdict(stream_options(arguments, live=False))
+    options = asdict(stream_options(arguments, live=False)) | {"audio_track": arguments.audio_track}
     # Only options that are set count, so that one added in a later version does not make all outputs stale.
     chosen = {name: value for name, value in options.items() if value and name != "word_timestamps"}
     for source in sources:

@@ -25,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("sources", metavar="SOURCE", nargs="*", default=["-"],
         help="a file, a URL, or - for standard input; with --output_dir, any files and folders")  # fmt: skip
     add("--realtime", action="store_true", help="send a file at its own pace, as if it were live")
+    add("--audio_track", metavar="N", type=_positive, help="which audio track, from 1 (default: the file's default)")
+    add("--verify_tls", action="store_true", help="check the certificate of an rtsps camera; https is always checked")
     add = parser.add_argument_group("many files").add_argument
     add("--output_dir", metavar="FOLDER", type=Path, help="write each transcript here, and skip those that are done")
     add("--format", dest="formats", choices=FORMATS, action="append", default=[], help="may be repeated (default: txt)")
@@ -52,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     display = Display(arguments.timestamps)
     with open_source(source, arguments, display) as file:
         live = file.live or arguments.realtime
-        chunks = read_with_reconnects(file, source, arguments.retry_seconds, display.warn)
+        chunks = read_with_reconnects(file, source, arguments.retry_seconds, display.warn, arguments.verify_tls)
         with choose_server(arguments, display, Transcriber, live) as connect, connect() as transcriber:
             if file.duration_seconds:
                 display.show_progress_bar(Path(file.name).name, file.duration_seconds)

@@ -99,7 +99,11 @@ class _PlayerClock:
 
 
 def read_with_reconnects(
-    file: AudioFile, source: str | os.PathLike[str] | BinaryIO, retry_seconds: float, warn: Callable[[str], None]
+    file: AudioFile,
+    source: str | os.PathLike[str] | BinaryIO,
+    retry_seconds: float,
+    warn: Callable[[str], None],
+    verify_tls: bool = False,
 ) -> Iterator[Samples]:
     """Yield the audio of `file`, which was opened from `source`. Reopen a live RTSP or HLS stream that breaks off."""
     delays, outage, clock = retry_delays(retry_seconds), False, _PlayerClock()
@@ -119,7 +123,7 @@ def read_with_reconnects(
         for delay in delays:
             time.sleep(delay)
             try:
-                file = AudioFile(source, after=heard_until)
+                file = AudioFile(source, after=heard_until, track=file.track, verify_tls=verify_tls)
             except AudioError as error:
                 fault = str(error)
             # A playlist that is no longer live has ended normally, which needs no warning.
