@@ -8,7 +8,7 @@ import warnings
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeAlias
 
@@ -23,7 +23,7 @@ from whisper_live.client.connection import Endpoint
 from whisper_live.client.events import Event, Final, Notice, ServerError
 from whisper_live.client.options import Options
 from whisper_live.client.outputs import format_of, write_file
-from whisper_live.client.sources import Audio
+from whisper_live.client.sources import Audio, read_file
 from whisper_live.client.transcriber import Transcriber
 from whisper_live.engine.settings import BACKENDS
 from whisper_live.errors import AudioError, ModelError, OptionError
@@ -105,7 +105,8 @@ class Model:
         return self._stream(chunks, _checked_options(options))
 
     def _transcribe(self, file: AudioFile, options: Options) -> Transcript:
-        events = [event for event in self._stream(file, options) if isinstance(event, Final | Notice)]
+        chunks = read_file(file, options.separate_channels)
+        events = [event for event in self._stream(chunks, options) if isinstance(event, Final | Notice)]
         messages = *(event.message for event in events if isinstance(event, Notice)), *file.warnings
         for message in messages:
             warnings.warn(message, stacklevel=3)
@@ -156,6 +157,8 @@ def _checked_options(keywords: dict[str, Any]) -> Options:
 def _open_recording(source: Source, keywords: dict[str, Any]) -> Iterator[tuple[AudioFile, Options]]:
     """Open any kind of source as a file, so that an array is mixed, resampled and levelled just as a file is."""
     track, sample_rate = keywords.pop("audio_track", None), keywords.pop("sample_rate", None)
+    if "channels" in keywords:
+        raise OptionError("channels is only for a stream: a file or an array states its own")
     options = _checked_options({"live": False, "word_timestamps": True} | keywords)
     content: Any = io.BytesIO(source) if isinstance(source, bytes) else source
     if not isinstance(content, str | os.PathLike) and not hasattr(content, "read"):
@@ -165,7 +168,7 @@ def _open_recording(source: Source, keywords: dict[str, Any]) -> Iterator[tuple[
     elif isinstance(content, io.TextIOBase):
         raise AudioError('a file object must be opened in binary mode, with "rb"')
     with AudioFile(content, track=track) as file:
-        yield file, options
+        yield file, replace(options, channels=file.channel_count if options.separate_channels else 1)
 
 
 def _as_wav(samples: npt.NDArray[Any], sample_rate: int) -> BinaryIO:

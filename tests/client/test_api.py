@@ -53,6 +53,12 @@ def test_threads_share_a_model_with_every_kind_of_source(model):
         assert transcript.segments[-1].end <= len(speech.audio) / 16_000 + 0.01
 
 
+def test_an_arrays_channels_can_be_kept_apart(model):
+    right_only = np.stack([np.zeros_like(THANKS.audio), THANKS.audio])
+    [segment] = model.transcribe(right_only, language="en", separate_channels=True).segments
+    assert (segment.channel, wer(THANKS.text, segment.text)) == (1, 0)
+
+
 def test_a_stream_gives_text_before_its_source_ends(model):
     events = []
 

@@ -100,6 +100,16 @@ def test_a_video_to_every_format_with_only_text_in_the_pipe(server_url, tmp_path
     assert (tmp_path / "out.srt").read_text().count("-->") == (tmp_path / "out.VTT").read_text().count("-->") > 1
 
 
+def test_each_channel_of_a_call_gets_its_own_lines(server_url, tmp_path, capsys):
+    first, second = sample("sentence"), sample("thanks")
+    call = np.zeros((len(first.audio) + 16_000, 2))
+    call[: len(first.audio), 0], call[-len(second.audio) :, 1] = first.audio, second.audio
+    soundfile.write(tmp_path / "call.wav", call, 16_000)
+    flags = ["--url", server_url, "-l", "en", "--separate_channels", "--replace", "train:TRAM"]
+    assert main(["transcribe", str(tmp_path / "call.wav"), *flags]) == 0
+    assert re.fullmatch(r"Channel 1: The .orning TRAM leaves .*\nChannel 2: Thank you.?\n", capsys.readouterr().out)
+
+
 def test_with_no_server_the_model_runs_in_process(dead_url, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr("whisper_live.cli.client_common.DEFAULT_URL", dead_url)
     story = sample("story")

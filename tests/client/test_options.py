@@ -7,7 +7,8 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from whisper_live.cli.client_common import add_shared_arguments, stream_options
+from whisper_live.cli.client_common import stream_options
+from whisper_live.cli.transcribe import add_arguments
 from whisper_live.client import Options
 from whisper_live.protocols.handshake import parse_handshake
 from whisper_live.session.options import LATENCIES
@@ -25,6 +26,11 @@ EXAMPLES = {
     "word_timestamps": (True, "-o out.srt"),
     "live": (False, None),
     "sample_rate": (8000, None),
+    "channels": (2, None),
+    "separate_channels": (True, "--separate_channels"),
+    "use_vad": (False, "--no_vad"),
+    "redact": (("pci", "ssn", "numbers"), "--redact pci,ssn --redact numbers"),
+    "replace": ({"sequel": "SQL", "noon": "12:00"}, "--replace sequel:SQL --replace noon:12:00"),
     "extra": ({"vad_parameters": {"threshold": 0.3}}, None),
 }
 
@@ -39,7 +45,7 @@ def test_each_option_has_an_effect_on_the_server_and_its_flag_sets_it(name):
     options = Options(**{name: value})
     assert as_the_server_reads(options.handshake()) != as_the_server_reads(Options().handshake())
     if flags:
-        add_shared_arguments(parser := argparse.ArgumentParser())
+        add_arguments(parser := argparse.ArgumentParser())
         assert stream_options(parser.parse_args(flags.split()), live=True) == options
 
 
@@ -56,7 +62,7 @@ def test_the_client_never_asks_for_the_whole_transcript_in_each_message():
 def test_a_thousand_hotwords_from_a_file_reach_the_server(tmp_path, encoding, separator):
     terms = [f"Zoë {number}" for number in range(1000)]
     (tmp_path / "terms.txt").write_bytes(separator.join(terms).encode(encoding))
-    add_shared_arguments(parser := argparse.ArgumentParser())
+    add_arguments(parser := argparse.ArgumentParser())
     options = stream_options(parser.parse_args(["--hotwords=Ada", f"--hotwords_file={tmp_path}/terms.txt"]), live=True)
     assert options.hotwords == ", ".join(["Ada", *terms])
     as_a_list = Options(hotwords=("Ada", *terms))

@@ -173,6 +173,11 @@ def test_what_a_retry_cannot_mend_is_not_retried(script, message):
     assert len(handshakes) == 1
 
 
+def test_a_server_that_would_ignore_redaction_gets_no_audio():
+    with scripted(count) as (url, _), pytest.raises(ServerError, match="too old to redact"):
+        run(url, options=Options(redact=["pci"]))
+
+
 def test_a_wrong_address_fails_at_once_and_shows_no_secret(dead_url):
     with pytest.raises(ServerError, match=f"^cannot reach a server at {dead_url}/: Connection refused$"):
         run(f"{dead_url}/?token=secret")
@@ -250,6 +255,27 @@ def test_a_partial_is_withdrawn_and_audio_is_never_released_unsent():
     assert (guess.segment.text, guess.settled, guess.committed) == (" uh", 2, 1)
     turn, withdrawn, progress = buffer.read({"final_until": "9.000", "end_of_turn": True})
     assert (turn, withdrawn.segment.text, progress, buffer.seconds) == (EndOfTurn(), "", Progress(1), 2)
+
+
+def test_separate_channels_resume_with_no_repeat_and_keep_a_partial_each():
+    def read(*segments, final_until=0):
+        events = buffer.read({"segments": segments, "final_until": final_until})
+        return [(type(each), each.segment.channel, each.segment.text) for each in events if hasattr(each, "segment")]
+
+    buffer = ReplayBuffer(Options(channels=2, separate_channels=True))
+    buffer.add(counting(10).repeat(2).tobytes())
+    while buffer.next_frame():
+        pass
+    one, uh = segment(" one", 1, 3, channel=0), segment(" uh", 2, 3, False, channel=1)
+    assert read(one, segment(" tw", 3, 4, False, channel=0), uh, final_until=1) == [
+        (Final, 0, " one"),
+        (Partial, 0, " tw"),
+        (Partial, 1, " uh"),
+    ]
+    assert (buffer.rewind()["time_offset"], buffer.seconds) == (1, 9)
+    assert read(segment(" One!", 1.1, 3.1, channel=0), uh) == []
+    assert read(segment("", 2, 3, channel=1)) == [(Partial, 1, "")]
+    assert read(segment(" two", 2.9, 4, channel=0)) == [(Final, 0, " two")]
 
 
 @pytest.mark.parametrize("audio", [np.zeros((9, 2)), np.zeros(9, np.int32), [0.0]])

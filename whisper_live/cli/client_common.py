@@ -44,6 +44,11 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prompt", metavar="TEXT", help="text in the style and on the subject of the speech")
     add("--hotwords", metavar="TEXT", help="names and terms to expect, separated by commas")
     add("--hotwords_file", metavar="FILE", type=_hotwords_in_file, help="more of them, one on each line")
+    add("--replace", metavar="PHRASE:SPELLING", type=_replacement, action="append", default=[],
+        help="always write this phrase in this way; may be repeated")  # fmt: skip
+    add("--redact", metavar="KINDS", type=lambda text: text.split(","), action="extend", default=[],
+        help="remove numbers, pci (payment cards) or ssn from the text; several go with commas")  # fmt: skip
+    add("--no_vad", dest="use_vad", action="store_false", help="also decode what does not sound like speech")
     add("-m", "--model", help="such as small or turbo (default: the server's)")
     add("--latency", choices=LATENCIES, help="how soon text is final (default: the server's)")
     add = parser.add_argument_group("server").add_argument
@@ -58,6 +63,13 @@ def _languages(text: str) -> tuple[str, ...]:
         return tuple(filter(None, map(language_code, text.split(","))))
     except OptionError as error:
         raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def _replacement(text: str) -> tuple[str, str]:
+    phrase, colon, spelling = text.partition(":")
+    if not colon or not phrase.strip():
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form PHRASE:SPELLING")
+    return phrase, spelling
 
 
 def _output_path(text: str) -> Path:
@@ -87,6 +99,7 @@ def _hotwords_in_file(path: str) -> list[str]:
 def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
     """Build the options from the flags. A flag sets the option of the same name."""
     values = {each.name: getattr(arguments, each.name) for each in fields(Options) if hasattr(arguments, each.name)}
+    values |= {"redact": tuple(arguments.redact), "replace": dict(arguments.replace)}
     if len(arguments.languages) == 1:
         values |= {"language": arguments.languages[0], "languages": ()}
     if arguments.hotwords_file:
@@ -98,19 +111,28 @@ def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
 @contextmanager
 def choose_server(
     arguments: argparse.Namespace, display: Display, kind: type[_Transcriber], live: bool
-) -> Iterator[Callable[[], _Transcriber]]:
-    """Yield a function that makes transcribers: for `--url`, a server on this machine, or a model in this process."""
+) -> Iterator[Callable[[AudioFile | None], _Transcriber]]:
+    """Use `--url`, a server on this machine, or else a model in this process.
+
+    Yield a function that makes a transcriber for a file, or for the microphone if it is given None.
+    """
     options = stream_options(arguments, live)
+
+    def options_for(file: AudioFile | None) -> Options:
+        return replace(options, channels=file.channel_count) if file and options.separate_channels else options
+
     if arguments.url is not None or _is_listening(DEFAULT_URL):
         url = DEFAULT_URL if arguments.url is None else arguments.url
         api_key = arguments.api_key or api_key_from_environment()
-        yield lambda: kind(url, options, api_key=api_key, retry_seconds=arguments.retry_seconds)
+        yield lambda file: kind(url, options_for(file), api_key=api_key, retry_seconds=arguments.retry_seconds)
     else:
         display.note(f"No server at {DEFAULT_URL}, so the model runs in this process.")
         from whisper_live.api import local_endpoint  # The server takes long to import.
 
         with local_endpoint(options.model) as endpoint:
-            yield lambda: kind(endpoint, replace(options, model=None), retry_seconds=arguments.retry_seconds)
+            yield lambda file: kind(
+                endpoint, replace(options_for(file), model=None), retry_seconds=arguments.retry_seconds
+            )
 
 
 def open_source(source: str | Path | BinaryIO, arguments: argparse.Namespace, display: Display) -> AudioFile:
@@ -122,6 +144,8 @@ def open_source(source: str | Path | BinaryIO, arguments: argparse.Namespace, di
     if len(file.tracks) > 1 and arguments.audio_track is None:
         tracks = "; ".join(file.tracks)
         display.note(f"Reading audio track {file.track} of {file.name}. --audio_track chooses among: {tracks}.")
+    if arguments.separate_channels and file.channel_count == 1:
+        display.warn(f"{file.name} has only one channel, so there are none to separate")
     return file
 
 

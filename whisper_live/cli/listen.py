@@ -32,6 +32,6 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     display = Display(arguments.timestamps)
     microphone = Microphone(arguments.input_device, display.warn)  # Fail before the model is loaded.
-    with choose_server(arguments, display, Transcriber, live=True) as connect, connect() as transcriber, microphone:
+    with choose_server(arguments, display, Transcriber, live=True) as connect, connect(None) as transcriber, microphone:
         greeting = f"Listening to {microphone.name}. Ctrl-C stops."
         return transcribe_and_show(transcriber, microphone, display, arguments.output, microphone.stop, greeting)

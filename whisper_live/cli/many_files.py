@@ -15,6 +15,8 @@ from whisper_live.cli.output_folder import OutputFolder, Recording
 from whisper_live.client import AsyncTranscriber, AudioFile, Final, Notice, Progress, Ready, Reconnecting, Segment
 from whisper_live.client.display import Display
 from whisper_live.client.events import ServerError
+from whisper_live.client.options import Options
+from whisper_live.client.sources import read_file
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
 from whisper_live.protocols.transcripts import FORMATS
 
@@ -31,7 +33,8 @@ def run(sources: Sequence[str], arguments: argparse.Namespace) -> int:
     display, formats = Display(), list(dict.fromkeys(arguments.formats or ["txt"]))
     options = asdict(stream_options(arguments, live=False)) | {"audio_track": arguments.audio_track}
     # Only options that are set count, so that one added in a later version does not make all outputs stale.
-    chosen = {name: value for name, value in options.items() if value and name != "word_timestamps"}
+    defaults = asdict(Options(live=False, word_timestamps=options["word_timestamps"]))
+    chosen = {name: value for name, value in options.items() if value != defaults.get(name)}
     for source in sources:
         if source == "-" or is_url(source):
             raise OptionError("--output_dir takes files and folders: use -o for a URL or standard input")
@@ -99,7 +102,9 @@ class _Batch:
             kinds = ", ".join(f"{count} {kind}" for kind, count in ignored.most_common())
             self._display.note(f"Other files in {top} are left out unless you name them: {kinds}.")
 
-    async def transcribe_all(self, names: dict[Recording, str], connect: Callable[[], AsyncTranscriber]) -> None:
+    async def transcribe_all(
+        self, names: dict[Recording, str], connect: Callable[[AudioFile], AsyncTranscriber]
+    ) -> None:
         # The largest go first, so that the run does not end with one long file that cannot fill the hardware.
         queue = iter(sorted(names, key=lambda recording: -recording.size_bytes))
         self._total_count = len(names)
@@ -112,7 +117,7 @@ class _Batch:
         await asyncio.gather(*(work() for _ in range(min(self._arguments.jobs or DEFAULT_JOBS, len(names)))))
 
     async def _transcribe_and_save(
-        self, recording: Recording, name: str, connect: Callable[[], AsyncTranscriber]
+        self, recording: Recording, name: str, connect: Callable[[AudioFile], AsyncTranscriber]
     ) -> None:
         accepted, counted_share = False, 0.0
 
@@ -126,7 +131,7 @@ class _Batch:
         try:
             self._folder.prepare(recording, name)
             with await asyncio.to_thread(open_source, recording.path, self._arguments, self._display) as file:
-                while (segments := await self._transcribe(file, connect(), advance)) is None:
+                while (segments := await self._transcribe(file, connect(file), advance)) is None:
                     if self._open_streams:
                         self._stream_ended.clear()
                         await self._stream_ended.wait()
@@ -158,7 +163,7 @@ class _Batch:
                 elif refused := self._open_streams > 1:
                     return None
                 self._display.show(first)
-                async for event in transcriber.stream(file):
+                async for event in transcriber.stream(read_file(file, self._arguments.separate_channels)):
                     match event:
                         case Ready():
                             advance(0)

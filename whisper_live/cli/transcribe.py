@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a file, a URL, or - for standard input; with --output_dir, any files and folders")  # fmt: skip
     add("--realtime", action="store_true", help="send a file at its own pace, as if it were live")
     add("--audio_track", metavar="N", type=_positive, help="which audio track, from 1 (default: the file's default)")
+    add("--separate_channels", action="store_true", help="transcribe each channel on its own, as for a call")
     add("--verify_tls", action="store_true", help="check the certificate of an rtsps camera; https is always checked")
     add = parser.add_argument_group("many files").add_argument
     add("--output_dir", metavar="FOLDER", type=Path, help="write each transcript here, and skip those that are done")
@@ -54,8 +55,10 @@ def run(arguments: argparse.Namespace) -> int:
     display = Display(arguments.timestamps)
     with open_source(source, arguments, display) as file:
         live = file.live or arguments.realtime
-        chunks = read_with_reconnects(file, source, arguments.retry_seconds, display.warn, arguments.verify_tls)
-        with choose_server(arguments, display, Transcriber, live) as connect, connect() as transcriber:
+        chunks = read_with_reconnects(
+            file, source, arguments.retry_seconds, display.warn, arguments.verify_tls, arguments.separate_channels
+        )
+        with choose_server(arguments, display, Transcriber, live) as connect, connect(file) as transcriber:
             if file.duration_seconds:
                 display.show_progress_bar(Path(file.name).name, file.duration_seconds)
             return transcribe_and_show(

@@ -12,7 +12,7 @@ from rich.progress import Progress as Bars
 from rich.text import Text
 
 from whisper_live.client.events import Event, Final, Notice, Partial, Progress, Ready, Reconnecting
-from whisper_live.protocols.transcripts import printable, timestamp
+from whisper_live.protocols.transcripts import Segment, label, printable, timestamp
 
 
 class Display:
@@ -27,7 +27,7 @@ class Display:
         self._bars = Bars(
             TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
         )
-        self._partial: Text | None = None
+        self._partials: dict[int | None, Text] = {}
         self._reconnecting = False
         self._lock = threading.RLock()
 
@@ -63,13 +63,15 @@ class Display:
     def show(self, event: Event) -> None:
         match event:
             case Final(segment):
-                self._partial = None
+                self._partials.pop(segment.channel, None)
                 times = f"[{timestamp(segment.start)} -> {timestamp(segment.end)}] " if self._timestamps else ""
-                self._print(times, printable(segment.text).strip())
+                self._print(times, _label(segment) + printable(segment.text).strip())
             case Partial(segment, settled, committed):
                 parts = segment.text[:committed], segment.text[committed:settled], segment.text[settled:]
                 line = Text.assemble(*zip(map(printable, parts), ("", "dim", "dim italic"), strict=True))
-                self._partial = line[line.plain.startswith(" ") :] if segment.text else None
+                self._partials[segment.channel] = Text(_label(segment)) + line[line.plain.startswith(" ") :]
+                if not segment.text:
+                    del self._partials[segment.channel]
                 self._redraw()
             case Progress(final_until):
                 self.set_progress(final_until)
@@ -95,9 +97,13 @@ class Display:
                 print(times + text, flush=True)
 
     def _status_lines(self) -> RenderableType:
-        return Group(*([self._partial] if self._partial else []), *([self._bars] if self._bars.task_ids else []))
+        return Group(*self._partials.values(), *([self._bars] if self._bars.task_ids else []))
 
     def _redraw(self) -> None:
         if self._live.is_started:
             with self._lock:
                 self._live.update(self._status_lines(), refresh=True)
+
+
+def _label(segment: Segment) -> str:
+    return f"{printable(name)}: " if (name := label(segment)) else ""

@@ -23,18 +23,22 @@ class Ready:
 class Language:
     code: str
     probability: float
+    channel: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Partial:
-    """The best guess at the speech after the last final. The next Partial or Final replaces it."""
+    """The best guess at the speech after the last final. The next Partial or Final of its channel replaces it."""
 
     segment: Segment
     """Its text is empty if the previous partial turned out not to be speech."""
     settled: int = 0
     """How many leading characters of the text are unlikely to change."""
     committed: int = 0
-    """How many leading characters will never change: the Final begins with exactly these. It is at most `settled`."""
+    """How many leading characters will never change: the Final begins with exactly these. It is at most `settled`.
+
+    A Reconnecting event voids this, since the new connection decodes all audio after the last Final again.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,8 @@ class Final:
 @dataclass(frozen=True, slots=True)
 class EndOfTurn:
     """The speaker has stopped, and all that they said is final."""
+
+    channel: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,21 +42,31 @@ class Options:
     live: bool = True
     """False for a recording, which gets no partials, is decoded in long windows, and yields to live streams."""
     sample_rate: int = SAMPLE_RATE
+    channels: int = 1
+    """How many channels the audio has. The server mixes them, unless `separate_channels` is set."""
+    separate_channels: bool = False
+    """Whether to transcribe each channel on its own."""
+    use_vad: bool = True
+    """False gives the model all the audio, even what the voice detector does not take for speech."""
+    redact: Sequence[str] = ()
+    """The kinds of detail to remove from the text: "numbers", "pci" or "ssn"."""
+    replace: Mapping[str, str] = field(default_factory=dict)
+    """Maps phrases to the spellings that replace them."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Further keys of the handshake, such as `vad_parameters`."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.sample_rate, int) or self.sample_rate <= 0:
-            raise OptionError(f"sample_rate must be a positive whole number, not {self.sample_rate!r}")
+        for name, value in ("sample_rate", self.sample_rate), ("channels", self.channels):
+            if not isinstance(value, int) or value <= 0:
+                raise OptionError(f"{name} must be a positive whole number, not {value!r}")
 
     def handshake(self) -> dict[str, Any]:
         keys = {each.name: getattr(self, each.name) for each in fields(self)}
         keys["languages"] = list(self.languages) or None
-        if not isinstance(self.hotwords, str | None):
-            keys["hotwords"] = list(self.hotwords)
+        keys["replace"] = dict(self.replace)
         keys["task"] = "translate" if keys.pop("translate") else "transcribe"
         keys["initial_prompt"] = keys.pop("prompt")
         extra = keys.pop("extra")
         # Resuming depends on these values, so `extra` cannot override them.
-        fixed = {"audio_format": "int16", "channels": 1, "send_last_n_segments": 1, "progress": True}
-        return {**keys, **extra, **fixed, "sample_rate": self.sample_rate}
+        fixed = {"audio_format": "int16", "send_last_n_segments": 1, "progress": True}
+        return {**keys, **extra, **fixed, "sample_rate": self.sample_rate, "channels": self.channels}

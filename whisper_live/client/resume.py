@@ -39,12 +39,14 @@ class ReplayBuffer:
         self._sent_sample = 0
         self.ended = False
         self._context = ""
-        self._last_final: Segment | None = None
-        self._partial: Segment | None = None
+        self._last_finals: dict[int | None, Segment] = {}
+        self._partials: dict[int | None, events.Partial] = {}
+        """These two are by channel, which is None unless the channels are separate."""
+        self._sample_bytes = SAMPLE_BYTES * options.channels
 
     @property
     def seconds(self) -> float:
-        return len(self._pcm) / SAMPLE_BYTES / self._options.sample_rate
+        return len(self._pcm) / self._sample_bytes / self._options.sample_rate
 
     def add(self, pcm: bytes) -> None:
         self._pcm += pcm
@@ -57,44 +59,60 @@ class ReplayBuffer:
             handshake |= {"time_offset": self.start_sample / self._options.sample_rate, "context": self._context}
         # A language detected from the text so far is more reliable than one detected from the next few words.
         keep = len(self._context) >= _KEEP_LANGUAGE_AFTER_CHARACTERS and not self._options.language_per_turn
-        if keep and self._last_final and self._last_final.language:
-            handshake["language"] = self._last_final.language
+        if keep and (last_final := self._last_finals.get(None)) and last_final.language:
+            handshake["language"] = last_final.language
         return handshake
 
     def next_frame(self) -> bytes:
         """Return up to a second of the audio that has not been sent on the current connection."""
         start = self._sent_sample - self.start_sample
-        end = min(start + self._options.sample_rate, len(self._pcm) // SAMPLE_BYTES)
+        end = min(start + self._options.sample_rate, len(self._pcm) // self._sample_bytes)
         self._sent_sample += end - start
-        return bytes(self._pcm[start * SAMPLE_BYTES : end * SAMPLE_BYTES])
+        return bytes(self._pcm[start * self._sample_bytes : end * self._sample_bytes])
 
     def read(self, message: Mapping[str, Any]) -> Iterator[Event]:
         """Yield the new events in a transcript or progress message, and drop the audio that it makes final."""
         final_until = float(message.get("final_until") or 0)
-        partial = None
+        partials = {}
         for fields in message.get("segments") or ():
             segment = _parse_segment(fields)
             if not fields.get("completed"):
-                partial = events.Partial(segment, int(fields.get("settled") or 0), int(fields.get("committed") or 0))
-            elif self._last_final is None or segment.start > self._last_final.start:  # Messages repeat the last final.
-                self._last_final, self._partial = segment, None
+                counts = int(fields.get("settled") or 0), int(fields.get("committed") or 0)
+                partials[segment.channel] = events.Partial(segment, *counts)
+            elif not segment.text:
+                yield from self._withdraw_partial(segment.channel, segment.end)
+            elif self._is_new(segment):
+                self._last_finals[segment.channel] = segment
+                self._partials.pop(segment.channel, None)
                 self._context = (self._context + segment.text)[-_CONTEXT_CHARACTERS:]
-                final_until = max(final_until, segment.end)
+                if segment.channel is None:
+                    final_until = max(final_until, segment.end)
                 yield events.Final(segment)
         if message.get("end_of_turn"):
-            yield events.EndOfTurn()
-        if partial:
-            self._partial = partial.segment
-            yield partial
-        elif self._partial and self._partial.start < final_until:
-            yield events.Partial(replace(self._partial, text="", words=()))
-            self._partial = None
+            yield events.EndOfTurn(message.get("channel"))
+        for channel in self._partials.keys() - partials.keys():
+            yield from self._withdraw_partial(channel, final_until)
+        for channel, partial in partials.items():
+            if partial != self._partials.get(channel) and self._is_new(partial.segment):
+                self._partials[channel] = partial
+                yield partial
         # Audio that was never sent cannot be final, whatever the server says.
         final_sample = round(min(final_until * self._options.sample_rate, self._sent_sample))
         if final_sample > self.start_sample:
-            del self._pcm[: (final_sample - self.start_sample) * SAMPLE_BYTES]
+            del self._pcm[: (final_sample - self.start_sample) * self._sample_bytes]
             self.start_sample = final_sample
             yield events.Progress(final_sample / self._options.sample_rate)
+
+    def _is_new(self, final: Segment) -> bool:
+        """Messages repeat the last final. After a resume, a channel that was ahead of the others also repeats text."""
+        if (last := self._last_finals.get(final.channel)) is None:
+            return True
+        return final.start > last.start and (final.channel is None or (final.start + final.end) / 2 >= last.end)
+
+    def _withdraw_partial(self, channel: int | None, before_seconds: float) -> Iterator[Event]:
+        if (partial := self._partials.get(channel)) and partial.segment.start < before_seconds:
+            del self._partials[channel]
+            yield events.Partial(replace(partial.segment, text="", words=()))
 
 
 def _parse_segment(fields: Mapping[str, Any]) -> Segment:
@@ -102,7 +120,8 @@ def _parse_segment(fields: Mapping[str, Any]) -> Segment:
         Word(str(word["word"]), float(word["start"]), float(word["end"]), float(word["probability"]))
         for word in fields.get("words") or ()
     )
-    return Segment(str(fields["text"]), float(fields["start"]), float(fields["end"]), words, fields.get("language"))
+    times = float(fields["start"]), float(fields["end"])
+    return Segment(str(fields["text"]), *times, words, fields.get("language"), channel=fields.get("channel"))
 
 
 class ResumingStream:
@@ -117,6 +136,7 @@ class ResumingStream:
         self.buffer = ReplayBuffer(options)
         self.buffer_changed = asyncio.Event()
         self._endpoint = endpoint
+        self._options = options
         self._retry_seconds = retry_seconds
         self._report = report
         self._timeout_seconds = _LIVE_TIMEOUT_SECONDS if options.live else _FILE_TIMEOUT_SECONDS
@@ -195,13 +215,16 @@ class ResumingStream:
                 self._report(events.Notice(str(text)))
             case _, "SERVER_READY" if "runtime" not in message:
                 raise ServerError(f"{self._endpoint.name} is a WhisperLive server, which needs WhisperLive's client")
+            case _, "SERVER_READY" if self._options.redact and not message.get("redact"):
+                raise ServerError(f"the server at {self._endpoint.name} is too old to redact")
             case _, "SERVER_READY":
                 self._ready_at = time.monotonic()
                 self._report(events.Ready(message.get("model"), message["runtime"]))
             case _, "DISCONNECT":
                 self._server_error = "the stream has reached the server's time limit"
             case _ if "language" in message:
-                self._report(events.Language(str(message["language"]), float(message.get("language_prob") or 0)))
+                probability = float(message.get("language_prob") or 0)
+                self._report(events.Language(str(message["language"]), probability, message.get("channel")))
             case _:
                 for event in self.buffer.read(message):
                     self._report(event)

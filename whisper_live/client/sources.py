@@ -21,25 +21,29 @@ from whisper_live.client.options import SAMPLE_BYTES
 from whisper_live.errors import AudioError
 
 Audio: TypeAlias = npt.NDArray[np.floating[Any]] | npt.NDArray[np.int16] | bytes
-"""Mono audio at `Options.sample_rate`: floats from -1 to 1, or int16 as an array or as little-endian bytes."""
+"""Audio at `Options.sample_rate`: floats from -1 to 1, or int16 as an array or as little-endian bytes.
+
+With several `Options.channels`, an array has a column for each, and bytes are interleaved.
+"""
 
 _READ_AHEAD_CHUNKS = 16
 
 
-def to_pcm(audio: Audio) -> bytes:
+def to_pcm(audio: Audio, channels: int = 1) -> bytes:
     if isinstance(audio, bytes | bytearray | memoryview):
         return bytes(audio)
-    if isinstance(audio, np.ndarray) and audio.shape[1:] in ((), (1,)):
+    if isinstance(audio, np.ndarray) and (audio.shape[1:] or (1,)) == (channels,):
         if audio.dtype.kind == "f":
             scaled = np.nan_to_num(audio.astype(np.float32)).clip(-1, 32767 / 32768) * 32768
             return bytes(scaled.round().astype("<i2").tobytes())
         if audio.dtype == np.int16:
             return audio.astype("<i2").tobytes()
     found = f"{audio.dtype} of shape {audio.shape}" if isinstance(audio, np.ndarray) else type(audio).__name__
-    raise AudioError(f"audio must be bytes, or a mono array of floats or int16, not {found}")
+    wanted = "a mono array" if channels == 1 else f"an array with {channels} columns"
+    raise AudioError(f"audio must be bytes, or {wanted} of floats or int16, not {found}")
 
 
-async def read_in_thread(chunks: Iterable[Audio]) -> AsyncGenerator[Audio, None]:
+async def read_in_thread(chunks: Iterable[Audio], channels: int) -> AsyncGenerator[Audio, None]:
     """Iterate in a daemon thread. An executor's thread would block the program's exit while a source is silent."""
     loop = asyncio.get_running_loop()
     arrived: asyncio.Queue[Audio | Exception | None] = asyncio.Queue()
@@ -49,7 +53,7 @@ async def read_in_thread(chunks: Iterable[Audio]) -> AsyncGenerator[Audio, None]
         last: Exception | None = None
         try:
             for chunk in chunks:
-                pcm = to_pcm(chunk)  # This copies, since a source may reuse its array.
+                pcm = to_pcm(chunk, channels)  # This copies, since a source may reuse its array.
                 room.acquire()
                 if stopped.is_set():
                     return
@@ -98,18 +102,24 @@ class _PlayerClock:
         time.sleep(max(self._origin + timestamp - now, 0))
 
 
+def read_file(file: AudioFile, separate_channels: bool) -> Iterator[Samples]:
+    """Return the file's audio in chunks that are mono, or else have a column for each channel."""
+    return (chunk.T for chunk in file.read_channels(separate=True, chunk_s=0.1)) if separate_channels else iter(file)
+
+
 def read_with_reconnects(
     file: AudioFile,
     source: str | os.PathLike[str] | BinaryIO,
     retry_seconds: float,
     warn: Callable[[str], None],
     verify_tls: bool = False,
+    separate_channels: bool = False,
 ) -> Iterator[Samples]:
     """Yield the audio of `file`, which was opened from `source`. Reopen a live RTSP or HLS stream that breaks off."""
     delays, outage, clock = retry_delays(retry_seconds), False, _PlayerClock()
     while file.live and file.format in ("rtsp", "hls") and isinstance(source, str):
         with file, suppress(AudioError):
-            for chunk in file:
+            for chunk in read_file(file, separate_channels):
                 if file.format == "hls":
                     clock.wait_for(file.heard_until or 0.0)
                 if outage:
@@ -135,7 +145,7 @@ def read_with_reconnects(
         else:
             raise AudioError(f"{fault} (gave up after {retry_seconds:g} s)")
     with file:
-        yield from file
+        yield from read_file(file, separate_channels)
     for warning in file.warnings:
         warn(warning)
 

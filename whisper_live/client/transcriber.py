@@ -47,7 +47,9 @@ class AsyncTranscriber:
         ssl: SSLContext | None = None,
     ) -> None:
         endpoint = url if isinstance(url, Endpoint) else Endpoint(url, api_key, ssl)
-        self._stream = ResumingStream(endpoint, options or Options(), retry_seconds, self._enqueue)
+        options = options or Options()
+        self._channels = options.channels
+        self._stream = ResumingStream(endpoint, options, retry_seconds, self._enqueue)
         self._buffer = self._stream.buffer
         self._events: deque[Event] = deque()
         self._changed = asyncio.Event()
@@ -79,7 +81,7 @@ class AsyncTranscriber:
 
     async def send(self, audio: Audio) -> None:
         """Send audio of any length. This waits while five minutes of audio are not yet final."""
-        pcm = to_pcm(audio)
+        pcm = to_pcm(audio, self._channels)
         for start in range(0, len(pcm), _PIECE_BYTES):
             await self._wait_until(lambda: self._buffer.seconds < MAX_BUFFERED_SECONDS or self._buffer.ended)
             self._raise_failure()
@@ -122,7 +124,9 @@ class AsyncTranscriber:
     async def _send_all(self, chunks: Iterable[Audio] | AsyncIterable[Audio]) -> None:
         try:
             with suppress(_EndedError):
-                async for chunk in chunks if isinstance(chunks, AsyncIterable) else read_in_thread(chunks):
+                async for chunk in (
+                    chunks if isinstance(chunks, AsyncIterable) else read_in_thread(chunks, self._channels)
+                ):
                     await self.send(chunk)
         finally:
             await self.end()
@@ -130,10 +134,10 @@ class AsyncTranscriber:
     def _enqueue(self, event: Event) -> None:
         # A Partial or Progress replaces an unread one, so that a slow reader's queue grows only with the final text.
         if isinstance(event, Partial | Progress):
-            for back in range(1, min(len(self._events), 2) + 1):
-                if not isinstance(self._events[-back], Partial | Progress):
+            for back, earlier in enumerate(reversed(self._events), 1):
+                if not isinstance(earlier, Partial | Progress):
                     break
-                if type(self._events[-back]) is type(event):
+                if _subject(earlier) == _subject(event):
                     del self._events[-back]
                     break
         self._events.append(event)
@@ -242,6 +246,10 @@ class Transcriber:
                     raise RuntimeError("enter the transcriber first, in a `with` statement")
                 raise _ClosedError("the transcriber is closed")
             return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+
+def _subject(event: Partial | Progress) -> object:
+    return event.segment.channel if isinstance(event, Partial) else Progress
 
 
 def _result(future: Future[_Result]) -> _Result:
