@@ -4,6 +4,7 @@ import io
 import json
 import math
 import os
+import threading
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator
@@ -71,7 +72,8 @@ class Model:
     """A loaded model. Any number of threads may use it at once, and their work is batched.
 
     `model` is what `whisper-live serve --model` takes, and `settings` are that command's flags for a model, such as
-    `device="cpu"`. The weights stay loaded until `close`, the end of a `with` block, or garbage collection.
+    `device="cpu"`. The weights stay loaded until `close`, the end of a `with` block, garbage collection, or the end
+    of the main thread.
     """
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Any) -> None:
@@ -80,6 +82,8 @@ class Model:
         resources = ExitStack()
         self._endpoint = resources.enter_context(local_endpoint(model, **settings))
         self._unload = weakref.finalize(self, resources.close)
+        # An `atexit` function would run too late: Python has stopped the model's thread pools by then.
+        threading._register_atexit(self._unload)  # type: ignore[attr-defined]
 
     def __enter__(self) -> Self:
         return self

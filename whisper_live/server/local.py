@@ -8,7 +8,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import uvicorn
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
@@ -68,5 +68,4 @@ async def _serve(settings: ServerSettings, started: Future[Callable[[], socket.s
             connection.transport.abort()
         if state.tasks:
             await asyncio.wait(state.tasks, timeout=_CLOSE_TIMEOUT_S)
-        with suppress(RuntimeError):  # Python is exiting, and starts no more threads.
-            await service.close()
+        await service.close()
