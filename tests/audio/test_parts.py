@@ -10,6 +10,7 @@ from tests.support import sample
 from whisper_live.audio import parts
 from whisper_live.audio.files import AudioFile
 from whisper_live.audio.track import Track
+from whisper_live.audio.workers import Workers
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +25,7 @@ def written(container, rate, layout):
 
 
 def read(data, threads=0, separate=False):
-    with AudioFile(io.BytesIO(data)) as file, parts.Workers(threads or 1) as workers:
+    with AudioFile(io.BytesIO(data)) as file, Workers(threads or 1) as workers:
         chunks = list(file.read_channels(separate, 7, workers if threads else None))
     return np.concatenate(chunks, axis=1), file.warnings
 
@@ -74,6 +75,6 @@ def test_a_part_that_holds_too_much_audio_is_not_decoded_at_once(monkeypatch):
     speech = sample("unbroken").audio[: 16_000 * 15]
     audio = np.r_[speech, np.zeros(16_000 * 60), speech]
     file = AudioFile(io.BytesIO(wav(audio, form="FLAC")))
-    with file, parts.Workers(1) as workers, pytest.raises(parts.IrregularFileError):
+    with file, Workers(1) as workers, pytest.raises(parts.IrregularFileError):
         list(parts.decode_parts(file._reader, file._track, False, workers))
     np.testing.assert_allclose(read(wav(audio, form="FLAC"), 2)[0][0], audio, atol=1e-4)

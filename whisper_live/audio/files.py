@@ -21,8 +21,9 @@ import numpy as np
 from whisper_live.audio import Channels, Samples, headers, to_samples, to_seconds
 from whisper_live.audio.convert import Block, Converter
 from whisper_live.audio.level import gains
-from whisper_live.audio.parts import IrregularFileError, Workers, decode_parts
+from whisper_live.audio.parts import IrregularFileError, decode_parts
 from whisper_live.audio.track import NETWORK_TIMEOUT_S, Track
+from whisper_live.audio.workers import Workers
 from whisper_live.errors import AudioError
 
 _NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,srt,crypto,data"

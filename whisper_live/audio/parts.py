@@ -6,15 +6,13 @@ both formats can be cut between any two frames, and FFmpeg's `amovie` filter dec
 
 import io
 import tempfile
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -22,6 +20,7 @@ import numpy as np
 from whisper_live.audio import SAMPLE_RATE, Channels, headers
 from whisper_live.audio.convert import Converter
 from whisper_live.audio.track import Track, to_block
+from whisper_live.audio.workers import Workers
 
 _PART_SAMPLES = 2**21
 """The usual length of a part, over all its channels: 24 s of CD audio."""
@@ -30,30 +29,6 @@ _PART_BYTES = range(2**17, 2**23)
 _LEAD_FRAMES = {"flac": 1, "mp3": 14}
 """Decoded before each part and dropped: an MP3 frame may use the data of many earlier ones."""
 _CUT_SEARCH_BYTES = {"flac": 2**17, "mp3": 2**15}
-
-_Result = TypeVar("_Result")
-
-
-class Workers(ThreadPoolExecutor):
-    """Threads that all recordings share."""
-
-    def __init__(self, count: int) -> None:
-        super().__init__(count, thread_name_prefix="recording")
-        self._count = count
-
-    def ahead(self, tasks: Iterable[Callable[[], _Result]]) -> Generator[_Result, None, None]:
-        """The results in order. Only as many tasks as there are threads run ahead of the reader."""
-        running: deque[Future[_Result]] = deque()
-        try:
-            for task in tasks:
-                running.append(self.submit(task))
-                while running and (len(running) > self._count or running[0].done()):
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
-        finally:
-            for future in running:
-                future.cancel()
 
 
 class IrregularFileError(Exception):

@@ -1,99 +1,117 @@
-"""Silero voice activity detection, for many streams in one call."""
+"""Voice activity detection: the probability of speech in each 32 ms frame, for many streams in one call.
 
-import importlib.util
+Silero's recurrent state adapts to what it has heard: after a loud voice it takes a quiet one for background. So a
+frame is scored by a run of the network that started from a blank state two to four seconds earlier, and with a gain
+that follows the last second. A probability thus depends on the last few seconds alone, which also lets the parts of
+a recording be scored in parallel.
+"""
+
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
+from numpy.lib.stride_tricks import sliding_window_view
 
 from whisper_live.audio import Samples
 from whisper_live.audio.level import gains
-from whisper_live.audio.onnx_runtime import import_onnxruntime
-from whisper_live.errors import ModelError
+from whisper_live.audio.silero import FRAME_SAMPLES as FRAME_SAMPLES
+from whisper_live.audio.silero import OVERLAP_SAMPLES, STATE_WIDTH, load_silero
+from whisper_live.audio.workers import Workers
 
-FRAME_SAMPLES = 512
-_OVERLAP_SAMPLES = 64
-_STATE_WIDTH = 128
+_RUN_SPACING_FRAMES = 64
+"""A run starts this often. It warms up for this many frames, and then gives the probabilities of as many more."""
+MEMORY_SAMPLES = 2 * _RUN_SPACING_FRAMES * FRAME_SAMPLES
+"""From a multiple of this on, the probabilities depend on no audio before the previous multiple."""
+_LEVEL_FRAMES = 32
+_TARGET_PEAK = 0.3
+_MAX_GAIN = 100.0
+_ENCODER_BATCH_FRAMES = 256
+"""Batches of this size keep the encoder's work in the processor's cache."""
 
 Probabilities = npt.NDArray[np.float32]
+_Floats = npt.NDArray[np.float32]
 
 
 class VadStream:
     """The detector's state for one stream."""
 
     def __init__(self) -> None:
-        self.unscored = np.zeros(_OVERLAP_SAMPLES, np.float32)
+        self.unscored = np.zeros(OVERLAP_SAMPLES, np.float32).tobytes()
         """The samples that do not fill a frame yet, after the overlap with the last frame."""
-        self.hidden = np.zeros(_STATE_WIDTH, np.float32)
-        self.cell = np.zeros(_STATE_WIDTH, np.float32)
-        self.peak = 0.0
+        self.frame_count = 0
+        self.peaks = np.zeros(_LEVEL_FRAMES - 1, np.float32).tobytes()
+        self.states: dict[int, bytes] = {}
+        """The recurrent state of each unfinished run, by the run's first frame."""
 
 
 class Vad:
-    """The model. It holds no stream's state, so one serves every client."""
+    """The model. It holds no stream's state, so one serves every client and every thread."""
 
-    def __init__(self) -> None:
-        runtime = import_onnxruntime()
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        options.log_severity_level = 3
-        self._session = runtime.InferenceSession(_batched_graph(), options, providers=["CPUExecutionProvider"])
+    def __init__(self, recording_threads: int = 1) -> None:
+        self._encoder, self._decoder = load_silero()
+        self.workers = Workers(recording_threads)
+        """For `score_recording`. The threads start when they are first needed."""
 
     def score(self, pieces: Sequence[tuple[VadStream, Samples]]) -> list[Probabilities]:
         """For each stream (named once), the probability of speech in every frame that its new samples complete."""
+        # Each stream's data is kept as bytes. NumPy's copies release the GIL, and getting it back is slow under load.
         scores = [np.zeros(0, np.float32)] * len(pieces)
         by_length = defaultdict(list)
         for index, (stream, samples) in enumerate(pieces):
-            # Copying bytes holds the GIL. NumPy's copies release it, and getting it back is slow under load.
-            signal = np.frombuffer(
-                stream.unscored.tobytes() + samples.astype(np.float32, copy=False).tobytes(), np.float32
-            )
-            length = (len(signal) - _OVERLAP_SAMPLES) // FRAME_SAMPLES
-            stream.unscored = np.frombuffer(signal[length * FRAME_SAMPLES :].tobytes(), np.float32)
+            signal = stream.unscored + samples.astype(np.float32, copy=False).tobytes()
+            length = (len(signal) // 4 - OVERLAP_SAMPLES) // FRAME_SAMPLES
+            stream.unscored = signal[4 * length * FRAME_SAMPLES :]
             if length:
-                by_length[length].append((index, signal[: _OVERLAP_SAMPLES + length * FRAME_SAMPLES].data))
-        for length, members in by_length.items():
-            indices, signals = zip(*members, strict=True)
-            stacked = np.frombuffer(b"".join(signals), np.float32).reshape(len(members), -1)
-            for index, row in zip(indices, self._score([pieces[i][0] for i in indices], stacked, length), strict=True):
+                by_length[length].append((index, stream, signal[: 4 * (OVERLAP_SAMPLES + length * FRAME_SAMPLES)]))
+        for members in by_length.values():
+            indices, streams, signals = zip(*members, strict=True)
+            features = self._encode(streams, _stacked(signals))
+            for index, row in zip(indices, self._decode(streams, features), strict=True):
                 scores[index] = row
         return scores
 
-    def _score(self, streams: list[VadStream], signals: Samples, length: int) -> Probabilities:
-        windows = np.lib.stride_tricks.sliding_window_view(signals, _OVERLAP_SAMPLES + FRAME_SAMPLES, axis=1)
-        frames = windows[:, ::FRAME_SAMPLES].swapaxes(0, 1)  # [length, streams, samples]
-        # The gain follows the loudest sound so far. If it recovered, each long pause would bring up distant voices.
-        peaks = np.maximum(np.maximum.accumulate(np.abs(frames).max(axis=2)), [stream.peak for stream in streams])
-        inputs = {
-            "input": (frames * gains(peaks)[..., None]).reshape(length * len(streams), -1),
-            "grid": np.array([length, len(streams), _STATE_WIDTH], np.int64),
-            "h": np.array([[stream.hidden for stream in streams]]),
-            "c": np.array([[stream.cell for stream in streams]]),
-        }
-        probabilities, hidden, cell = self._session.run(None, inputs)  # [streams * length], 2 x [1, streams, width]
+    def _encode(self, streams: Sequence[VadStream], signals: _Floats) -> _Floats:
+        """The features of each frame as [streams, frames, width], with DC offset removed and the level adjusted."""
+        frames = sliding_window_view(signals, OVERLAP_SAMPLES + FRAME_SAMPLES, axis=1)[:, ::FRAME_SAMPLES]
+        frames = frames - frames.mean(axis=2, keepdims=True)
+        peaks = np.concatenate([_stacked([stream.peaks for stream in streams]), np.abs(frames).max(axis=2)], axis=1)
+        for stream, recent in zip(streams, peaks[:, 1 - _LEVEL_FRAMES :], strict=True):
+            stream.peaks = recent.tobytes()
+        levels = sliding_window_view(peaks, _LEVEL_FRAMES, axis=1).max(axis=2).reshape(-1, 1)
+        inputs = {"windows": frames.reshape(len(levels), -1), "gain": gains(levels, _MAX_GAIN, _TARGET_PEAK)}
+        features = [
+            self._encoder.run(None, {name: rows[at : at + _ENCODER_BATCH_FRAMES] for name, rows in inputs.items()})[0]
+            for at in range(0, len(levels), _ENCODER_BATCH_FRAMES)
+        ]
+        return np.concatenate(features).reshape(len(streams), -1, STATE_WIDTH)
+
+    def _decode(self, streams: Sequence[VadStream], features: _Floats) -> Probabilities:
+        """Advance every run that overlaps these frames. Returns [streams, frames]."""
+        spacing, length = _RUN_SPACING_FRAMES, features.shape[1]
+        by_steps = defaultdict(list)
         for row, stream in enumerate(streams):
-            stream.hidden, stream.cell, stream.peak = hidden[0, row].copy(), cell[0, row].copy(), peaks[-1, row]
-        return np.reshape(probabilities, (len(streams), length))
+            begin, end = stream.frame_count, stream.frame_count + length
+            stream.frame_count = end
+            for first in range(begin - begin % spacing - spacing, end, spacing):
+                start, stop = max(first, begin), min(first + 2 * spacing, end)
+                by_steps[stop - start].append((row, first, start - begin, start - first))
+
+        probabilities = np.empty((len(streams), length), np.float32)
+        blank = bytes(4 * 2 * STATE_WIDTH)
+        for steps, runs in by_steps.items():
+            rows, _, columns, ages = np.array(runs).T
+            step = np.arange(steps)[:, None]
+            rows, columns, warm = np.broadcast_arrays(rows, columns + step, ages + step >= spacing)  # [steps, runs]
+            states = _stacked([streams[row].states.pop(first, blank) for row, first, _, _ in runs])[None]
+            inputs = {"hidden": states[..., :STATE_WIDTH], "cell": states[..., STATE_WIDTH:]}
+            speech, hidden, cell = self._decoder.run(None, inputs | {"features": features[rows, columns]})
+            probabilities[rows[warm], columns[warm]] = speech.reshape(steps, -1)[warm]
+            for (row, first, _, age), state in zip(runs, np.concatenate([hidden[0], cell[0]], axis=1), strict=True):
+                if age + steps < 2 * spacing:
+                    streams[row].states[first] = state.tobytes()
+        return probabilities
 
 
-def _batched_graph() -> bytes:
-    """The graph that faster-whisper ships, which takes one stream, with a stream axis opened in its LSTM."""
-    import onnx
-
-    package = importlib.util.find_spec("faster_whisper")  # Importing it would load CTranslate2.
-    path = Path(package.origin).parent / "assets" / "silero_vad_v6.onnx" if package and package.origin else None
-    if path is None or not path.is_file():
-        raise ModelError("The voice activity model is missing. It comes with: pip install 'faster-whisper>=1.2.1,<1.3'")
-    model = onnx.load(path)
-    graph = model.graph
-    at, lstm = next((i, node) for i, node in enumerate(graph.node) if node.op_type == "LSTM")
-    graph.node.insert(at, onnx.helper.make_node("Reshape", [lstm.input[0], "grid"], ["by_stream"]))
-    graph.node[at + 1].input[0] = "by_stream"
-    graph.input.append(onnx.helper.make_tensor_value_info("grid", onnx.TensorProto.INT64, [3]))
-    for state in (*graph.input[1:3], *graph.output[1:3]):
-        state.type.tensor_type.shape.dim[1].dim_param = "streams"
-    del graph.value_info[:]
-    return bytes(model.SerializeToString())
+def _stacked(rows: Sequence[bytes]) -> _Floats:
+    return np.frombuffer(b"".join(rows), np.float32).reshape(len(rows), -1)

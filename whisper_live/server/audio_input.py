@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import closing
 from typing import BinaryIO, TypeVar
 
 from whisper_live.audio import Channels, to_samples
 from whisper_live.audio.files import AudioFile
 from whisper_live.audio.format import CONTAINER
+from whisper_live.audio.recording import score_recording
 from whisper_live.audio.stream import StreamDecoder
+from whisper_live.audio.vad import Vad
 from whisper_live.enrich.channels import CrosstalkGate
 from whisper_live.protocols.base import Setup
 from whisper_live.protocols.fields import LimitError
@@ -29,9 +32,17 @@ class AudioInput:
     """Decodes a connection's audio, and raises AudioError if it cannot. Close it when the connection ends."""
 
     def __init__(
-        self, setup: Setup, streams: Sequence[Stream], open_channels: Callable[[int], Awaitable[None]]
+        self,
+        setup: Setup,
+        streams: Sequence[Stream],
+        open_channels: Callable[[int], Awaitable[None]],
+        vad: Vad | None = None,
     ) -> None:
-        """`open_channels` extends `streams` to a count, because a container reveals that only when it is decoded."""
+        """`open_channels` extends `streams` to a count, because a container reveals that only when it is decoded.
+
+        With `vad`, an upload is scored ahead on several threads. Leave it out if a hook changes the audio.
+        """
+        self._vad = vad
         self._setup = setup
         self._streams = streams
         self._open_channels = open_channels
@@ -79,10 +90,18 @@ class AudioInput:
         with await _in_thread(lambda: AudioFile(file, name="The upload")) as recording:
             if recording.format not in _ESTIMATED_DURATIONS:
                 _check_duration(to_samples(recording.duration_seconds or 0))
-            pieces = recording.read_channels(self._setup.enrichment.separate_channels)
-            while (piece := await _in_thread(lambda: next(pieces, None))) is not None:
-                await self._feed(piece)
-                _check_duration(self._streams[0].received_samples)
+            stream, separate = self._streams[0], self._setup.enrichment.separate_channels
+            if self._vad is None or (separate and recording.channel_count > 1):
+                # A hook or the crosstalk gate changes the audio before the voice detector, so it cannot run ahead.
+                pieces = recording.read_channels(separate)
+                while (piece := await _in_thread(lambda: next(pieces, None))) is not None:
+                    await self._feed(piece)
+                    _check_duration(stream.received_samples)
+            else:
+                with closing(score_recording(recording, self._vad)) as scored:
+                    while next_piece := await _in_thread(lambda: next(scored, None)):
+                        await stream.feed_scored(*next_piece)
+                        _check_duration(stream.received_samples)
         for warning in recording.warnings:
             self._streams[0].notify(Notice(warning))
 
