@@ -96,9 +96,9 @@ def http_url(url, path=""):
     return url.replace("ws", "http", 1) + path
 
 
-def metric(url, name, **labels):
+def metric(url, name, api_key="", /, **labels):
     """The sum of the samples of whisperlive_NAME that have these labels."""
-    with urllib.request.urlopen(http_url(url, "/metrics")) as reply:
+    with urllib.request.urlopen(http_url(url, f"/metrics?token={api_key}" if api_key else "/metrics")) as reply:
         samples = [s for family in text_string_to_metric_families(reply.read().decode()) for s in family.samples]
     return sum(s.value for s in samples if s.name == f"whisperlive_{name}" and labels.items() <= s.labels.items())
 

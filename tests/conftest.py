@@ -42,3 +42,16 @@ def server_url():
 @pytest.fixture(scope="session")
 def tiny_vocabulary(tiny_files):
     return Checkpoint(tiny_files).vocabulary
+
+
+@pytest.fixture
+def variants(tiny_files, tmp_path):
+    """Folders with tiny's weights: `same` is identical to it, and `a` and `b` differ from it and from each other."""
+    for name in ("same", "a", "b"):
+        (tmp_path / name).mkdir()
+        for file in tiny_files.folder.iterdir():
+            if name == "same" or file.name != "config.json":
+                (tmp_path / name / file.name).symlink_to(file.resolve())
+            else:
+                (tmp_path / name / file.name).write_text(file.read_text() + " " * ord(name))
+    return {name: str(tmp_path / name) for name in ("same", "a", "b")}

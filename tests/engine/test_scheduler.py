@@ -13,14 +13,14 @@ from whisper_live.whisper.recognizer import Capabilities, Priority, Request
 
 
 class Context:
-    """Takes one job at a time once it is let go. A job is known by its length in seconds."""
+    """Takes a batch at a time once `go` is set. A job is known by its length in seconds."""
 
-    def __init__(self, errors):
-        self.go, self.served, self.errors = threading.Event(), [], errors
+    def __init__(self, errors, batch_size):
+        self.go, self.served, self.errors, self.batch_size = threading.Event(), [], errors, batch_size
 
     def serve(self, feed):
         self.go.wait()
-        for ticket in feed.take(1):
+        for ticket in feed.take(self.batch_size):
             self.served.append(len(ticket.job.samples) // 16000)
             if error := self.errors.get(self.served[-1]):
                 raise error
@@ -30,8 +30,8 @@ class Context:
         pass
 
 
-def scheduled(vocabulary, errors=None):
-    context = Context(errors or {})
+def scheduled(vocabulary, errors=None, batch_size=1):
+    context = Context(errors or {}, batch_size)
     return context, Scheduler(LoadedModel(Capabilities("fake", "cpu", frozenset({"en"}), True), vocabulary, [context]))
 
 
@@ -58,14 +58,15 @@ def test_one_overdue_window_of_a_file_goes_before_live_audio_not_all_of_them(tin
     assert context.served == [1, 3, 2]
 
 
-def test_an_error_fails_its_request_alone_and_frees_the_lock(tiny_vocabulary):
-    context, scheduler = scheduled(tiny_vocabulary, {1: RuntimeError("out of luck")})
+def test_a_context_that_raises_fails_only_the_jobs_that_it_still_holds(tiny_vocabulary):
+    context, scheduler = scheduled(tiny_vocabulary, {2: RuntimeError("out of luck")}, batch_size=3)
     with closing(scheduler):
-        bad, good = (scheduler.submit(Request(silence(n))) for n in (1, 2))
+        finished, bad, beside_it, waiting = (scheduler.submit(Request(silence(n))) for n in (1, 2, 3, 4))
         context.go.set()
-        with pytest.raises(ModelError, match="out of luck"):
-            bad.result(30)
-        assert good.result(30).text == " The"
+        for future in (bad, beside_it):
+            with pytest.raises(ModelError, match="out of luck"):
+                future.result(30)
+        assert finished.result(30).text == waiting.result(30).text == " The"
 
 
 def test_a_lost_device_fails_every_request_at_once(tiny_vocabulary):

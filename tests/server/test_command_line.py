@@ -3,6 +3,7 @@ import socket
 
 import pytest
 
+from tests.server import options_table
 from whisper_live.cli import serve
 from whisper_live.cli.logs import LOG_FORMATS
 from whisper_live.cli.main import Parser, main
@@ -74,3 +75,7 @@ def test_a_clients_text_cannot_forge_a_log_line():
     record = logging.LogRecord("x", logging.INFO, "", 0, "model %s", ("a\nERROR: \x1b[2J",), None)
     for formatter in LOG_FORMATS.values():
         assert formatter().format(record).isprintable()
+
+
+def test_the_manual_lists_every_option():
+    assert options_table.PAGE.read_text() == options_table.updated_page(), options_table.__doc__

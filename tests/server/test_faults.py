@@ -17,7 +17,9 @@ from tests.servers import Talk, hello, http_url, metric, process_server, send_au
 from tests.support import sample, silence, words
 from whisper_live.errors import DeviceLostError
 from whisper_live.server.listen import serve
-from whisper_live.server.settings import ServerSettings
+from whisper_live.server.service import Service
+from whisper_live.server.settings import Hooks, ServerSettings
+from whisper_live.session.options import SessionOptions
 
 SENTENCE = sample("sentence")
 TURN = np.concatenate([sample("thanks").audio, silence(0.7)])
@@ -150,6 +152,25 @@ async def test_connections_that_send_no_handshake_are_limited_in_number_and_time
         async with websockets.connect(url) as mute:
             assert "limit of 1 pending" in (await talk(url, b"")).close_reason
             assert "limit of 2 s" in (await Talk().hear(mute)).statuses("ERROR")[0]
+
+
+async def test_slow_hooks_hold_up_no_other_work_in_threads(backend):
+    entered, release = [], threading.Event()
+
+    def slow(samples, rate):
+        entered.append(release.wait(60))
+        return samples
+
+    service = Service(ServerSettings(model="tiny", hooks=Hooks(audio_preprocessor=slow)))
+    await service.start()
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+    async with service.open_stream(SessionOptions()) as stream:
+        feeding = asyncio.create_task(stream.feed(TURN))
+        await asyncio.sleep(0)
+        await asyncio.wait_for(asyncio.to_thread(release.set), 10)
+        await feeding
+    await service.close()
+    assert entered == [True]
 
 
 async def test_sigterm_turns_ready_off_flushes_and_closes_with_1012():

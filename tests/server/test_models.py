@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 
-import pytest
 import websockets
 
 from tests.servers import Talk, hello, metric, talk, thread_server, until
@@ -25,19 +24,6 @@ async def sessions(url, *models):
 
 async def becomes(url, name, value):
     await asyncio.to_thread(until, lambda: metric(url, name) == value)
-
-
-@pytest.fixture
-def variants(tiny_files, tmp_path):
-    """Folders with tiny's weights: `same` is identical to it, and `a` and `b` differ from it and from each other."""
-    for name in ("same", "a", "b"):
-        (tmp_path / name).mkdir()
-        for file in tiny_files.folder.iterdir():
-            if name == "same" or file.name != "config.json":
-                (tmp_path / name / file.name).symlink_to(file.resolve())
-            else:
-                (tmp_path / name / file.name).write_text(file.read_text() + " " * ord(name))
-    return {name: str(tmp_path / name) for name in ("same", "a", "b")}
 
 
 async def test_clients_share_one_copy(server_url):
@@ -79,3 +65,11 @@ async def test_a_client_may_name_a_stock_model_but_no_path_or_id_that_is_not_lis
             heard = await talk(url, b"", model=model)
             assert (heard.messages[0]["model"], len(heard.statuses("WARNING"))) == (variants["a"], 1)
     assert backend.loads == [variants["a"], "small"]
+
+
+async def test_the_servers_language_is_for_clients_that_name_none(backend, tiny_vocabulary, monkeypatch):
+    monkeypatch.setattr(backend, "languages", frozenset({"en", "de", "fr"}))
+    with thread_server(language=("de",)) as url:
+        for asked, used in [(None, "de"), ("fr", "fr")]:
+            await talk(url, SENTENCE.audio, language=asked)
+            assert backend.jobs[-1].languages == (tiny_vocabulary.language_tokens[used],)

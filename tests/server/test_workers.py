@@ -18,9 +18,15 @@ from tests.support import sample, silence, words
 SENTENCE = sample("sentence")
 
 
+KEYS = '[keys.team]\nkey = "team"\n'
+
+
 @pytest.fixture(scope="module")
-def server():
-    with process_server("--workers", "2", "--threads", "1", "--max_clients", "4", "--rate_limit_rpm", "3") as server:
+def server(tmp_path_factory):
+    (keys := tmp_path_factory.mktemp("workers") / "keys.toml").write_text(KEYS + '[keys.guest]\nkey = "guest"')
+    flags = "--workers", "2", "--threads", "1", "--max_clients", "4", "--rate_limit_rpm", "3", "--keys_file", keys
+    with process_server(*flags) as server:
+        server.keys_file, server.with_key = keys, f"{server.url}/?token=team"
         yield server
 
 
@@ -56,49 +62,75 @@ async def sessions(url, count):
 
 
 async def test_two_front_ends_share_the_clients_one_model_and_one_limit(server):
-    async with sessions(server.url, 4):
+    async with sessions(server.with_key, 4):
         assert [len(clients_of(each)) for each in children(server, "front-end")] == [2, 2]
-        assert "limit of 4 clients" in (await talk(server.url, b"")).close_reason
+        assert "limit of 4 clients" in (await talk(server.with_key, b"")).close_reason
         for _ in range(2):  # Each front end answers one.
-            assert (metric(server.url, "models_loaded"), metric(server.url, "connections_active")) == (1, 4)
+            assert (metric(server.url, "models_loaded", "team"), metric(server.url, "connections_active", "team")) == (
+                1,
+                4,
+            )
     assert len(children(server, "engine")) == 1
+
+
+def test_the_rate_limit_covers_all_front_ends(server):
+    assert [status(server.url, "/v1/models?token=team") for _ in range(5)] == [200, 200, 200, 429, 429]
+
+
+async def test_sighup_reloads_the_keys_and_ends_the_sessions_of_one_that_is_removed(server):
+    async def reload(content, logged):
+        server.keys_file.write_text(content)
+        server.process.send_signal(signal.SIGHUP)
+        await asyncio.to_thread(until, lambda: logged in server.log)
+
+    async with sessions(f"{server.url}/?token=guest", 2) as guests, sessions(server.with_key, 1) as [member]:
+        await reload("[keys.half", "The API keys stay as they were")
+        assert status(server.url, "/metrics?token=guest") == 200
+        await reload(KEYS + '[keys.new]\nkey = "new"', "Reloaded the API keys: team, new")
+        for guest in guests:
+            heard = await Talk().hear(guest)
+            assert (heard.close_code, heard.statuses("ERROR")) == (1008, ["The API key has been removed"])
+        assert [status(server.url, f"/metrics?token={key}") for key in ("guest", "new") * 2] == [401, 200] * 2
+        await member.send(b"END_OF_AUDIO")
+        assert (await Talk().hear(member)).close_code == 1000
 
 
 async def test_the_result_is_that_of_a_single_process(server, server_url):
     here, there = [
-        await talk(url, SENTENCE.audio, live=False, word_timestamps=True) for url in (server_url, server.url)
+        await talk(url, SENTENCE.audio, live=False, word_timestamps=True) for url in (server_url, server.with_key)
     ]
     assert words(there.text) == words(SENTENCE.text)
     assert [(word["word"], word["start"]) for word in there.finals[0]["words"]] == [
         (word["word"], word["start"]) for word in here.finals[0]["words"]
     ]
-    assert metric(server.url, "window_seconds_total", model="tiny", priority="file") >= len(SENTENCE.audio) / 16000
+    assert (
+        metric(server.url, "window_seconds_total", "team", model="tiny", priority="file") >= len(SENTENCE.audio) / 16000
+    )
 
 
 async def test_a_killed_front_end_is_replaced_and_its_client_loses_no_word(server):
-    async with sessions(server.url, 1) as [bystander]:
+    admitted = metric(server.url, "connections_total", "team")
+    async with sessions(server.with_key, 1) as [bystander]:
         ours = bystander.local_address[1]
         [victim] = [each for each in children(server, "front-end") if ours not in clients_of(each)]
         await asyncio.sleep(1.1)  # Until only open sessions count in choosing a front end.
-        admitted = metric(server.url, "connections_total")
-        await asyncio.sleep(1.1)
 
         async def kill():
             victim.kill()
 
-        assert await disturbed(server.url, kill) == ["the connection was lost"]
+        assert await disturbed(server.with_key, kill) == ["the connection was lost"]
         await bystander.send(SENTENCE.audio.tobytes())
         await bystander.send(b"END_OF_AUDIO")
         assert (await Talk().hear(bystander)).close_code == 1000
     until(lambda: len(children(server, "front-end")) == 2)
-    assert metric(server.url, "connections_total") > admitted
-    async with sessions(server.url, 4):  # The dead one's place is free again.
+    assert metric(server.url, "connections_total", "team") > admitted
+    async with sessions(server.with_key, 4):  # The dead one's place is free again.
         pass
 
 
 async def test_sigterm_to_every_process_drains_all_front_ends(server):
     processes = psutil.Process(server.process.pid).children()
-    async with sessions(server.url, 2) as connections:
+    async with sessions(server.with_key, 2) as connections:
         heard = []
         for connection in connections:
             await connection.send(np.concatenate([silence(8), SENTENCE.audio[:-2500]]).tobytes())

@@ -18,6 +18,14 @@ _FIRST_TOPICS = "network", "access", "models", "hardware", "sessions"
 T = TypeVar("T")
 
 
+class _KeepEveryKey(argparse.Action):
+    """Stores the last value like any flag, and lists all of them in `given_keys`."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, values)
+        namespace.given_keys = [*getattr(namespace, "given_keys", ()), values]
+
+
 def add_flags(parser: argparse.ArgumentParser, *classes: Any, only: Collection[str] = ()) -> None:
     """Add a flag for each option of these dataclasses, or for those named in `only`, grouped by their topics."""
     groups = {topic: parser.add_argument_group(topic) for topic in _FIRST_TOPICS}
@@ -30,6 +38,8 @@ def add_flags(parser: argparse.ArgumentParser, *classes: Any, only: Collection[s
                 details: dict[str, Any] = {"action": "store_true"}
             else:
                 details = {"type": _parser(field.type, option), "metavar": option.metavar, "choices": option.choices}
+            if option.metavar == "KEY":
+                details["action"] = _KeepEveryKey
             names = f"--{field.name}", *option.aliases
             text = (
                 option.help if field.default in (None, ()) or field.type is bool else option.with_default(field.default)

@@ -3,21 +3,18 @@
 Each flag can also come from an environment variable: --max_clients from WHISPER_LIVE_MAX_CLIENTS.
 """
 
-# ruff: noqa: RUF009 (`option` returns a dataclass field.)
-
 import argparse
-import json
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from whisper_live.cli.flags import add_flags, from_flags
 from whisper_live.cli.logs import LOG_FORMATS, configure_logging
 from whisper_live.engine.settings import models, option
 from whisper_live.errors import OptionError
 from whisper_live.server.listen import serve
-from whisper_live.server.settings import ServerSettings, access, pinned_model
+from whisper_live.server.settings import ServerSettings, pinned_model
 from whisper_live.server.supervisor import supervise, worker_count
+from whisper_live.whisper.languages import language_code
 
 _logging, _whisperlive = partial(option, "logging"), partial(option, "for WhisperLive's command lines")
 
@@ -26,7 +23,6 @@ _logging, _whisperlive = partial(option, "logging"), partial(option, "for Whispe
 class CommandOptions:
     """The flags that are not fields of ServerSettings."""
 
-    api_key_file: Path | None = access(None, "read the key from a file", "FILE")
     no_single_model: bool = models(False, "load a copy of the model for each connection", None, "-nsm")
     faster_whisper_custom_model_path: str | None = models(None, "--model on the faster_whisper backend", "MODEL", "-fw")
     trt_model_path: str | None = models(None, "--model on TensorRT: an engine folder or a checkpoint", "MODEL", "-trt")
@@ -51,41 +47,29 @@ def run(arguments: argparse.Namespace) -> int:
     if workers := worker_count(settings):
         supervise(replace(settings, workers=workers), setup)
     else:
-        serve(settings)
+        serve(settings, reloads_keys=True)
     return 0
 
 
 def settings_from(arguments: argparse.Namespace) -> ServerSettings:
     if arguments.ssl_keyfile and not arguments.ssl_certfile:
         raise OptionError("--ssl_keyfile needs --ssl_certfile")
+    if arguments.api_key and arguments.api_key_file:
+        raise OptionError("Give the key with --api_key or with --api_key_file, not both")
     backend, model = pinned_model(
         arguments.backend, arguments.model, arguments.faster_whisper_custom_model_path, arguments.trt_model_path
     )
-    return from_flags(
+    settings = from_flags(
         ServerSettings,
         arguments,
         backend=backend,
         model=model,
         single_model=not arguments.no_single_model,
-        api_key=_api_key(arguments),
+        api_key=None if arguments.api_key_file else arguments.api_key,
+        earlier_api_keys=tuple(filter(None, getattr(arguments, "given_keys", ())[:-1])),
+        language=tuple(dict.fromkeys(filter(None, map(language_code, arguments.language)))),
         rest_port=arguments.rest_port if arguments.enable_rest else None,
         metrics_port=arguments.metrics_port or None,
         max_connection_time=arguments.max_connection_time or None,
     )
-
-
-def _api_key(arguments: argparse.Namespace) -> str | None:
-    key: str | None = arguments.api_key
-    if file := arguments.api_key_file:
-        if key:
-            raise OptionError("Give the key with --api_key or with --api_key_file, not both")
-        try:
-            content = file.read_bytes()
-            key = content.decode(json.detect_encoding(content)).strip()
-        except (OSError, UnicodeError) as error:
-            raise OptionError(
-                f"--api_key_file cannot be read: {getattr(error, 'strerror', 'it is not text')}"
-            ) from None
-    if key is not None and not (key and key.isascii() and key.isprintable()):
-        raise OptionError("The API key must be one line of ASCII text, and not empty")
-    return key
+    return replace(settings, keys=settings.read_keys()) if settings.needs_key else settings

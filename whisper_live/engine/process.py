@@ -30,9 +30,11 @@ class Ready(Message):
 class Child:
     """What a child process is given."""
 
-    def __init__(self, link: Link, handoff: socket.socket) -> None:
+    def __init__(self, link: Link, handoff: socket.socket, early_messages: list[Message]) -> None:
         self.link = link
         """To the parent, which closes it to make the child exit."""
+        self.early_messages = early_messages
+        """Those that came before `link.on_message` was set."""
         self._handoff = handoff
 
     async def descriptors(self) -> AsyncIterator[list[int]]:
@@ -108,9 +110,11 @@ def _run_child(main: ChildMain, incoming: Any, control: int, handoff: int) -> No
 
     async def run() -> None:
         link = SocketLink(incoming)
+        early: list[Message] = []
+        link.on_message = early.append
         await link.connect(socket.socket(fileno=control))
         try:
-            await main(Child(link, socket.socket(fileno=handoff)))
+            await main(Child(link, socket.socket(fileno=handoff), early))
         except WhisperLiveError as error:
             link.send(Failed.of(0, error))
             while not link.closed:

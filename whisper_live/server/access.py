@@ -1,6 +1,5 @@
 """Who may use the server, and how often."""
 
-import hmac
 import json
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -17,6 +16,7 @@ from websockets.http11 import Request
 from websockets.server import ServerProtocol
 
 from whisper_live.protocols import openai
+from whisper_live.server.keys import identify
 from whisper_live.server.service import Service
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Access:
         await (refusal or self._app)(scope, receive, send)
 
     async def _refusal(self, connection: HTTPConnection) -> Response | None:
-        scope, key, check = connection.scope, self._settings.api_key, self._settings.hooks.websocket_auth
+        scope, check = connection.scope, self._settings.hooks.websocket_auth
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
         if scope["type"] == "http" and self._is_public(path):
             return None
@@ -63,9 +63,8 @@ class Access:
         ):
             self._rejected.labels("origin").inc()
             return error_response(403, "This page's origin is not among the server's --allowed_origins", None)
-        if key and not any(
-            hmac.compare_digest(offer.encode(errors="replace"), key.encode()) for offer in _keys(connection)
-        ):
+        scope["api_key"] = identify(self._service.keys, _keys(connection))
+        if self._settings.needs_key and not scope["api_key"]:
             self._rejected.labels("auth").inc()
             message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'"
             return error_response(401, message, {"WWW-Authenticate": "Bearer"}, "invalid_api_key")

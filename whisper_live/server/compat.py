@@ -8,6 +8,7 @@ from typing import Any
 from whisper_live.audio import Samples
 from whisper_live.engine.settings import BACKENDS
 from whisper_live.errors import OptionError
+from whisper_live.server.keys import DEFAULT_NAME, Key
 from whisper_live.server.listen import serve
 from whisper_live.server.settings import Hooks, ServerSettings, comma_separated, pinned_model
 from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
@@ -67,6 +68,7 @@ class TranscriptionServer:
             rest_port=rest_port if enable_rest else None,
             metrics_port=metrics_port or None,
             api_key=api_key or None,
+            keys=(Key(DEFAULT_NAME, api_key),) if api_key else (),
             cors_origins=comma_separated(cors_origins or ""),
             rate_limit_rpm=rate_limit_rpm or None,
             backend=backend,

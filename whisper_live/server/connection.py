@@ -38,6 +38,7 @@ from whisper_live.protocols.fields import FieldError, LimitError, Message, redac
 from whisper_live.protocols.handshake import HandshakeError
 from whisper_live.server.audio_input import AudioInput
 from whisper_live.server.driver import OnShutdown, Stream
+from whisper_live.server.keys import Key
 from whisper_live.server.service import Admission, Service
 from whisper_live.session.events import Event, Notice
 from whisper_live.whisper.languages import LANGUAGE_NAMES
@@ -82,7 +83,12 @@ class Transport(ABC):
 
 class Connection:
     def __init__(
-        self, service: Service, transport: Transport, protocol: type[Protocol], query: Iterable[tuple[str, str]] = ()
+        self,
+        service: Service,
+        transport: Transport,
+        protocol: type[Protocol],
+        query: Iterable[tuple[str, str]] = (),
+        key: Key | None = None,
     ) -> None:
         models, settings = service.models, service.settings
         context = Context(
@@ -94,6 +100,7 @@ class Connection:
         )
         self._service = service
         self._transport = transport
+        self._key = key
         self._protocol = protocol(context)
         self._commands: deque[Command] = deque()
         """Translated from the client's messages, and not yet carried out."""
@@ -155,9 +162,9 @@ class Connection:
     async def _admit(self, stack: AsyncExitStack) -> Admission:
         setup = self._next_setup()
         if setup is None:
-            return await stack.enter_async_context(self._service.admit(live=self._transport.live))
+            return await stack.enter_async_context(self._service.admit(live=self._transport.live, key=self._key))
         streams = setup.audio.channels if setup.enrichment.separate_channels else 1
-        return await stack.enter_async_context(self._service.admit(setup.model, streams, setup.options.live))
+        return await stack.enter_async_context(self._service.admit(setup.model, streams, setup.options.live, self._key))
 
     def _next_setup(self) -> Setup | None:
         return self._commands[0] if self._commands and isinstance(self._commands[0], Setup) else None

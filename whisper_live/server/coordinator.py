@@ -13,6 +13,7 @@ from whisper_live.engine.link import Answer, Failed, Link, Message, Question
 from whisper_live.engine.messages import Collect, Collected
 from whisper_live.engine.metrics import Family
 from whisper_live.errors import BusyError
+from whisper_live.server.keys import Key
 from whisper_live.server.metrics import combine
 from whisper_live.server.settings import ServerSettings
 
@@ -20,10 +21,14 @@ _COLLECT_TIMEOUT_S = 2.0
 
 
 class Admit(Question):
-    """Take a place for a connection. Answered by Granted, or by Failed with a BusyError."""
+    """Take a place for a connection. Answered by Granted, or by Failed with a BusyError.
 
-    key_name: str | None
+    Asking again with the same id changes the number of streams of that place.
+    """
+
     streams: int
+    key_name: str | None
+    key_max_streams: int | None
 
 
 class Leave(Message):
@@ -44,6 +49,12 @@ class Publish(Message):
     content: dict[str, Any]
 
 
+class SetKeys(Message):
+    """From the parent to a front end, after SIGHUP."""
+
+    keys: tuple[Key, ...]
+
+
 class Drain(Question):
     """From the parent to a front end, which answers with Granted when its sessions have ended."""
 
@@ -53,7 +64,7 @@ class Granted(Answer):
 
 
 ToCoordinator: TypeAlias = Admit | Leave | CountRequest | Publish | Collect | Collected | Granted | Failed
-ToFrontEnd: TypeAlias = Granted | Failed | Publish | Collect | Collected | Drain
+ToFrontEnd: TypeAlias = Granted | Failed | Publish | Collect | Collected | SetKeys | Drain
 
 
 @dataclass(eq=False, slots=True)
@@ -104,9 +115,13 @@ class Coordinator:
         self._past_counts = combine([*self._past_counts, *counts])
 
     def _admit(self, member: Member, place: Admit) -> None:
-        limit = self._settings.max_clients
-        if limit and sum(len(each.places) for each in self._members) >= limit:
+        limit, before = self._settings.max_clients, member.places.get(place.id)
+        if limit and not before and sum(len(each.places) for each in self._members) >= limit:
             raise BusyError(f"The limit of {limit} clients is reached", "full")
+        if limit := place.key_max_streams:
+            others = (other for each in self._members for other in each.places.values() if other is not before)
+            if place.streams + sum(other.streams for other in others if other.key_name == place.key_name) > limit:
+                raise BusyError(f"This API key's limit of {limit} streams is reached", "key_limit")
         member.places[place.id] = place
 
     def _count_request(self, request: CountRequest) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from whisper_live.audio import SAMPLE_RATE, Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities, VadStream
 from whisper_live.engine.client import Lease, Recognition
-from whisper_live.errors import ModelError
+from whisper_live.errors import ModelError, WhisperLiveError
 from whisper_live.server.metrics import Metrics
 from whisper_live.server.vad import Intake, VadBatcher
 from whisper_live.session.events import Event, Final, Notice, Partial, Progress
@@ -57,7 +57,9 @@ class Stream:
     The iteration ends when all is final after `end`, or after `interrupt`. It raises ModelError if the model failed.
     """
 
-    def __init__(self, options: SessionOptions, lease: Lease, shared: Shared, on_shutdown: OnShutdown) -> None:
+    def __init__(
+        self, options: SessionOptions, lease: Lease, shared: Shared, on_shutdown: OnShutdown, key_name: str | None
+    ) -> None:
         self.options = options
         self.model = lease.opened.model
         self.capabilities = lease.opened.capabilities
@@ -68,6 +70,9 @@ class Stream:
         self._lease = lease
         self._shared = shared
         self._on_shutdown = on_shutdown
+        self._audio_counters = [shared.metrics.audio_seconds]
+        if key_name:
+            self._audio_counters.append(shared.metrics.key_audio_seconds.labels(key_name))
         self._loop = asyncio.get_running_loop()
         self._intake = Intake()
         self._vad = VadStream()
@@ -78,7 +83,7 @@ class Stream:
         self._leaving: asyncio.TimerHandle | None = None
         self._ending = self._ended = self._closed = False
         """The client's input has ended; the session's has; all is let go."""
-        self._error: ModelError | None = None
+        self._error: WhisperLiveError | None = None
 
     async def feed(self, samples: Samples) -> None:
         """Returns when there is room for more. After the end of the input, audio is ignored."""
@@ -123,7 +128,8 @@ class Stream:
                 raise probabilities
             now_s = time.monotonic()
             self._session.feed(samples, probabilities, now_s)
-            self._shared.metrics.audio_seconds.inc(to_seconds(len(samples)))
+            for counter in self._audio_counters:
+                counter.inc(to_seconds(len(samples)))
             if self._intake.drained:
                 self._session.listening(now_s)
                 self._arm_tick()
@@ -140,6 +146,11 @@ class Stream:
         if self._on_shutdown is not OnShutdown.FINISH and not self._leaving:
             at_once = self._session.between_words and self._intake.drained
             self._leaving = self._loop.call_later(0 if at_once else _PAUSE_WAIT_S, self._leave)
+
+    def fail(self, error: WhisperLiveError) -> None:
+        """End the session at once. The iteration raises `error` after the events that are unread."""
+        self._error = error
+        self.close()
 
     def close(self) -> None:
         self._ended = self._closed = True
@@ -233,8 +244,7 @@ class Stream:
         except Exception as error:
             if not isinstance(error, ModelError):
                 logger.exception("A session failed")
-            self._error = error if isinstance(error, ModelError) else ModelError(f"the session failed: {error!r}")
-            self.close()
+            self.fail(error if isinstance(error, ModelError) else ModelError(f"the session failed: {error!r}"))
 
     def _arm_tick(self) -> None:
         # One timer that is renewed when it fires costs less than a new one for each message.

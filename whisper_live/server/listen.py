@@ -21,6 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from whisper_live.errors import OptionError
 from whisper_live.server.app import create_app
 from whisper_live.server.keepalive import PatientWebSocket
+from whisper_live.server.keys import Key
 from whisper_live.server.service import Service
 from whisper_live.server.settings import ServerSettings
 
@@ -48,11 +49,14 @@ class WebServer(uvicorn.Server):
 
 
 def serve(
-    settings: ServerSettings, stop: threading.Event | None = None, on_ready: Callable[[str], None] | None = None
+    settings: ServerSettings,
+    stop: threading.Event | None = None,
+    on_ready: Callable[[str], None] | None = None,
+    reloads_keys: bool = False,
 ) -> None:
     """Serve in this process until `stop` is set or, in the main thread, until SIGTERM or SIGINT.
 
-    `on_ready` is called with the server's URL.
+    `on_ready` is called with the server's URL. With `reloads_keys`, SIGHUP makes it read the key files again.
     """
     stop = stop or threading.Event()
     new_loop = importlib.import_module("uvloop").new_event_loop if sys.platform != "win32" else None
@@ -64,6 +68,8 @@ def serve(
 
     async def run() -> None:
         service = Service(settings)
+        if reloads_keys:
+            reload_keys_on_sighup(settings, service.set_keys)
         await run_service(service, WebServer(service), sockets, stop.is_set, announce)
 
     with listening(settings) as sockets, asyncio.Runner(loop_factory=new_loop) as runner, stop_on_signals(stop):
@@ -114,7 +120,7 @@ def listening(settings: ServerSettings) -> Iterator[list[socket.socket]]:
         ports = dict.fromkeys([settings.port, *filter(None, (settings.rest_port, settings.metrics_port))])
         sockets = [stack.enter_context(_bind(settings.host, port)) for port in ports]
         _raise_file_limit()
-        warn_if_open(sockets[0].getsockname()[0], settings.api_key)
+        warn_if_open(sockets[0].getsockname()[0], settings.needs_key)
         yield sockets
 
 
@@ -135,8 +141,8 @@ def _wyoming(service: Service) -> AbstractAsyncContextManager[None]:
     return wyoming_server(service, service.settings.host, port)
 
 
-def warn_if_open(address: str, api_key: str | None) -> None:
-    if not api_key and not ipaddress.ip_address(address).is_loopback:
+def warn_if_open(address: str, needs_key: bool) -> None:
+    if not needs_key and not ipaddress.ip_address(address).is_loopback:
         logger.warning("Listening on %s with no --api_key: anybody who can reach this machine can use it", address)
 
 
@@ -201,6 +207,20 @@ def _raise_file_limit() -> None:
 
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def reload_keys_on_sighup(settings: ServerSettings, use: Callable[[tuple[Key, ...]], None]) -> None:
+    def reload() -> None:
+        try:
+            keys = settings.read_keys()
+        except OptionError as error:
+            logger.error("The API keys stay as they were: %s", error)
+        else:
+            use(keys)
+            logger.info("Reloaded the API keys: %s", ", ".join(key.name for key in keys) or "there are none")
+
+    if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
 
 
 @contextmanager

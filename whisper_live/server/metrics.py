@@ -23,6 +23,7 @@ class Metrics(Registry):
         self.connections_active = self.gauge("connections_active", "Open connections")
         self.rejected = self.counter("connections_rejected", "Connections refused", "reason")
         self.audio_seconds = self.counter("audio_processed_seconds", "Audio received")
+        self.key_audio_seconds = self.counter("key_audio_seconds", "Audio received, by the name of the API key", "key")
         self.segments = self.counter("segments_emitted", "Partial and completed segments", "completed")
         self.rest_requests = self.counter("rest_requests", "Requests to the HTTP API", "endpoint", "status")
         self.errors = self.counter("errors", "Sessions ended by an error", "type")

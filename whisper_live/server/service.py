@@ -18,10 +18,21 @@ from whisper_live.engine.core import Engine
 from whisper_live.engine.link import Link, LocalLink, closed_error
 from whisper_live.engine.messages import Catalog, Collect, Collected
 from whisper_live.engine.metrics import Family
-from whisper_live.errors import AudioError, DeviceLostError, ModelError
+from whisper_live.errors import AudioError, DeviceLostError, ModelError, OptionError
 from whisper_live.errors import BusyError as BusyError
-from whisper_live.server.coordinator import Admit, Coordinator, CountRequest, Drain, Granted, Leave, Publish, ToFrontEnd
+from whisper_live.server.coordinator import (
+    Admit,
+    Coordinator,
+    CountRequest,
+    Drain,
+    Granted,
+    Leave,
+    Publish,
+    SetKeys,
+    ToFrontEnd,
+)
 from whisper_live.server.driver import OnShutdown, Shared, Stream
+from whisper_live.server.keys import Key
 from whisper_live.server.metrics import Metrics, combine
 from whisper_live.server.settings import ServerSettings
 from whisper_live.server.vad import VadBatcher
@@ -36,6 +47,7 @@ _WATCH_INTERVAL_S = 0.1
 _DELAY_SMOOTHING_S = 2.0
 _DELAY_PER_STRETCH_S = 0.02
 _MAX_STRETCH = 8.0
+_KEY_REMOVED = "The API key has been removed"
 
 T = TypeVar("T")
 
@@ -50,6 +62,7 @@ class Service:
         self, settings: ServerSettings, coordinator: Link | None = None, engines: Sequence[EngineClient] = ()
     ) -> None:
         self.settings = settings
+        self.keys = settings.read_keys() if settings.keys is None else settings.keys
         self.metrics = Metrics()
         self.models = Catalog(0, settings.model or "", settings.offered_models(settings.model or ""))
         """The names of the models and, after `start`, what the default one can do."""
@@ -130,7 +143,7 @@ class Service:
 
     @asynccontextmanager
     async def admit(
-        self, model: str | None = None, streams: int = 1, live: bool = True, key_name: str | None = None
+        self, model: str | None = None, streams: int = 1, live: bool = True, key: Key | None = None
     ) -> AsyncIterator["Admission"]:
         """Give a connection its place, or raise BusyError. `streams` is how many it means to open at once."""
         with self.pending_connection():
@@ -139,11 +152,12 @@ class Service:
             self.metrics.rejected.labels("shutdown").inc()
             raise BusyError("The server is shutting down", "shutdown")
         coordinator = self._connect()
-        place = Admit(key_name, streams, id=next(coordinator.ids))
-        self._admissions.add(admission := Admission(self.settings, self._shared))
+        if key and not (key := next((each for each in self.keys if each == key), None)):
+            raise OptionError(_KEY_REMOVED)
+        self._admissions.add(admission := Admission(self.settings, self._shared, coordinator, key))
         try:
             try:
-                await coordinator.ask(place, Granted)
+                await admission.reserve(streams)
                 admission.leases[model] = await self._lease(model, streams if live else 0)
             except BusyError as error:
                 self.metrics.rejected.labels(error.reason).inc()
@@ -152,9 +166,7 @@ class Service:
             yield admission
         finally:
             self._admissions.remove(admission)
-            for lease in admission.leases.values():
-                lease.close()
-            coordinator.send(Leave(place.id))
+            admission.close()
 
     @asynccontextmanager
     async def open_stream(
@@ -166,6 +178,13 @@ class Service:
             admission.open_stream(options, model, on_shutdown) as stream,
         ):
             yield stream
+
+    def set_keys(self, keys: tuple[Key, ...]) -> None:
+        """Replace the keys, and end the sessions of those that are gone or have a new secret."""
+        self.keys = keys
+        for admission in self._admissions:
+            if admission.key and admission.key not in keys:
+                admission.revoke()
 
     async def allow_request(self, address: str) -> bool:
         """Count a request against the whole server's `rate_limit_rpm`. Returns False if it is over the limit."""
@@ -227,6 +246,8 @@ class Service:
             case Publish():
                 for subscriber in self._subscribers:
                     subscriber(message.content)
+            case SetKeys():
+                self.set_keys(message.keys)
             case Drain():
                 self._tasks.append(asyncio.create_task(drain(message.id)))
 
@@ -242,15 +263,36 @@ class Service:
 
 
 class Admission:
-    """A connection's place on the server. Streams that are opened under it are not refused for load or shutdown."""
+    """A connection's place on the server. Only its key's limit can refuse a stream that is opened under it."""
 
-    def __init__(self, settings: ServerSettings, shared: Shared) -> None:
+    def __init__(self, settings: ServerSettings, shared: Shared, coordinator: Link, key: Key | None) -> None:
+        self.key = key
         self.leases: dict[str | None, Lease] = {}
         """By the name of the model that was asked for. Streams that ask for the same one share a lease."""
         self.streams: dict[Stream, Lease] = {}
         self._settings = settings
         self._shared = shared
         self._leasing = asyncio.Lock()
+        self._coordinator = coordinator
+        self._id = next(coordinator.ids)
+        self._reserved_streams = 0
+        self._revoked = False
+
+    async def reserve(self, streams: int) -> None:
+        """Count this connection, with so many streams, against the limits of the server and of its key."""
+        name, limit = (self.key.name, self.key.max_streams) if self.key else (None, None)
+        await self._coordinator.ask(Admit(streams, name, limit, id=self._id), Granted)
+        self._reserved_streams = streams
+
+    def close(self) -> None:
+        for lease in self.leases.values():
+            lease.close()
+        self._coordinator.send(Leave(self._id))
+
+    def revoke(self) -> None:
+        self._revoked = True
+        for stream in self.streams:
+            stream.fail(OptionError(_KEY_REMOVED))
 
     @asynccontextmanager
     async def open_stream(
@@ -259,9 +301,11 @@ class Admission:
         """Run a session. Its first events are warnings about whatever cannot be done as it asked."""
         try:
             lease = await self._lease(model)
-            options = replace(options, latency=options.latency or self._settings.latency)
+            if self._revoked:
+                raise OptionError(_KEY_REMOVED)
+            options = self._with_defaults(options)
             options, notices = supported_options(options, lease.opened.capabilities, lease.opened.model)
-            stream = Stream(options, lease, self._shared, on_shutdown)
+            stream = Stream(options, lease, self._shared, on_shutdown, self.key.name if self.key else None)
             for notice in [Notice(lease.opened.warning), *notices] if lease.opened.warning else notices:
                 stream.notify(notice)
             self.streams[stream] = lease
@@ -277,8 +321,16 @@ class Admission:
             self._shared.metrics.errors.labels("audio" if isinstance(error, AudioError) else "transcription").inc()
             raise
 
+    def _with_defaults(self, options: SessionOptions) -> SessionOptions:
+        languages = self._settings.language
+        if options.languages or (options.language_per_turn and len(languages) == 1):
+            languages = options.languages
+        return replace(options, latency=options.latency or self._settings.latency, languages=languages)
+
     async def _lease(self, model: str | None) -> Lease:
         async with self._leasing:
+            if len(self.streams) >= self._reserved_streams:
+                await self.reserve(len(self.streams) + 1)
             if model not in self.leases:
                 before = dict(self.leases)
                 self.leases[model] = await next(iter(before.values())).client.open(model, 0, admitted=True)

@@ -3,7 +3,7 @@
 # ruff: noqa: RUF009 (`option` returns a dataclass field.)
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from whisper_live.audio import Samples
 from whisper_live.engine.settings import EngineSettings, hardware, option, sessions
 from whisper_live.errors import OptionError
+from whisper_live.server.keys import Key, read_keys
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES
 
 network, access = partial(option, "network"), partial(option, "access")
@@ -35,7 +36,9 @@ class ServerSettings(EngineSettings):
     wyoming_port: int | None = network(None, "also speak Home Assistant's protocol, as on 10300", "PORT", most=65535)
     workers: int | None = hardware(None, "front-end processes, or 0 for a single process; by default automatic", "N")
 
-    api_key: str | None = access(None, "require this key on every route but the probes and the page", "KEY")
+    api_key: str | None = access(None, "require this key, but not for the probes and the page; can be repeated", "KEY")
+    api_key_file: Path | None = access(None, "read that key from a file", "FILE")
+    keys_file: Path | None = access(None, "a TOML file of named keys, read again on SIGHUP", "FILE")
     ssl_certfile: Path | None = access(None, "serve TLS with this PEM certificate", "FILE")
     ssl_keyfile: Path | None = access(None, "the certificate's private key", "FILE")
     cors_origins: tuple[str, ...] = access((), "origins that may call the HTTP API", "LIST", "--cors-origins")
@@ -43,6 +46,7 @@ class ServerSettings(EngineSettings):
     rate_limit_rpm: int | None = access(None, "the most HTTP API requests a minute from one address", "N")
     redact: tuple[str, ...] = access((), "remove these from every client's text: numbers, pci, ssn", "LIST")
 
+    language: tuple[str, ...] = sessions((), "for clients that name none; of several, one is detected", "LIST")
     latency: str = sessions(DEFAULT_LATENCY, "sooner or more accurate, unless a client chooses", choices=LATENCIES)
     raw_pcm_input: bool = sessions(False, "take int16 from clients that name no audio_format")
     max_clients: int | None = sessions(None, "a fixed limit on connections", "N", least=1)
@@ -50,6 +54,19 @@ class ServerSettings(EngineSettings):
     drain_s: float = sessions(30.0, "how long a shutdown waits for sessions to complete their text", "S")
 
     hooks: Hooks = Hooks()
+    earlier_api_keys: tuple[str, ...] = field(default=(), repr=False)
+    """If --api_key was repeated, all its values but the last."""
+    keys: tuple[Key, ...] | None = None
+    """The result of `read_keys`, if it was called before these settings went to another process or machine."""
+
+    @property
+    def needs_key(self) -> bool:
+        """True even if a file lists no key: removing the last one must not open the server."""
+        return any(source is not None for source in (self.api_key, self.api_key_file, self.keys_file))
+
+    def read_keys(self) -> tuple[Key, ...]:
+        given = dict.fromkeys([*self.earlier_api_keys, self.api_key] if self.api_key is not None else [])
+        return read_keys(given, self.api_key_file, self.keys_file)
 
 
 def pinned_model(

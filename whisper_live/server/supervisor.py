@@ -27,8 +27,17 @@ from whisper_live.engine.registry import backend_settings
 from whisper_live.engine.settings import EngineSettings
 from whisper_live.engine.shared_audio import SharedAudio
 from whisper_live.errors import DeviceLostError, OptionError
-from whisper_live.server.coordinator import Coordinator, Drain, Granted, Member, ToCoordinator, ToFrontEnd
-from whisper_live.server.listen import POLL_S, WebServer, announce_ready, listening, run_service, stop_on_signals
+from whisper_live.server.coordinator import Coordinator, Drain, Granted, Member, SetKeys, ToCoordinator, ToFrontEnd
+from whisper_live.server.keys import Key
+from whisper_live.server.listen import (
+    POLL_S,
+    WebServer,
+    announce_ready,
+    listening,
+    reload_keys_on_sighup,
+    run_service,
+    stop_on_signals,
+)
 from whisper_live.server.service import Service
 from whisper_live.server.settings import ServerSettings
 
@@ -91,6 +100,7 @@ class _Supervisor:
 
     async def run(self, sockets: list[socket.socket], stop: threading.Event) -> None:
         accepting: list[asyncio.Task[None]] = []
+        reload_keys_on_sighup(self._settings, self._set_keys)
         try:
             for settings in _engine_settings(self._settings):
                 self._engines.append(await self._spawn("engine", partial(run_engine, settings), Failed))
@@ -113,6 +123,11 @@ class _Supervisor:
                 task.cancel()
             await asyncio.gather(*map(_stop, self._front_ends.values()))
             await asyncio.gather(*map(_stop, self._engines))
+
+    def _set_keys(self, keys: tuple[Key, ...]) -> None:
+        self._settings = replace(self._settings, keys=keys)
+        for front_end in self._front_ends.values():
+            front_end.link.send(SetKeys(keys))
 
     def _children(self) -> list[_Process]:
         return [*self._engines, *self._front_ends.values()]
@@ -162,6 +177,8 @@ class _Supervisor:
                 connections.append(near_end.fileno())
             main = partial(_run_front_end, self._settings, index, connections, audio)
             self._front_ends[index] = await self._spawn("front-end", main, ToFrontEnd, [*connections, audio])
+        if self._settings.keys is not None:  # They may have been reloaded while the process was starting.
+            self._front_ends[index].link.send(SetKeys(self._settings.keys))
 
     async def _accept(self, listener: socket.socket) -> None:
         listener.setblocking(False)
@@ -215,6 +232,8 @@ async def _run_front_end(
         engines.append(EngineClient(link, vocabularies, settings.full_window, audio))
         await link.connect(socket.socket(fileno=descriptor))
     service = Service(settings, child.link, engines)
+    for message in child.early_messages:
+        child.link.on_message(message)
     server = WebServer(service)
     adopting: set[asyncio.Task[None]] = set()
 

@@ -27,7 +27,7 @@ def router(service: Service) -> APIRouter:
     languages = sorted((name.title(), code) for code, name in LANGUAGE_NAMES.items())
     html = Template((folder / "index.html").read_text(encoding="utf-8")).substitute(
         languages="".join(f'<option value="{code}">{name}</option>' for name, code in languages),
-        key_hidden="" if service.settings.api_key else "hidden",
+        key_hidden="" if service.settings.needs_key else "hidden",
     )
     headers = {
         "Content-Security-Policy": _policy(html),

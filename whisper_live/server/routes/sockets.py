@@ -17,7 +17,9 @@ _GONE = WebSocketDisconnect, OSError, RuntimeError
 
 
 async def serve_socket(service: Service, protocol: type[Protocol], socket: WebSocket) -> None:
-    await Connection(service, _Socket(socket), protocol, socket.query_params.multi_items()).run()
+    await Connection(
+        service, _Socket(socket), protocol, socket.query_params.multi_items(), socket.scope["api_key"]
+    ).run()
 
 
 class _Socket(Transport):

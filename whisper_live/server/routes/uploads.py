@@ -42,7 +42,9 @@ class UploadRoute:
         request = Request(scope, receive)
         async with AsyncExitStack() as files:
             upload = _Upload(request, send, files, self._protocol.takes_form)
-            connection = Connection(self._service, upload, self._protocol, request.query_params.multi_items())
+            connection = Connection(
+                self._service, upload, self._protocol, request.query_params.multi_items(), scope["api_key"]
+            )
             try:
                 await connection.run()
             except asyncio.CancelledError:  # The server has stopped waiting at shutdown, and uvicorn would answer 500.

@@ -35,7 +35,7 @@ async def wyoming_server(service: Service, host: str, port: int) -> AsyncIterato
         )
     except OSError as error:
         raise OptionError(f"Cannot listen on {host} port {port}: {error}. Choose another --wyoming_port") from error
-    if service.settings.api_key or service.settings.hooks.websocket_auth:
+    if service.settings.needs_key or service.settings.hooks.websocket_auth:
         logger.warning("Wyoming has no authentication: whoever can reach port %d needs no API key there", port)
     logger.info("Wyoming on %s port %d", host, port)
     try:

@@ -1,0 +1,96 @@
+"""Named API keys. Reloading them on SIGHUP in a server of several processes is in test_workers.py."""
+
+import json
+
+import pytest
+import websockets
+
+from tests.server.test_command_line import settings
+from tests.servers import Talk, hello, metric, talk, thread_server
+from tests.support import sample
+from whisper_live.errors import OptionError
+from whisper_live.server.keys import Key
+from whisper_live.server.service import Service
+from whisper_live.server.settings import ServerSettings
+from whisper_live.session.options import SessionOptions
+
+TEAM = '# Our keys\n[keys.ada]\nkey = "secret-a"\nmax_streams = 1\n\n[keys."zoë"]\nkey = "secret-z"\n'
+
+
+@pytest.fixture
+def team(tmp_path):
+    (file := tmp_path / "keys.toml").write_text(TEAM, "utf-8")
+    return file
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_key_files_are_read_as_editors_save_them(tmp_path, encoding):
+    (tmp_path / "team").write_text(TEAM, encoding, newline="\r\n")
+    (tmp_path / "one").write_text("the key\n", encoding, newline="\r\n")
+    keys = settings(f"--keys_file {tmp_path}/team --api_key_file {tmp_path}/one").keys
+    assert keys == (Key("default", "the key"), Key("ada", "secret-a"), Key("zoë", "secret-z"))
+    assert [key.max_streams for key in keys] == [None, 1, None]
+
+
+def test_a_repeated_flag_gives_several_keys_and_replaces_the_variable(monkeypatch):
+    monkeypatch.setenv("WHISPER_LIVE_API_KEY", "old")
+    given = settings("--api_key one --api_key two")
+    assert given.keys == (Key("default", "one"), Key("default-2", "two"))
+    assert "one" not in repr(given).replace("None", "")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("hush-hush", "line 1|end of document"),
+        ('hush = "ada"', "unknown field"),
+        ('[keys.ada]\nkey = "hush"\nmax_streams = 0', r"in \[keys.ada\].*max_streams"),
+        ('[keys.ada]\nkey = "hush"\n[keys.bob]\nkey = "hush"', "same secret: ada, bob"),
+        ('[keys.ada]\nkey = " "', "not empty.*ada"),
+        ('[keys."a\\nb"]\nkey = "hush"', "a name is"),
+        ("version = 2", "version"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause_and_without_its_keys(team, content, cause):
+    team.write_text(content)
+    with pytest.raises(OptionError, match=cause) as refusal:
+        settings(f"--keys_file {team}")
+    assert "hush" not in str(refusal.value)
+
+
+async def test_each_key_has_its_own_limit_and_its_own_count_of_audio(backend, team):
+    audio = sample("thanks").audio
+    with thread_server(keys_file=team) as url:
+        async with websockets.connect(f"{url}?token=secret-a") as first:
+            await first.send(hello())
+            assert json.loads(await first.recv())["message"] == "SERVER_READY"
+            assert "key's limit of 1 streams" in (await talk(f"{url}?token=secret-a", audio)).close_reason
+            assert (await talk(f"{url}?token=secret-z", audio)).text == " word"
+            await first.send(b"END_OF_AUDIO")
+            await Talk().hear(first)
+        seconds = [metric(url, "key_audio_seconds_total", "secret-z", key=name) for name in ("ada", "zoë")]
+    assert seconds == [0, pytest.approx(len(audio) / 16000)]
+
+
+async def test_a_file_without_keys_admits_nobody(backend, team):
+    team.write_text("")
+    with thread_server(keys_file=team) as url, pytest.raises(websockets.InvalidStatus, match="401"):
+        await websockets.connect(f"{url}?token=")
+
+
+async def test_a_key_that_changes_or_is_over_its_limit_opens_no_further_stream(backend, team):
+    service = Service(ServerSettings(model="tiny", keys_file=team))
+    await service.start()
+    ada, zoe = service.keys
+    async with (
+        service.admit(key=ada) as limited,
+        limited.open_stream(SessionOptions()),
+        service.admit(key=zoe) as open_,
+    ):
+        with pytest.raises(Exception, match="limit of 1 streams"):
+            await limited.open_stream(SessionOptions()).__aenter__()
+        service.set_keys((ada, Key(zoe.name, "a new secret")))
+        for entering in (open_.open_stream(SessionOptions()), service.admit(key=zoe)):
+            with pytest.raises(OptionError, match="removed"):
+                await entering.__aenter__()
+    await service.close()

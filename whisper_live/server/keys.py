@@ -1,0 +1,84 @@
+"""API keys: where they come from, and which one a client has offered."""
+
+import hmac
+import json
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from whisper_live.errors import OptionError
+
+DEFAULT_NAME = "default"
+_NAME = re.compile(r"[\w.@-]{1,64}")
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    name: str
+    """For logs and metrics."""
+    secret: str = field(repr=False)
+    max_streams: int | None = field(default=None, compare=False)
+    """A key whose limit changes is still the same key, and keeps its sessions."""
+
+
+class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+    key: str
+    max_streams: Annotated[int, msgspec.Meta(ge=1)] | None = None
+
+
+class _KeysFile(msgspec.Struct, forbid_unknown_fields=True):
+    keys: dict[str, object] = {}
+    version: Literal[1] = 1
+
+
+def read_keys(given: Iterable[str], single_key_file: Path | None, keys_file: Path | None) -> tuple[Key, ...]:
+    """The keys of --api_key, --api_key_file and --keys_file. Raises OptionError, whose message never holds a key."""
+    secrets = [*given, _read_text(single_key_file, "--api_key_file").strip()] if single_key_file else given
+    keys = [Key(f"{DEFAULT_NAME}-{n}" if n > 1 else DEFAULT_NAME, secret) for n, secret in enumerate(secrets, 1)]
+    keys += _read_named_keys(keys_file) if keys_file else ()
+    for key in keys:
+        if not (key.secret and key.secret.isascii() and key.secret.isprintable()):
+            raise OptionError(f"The API key must be one line of ASCII text, and not empty (the key named {key.name})")
+    for part in ("name", "secret"):
+        counts = Counter(getattr(key, part) for key in keys)
+        if alike := [key.name for key in keys if counts[getattr(key, part)] > 1]:
+            raise OptionError(f"These API keys have the same {part}: {', '.join(alike)}")
+    return tuple(keys)
+
+
+def identify(keys: Iterable[Key], offers: Iterable[str]) -> Key | None:
+    """The key that a client has offered, if any."""
+    encoded = [offer.encode(errors="replace") for offer in offers]
+    return next((key for key in keys for offer in encoded if hmac.compare_digest(offer, key.secret.encode())), None)
+
+
+def _read_named_keys(file: Path) -> list[Key]:
+    keys, place = [], ""
+    try:
+        for name, table in msgspec.convert(tomllib.loads(_read_text(file, "--keys_file")), _KeysFile).keys.items():
+            place = f", in [keys.{name}]"
+            if not _NAME.fullmatch(name):
+                raise msgspec.ValidationError("a name is up to 64 letters, digits and the signs _ . @ -")
+            entry = msgspec.convert(table, _Entry)
+            keys.append(Key(name, entry.key.strip(), entry.max_streams))
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        # A line such as `secret = "alice"` has the key as its field's name.
+        cause = re.sub(r"unknown field `.*`", "an unknown field", str(error))
+        raise OptionError(
+            f'--keys_file {file}{place}: {cause}. Give each key as [keys.NAME], key = "...", and optionally max_streams'
+        ) from None
+    return keys
+
+
+def _read_text(file: Path, flag: str) -> str:
+    try:
+        content = file.expanduser().read_bytes()
+        return content.decode(json.detect_encoding(content))
+    except (OSError, UnicodeError) as error:
+        raise OptionError(f"{flag} cannot be read: {getattr(error, 'strerror', 'it is not Unicode text')}") from None
