@@ -19,14 +19,20 @@ OVERLAP_SAMPLES = 64
 """The network sees this much of the previous frame before each frame."""
 STATE_WIDTH = 128
 
-_FFT_SAMPLES, _HOP_SAMPLES, _STEPS = 256, 128, 4
+_HOP_SAMPLES, _STEPS = 128, 4
+"""Each step of a frame's spectrogram covers two hops. The last hop is completed by reflection."""
 _CONVOLUTION_STRIDES = 1, 2, 2, 1
 
 _ENCODER = """
 encoder (float[frames, 576] windows, float[frames, 1] gain) => (float[frames, 128] features) {
-    gathered = Gather<axis=1>(windows, fft_indices)
-    real = MatMul(gathered, cosines)
-    imaginary = MatMul(gathered, sines)
+    reflection = Gather<axis=1>(windows, reflection_indices)
+    padded = Concat<axis=1>(windows, reflection)
+    hops = Reshape(padded, hops_shape)
+    first_halves = Gather<axis=1>(hops, first_hops)
+    second_halves = Gather<axis=1>(hops, second_hops)
+    steps = Concat<axis=2>(first_halves, second_halves)
+    real = MatMul(steps, cosines)
+    imaginary = MatMul(steps, sines)
     real2 = Mul(real, real)
     imaginary2 = Mul(imaginary, imaginary)
     power = Add(real2, imaginary2)
@@ -60,9 +66,15 @@ def load_silero() -> tuple[Any, Any]:
     weights = _read_weights()
     basis = weights["encoder.feature_extractor.forward_basis_buffer"][:, 0].T
     cosines, sines = np.split(basis, 2, axis=1)
-    reflected = np.pad(np.arange(OVERLAP_SAMPLES + FRAME_SAMPLES), (0, OVERLAP_SAMPLES), mode="reflect")
-    indices = np.lib.stride_tricks.sliding_window_view(reflected, _FFT_SAMPLES)[::_HOP_SAMPLES]
-    encoder, steps = {"fft_indices": indices, "cosines": cosines, "sines": sines}, _STEPS
+    encoder = {
+        "reflection_indices": OVERLAP_SAMPLES + FRAME_SAMPLES - 2 - np.arange(OVERLAP_SAMPLES),
+        "hops_shape": np.array([-1, _STEPS + 1, _HOP_SAMPLES]),
+        "first_hops": np.arange(_STEPS),
+        "second_hops": np.arange(_STEPS) + 1,
+        "cosines": cosines,
+        "sines": sines,
+    }
+    steps = _STEPS
     for layer, stride in enumerate(_CONVOLUTION_STRIDES):
         encoder[f"weight{layer}"] = _as_matrix(weights[f"encoder.conv_layers.{layer}.weight"], steps, stride)
         steps = -(-steps // stride)
