@@ -16,6 +16,7 @@ from whisper_live.engine.client import EngineClient, Vocabularies
 from whisper_live.engine.core import Engine
 from whisper_live.engine.link import LocalLink, SocketLink
 from whisper_live.engine.messages import FromEngine, ToEngine
+from whisper_live.engine.metrics import PassMetrics
 from whisper_live.engine.settings import EngineSettings
 from whisper_live.engine.shared_audio import SharedAudio
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
@@ -64,7 +65,7 @@ async def start(request, monkeypatch):
                     await link.connect(end)
             engine.attach(far)
             stack.callback(near.close)
-            return EngineClient(near, Vocabularies(engine.host.vocabularies.__getitem__), False, audio)
+            return EngineClient(near, Vocabularies(engine.host.vocabularies.__getitem__), False, PassMetrics(), audio)
 
         return SimpleNamespace(connect=connect, backend=backend, host=engine.host)
 

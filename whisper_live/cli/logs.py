@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 class _Readable(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        # What a client sent must not pass for a line of ours, or steer the terminal.
+        # Escape control characters, so that a client's text cannot forge a log line or control the terminal.
         message = "".join(c if c.isprintable() else repr(c)[1:-1] for c in record.message)
         level = "" if record.levelno == logging.INFO else f"{record.levelname}: "
         return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level}{message}"
@@ -30,7 +30,7 @@ LOG_FORMATS = {"text": _Readable, "json": _Json}
 
 
 def configure_logging(log_format: str, level: str) -> None:
-    """To standard error. Libraries log only their warnings: their details can hold URLs with keys."""
+    """Log to standard error. Libraries log only warnings, because their other messages can hold URLs with keys."""
     handler = logging.StreamHandler()
     handler.setFormatter(LOG_FORMATS[log_format]())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

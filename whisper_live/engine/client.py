@@ -5,18 +5,20 @@ here it is spread over the front ends instead of competing with the GPU's thread
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from whisper_live.engine import messages
-from whisper_live.engine.link import Failed, Link, closed_error
-from whisper_live.engine.metrics import Family
+from whisper_live.engine.link import Failed, Link, batch_interval_s, closed_error
+from whisper_live.engine.metrics import Family, PassMetrics
 from whisper_live.engine.shared_audio import SharedAudio
 from whisper_live.whisper.attempts import Attempts, attempts
 from whisper_live.whisper.job import Job
 from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
 from whisper_live.whisper.vocabulary import Vocabulary
+from whisper_live.whisper.windows import FRAMES_PER_S
 
 
 @dataclass(eq=False, slots=True)
@@ -28,9 +30,15 @@ class Recognition:
     priority: Priority
     since: float
     on_done: Callable[[Hypothesis | Exception], None]
+    submitted_s: float
     started: bool = False
-    """Whether the model has begun on it."""
+    """Whether the model is known to have begun on it."""
     job_id: int = 0
+
+    @property
+    def is_replaceable(self) -> bool:
+        """Whether it still waits, and has waited so long that the news of a start is unlikely to be on its way."""
+        return not self.started and time.monotonic() - self.submitted_s >= 30 * self.lease.client.link.batch_interval_s
 
     def cancel(self) -> None:
         """Free the model. `on_done` is not called after this."""
@@ -50,7 +58,7 @@ class Lease:
     def submit(self, request: Request, since: float, on_done: Callable[[Hypothesis | Exception], None]) -> Recognition:
         """Queue a request. An earlier `since` moves it forward. `on_done` is called later, on the event loop."""
         plan = attempts(request, self.vocabulary, self.client.full_window)
-        recognition = Recognition(self, plan, request.priority, since, on_done)
+        recognition = Recognition(self, plan, request.priority, since, on_done, time.monotonic())
         self.client.run(recognition, next(plan))
         return recognition
 
@@ -60,7 +68,7 @@ class Lease:
             self.client.link.send(messages.Resize(self.opened.id, live_streams))
 
     def close(self) -> None:
-        self.client.lease_count -= 1
+        self.client.count_leases(-1)
         self.client.link.send(messages.Close(self.opened.id))
 
 
@@ -79,12 +87,18 @@ class Vocabularies:
 
 class EngineClient:
     def __init__(
-        self, link: Link, vocabularies: Vocabularies, full_window: bool, audio: SharedAudio | None = None
+        self,
+        link: Link,
+        vocabularies: Vocabularies,
+        full_window: bool,
+        metrics: PassMetrics,
+        audio: SharedAudio | None = None,
     ) -> None:
         self.link = link
         self.full_window = full_window
         self.lease_count = 0
         self._vocabularies = vocabularies
+        self._metrics = metrics
         self._audio = audio
         self._running: dict[int, tuple[Recognition, Job]] = {}
         link.on_message, link.on_close = self._handle, self._fail_all
@@ -101,15 +115,19 @@ class EngineClient:
     async def open(self, model: str | None, live_streams: int, admitted: bool = False) -> Lease:
         """Lease the named model, or else the default with a warning. Raises BusyError if it has no room."""
         question = messages.Open(model, live_streams, admitted, id=next(self.link.ids))
-        self.lease_count += 1
+        self.count_leases(1)
         try:
             opened = await self.link.ask(question, messages.Opened)
             vocabulary = await self._vocabularies.get(opened.tokenizer_file)
         except BaseException:
-            self.lease_count -= 1
+            self.count_leases(-1)
             self.link.send(messages.Close(question.id))
             raise
         return Lease(self, opened, vocabulary, opened.load_level, live_streams)
+
+    def count_leases(self, change: int) -> None:
+        self.lease_count += change
+        self.link.batch_interval_s = batch_interval_s(self.lease_count)
 
     def run(self, recognition: Recognition, job: Job) -> None:
         if self._audio:
@@ -121,27 +139,37 @@ class EngineClient:
             asyncio.get_running_loop().call_soon(self._fail_all)
 
     def cancel(self, recognition: Recognition) -> None:
-        if self._retire(recognition.job_id):
+        if self._retire(recognition.job_id, "cancelled" if recognition.started else "withdrawn"):
             self.link.send(messages.Cancel(recognition.job_id))
 
-    def _retire(self, id: int) -> Recognition | None:
-        recognition, job = self._running.pop(id, (None, None))
-        if job and self._audio:
+    def _retire(self, id: int, outcome: str) -> Recognition | None:
+        if id not in self._running:
+            return None
+        recognition, job = self._running.pop(id)
+        if self._audio:
             self._audio.release(job.samples)
+        model, priority = recognition.lease.opened.model, recognition.priority.name.lower()
+        self._metrics.passes.labels(priority, outcome).inc()
+        if outcome != "withdrawn":
+            self._metrics.window_seconds.labels(model, priority).inc(job.window_frames / FRAMES_PER_S)
         return recognition
 
     def _handle(self, message: messages.Started | messages.Done | Failed) -> None:
         if isinstance(message, messages.Started):
             if message.id in self._running:
                 self._running[message.id][0].started = True
-        elif recognition := self._retire(message.id):
+        elif recognition := self._retire(message.id, "failed" if isinstance(message, Failed) else "done"):
             result = message.error() if isinstance(message, Failed) else self._proceed(recognition, message)
             if result is not None:
                 recognition.on_done(result)
 
     def _proceed(self, recognition: Recognition, done: messages.Done) -> Hypothesis | Exception | None:
         """Check a job's output. Returns None if it failed the checks and another attempt was submitted."""
-        recognition.lease.load_level = done.load_level
+        recognition.started, recognition.lease.load_level = True, done.load_level
+        now_s, priority = time.monotonic(), recognition.priority.name.lower()
+        self._metrics.transcription_latency.observe(now_s - done.started_s)
+        self._metrics.queue_wait.labels(priority).observe(done.started_s - recognition.since)
+        self._metrics.lag.labels(priority).observe(now_s - recognition.since)
         try:
             self.run(recognition, recognition.plan.send(done.output))
         except StopIteration as stop:

@@ -1,4 +1,4 @@
-"""What a backend gives the scheduler, and what it gets from it."""
+"""The interface between the scheduler and a backend."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,10 +17,10 @@ class Feed(Protocol):
         """The most urgent ticket that waits."""
 
     def take(self, limit: int, accept: Callable[[Ticket], bool] | None = None) -> list[Ticket]:
-        """Up to `limit` tickets, the most urgent first. `accept` sees them in that order; what it accepts is taken."""
+        """Remove and return up to `limit` tickets, the most urgent first. Those that `accept` refuses stay queued."""
 
     def finish(self, ticket: Ticket, output: Output) -> None:
-        """Deliver a result. That of a cancelled ticket goes nowhere."""
+        """Deliver a result. A cancelled ticket's result is discarded."""
 
     def fail(self, ticket: Ticket, error: Exception) -> None: ...
 
@@ -32,13 +32,13 @@ class Feed(Protocol):
 
 
 class Context(Protocol):
-    """The means to run a model: a device, its caches and streams. It is used only under its lease."""
+    """What one thread needs to run a model: a device, caches and streams. It is used only under its lease."""
 
     def serve(self, feed: Feed) -> None:
-        """Take tickets and work on them, and return when none is held. The next call comes as soon as any waits.
+        """Take tickets and run them, and return when none is held. It is called again as soon as a ticket waits.
 
         If this raises, the tickets that it holds fail with the error, and the context must be usable again.
-        A DeviceLostError says that it is not, and fails the whole model.
+        Raise DeviceLostError if it is not usable: that fails the whole model.
         """
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """The engine: it admits connections to its models and runs their jobs, for any number of front ends.
 
 Whatever runs here for each job competes with the model's thread for the interpreter lock. So the engine only queues and
-answers, and all work on text is done by its client.
+answers. Its client does all work on text, and keeps the metrics of the jobs.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from typing import Any
 
 from whisper_live.engine import messages
 from whisper_live.engine.host import HostedModel, ModelHost
-from whisper_live.engine.link import Failed, Link
+from whisper_live.engine.link import Failed, Link, batch_interval_s
 from whisper_live.engine.load import SAMPLE_INTERVAL_S, Demand
 from whisper_live.engine.metrics import EngineMetrics
 from whisper_live.engine.queue import Ticket
@@ -24,7 +24,6 @@ from whisper_live.engine.settings import EngineSettings
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
 from whisper_live.whisper.job import Output
 from whisper_live.whisper.recognizer import Priority
-from whisper_live.whisper.windows import FRAMES_PER_S
 
 
 @dataclass(eq=False, slots=True)
@@ -62,6 +61,7 @@ class Engine(Observer):
         self._news: deque[tuple[_Ticket, Output | Exception | None]] = deque()
         """Starts (None) and results, on their way from the model's threads to the event loop."""
         self._wake_is_pending = False
+        self._lease_count = 0
         metrics.load.set_function(lambda: max((monitor.load for monitor in host.monitors.values()), default=0))
         metrics.load_level.set_function(lambda: max((monitor.level for monitor in host.monitors.values()), default=0))
         metrics.stream_capacity.set_function(lambda: next((monitor.capacity for monitor in host.monitors.values()), 0))
@@ -120,6 +120,7 @@ class Engine(Observer):
         else:
             lease = front_end.leases[message.id] = _Lease(model, Demand(message.live_streams, time.monotonic()))
             model.monitor.join(lease.demand)
+            self._lease_count += 1
             capabilities, tokenizer_file = model.scheduler.capabilities, str(model.scheduler.vocabulary.file)
             level = model.monitor.level
             front_end.link.send(
@@ -135,6 +136,7 @@ class Engine(Observer):
         elif lease := front_end.leases.pop(id, None):
             lease.model.monitor.leave(lease.demand, time.monotonic())
             self.host.release(lease.model)
+            self._lease_count -= 1
 
     def _detach(self, front_end: _FrontEnd) -> None:
         for id in list(front_end.tickets):
@@ -161,12 +163,11 @@ class Engine(Observer):
     def _cancel(self, front_end: _FrontEnd, id: int) -> None:
         if ticket := front_end.tickets.get(id):
             ticket.model.scheduler.queue.cancel(ticket)
-            self._retire(ticket, "cancelled" if ticket.started_at else "withdrawn")
+            self._retire(ticket)
 
-    def _retire(self, ticket: _Ticket, outcome: str) -> None:
+    def _retire(self, ticket: _Ticket) -> None:
         del ticket.front_end.tickets[ticket.id]
         ticket.model.monitor.tickets.discard(ticket)
-        self.metrics.passes.labels(ticket.priority.name.lower(), outcome).inc()
 
     def started(self, ticket: Ticket) -> None:
         self._post(ticket, None)
@@ -187,25 +188,22 @@ class Engine(Observer):
                     self._loop.call_soon_threadsafe(self._send_news)
 
     def _send_news(self) -> None:
-        self._wake_is_pending = False
-        metrics, now_s = self.metrics, time.monotonic()
-        while self._news:
-            ticket, result = self._news.popleft()
-            link, priority = ticket.front_end.link, ticket.priority.name.lower()
-            if result is None:
-                metrics.window_seconds.labels(ticket.model.name, priority).inc(ticket.job.window_frames / FRAMES_PER_S)
-                link.send(messages.Started(ticket.id))
-            elif ticket.cancelled:
+        if self._news and (interval_s := batch_interval_s(self._lease_count)):
+            self._loop.call_later(interval_s, self._send_news)  # While results keep coming, no thread has to wake us.
+        else:
+            self._wake_is_pending = False
+        for ticket, result in dict(self._news.popleft() for _ in range(len(self._news))).items():
+            if ticket.cancelled:
                 continue
-            elif isinstance(result, Exception):
-                self._retire(ticket, "failed")
+            link = ticket.front_end.link
+            if result is None:
+                link.send(messages.Started(ticket.id))
+                continue
+            self._retire(ticket)
+            if isinstance(result, Exception):
                 link.send(Failed.of(ticket.id, result))
             else:
-                self._retire(ticket, "done")
-                link.send(messages.Done(ticket.id, result, ticket.model.monitor.level))
-                metrics.transcription_latency.observe(now_s - ticket.started_at)
-                metrics.queue_wait.labels(priority).observe(ticket.started_at - ticket.since)
-                metrics.lag.labels(priority).observe(now_s - ticket.since)
+                link.send(messages.Done(ticket.id, result, ticket.started_at, ticket.model.monitor.level))
 
     async def _sample_load(self) -> None:
         while True:

@@ -11,7 +11,7 @@ def usable_cores(root: Path = Path("/")) -> int:
     """The physical cores in the affinity mask, or fewer under a container's CPU quota."""
     logical = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
     cores = len(logical)
-    with suppress(OSError):  # Two threads of one core share its matrix units, and only get in each other's way.
+    with suppress(OSError):  # Hyperthreads share their core's vector units, so a second one adds no speed.
         topology = root / "sys/devices/system/cpu"
         cores = len({(topology / f"cpu{cpu}/topology/thread_siblings_list").read_text() for cpu in logical})
     return max(1, min([cores, *map(math.floor, _quotas(root))]))

@@ -5,6 +5,7 @@ import itertools
 import logging
 import socket
 import struct
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -63,11 +64,14 @@ class Link:
         self.on_message: Callable[[Any], None] = lambda message: None
         """Gets every message but the answers that `ask` is waiting for."""
         self.on_close: Callable[[], None] = lambda: None
+        self.batch_interval_s = 0.0
+        """The least time between two batches. A longer one wakes the other end less often."""
         self.closed = False
         self.ids = itertools.count(1)
         self._loop = asyncio.get_running_loop()
         self._asked: dict[int, asyncio.Future[Answer]] = {}
         self._outbox: list[Message] = []
+        self._flushed_s = 0.0
 
     @property
     def congested(self) -> bool:
@@ -77,7 +81,10 @@ class Link:
     def send(self, message: Message) -> None:
         """Queue a message. All that is sent in one turn of the event loop travels together."""
         if not self._outbox:
-            self._loop.call_soon(self._flush)
+            if (wait_s := self._flushed_s + self.batch_interval_s - time.monotonic()) > 0:
+                self._loop.call_later(wait_s, self._flush)
+            else:
+                self._loop.call_soon(self._flush)
         self._outbox.append(message)
 
     async def ask(self, question: Question, kind: type[A]) -> A:
@@ -100,7 +107,7 @@ class Link:
             self.on_close()
 
     def _flush(self) -> None:
-        messages, self._outbox = self._outbox, []
+        messages, self._outbox, self._flushed_s = self._outbox, [], time.monotonic()
         if messages and not self.closed:
             self._transmit(messages)
 
@@ -117,6 +124,14 @@ class Link:
                     self.on_message(message)
                 except Exception:  # The other messages of the batch belong to other clients.
                     logger.exception("A %s message could not be handled", type(message).__name__)
+
+
+def batch_interval_s(connections: int) -> float:
+    """How long to let messages about so many connections gather. With a few, they are not delayed at all.
+
+    Each wake of the engine's event loop takes the interpreter lock from the model's thread several times.
+    """
+    return 0.0 if connections < 20 else min(0.01, connections * 0.0002)
 
 
 def closed_error() -> errors.DeviceLostError:

@@ -27,8 +27,8 @@ _LOWER_AFTER_S = 4.0
 
 _WINDOW_S_PER_UPDATE = 18.0
 """The first guess at what a speaking stream needs to have encoded once in every `max_lag_s`."""
-_PARTIAL_SHARE_OF_LAG = 0.7
-"""A word is shown later than its partial was due: it waits for that partial, and for the next word's first sound."""
+_PARTIAL_SHARE_OF_LAG = 0.45
+"""How much of a word's lag may be spent waiting for the model. The rest passes before its partial is due."""
 _ACTIVE_S = 10.0
 """A stream counts against the capacity for this long after it was opened or last had speech to decode."""
 _SETTLING_S = 4.0

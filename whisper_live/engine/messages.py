@@ -55,7 +55,7 @@ class Close(Message):
 
 
 class Submit(Message):
-    """Answered by Started, and then by Done or Failed, unless it is cancelled first."""
+    """Answered by Done or Failed, unless it is cancelled first. Started may come before that."""
 
     id: int
     lease: int
@@ -78,6 +78,7 @@ class Started(Message):
 class Done(Message):
     id: int
     output: Output
+    started_s: float
     load_level: int
 
 

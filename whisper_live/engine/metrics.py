@@ -47,25 +47,31 @@ class Registry:
         ]
 
 
+class PassMetrics(Registry):
+    """What an engine's client counts."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.window_seconds = self.counter("window_seconds", "Audio and padding encoded", "model", "priority")
+        self.passes = self.counter("passes", "Passes of the model, by how they ended", "priority", "outcome")
+        self.transcription_latency = self.histogram("transcription_latency_seconds", "The model's time for one pass")
+        self.queue_wait = self.histogram("queue_wait_seconds", "The wait for the model", "priority")
+        self.lag = self.histogram("lag_seconds", "From asking for a pass to having its text", "priority")
+
+
 class EngineMetrics(Registry):
     def __init__(self) -> None:
         super().__init__()
-        counter, gauge, histogram = self.counter, self.gauge, self.histogram
-        self.window_seconds = counter(
-            "window_seconds", "Seconds encoded, with context and padding", "model", "priority"
+        self.busy_seconds = self.counter("busy_seconds", "Time during which a context had work, summed over contexts")
+        self.batch_size = self.histogram("batch_size", "Passes in one model call", buckets=(2**n for n in range(8)))
+
+        self.load = self.gauge("load", "The busiest model's share of its capacity. Above 1, newcomers wait")
+        self.load_level = self.gauge(
+            "load_level", "How much accuracy the busiest model gives up for load, from 0 (none)"
         )
-        self.passes = counter("passes", "Passes of the model, by how they ended", "priority", "outcome")
-        self.busy_seconds = counter("busy_seconds", "Time during which a context had work, summed over contexts")
-        self.transcription_latency = histogram("transcription_latency_seconds", "The model's time for one pass")
-        self.queue_wait = histogram("queue_wait_seconds", "The wait for the model", "priority")
-        self.lag = histogram("lag_seconds", "From asking for a pass to having its text", "priority")
-        self.batch_size = histogram("batch_size", "Passes in one model call", buckets=(2**n for n in range(8)))
+        self.stream_capacity = self.gauge("stream_capacity", "Live streams that the default model is expected to hold")
 
-        self.load = gauge("load", "The share of its capacity that the busiest model uses. Above 1, newcomers wait")
-        self.load_level = gauge("load_level", "How much accuracy the busiest model gives up for load, from 0 (none)")
-        self.stream_capacity = gauge("stream_capacity", "Live streams that the default model is expected to hold")
-
-        self.models_loaded = gauge("models_loaded", "Loaded copies of models")
-        self.contexts = gauge("contexts", "Execution contexts of all loaded models")
-        self.contexts_in_use = gauge("contexts_in_use", "Contexts that are leased")
-        self.context_wait = gauge("context_wait_seconds", "Time spent waiting for a context of the loaded models")
+        self.models_loaded = self.gauge("models_loaded", "Loaded copies of models")
+        self.contexts = self.gauge("contexts", "Execution contexts of all loaded models")
+        self.contexts_in_use = self.gauge("contexts_in_use", "Contexts that are leased")
+        self.context_wait = self.gauge("context_wait_seconds", "Time spent waiting for a context of the loaded models")

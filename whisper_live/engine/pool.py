@@ -21,7 +21,7 @@ class PoolStats:
     in_use: int
     waiting: int
     waited_s: float
-    """In all, since the pool was made."""
+    """The total time that callers have waited since the pool was made."""
 
 
 class Pool(Generic[C]):
@@ -37,7 +37,7 @@ class Pool(Generic[C]):
 
     @contextmanager
     def lease(self, timeout_s: float | None = None) -> Iterator[C]:
-        """Hold a context, which goes back whatever is raised. Raises TimeoutError if none comes free in time."""
+        """Hold a context until the block ends. Raises TimeoutError if none comes free in time."""
         place, began = object(), time.monotonic()
         with self._changed:
             self._line.append(place)
@@ -61,7 +61,7 @@ class Pool(Generic[C]):
                 self._changed.notify_all()
 
     def close(self) -> list[C]:
-        """Refuse new leases, wait for the running ones, and hand the contexts over to be freed."""
+        """Refuse new leases, wait for the running ones, and return the contexts for the caller to free."""
         with self._changed:
             if self._closed:
                 return []

@@ -100,6 +100,7 @@ def child_main() -> None:
         os._exit(1)
 
     threading.Thread(target=exit_with_parent, name="parent", daemon=True).start()
+    gc.set_threshold(20_000)  # At the default of 700, the objects of a few jobs are enough to start a collection.
     setup()
     run()
     os._exit(0)  # Without this, a thread that is still loading a model would be waited for.

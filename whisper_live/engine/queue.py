@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter, itemgetter
 
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.recognizer import Priority
@@ -47,7 +48,8 @@ class TicketQueue:
         self._files_due = 0.0
         """A file's windows all fall due together. This keeps them from holding up live audio one after another."""
         self._arrivals = itertools.count()
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._closed = False
 
     def __len__(self) -> int:
@@ -55,7 +57,7 @@ class TicketQueue:
 
     def put(self, ticket: Ticket) -> bool:
         """Add a ticket, unless it is cancelled. Returns False if the queue is closed."""
-        with self._changed:
+        with self._lock:
             if not self._closed and not ticket.cancelled:
                 ticket.place = ticket.due, next(self._arrivals)
                 bisect.insort(self._line_of(ticket), (*ticket.place, ticket))
@@ -64,16 +66,16 @@ class TicketQueue:
 
     def cancel(self, ticket: Ticket) -> None:
         """Remove a ticket that waits. A context that is running it drops it at its next step."""
-        with self._changed:
+        with self._lock:
             ticket.cancelled = True
             self._remove(ticket)
 
     def peek(self) -> Ticket | None:
-        with self._changed:
-            return next(self._in_order(), None)
+        with self._lock:
+            return next(self._in_order()) if self._files else self._live[0][2] if self._live else None
 
     def take(self, limit: int, accept: Callable[[Ticket], bool] | None = None) -> list[Ticket]:
-        with self._changed:
+        with self._lock:
             candidates = itertools.islice(self._in_order(), limit + _LOOK_AHEAD)
             taken = list(itertools.islice(filter(accept, candidates), limit))
             for ticket in taken:
@@ -84,13 +86,13 @@ class TicketQueue:
 
     def wait(self) -> bool:
         """Block until a ticket waits. Returns False once the queue is closed."""
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: len(self) or self._closed)
             return not self._closed
 
     def close(self) -> list[Ticket]:
         """Refuse new tickets, and return those that were waiting."""
-        with self._changed:
+        with self._lock:
             self._closed = True
             self._changed.notify_all()
             return self.take(len(self))
@@ -105,8 +107,8 @@ class TicketQueue:
             ticket.place = None
 
     def _in_order(self) -> Iterator[Ticket]:
-        live = (ticket for _, _, ticket in self._live)
-        return heapq.merge(live, self._files_in_order(), key=lambda ticket: ticket.due) if self._files else live
+        live = map(itemgetter(2), self._live)
+        return heapq.merge(live, self._files_in_order(), key=attrgetter("due")) if self._files else live
 
     def _files_in_order(self) -> Iterator[Ticket]:
         for _, _, ticket in self._files:

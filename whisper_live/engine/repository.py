@@ -1,4 +1,4 @@
-"""Loaded models: many holders point to one content key, which owns one copy of the weights."""
+"""Shares loaded models: all holders that ask for the same key get the same copy of the weights."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -26,7 +26,7 @@ class _Entry(Generic[M]):
     key: Hashable
     model: Future[M] = field(default_factory=Future)
     claims: int = 0
-    """Holders, and callers who wait for the load."""
+    """The number of holders, plus the callers who wait for the load."""
     expiry: threading.Timer | None = None
 
 
@@ -41,7 +41,7 @@ class Repository(Generic[M]):
         self._held: dict[Hashable, _Entry[M]] = {}
 
     def acquire(self, holder: Hashable, key: Hashable, load: Callable[[], M]) -> M:
-        """Point `holder` at the model of `key`, and let go of what it held before.
+        """Make `holder` hold the model of `key`, and release the model that it held before.
 
         Only the first caller runs `load`. The others wait for it, and share its error.
         """
@@ -72,7 +72,7 @@ class Repository(Generic[M]):
         return model
 
     def release(self, holder: Hashable) -> bool:
-        """Let go of what `holder` holds. False if that was nothing."""
+        """Release the model that `holder` holds. Returns False if it held none."""
         with self._lock:
             entry = self._held.pop(holder, None)
         if entry:

@@ -1,4 +1,4 @@
-"""WhisperLive's way of starting the server."""
+"""`TranscriptionServer`, which starts the server with the arguments that WhisperLive's class takes."""
 
 import logging
 from collections.abc import Callable
@@ -52,13 +52,13 @@ class TranscriptionServer:
     ) -> None:
         """Serve until SIGTERM or Ctrl-C.
 
-        The `trt_` arguments, and the `batch_` ones but for `batch_max_size`, are accepted and have no effect:
+        The `trt_` arguments, and the `batch_` ones except `batch_max_size`, are accepted and have no effect:
         an engine folder says what it is, and batching is always on and never waits.
         """
         if backend is not None and backend not in BACKENDS:
             raise OptionError(f"backend {backend!r} is none of {', '.join(BACKENDS)}")
         if backend == "tensorrt" and not whisper_tensorrt_path:
-            # Programs pass WhisperLive's default along, and rely on its falling back.
+            # TensorRT is WhisperLive's default, and programs rely on it falling back when no engines are given.
             logger.warning("No whisper_tensorrt_path is given, so the default backend is used in place of TensorRT")
             backend = None
         backend, model = pinned_model(backend, None, faster_whisper_custom_model_path, whisper_tensorrt_path)

@@ -1,4 +1,4 @@
-"""The one driver that runs a session, for every protocol."""
+"""Runs a session's state machine: gives it scored audio and the time, and keeps the engine working on its requests."""
 
 import asyncio
 import logging
@@ -25,19 +25,22 @@ from whisper_live.whisper.recognizer import Hypothesis, Request
 logger = logging.getLogger(__name__)
 
 MAX_UNREAD_EVENTS = 256
-"""Past this, a client that does not read is not read from."""
+"""While a client has more events than this to read, its audio is not read."""
 _PIECE_SAMPLES = to_samples(2)
 """A long frame is scored in pieces, so that other sessions' audio gets in between."""
 _PAUSE_WAIT_S = 3.0
+"""How long a shutdown waits for a gap between words."""
 
 
 class OnShutdown(Enum):
+    """What a stream does when the server shuts down."""
+
     FLUSH = auto()
-    """Complete what has been heard."""
+    """End the input, and complete the text of the audio so far."""
     RESUME = auto()
-    """The same, but rather than cut into a word, leave the last utterance for the client to send again."""
+    """Like FLUSH, but if that would cut a word, leave the last utterance for the client to send again."""
     FINISH = auto()
-    """Go on for as long as the server waits. For uploads, which have no second chance."""
+    """Go on for as long as the server waits. This is for uploads, which cannot be resumed."""
 
 
 @dataclass(slots=True)
@@ -48,13 +51,13 @@ class Shared:
     metrics: Metrics
     preprocess: Callable[[Samples, int], Awaitable[Samples]] | None = None
     partial_stretch: float = 1.0
-    """Multiplies the time between partials. It grows when the event loop runs late: they are most of its work."""
+    """Multiplies the time between partials. It grows when the event loop runs late, to give the loop less work."""
 
 
 class Stream:
     """A running session. One task feeds it, and another iterates over it, getting lists of events.
 
-    The iteration ends when all is final after `end`, or after `interrupt`. It raises ModelError if the model failed.
+    After `end` or `interrupt`, the iteration ends once all text is final. It raises ModelError if the model failed.
     """
 
     def __init__(
@@ -78,21 +81,27 @@ class Stream:
         self._vad = VadStream()
         self._running: dict[Request, Recognition] = {}
         self._unread: list[Event] = []
+        self._readable = asyncio.Event()
+        """Wakes the task that iterates."""
         self._changed = asyncio.Event()
+        """Wakes the task that feeds."""
         self._tick: asyncio.TimerHandle | None = None
-        self._leaving: asyncio.TimerHandle | None = None
-        self._ending = self._ended = self._closed = False
-        """The client's input has ended; the session's has; all is let go."""
+        self._shutdown_timer: asyncio.TimerHandle | None = None
+        self._ending = False
+        """The client's audio has ended, but some of it may still wait for the voice detector."""
+        self._ended = False
+        """The session takes no more audio."""
+        self._closed = False
         self._error: WhisperLiveError | None = None
 
     async def feed(self, samples: Samples) -> None:
-        """Returns when there is room for more. After the end of the input, audio is ignored."""
+        """Add audio, and return when there is room for more. After the end of the input, audio is ignored."""
         if self._shared.preprocess and len(samples):
             samples = np.asarray(await self._shared.preprocess(samples, SAMPLE_RATE), np.float32)
         if len(samples) and not (self._ended or self._ending):
             self._intake.put(samples)
             self.received_samples += len(samples)
-            self._listen()
+            self._request_scoring()
             await self._until(lambda: self._intake.sample_count <= _PIECE_SAMPLES)
 
     async def feed_scored(self, samples: Samples, probabilities: Probabilities) -> None:
@@ -133,19 +142,18 @@ class Stream:
             if self._intake.drained:
                 self._session.listening(now_s)
                 self._arm_tick()
-            if self._leaving and self._session.between_words and self._intake.drained:
-                self._leave()
+            if self._shutdown_timer and self._session.between_words and self._intake.drained:
+                self._end_for_shutdown()
             self._advance()
 
     def notify(self, notice: Notice) -> None:
-        self._unread.append(notice)
-        self._changed.set()
+        self._publish(notice)
 
     def interrupt(self) -> None:
-        """The server is going away: end the input at the next gap between words."""
-        if self._on_shutdown is not OnShutdown.FINISH and not self._leaving:
+        """The server is shutting down: end the input at the next gap between words."""
+        if self._on_shutdown is not OnShutdown.FINISH and not self._shutdown_timer:
             at_once = self._session.between_words and self._intake.drained
-            self._leaving = self._loop.call_later(0 if at_once else _PAUSE_WAIT_S, self._leave)
+            self._shutdown_timer = self._loop.call_later(0 if at_once else _PAUSE_WAIT_S, self._end_for_shutdown)
 
     def fail(self, error: WhisperLiveError) -> None:
         """End the session at once. The iteration raises `error` after the events that are unread."""
@@ -154,17 +162,18 @@ class Stream:
 
     def close(self) -> None:
         self._ended = self._closed = True
-        for cancellable in (self._tick, self._leaving, *self._running.values()):
+        for cancellable in (self._tick, self._shutdown_timer, *self._running.values()):
             if cancellable:
                 cancellable.cancel()
         self._running.clear()
+        self._readable.set()
         self._changed.set()
 
     async def __aiter__(self) -> AsyncIterator[list[Event]]:
         while True:
             if self._unread:
                 events, self._unread = self._unread, []
-                self._listen()
+                self._request_scoring()
                 self._changed.set()
                 yield events
             elif self._error:
@@ -172,25 +181,23 @@ class Stream:
             elif self._closed or self._session.done:
                 return
             else:
-                await self._change()
+                self._readable.clear()
+                await self._readable.wait()
 
     @property
     def _has_room(self) -> bool:
         return not self._session.full and len(self._unread) <= MAX_UNREAD_EVENTS
 
-    def _listen(self) -> None:
+    def _request_scoring(self) -> None:
         if self._intake.sample_count and not self._ended and self._has_room:
             self._shared.vad.ask(self)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not self._ended and not condition():
-            await self._change()
+            self._changed.clear()
+            await self._changed.wait()
 
-    async def _change(self) -> None:
-        self._changed.clear()
-        await self._changed.wait()
-
-    def _leave(self) -> None:
+    def _end_for_shutdown(self) -> None:
         if not self._ended:
             self.interrupted = self._ended = True
             suspend = self._on_shutdown is OnShutdown.RESUME and not self._session.between_words
@@ -198,26 +205,28 @@ class Stream:
             self._advance()
 
     def _advance(self) -> None:
-        """Bring the recognizer and the reader up to date with the session."""
+        """Start and cancel requests to match what the session wants, and publish its events."""
         if self._closed:
             return
         if self._ending and not self._ended and self._intake.drained:
             self._ended = True
             self._session.end()
         for request, recognition in self._running.items():
-            if not recognition.started:
+            if recognition.is_replaceable:
                 self._session.refresh(request)
         wanted = self._session.requests(self._lease.load_level, self._shared.partial_stretch)
         for request in [request for request in self._running if request not in wanted]:
             self._running.pop(request).cancel()
         for request in wanted:
             if request not in self._running:
-                # Partials go by how long their speech has been unshown, so all streams lag alike.
+                # A partial's wait is dated back to when it was first due, so that all streams lag alike.
                 since = time.monotonic() - to_seconds(self._session.overdue_samples(request))
                 self._running[request] = self._lease.submit(request, since, partial(self._answered, request))
         for event in self._session.events():
             self._publish(event)
-        self._listen()
+        if self._session.done:
+            self._readable.set()
+        self._request_scoring()
         self._changed.set()
 
     def _publish(self, event: Event) -> None:
@@ -226,6 +235,7 @@ class Stream:
         if self._unread and isinstance(event, Partial | Progress) and type(self._unread[-1]) is type(event):
             self._unread.pop()  # Only the newest is worth sending.
         self._unread.append(event)
+        self._readable.set()
 
     def _answered(self, request: Request, result: Hypothesis | Exception) -> None:
         del self._running[request]
@@ -238,7 +248,7 @@ class Stream:
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
-        """Nobody awaits a callback. Its error must reach the reader, or the client would wait for ever."""
+        """Pass a callback's error to the iterating task. Otherwise the client would wait for ever."""
         try:
             yield
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Finding dead peers without dropping busy ones."""
+"""Closes the WebSockets of dead peers, without closing those that are only held up by back-pressure."""
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
@@ -6,7 +6,7 @@ _MISSED_PINGS = 4
 
 
 class PatientWebSocket(WebSocketsSansIOProtocol):
-    """A pong can lie behind minutes of audio that we have yet to read. That is no reason to close."""
+    """Counts no ping as missed while we are not reading, because its pong may be queued behind unread audio."""
 
     _missed = 0
 

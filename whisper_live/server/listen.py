@@ -174,7 +174,7 @@ def _configure(app: ASGIApp, settings: ServerSettings) -> uvicorn.Config:
 
 
 def _only_metrics_on_their_port(app: ASGIApp, settings: ServerSettings) -> ASGIApp:
-    """A port for metrics is often open to more of the network than the main one."""
+    """Serve nothing else on --metrics_port, which is often open to more of the network than the main port."""
     if settings.metrics_port in (None, settings.port, settings.rest_port):
         return app
 
@@ -191,7 +191,7 @@ def _only_metrics_on_their_port(app: ASGIApp, settings: ServerSettings) -> ASGIA
 
 def _bind(host: str, port: int) -> socket.socket:
     try:
-        # Of a name's addresses IPv4 is taken first, which is what most clients try.
+        # If a name has several addresses, prefer IPv4, which is what most clients try.
         family, *_, address = min(socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM))
         return socket.create_server(address, family=family, backlog=2048, dualstack_ipv6=host == "::")
     except (OSError, OverflowError, UnicodeError) as error:

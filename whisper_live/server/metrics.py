@@ -6,7 +6,7 @@ from typing import cast
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
-from whisper_live.engine.metrics import Family, Registry
+from whisper_live.engine.metrics import Family, PassMetrics
 
 _NOT_SUMMED: dict[str, Callable[[list[float]], float]] = {
     "whisperlive_load": min,  # A newcomer waits only if no engine has room.
@@ -16,7 +16,7 @@ _NOT_SUMMED: dict[str, Callable[[list[float]], float]] = {
 }
 
 
-class Metrics(Registry):
+class Metrics(PassMetrics):
     def __init__(self) -> None:
         super().__init__()
         self.connections = self.counter("connections", "Connections admitted")

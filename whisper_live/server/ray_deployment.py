@@ -13,16 +13,16 @@ from whisper_live.server.ray_replica import Replica
 from whisper_live.server.ray_scaling import Scaling
 from whisper_live.server.settings import ServerSettings
 
-_ANY_NUMBER = 100_000
-"""Of requests on one replica. The service does its own admission, and answers at once where Ray would queue."""
+_MAX_REQUESTS = 100_000
+"""So high that Ray never queues a request. The service does its own admission, and refuses a client at once."""
 _CLOSING_S = 5.0
 
 
 class FewestSessions(FIFOMixin, RequestRouter):  # type: ignore[misc]
-    """Ray's own router fills the replicas on the proxy's node before it tries another node."""
+    """Routes to the replica with the fewest sessions. Ray's own router would first fill those on the proxy's node."""
 
     async def choose_replicas(self, candidate_replicas: list[Any], pending_request: Any = None) -> list[list[Any]]:
-        """Ray takes the one with the fewest open requests. The shuffle keeps proxies from breaking ties alike."""
+        """Offer all replicas, and Ray picks the emptiest. They are shuffled so that proxies break ties differently."""
         # Ray passes over a replica whose cached count has expired, unless all have: then it asks each of them.
         counts = self.replica_queue_len_cache
         if any(counts.get(replica.replica_id) is None for replica in candidate_replicas):
@@ -36,7 +36,7 @@ def application(settings: ServerSettings, scaling: Scaling, configure_logging: C
     deployment = serve.deployment(
         serve.ingress()(Replica),
         ray_actor_options={"num_cpus": scaling.cpus_per_replica, "num_gpus": scaling.gpus_per_replica},
-        max_ongoing_requests=_ANY_NUMBER,
+        max_ongoing_requests=_MAX_REQUESTS,
         request_router_config=RequestRouterConfig(request_router_class=FewestSessions),
         # A session is one request for as long as it lasts. Their number is steady, so a short average will do.
         autoscaling_config={

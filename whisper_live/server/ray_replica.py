@@ -19,7 +19,7 @@ _EXPORT_INTERVAL_S = 2.0
 
 
 class Replica:
-    """Ray calls the methods whose names it knows, all on one event loop."""
+    """The class that Ray deploys. Ray calls its methods by their names, all on one event loop."""
 
     def __init__(self, settings: ServerSettings, configure_logging: Callable[[], None]) -> None:
         configure_logging()
@@ -43,8 +43,8 @@ class Replica:
         await self._service.close()
 
     async def _drain_when_stopped(self) -> None:
-        # Ray tells a replica of its end only after the last request, and a session lasts for as long as somebody
-        # talks. No public name says that the wait has begun.
+        # Ray stops a replica only after its last request, but a session lasts for as long as somebody talks. Ray has
+        # no public way to learn that it is waiting for that, so this reads a private flag.
         try:
             (actor,) = ray._private.worker.global_worker.actors.values()
             while not actor._replica_impl._shutting_down:

@@ -18,8 +18,8 @@ from whisper_live.engine.core import Engine
 from whisper_live.engine.link import Link, LocalLink, closed_error
 from whisper_live.engine.messages import Catalog, Collect, Collected
 from whisper_live.engine.metrics import Family
-from whisper_live.errors import AudioError, DeviceLostError, ModelError, OptionError
-from whisper_live.errors import BusyError as BusyError
+from whisper_live.engine.shared_audio import SharedAudio
+from whisper_live.errors import AudioError, BusyError, DeviceLostError, ModelError, OptionError
 from whisper_live.server.coordinator import (
     Admit,
     Coordinator,
@@ -59,7 +59,11 @@ class Service:
     """
 
     def __init__(
-        self, settings: ServerSettings, coordinator: Link | None = None, engines: Sequence[EngineClient] = ()
+        self,
+        settings: ServerSettings,
+        coordinator: Link | None = None,
+        engines: Sequence[Link] = (),
+        audio: SharedAudio | None = None,
     ) -> None:
         self.settings = settings
         self.keys = settings.read_keys() if settings.keys is None else settings.keys
@@ -69,7 +73,10 @@ class Service:
         self.vad: Vad
         """Set by `start`."""
         self._coordinator = coordinator
-        self._engines = list(engines)
+        vocabularies = Vocabularies()
+        self._engines = [
+            EngineClient(link, vocabularies, settings.full_window, self.metrics, audio) for link in engines
+        ]
         self._own_engine: Engine | None = None
         self._hook_threads = ThreadPoolExecutor(_HOOK_THREADS, thread_name_prefix="hook")
         self._started = asyncio.Event()
@@ -224,7 +231,7 @@ class Service:
             near_end, far_end = LocalLink.pair()
             engine.attach(far_end)
             vocabularies = Vocabularies(engine.host.vocabularies.__getitem__)
-            self._engines = [EngineClient(near_end, vocabularies, self.settings.full_window)]
+            self._engines = [EngineClient(near_end, vocabularies, self.settings.full_window, self.metrics)]
         return self._coordinator
 
     async def _lease(self, model: str | None, live_streams: int) -> Lease:

@@ -18,7 +18,6 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
-from whisper_live.engine.client import EngineClient, Vocabularies
 from whisper_live.engine.cores import usable_cores
 from whisper_live.engine.link import Failed, Message, SocketLink
 from whisper_live.engine.messages import FromEngine
@@ -226,12 +225,11 @@ async def _stop(child: _Process) -> None:
 async def _run_front_end(
     settings: ServerSettings, index: int, connections: Sequence[int], audio_descriptor: int, child: Child
 ) -> None:
-    audio, vocabularies, engines = SharedAudio(audio_descriptor), Vocabularies(), []
-    for descriptor in connections:
-        link = SocketLink(FromEngine, audio)
-        engines.append(EngineClient(link, vocabularies, settings.full_window, audio))
+    audio = SharedAudio(audio_descriptor)
+    engines = [SocketLink(FromEngine, audio) for _ in connections]
+    for link, descriptor in zip(engines, connections, strict=True):
         await link.connect(socket.socket(fileno=descriptor))
-    service = Service(settings, child.link, engines)
+    service = Service(settings, child.link, engines, audio)
     for message in child.early_messages:
         child.link.on_message(message)
     server = WebServer(service)

@@ -1,4 +1,4 @@
-"""Voice activity for all sessions, in rounds. A round takes all the audio that has gathered since the last."""
+"""Runs the voice detector for all streams of a front end, in rounds. A round scores all the audio that waits."""
 
 import asyncio
 import time
@@ -10,13 +10,13 @@ import numpy as np
 from whisper_live.audio import Samples
 from whisper_live.audio.vad import Probabilities, Vad, VadStream
 
-_GAP_PER_STREAM_S = 0.0002
-_LONGEST_GAP_S = 0.03
-"""A round costs a hop to a thread and back. With many streams, a short wait makes for far fewer of them."""
+_GAP_PER_STREAM_S = 0.0005
+_LONGEST_GAP_S = 0.05
+"""A round has a fixed cost, about that of ten streams' audio. With many streams, a gap between rounds spreads it."""
 
 
 class Intake:
-    """Audio that waits for the voice detector. Under load its pieces grow longer, and no queue of rounds forms."""
+    """One stream's audio that waits for the voice detector. Under load it is scored in longer pieces."""
 
     def __init__(self) -> None:
         self.sample_count = 0
@@ -43,7 +43,7 @@ class Intake:
 
 class Listener(Protocol):
     def unscored(self) -> tuple[VadStream, Samples] | None:
-        """Hand over the audio to score."""
+        """Return the audio to score, or None to skip this round."""
 
     def scored(self, samples: Samples, probabilities: Probabilities | Exception) -> None: ...
 
