@@ -15,6 +15,7 @@ from whisper_live.audio import to_seconds
 from whisper_live.audio.vad import Vad
 from whisper_live.engine.client import EngineClient, Lease, Vocabularies
 from whisper_live.engine.core import Engine
+from whisper_live.engine.cores import usable_cores
 from whisper_live.engine.link import Link, LocalLink, closed_error
 from whisper_live.engine.messages import Catalog, Collect, Collected
 from whisper_live.engine.metrics import Family
@@ -107,7 +108,7 @@ class Service:
         self._connect()
         if self._own_engine:
             await self._own_engine.start()
-        self.vad = await asyncio.to_thread(Vad)
+        self.vad = await asyncio.to_thread(Vad, usable_cores())
         for engine in self._engines:
             self.models = await engine.describe()
         hook = self.settings.hooks.audio_preprocessor
