@@ -67,7 +67,7 @@ def test_the_load_falls_as_soon_as_clients_leave():
     model.leave(1)
     assert model.offer(1) == 1
     model.leave(2)
-    assert (model.monitor.load, model.monitor.level) == (0, 0)
+    assert (model.monitor.capacity_used, model.monitor.level) == (0, 0)
 
 
 def test_the_level_rises_step_by_step_and_falls_when_the_lag_has_gone():

@@ -62,8 +62,13 @@ class Engine(Observer):
         """Starts (None) and results, on their way from the model's threads to the event loop."""
         self._wake_is_pending = False
         self._lease_count = 0
-        metrics.load.set_function(lambda: max((monitor.load for monitor in host.monitors.values()), default=0))
-        metrics.load_level.set_function(lambda: max((monitor.level for monitor in host.monitors.values()), default=0))
+
+        def highest(name: str) -> float:
+            return max((getattr(monitor, name) for monitor in host.monitors.values()), default=0)
+
+        metrics.load.set_function(lambda: highest("final_lag_s") / settings.max_lag)
+        metrics.load_level.set_function(lambda: highest("level"))
+        metrics.capacity_used.set_function(lambda: highest("capacity_used"))
         metrics.stream_capacity.set_function(lambda: next((monitor.capacity for monitor in host.monitors.values()), 0))
         metrics.models_loaded.set_function(lambda: len(host.pools()))
         metrics.contexts.set_function(lambda: sum(pool.size for pool in host.pools()))

@@ -56,6 +56,8 @@ class LoadMonitor:
 
     def __init__(self, throughput: float, max_lag_s: float) -> None:
         self.level = 0
+        self.final_lag_s = 0.0
+        """The smoothed age of the oldest final that is not yet answered."""
         self.tickets: set[Ticket] = set()
         """The live jobs that are not yet answered. The engine keeps it up to date."""
         self._throughput = throughput
@@ -74,7 +76,7 @@ class LoadMonitor:
         return max(1.0, self._throughput * self._max_lag_s / (_WINDOW_S_PER_UPDATE * self._cost_factor))
 
     @property
-    def load(self) -> float:
+    def capacity_used(self) -> float:
         return max(self._streams / self.capacity, self._lag_load)
 
     def has_room(self, live_streams: int) -> bool:
@@ -90,22 +92,27 @@ class LoadMonitor:
         self._demands.discard(demand)
         if self._streams and now_s - demand.active_s < _ACTIVE_S:
             remaining = max(0, self._streams - demand.live_streams)
-            self._lag_s *= remaining / self._streams
-            self._lag_load *= remaining / self._streams
+            self._scale_lags(remaining / self._streams)
             self._streams = remaining
         if not self._demands:
-            self._streams = self.level = 0
-            self._lag_s = self._lag_load = self._settled_streams = 0.0
+            self._settled_streams = self._streams = self.level = 0
+            self._scale_lags(0)
 
     def sample(self, now_s: float) -> None:
         """Call once in every SAMPLE_INTERVAL_S."""
         self._streams = sum(each.live_streams for each in self._demands if now_s - each.active_s < _ACTIVE_S)
         final_s, partial_s = (_oldest_s(self.tickets, kind, now_s) for kind in (Priority.FINAL, Priority.PARTIAL))
         weight = SAMPLE_INTERVAL_S / _SMOOTHING_S
+        self.final_lag_s += weight * (final_s - self.final_lag_s)
         self._lag_s += weight * (max(final_s, partial_s) - self._lag_s)
         self._lag_load += weight * (max(final_s, partial_s / _PARTIAL_SHARE_OF_LAG) / self._max_lag_s - self._lag_load)
         self._adjust_level(now_s)
         self._learn_cost()
+
+    def _scale_lags(self, factor: float) -> None:
+        self.final_lag_s *= factor
+        self._lag_s *= factor
+        self._lag_load *= factor
 
     def _adjust_level(self, now_s: float) -> None:
         def threshold_s(level: int) -> float:

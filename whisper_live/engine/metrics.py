@@ -65,7 +65,8 @@ class EngineMetrics(Registry):
         self.busy_seconds = self.counter("busy_seconds", "Time during which a context had work, summed over contexts")
         self.batch_size = self.histogram("batch_size", "Passes in one model call", buckets=(2**n for n in range(8)))
 
-        self.load = self.gauge("load", "The busiest model's share of its capacity. Above 1, newcomers wait")
+        self.load = self.gauge("load", "The lag of finals over --max_lag. Above 1, newcomers are told to wait")
+        self.capacity_used = self.gauge("capacity_used", "The busiest model's share of its capacity. At 1 it is full")
         self.load_level = self.gauge(
             "load_level", "How much accuracy the busiest model gives up for load, from 0 (none)"
         )

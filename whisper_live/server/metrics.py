@@ -1,6 +1,7 @@
 """A front end's Prometheus metrics, and how those of all processes are combined for /metrics."""
 
 from collections.abc import Callable, Iterable
+from statistics import fmean
 from types import SimpleNamespace
 from typing import cast
 
@@ -9,7 +10,8 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from whisper_live.engine.metrics import Family, PassMetrics
 
 _NOT_SUMMED: dict[str, Callable[[list[float]], float]] = {
-    "whisperlive_load": min,  # A newcomer waits only if no engine has room.
+    "whisperlive_capacity_used": fmean,
+    "whisperlive_load": max,
     "whisperlive_load_level": max,
     "whisperlive_event_loop_delay_seconds": max,
     "process_start_time_seconds": min,
