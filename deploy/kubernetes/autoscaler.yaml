@@ -11,15 +11,15 @@ spec:
   minReplicas: 2
   maxReplicas: 16
   metrics:
-    # Sessions rise before lag does. Set this to about 70% of what `whisper-live bench` finds for one pod.
+    # This rises with each new stream, before there is any lag, and means the same on any hardware.
     - type: Pods
       pods:
         metric:
-          name: whisperlive_connections_active
+          name: whisperlive_capacity_used
         target:
           type: AverageValue
-          averageValue: "100"
-    # This holds on any hardware. 0.1 is just below the lag at which the server starts to give up accuracy.
+          averageValue: 700m
+    # At 0.1, finals wait about as long as makes the server start to give up accuracy.
     - type: Pods
       pods:
         metric:
@@ -28,7 +28,7 @@ spec:
           type: AverageValue
           averageValue: 100m
   behavior:
-    # Past its limit a pod's load leaps, which must not multiply the pods by ten.
+    # A pod's load jumps once it is past its limit. This keeps that from multiplying the pods by ten.
     scaleUp:
       policies:
         - type: Percent

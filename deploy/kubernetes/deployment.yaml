@@ -59,7 +59,8 @@ spec:
               containerPort: 9090
           resources:
             requests:
-              cpu: "4"
+              # A large GPU needs about a core for every 40 streams. The server picks --workers from the node's cores.
+              cpu: "8"
               memory: 8Gi
             limits:
               memory: 16Gi

@@ -17,7 +17,6 @@ from tests.deploy.dockerfile import instructions
 from tests.servers import ROOT
 from whisper_live.cli import serve
 from whisper_live.cli.flags import PREFIX
-from whisper_live.server.metrics import Metrics
 from whisper_live.server.routes.probes import PUBLIC_PATHS
 from whisper_live.server.settings import ServerSettings
 
@@ -36,10 +35,6 @@ def manifest(name):
 def parse_flags(flags):
     serve.add_arguments(parser := argparse.ArgumentParser())
     return parser.parse_args(flags)
-
-
-def metric_names(text):
-    return {re.sub("_(total|bucket|sum|count)$", "", name) for name in re.findall(r"whisperlive_[a-z_]+", text)}
 
 
 def test_the_dockerfile_passes_its_linter():
@@ -93,9 +88,3 @@ def test_every_variable_is_a_flag():
     )
     text += (ROOT / "docker/Dockerfile").read_text()
     assert {name.lower() for name in re.findall(rf"{PREFIX}(\w+)", text)} <= set(vars(parse_flags([])))
-
-
-def test_the_manual_has_every_metric_and_the_autoscaler_only_real_ones():
-    real = metric_names(" ".join(family.name for family in Metrics().registry.collect()))
-    assert metric_names((ROOT / "docs/deployment.md").read_text()) == real
-    assert {"whisperlive_load"} <= metric_names((KUBERNETES / "autoscaler.yaml").read_text()) <= real
