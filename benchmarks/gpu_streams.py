@@ -151,7 +151,11 @@ def sample_steady_state(server, start_s, seconds, on_gpu):
     rates = {"window_seconds_total": "window_s", "passes_total": "passes", "batch_size_count": "steps"}
     figures |= {f"{short}_per_s": round((after[name] - before[name]) / seconds) for name, short in rates.items()}
     cores = sorted(round((used - cpu_before.get(pid, 0)) / seconds, 2) for pid, used in cpu_after.items())
-    return figures | {"load_level": after["load_level"], "cores_by_process": cores[::-1]}
+    return figures | {
+        "load_level": after["load_level"],
+        "stream_capacity": round(after["stream_capacity"]),
+        "cores_by_process": cores[::-1],
+    }
 
 
 def measure(server, pool, manager, count, hours, arguments):
