@@ -15,7 +15,7 @@ from whisper_live.cli.main import main
 from whisper_live.engine.registry import cuda_device_count, import_loader
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.checkpoint import Checkpoint, trained_language
 from whisper_live.whisper.files import locate
 
 
@@ -151,6 +151,15 @@ def test_a_driver_that_is_too_old_is_named(folder, tmp_path, monkeypatch, cuda, 
     cause = f"needs NVIDIA driver {needed} or later, and this machine has {driver}" if needed else "it finds no GPU"
     with pytest.raises(ModelError, match=cause):
         start(folder)
+
+
+def test_a_fine_tune_keeps_its_language(tiny_files, tmp_path, quick_builder):
+    (tuned := tmp_path / "tuned").mkdir()
+    for name in "config.json", "model.safetensors", "tokenizer.json":
+        (tuned / name).symlink_to(tiny_files.folder / name)
+    (tuned / "generation_config.json").write_text(json.dumps({"language": "german"}))
+    assert main(["build-engine", str(tuned), str(tmp_path / "engines")]) == 0
+    assert trained_language(locate(str(tmp_path / "engines"), tmp_path), Checkpoint(tiny_files).vocabulary) == "de"
 
 
 def test_a_checkpoint_is_built_once_for_each_precision(built, tiny_files, tmp_path, quick_builder):

@@ -28,7 +28,7 @@ from whisper_live.engine.memory import return_freed_memory
 from whisper_live.errors import ModelError, OptionError
 from whisper_live.progress import progress_bar
 from whisper_live.whisper.cache import cached_folder, publish_folder
-from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.checkpoint import Checkpoint, trained_language
 
 
 def build_folder(checkpoint: Checkpoint, precision: str | None, gpu_id: int, folder: Path) -> None:
@@ -131,5 +131,6 @@ def _fill(folder: Path, checkpoint: Checkpoint, manifest: Manifest, gpu_id: int)
             build_engine(graph_file, folder / name, ranges)
             for _ in range(layer_count):
                 advance()
-    manifest.write(folder, {name: [size.smallest, size.largest] for name, size in ranges.items()})
+    limits = {name: [size.smallest, size.largest] for name, size in ranges.items()}
+    manifest.write(folder, limits, trained_language(checkpoint.files, checkpoint.vocabulary))
     return_freed_memory()

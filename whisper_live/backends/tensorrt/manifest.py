@@ -48,12 +48,13 @@ class Manifest:
     shape: Shape
     target: Target
 
-    def write(self, folder: Path, ranges: dict[str, list[int]]) -> None:
+    def write(self, folder: Path, ranges: dict[str, list[int]], language: str | None) -> None:
+        """`language` is the one that a fine-tune was trained on, which is the default for its clients."""
         files = {
             name: {"bytes": (folder / name).stat().st_size, "sha256": file_digest(folder / name)}
             for name in LISTED_FILES[self.format_version]
         }
-        content = {**asdict(self), "ranges": ranges, "files": files}
+        content = {**asdict(self), "language": language, "ranges": ranges, "files": files}
         (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n")
 
 
