@@ -1,23 +1,27 @@
-"""Check this machine, and the configuration that `serve` would use on it, and say how to fix each problem.
+"""Check this machine's backends, GPU, libraries, microphone and cache, and say how to fix each problem.
 
-It takes the flags and environment variables of `serve`. It downloads, converts and loads no model.
-The exit status is 1 if there is a problem. What is missing or broken but would not be used does not count as one.
+The exit status is 1 if there is a problem. An optional part that is missing does not count as one.
 """
 
 import argparse
+from pathlib import Path
 
-from whisper_live.cli import serve
 from whisper_live.cli.doctor_checks import Finding, Verdict, findings
+from whisper_live.cli.environment import default_to_environment
 from whisper_live.protocols.transcripts import printable
+from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    serve.add_arguments(parser)
+    cache = parser.add_argument(
+        "--cache_path", "-c", type=Path, default=DEFAULT_CACHE_PATH, metavar="FOLDER", help="as for `serve`"
+    )
+    default_to_environment(parser, [cache])
 
 
 def run(arguments: argparse.Namespace) -> int:
     problems = 0
-    for finding in findings(serve.settings_from(arguments)):
+    for finding in findings(arguments.cache_path):
         print(_lines(finding), flush=True)  # Flush, because a broken native library may crash the next check.
         problems += finding.verdict is Verdict.PROBLEM
     print(f"\n{problems or 'No'} problem{'' if problems == 1 else 's'} found")

@@ -37,6 +37,8 @@ class Playback:
     served_by: str = ""
     ready_s: float | None = None
     """The time from connecting to being admitted, if the stream was."""
+    began_s: float = 0.0
+    """When the audio began, on the monotonic clock."""
     late_s: float = 0.0
     """The longest delay of a frame that was this process's own fault."""
 
@@ -113,7 +115,7 @@ async def _exchange(
                 elif message.get("message") == "SERVER_READY" and not sender:
                     began, sender = time.monotonic(), asyncio.create_task(send())
                     playback.served_by = f"{message.get('model')} on {message.get('runtime')}"
-                    playback.ready_s = began - opened
+                    playback.began_s, playback.ready_s = began, began - opened
                     deadline.reschedule(asyncio.get_running_loop().time() + len(frames) * FRAME_S + wait_s)
                 elif segments := message.get("segments"):
                     playback.record(time.monotonic() - began, segments)

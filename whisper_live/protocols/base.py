@@ -47,6 +47,8 @@ class Setup:
     """If false, a container's header in the first bytes overrides `audio`."""
     resumable: bool = False
     """Whether the client resends unfinished audio after a shutdown."""
+    broadcast: bool | str = False
+    """True to start a broadcast, or the key of one to continue."""
     warnings: tuple[str, ...] = ()
 
 
@@ -146,6 +148,7 @@ class Protocol(ABC):
 
     def __init__(self, context: Context) -> None:
         self.context = context
+        self.file_duration_s: float | None = None
         self.headers: dict[str, str] = {}
         """Added to the response that accepts a WebSocket."""
         self.channel_count = 1
@@ -162,6 +165,10 @@ class Protocol(ABC):
     def opened(self, opened: Opened) -> Iterable[Outgoing]:
         """A Setup has taken effect. All later events belong to it."""
         return ()
+
+    def file_opened(self, duration_s: float | None) -> None:
+        """An upload is about to be decoded. The duration is what its container states, which may be an estimate."""
+        self.file_duration_s = duration_s
 
     def audio_received(self, total_samples: int) -> Iterable[Outgoing]:
         """More audio has been decoded, though not yet transcribed."""

@@ -4,6 +4,7 @@ Tests hold the table in docs/protocol.md, and our client's arguments, to these f
 """
 
 import json
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, Field
@@ -58,6 +59,12 @@ def _named(*keys: str) -> Any:
     return Field(default=None, validation_alias=AliasChoices(*keys))
 
 
+def _unguessable(broadcast: bool | str) -> bool | str:
+    if isinstance(broadcast, str) and not re.fullmatch(r"[\w-]{22,}", broadcast, re.ASCII):
+        raise OptionError("it must be true, or the broadcast_key of an earlier Ready message")
+    return broadcast
+
+
 class VadParameters(Fields):
     """The fields of VadOptions, read from the keys that faster-whisper's versions use for them."""
 
@@ -90,6 +97,7 @@ class Handshake(EnrichmentFields):
     progress: bool = False
     time_offset: Annotated[float, Field(ge=0, le=1e9)] = 0
     context: Prompt = ""
+    broadcast: Annotated[bool | Name, AfterValidator(_unguessable)] = False
     enable_translation: bool = False
     target_language: Name = "fr"
     enable_diarization: bool = False
@@ -122,6 +130,7 @@ class Handshake(EnrichmentFields):
             enrichment=self.enrichment(),
             format_declared=self.audio_format is not None,
             resumable=self.progress,
+            broadcast=self.broadcast,
             warnings=tuple(warnings),
         )
 

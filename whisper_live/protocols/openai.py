@@ -146,6 +146,7 @@ class Transcriptions(Protocol):
         delta: Message = {"type": "transcript.text.delta", "delta": segment.text if index else segment.text.lstrip()}
         if self._upload.response_format == "verbose_json":
             delta["segment"] = _verbose(index, segment, channel, self._upload)
+            delta |= {"duration": round(self.file_duration_s, 3)} if self.file_duration_s else {}
         return delta if channel is None else delta | {"channel": channel}
 
     def _body(self, seconds: float) -> str:

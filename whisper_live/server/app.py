@@ -17,7 +17,7 @@ from whisper_live.protocols.realtime import Realtime
 from whisper_live.protocols.vosk import Vosk
 from whisper_live.protocols.whisperlive import WhisperLive
 from whisper_live.server.access import Access, error_response
-from whisper_live.server.routes import models, page, probes
+from whisper_live.server.routes import models, page, probes, watch
 from whisper_live.server.routes.sockets import serve_socket
 from whisper_live.server.routes.uploads import UploadRoute
 from whisper_live.server.service import Service
@@ -42,7 +42,7 @@ def create_app(service: Service) -> FastAPI:
     except OptionError as error:
         raise OptionError(f"--redact: {error}") from None
     app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
-    for routes in (probes, page, models):
+    for routes in (probes, page, watch, models):
         app.include_router(routes.router(service))
     for path, protocol in UPLOADS.items():
         app.router.routes.append(Route(path, UploadRoute(service, protocol, path.rpartition("/")[2]), methods=["POST"]))

@@ -61,10 +61,10 @@ class AudioInput:
     async def finish(self) -> None:
         await self._feed_all(self._decoder.finish())
 
-    async def feed_file(self, file: BinaryIO) -> None:
-        """Feed a whole upload, and end the streams."""
+    async def feed_file(self, file: BinaryIO, on_opened: Callable[[float | None], None]) -> None:
+        """Feed a whole upload, and end the streams. `on_opened` gets the duration that its container states."""
         if self._setup.audio.encoding == CONTAINER:
-            await self._feed_recording(file)
+            await self._feed_recording(file, on_opened)
         else:
             while data := await _in_thread(lambda: file.read(_RAW_PIECE_BYTES)):
                 await self.push(data)
@@ -85,9 +85,10 @@ class AudioInput:
         while decoder.warnings:
             self._streams[0].notify(Notice(decoder.warnings.pop(0), blocks_text=decoder.muted))
 
-    async def _feed_recording(self, file: BinaryIO) -> None:
+    async def _feed_recording(self, file: BinaryIO, on_opened: Callable[[float | None], None]) -> None:
         # As a file object, so that a playlist in it opens no other file and no URL.
         with await _in_thread(lambda: AudioFile(file, name="The upload")) as recording:
+            on_opened(recording.duration_seconds)
             if recording.format not in _ESTIMATED_DURATIONS:
                 _check_duration(to_samples(recording.duration_seconds or 0))
             stream, separate = self._streams[0], self._setup.enrichment.separate_channels

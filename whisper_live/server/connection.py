@@ -37,6 +37,7 @@ from whisper_live.protocols.base import (
 from whisper_live.protocols.fields import FieldError, LimitError, Message, redaction_kinds
 from whisper_live.protocols.handshake import HandshakeError
 from whisper_live.server.audio_input import AudioInput
+from whisper_live.server.broadcast import Speaker
 from whisper_live.server.driver import OnShutdown, Stream
 from whisper_live.server.keys import Key
 from whisper_live.server.service import Admission, Service
@@ -62,6 +63,8 @@ class Transport(ABC):
     transport applies its own time limit to the first message."""
     live = True
     """False if the audio will be a recording, which is admitted and served behind live speech."""
+    base_url = ""
+    """The server's HTTP address as the client named it, with a last slash."""
 
     async def accept(self, headers: dict[str, str]) -> None:  # noqa: B027
         """Complete the transport's own opening handshake, if it has one."""
@@ -106,6 +109,7 @@ class Connection:
         """Translated from the client's messages, and not yet carried out."""
         self._enrichers: list[Enricher] = []
         """One chain for each channel. They outlast a Setup, so that a change of settings cannot undo a redaction."""
+        self._speaker: Speaker | None = None
         self._sending = asyncio.Lock()
         self._warned: set[Notice] = set()
         self._accepted = self._timed_out = False
@@ -142,6 +146,9 @@ class Connection:
 
             setup = self._commands.popleft()
             assert isinstance(setup, Setup)
+            if setup.broadcast:
+                speaker = Speaker(self._service.broadcasts, setup.broadcast, transport.base_url)
+                self._speaker = stack.enter_context(closing(speaker))
             stream = await self._transcribe(admission, setup, deadline)
             while (setup := self._next_setup()) and not stream.interrupted:
                 self._commands.popleft()
@@ -217,7 +224,10 @@ class Connection:
             try:
                 async with asyncio.TaskGroup() as tasks:
                     if setup.file:
-                        readers = [audio.feed_file(setup.file), self._transport.wait_closed()]
+                        readers = [
+                            audio.feed_file(setup.file, self._protocol.file_opened),
+                            self._transport.wait_closed(),
+                        ]
                     else:
                         readers = [self._read(audio, streams, deadline)]
                     reading = [tasks.create_task(reader) for reader in readers]
@@ -310,7 +320,8 @@ class Connection:
     async def _send(self, messages: Iterable[Outgoing]) -> None:
         for message in messages:
             if result := await self._service.run_hook(message.function) if isinstance(message, HookCall) else message:
-                await self._transport.send(result)
+                relayed = self._speaker.relay(result) if self._speaker and isinstance(result, dict) else result
+                await self._transport.send(relayed)
 
     def _explain(self, error: Exception) -> Failure:
         """Log and count an error that ends the connection, and decide what the client may see of it."""

@@ -21,6 +21,7 @@ from whisper_live.engine.messages import Catalog, Collect, Collected
 from whisper_live.engine.metrics import Family
 from whisper_live.engine.shared_audio import SharedAudio
 from whisper_live.errors import AudioError, BusyError, DeviceLostError, ModelError, OptionError
+from whisper_live.server.broadcast import Broadcasts
 from whisper_live.server.coordinator import (
     Admit,
     Coordinator,
@@ -85,6 +86,8 @@ class Service:
         self._admissions: set[Admission] = set()
         self._pending = 0
         self._subscribers: list[Callable[[dict[str, Any]], None]] = []
+        self.broadcasts = Broadcasts(self.publish)
+        self.subscribe(self.broadcasts.apply)
         self._shared: Shared | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self.metrics.measure_process("front_end" if engines else "server")
@@ -118,6 +121,10 @@ class Service:
 
     async def drain(self) -> None:
         """Refuse newcomers, have each session complete what it has received, and wait at most `drain_s` for them."""
+        await self._drain_sessions()
+        self.broadcasts.close()  # Not on the parent's order to drain: another front end's speaker may still have text.
+
+    async def _drain_sessions(self) -> None:
         self._draining = True
         self._started.set()
         with suppress(TimeoutError):
@@ -245,7 +252,7 @@ class Service:
 
     def _handle(self, message: ToFrontEnd) -> None:
         async def drain(id: int) -> None:
-            await self.drain()
+            await self._drain_sessions()
             self._connect().send(Granted(id))
 
         match message:

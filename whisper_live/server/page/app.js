@@ -1,84 +1,119 @@
-// What each control does.
+// The speaker's page: what each control does.
 
-import { INSECURE, microphone, release, tab } from "./capture.js";
-import { render } from "./subtitles.js";
+import { INSECURE, listMicrophones, openMicrophone, openTab, release } from "./capture.js";
 import { KeyError } from "./connection.js";
+import { $, $$, element, setting, showState } from "./dom.js";
 import { listen } from "./live.js";
+import { Meter } from "./meter.js";
+import { Player } from "./player.js";
+import { broadcastChoice, revoke, setUpSharing, share } from "./share.js";
+import { render } from "./subtitles.js";
+import { Transcript } from "./transcript.js";
 import { upload } from "./upload.js";
-import { $, $$, View } from "./view.js";
+import { askForKey, clearNotices, showClock, showFact, showIdle, showNotice, showOptions, showRunning } from "./view.js";
 
 const COPIED_MS = 1500;
+const DOUBLE_PRESS_MS = 500;
 
-const view = new View();
-/** What is being transcribed, if anything. */
-let take = null;
-let asking = false;
-/** The file whose text is shown. Its times are its own, so no other text may join it. */
-let fileName = null;
+const meter = new Meter($("#meter"));
+const transcript = new Transcript();
+const player = new Player(transcript);
+const restored = transcript.restore().then((found) => found && showClock(transcript.endSeconds));
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+
+/** The running transcription, as `listen` or `upload` returns it. */
+let job = null;
+let awaitingPermission = false;
+/** Repeats the action that failed for want of a key. */
+let retryWithKey = null;
+let lastPress = {};
 
 function choices() {
-  return { language: $("#language").value, translate: $("#translate").checked, key: $("#key").value.trim() };
+  const text = (id) => $(id).value.trim();
+  return {
+    language: text("#language"),
+    translate: $("#translate").checked,
+    hotwords: text("#hotwords"),
+    broadcast: broadcastChoice(),
+    key: text("#key"),
+  };
 }
 
-function complain(error) {
-  view.notice(error.message);
-  if (error instanceof KeyError) {
-    $(".key").hidden = false;
-    $("#key").focus();
-  }
+function report(error, retry) {
+  if (!(error instanceof KeyError)) return showNotice(error.message);
+  retryWithKey = retry;
+  askForKey(error.message);
 }
 
+/** Clears the transcript, and returns false if the user would rather keep it. */
 function clear() {
-  if (view.unsaved && !confirm("Discard this transcript? It has not been copied or downloaded.")) return false;
-  fileName = null;
-  view.clear();
+  if (transcript.unsaved && !confirm("Discard this transcript? It has not been copied or downloaded.")) return false;
+  transcript.clear();
+  player.close();
+  showFact("model", "");
+  showClock(0);
   return true;
 }
 
-async function follow(started) {
-  take = started;
-  await take.done.catch(complain);
-  take = null;
-  view.idle();
+async function run(started, retry) {
+  [job, retryWithKey] = [started, null];
+  await job.done.catch((error) => report(error, retry));
+  job = null;
+  showIdle();
+  transcript.finish();
+  meter.clear();
 }
 
-async function startLive(ask) {
-  if (take || asking) return;
-  view.notice("");
-  asking = true;
-  view.state("waiting", "Waiting for permission");
-  const media = await ask().catch(complain);
-  asking = false;
-  if (!media || (fileName && !clear())) {
+const microphone = () => openMicrophone($("#microphone").value).finally(showMicrophones);
+
+async function startLive(open) {
+  if (job || awaitingPermission) return;
+  clearNotices();
+  showState("waiting", "Waiting for permission");
+  awaitingPermission = true;
+  const [media] = await Promise.all([open().catch(report), restored]);
+  awaitingPermission = false;
+  // A file's text has the file's times, so live text cannot be added to it.
+  if (!media || (transcript.file && !clear())) {
     if (media) release(media);
-    return view.idle();
+    return showIdle();
   }
-  view.begin(false);
-  $("#main").focus();
-  await follow(listen(media, choices, view, view.segments.length ? view.seconds : 0));
+  showRunning(false);
+  transcript.scroll.resume();
+  await run(listen(media, choices, transcript, meter), () => startLive(open));
 }
 
-async function startFile(file) {
-  if (take || asking) return view.notice("Stop the transcription that is running before you open a file.");
+async function startFile(file, otherFiles = []) {
+  await restored;
+  if (job || awaitingPermission) return showNotice("Stop the transcription that is running before you open a file.");
+  clearNotices();
+  const { name, size } = file;
+  const shown = transcript.file;
+  if (shown?.complete && shown.name === name && shown.size === size && !player.hasFile) {
+    showNotice(`The text of ${name} is already here, and can now be played. To transcribe it anew, open it once more.`);
+    return player.open(file);
+  }
   if (!clear()) return;
-  view.notice("");
-  view.fact("name", (fileName = file.name));
-  view.begin(true);
-  $("#main").focus();
-  await follow(upload(file, choices(), view));
+  if (otherFiles.length) {
+    showNotice(`The page takes one file at a time, and chose ${name}. Left out: ${otherFiles.map((one) => one.name).join(", ")}.`);
+  }
+  transcript.file = { name, size, complete: false };
+  showFact("name", name);
+  showRunning(true);
+  player.open(file);
+  await run(upload(file, choices(), transcript), () => startFile(file));
 }
 
 async function copy() {
-  const text = render(view.segments, "txt");
   try {
-    await navigator.clipboard.writeText(text);
+    await navigator.clipboard.writeText(render(transcript.segments, "txt"));
   } catch {
-    // An insecure page has no clipboard but the old one, which copies what is selected.
+    // An insecure page has only the old clipboard interface, which copies the selection.
     getSelection().selectAllChildren($("#lines"));
-    if (!document.execCommand("copy")) return view.notice("The browser did not allow copying. The text is selected.");
+    if (!document.execCommand("copy")) return showNotice("The browser did not allow copying. The text is selected.");
     getSelection().removeAllRanges();
   }
-  view.unsaved = false;
+  transcript.markSaved();
   const show = (icon, label) => {
     $("#copy use").setAttribute("href", `#i-${icon}`);
     $("#copy span").textContent = label;
@@ -88,64 +123,97 @@ async function copy() {
 }
 
 function download(format) {
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([render(view.segments, format)], { type: "application/octet-stream" }));
-  link.download = `${fileName?.replace(/\.\w+$/, "") || "transcript"}.${format}`;
-  link.click();
-  setTimeout(URL.revokeObjectURL, 60000, link.href);
-  view.unsaved = false;
+  const href = URL.createObjectURL(new Blob([render(transcript.segments, format)], { type: "application/octet-stream" }));
+  element("a", { href, download: `${transcript.file?.name.replace(/\.\w+$/, "") || "transcript"}.${format}` }).click();
+  setTimeout(URL.revokeObjectURL, 60000, href);
+  transcript.markSaved();
 }
 
-/** Read a stored value, or with `value` write it. A browser may forbid both. */
-function stored(storage, name, value) {
-  try {
-    return value === undefined ? window[storage].getItem(`whisper-live.${name}`) : window[storage].setItem(`whisper-live.${name}`, value);
-  } catch {
-    return null;
-  }
+/** Offers a choice once there is one. Browsers name the devices only after the user has allowed the microphone. */
+async function showMicrophones() {
+  const devices = await listMicrophones();
+  const chosen = setting("localStorage", "microphone");
+  const options = devices.map(({ label, deviceId }) => new Option(label, deviceId, false, deviceId === chosen));
+  $("#microphone").replaceChildren(new Option("Default input", ""), ...options);
+  $("#microphone").parentElement.hidden = devices.length < 2;
 }
-
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
 function showTheme(theme) {
-  document.documentElement.dataset.theme = theme || "";
-  $("#theme").setAttribute("aria-pressed", theme ? theme === "dark" : prefersDark.matches);
-  view.meter.draw();
+  document.documentElement.dataset.theme = theme;
+  $("#theme").ariaPressed = theme ? theme === "dark" : prefersDark.matches;
+  meter.draw();
 }
 
-$("#main").onclick = () => (take ? take.stop() : startLive(microphone));
-$("#share").onclick = () => startLive(tab);
-$("#share").hidden = isSecureContext && !navigator.mediaDevices.getDisplayMedia;
+// A double click acts once. The main button changes its meaning when pressed, so it also ignores a quick second tap or
+// a held key.
+addEventListener(
+  "click",
+  (event) => {
+    const button = event.target.closest("button");
+    const again = button?.id === "main" && button === lastPress.button && event.timeStamp - lastPress.at < DOUBLE_PRESS_MS;
+    if (button && (event.detail > 1 || again)) event.stopPropagation();
+    else lastPress = { button, at: event.timeStamp };
+  },
+  { capture: true },
+);
+$("#main").addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
+$("#main").onclick = () => (job ? job.stop() : startLive(microphone));
+$("#tab").onclick = () => startLive(openTab);
+$("#tab").hidden = isSecureContext && !navigator.mediaDevices.getDisplayMedia;
 $("#open").onclick = () => $("#file").click();
 $("#file").onchange = ({ target }) => {
   if (target.files.length) startFile(target.files[0]);
   target.value = "";
 };
 
-$("#language").value = stored("localStorage", "language") ?? "";
-$("#language").onchange = () => {
-  stored("localStorage", "language", $("#language").value);
-  take?.rechoose();
+$("#options").onclick = () => showOptions($("#options").ariaExpanded !== "true");
+for (const name of ["language", "hotwords"]) {
+  $(`#${name}`).value = setting("localStorage", name);
+  $(`#${name}`).onchange = ({ target }) => {
+    setting("localStorage", name, target.value);
+    job?.applyChoices?.();
+  };
+}
+$("#translate").onchange = () => job?.applyChoices?.();
+$("#microphone").onchange = ({ target }) => {
+  setting("localStorage", "microphone", target.value);
+  job?.switchMicrophone?.(microphone).catch(report);
 };
-$("#translate").onchange = () => take?.rechoose();
-$("#key").value = stored("sessionStorage", "key") ?? "";
-$("#key").oninput = () => stored("sessionStorage", "key", $("#key").value);
+navigator.mediaDevices?.addEventListener("devicechange", showMicrophones);
+showMicrophones();
+$("#key").value = setting("sessionStorage", "key");
+$("#key").oninput = () => setting("sessionStorage", "key", $("#key").value);
+$("#key").onkeydown = (event) => {
+  if (event.key !== "Enter") return;
+  event.preventDefault();
+  if (job) job.reconnect?.();
+  else if (retryWithKey) retryWithKey();
+  else $("#main").focus();
+};
 
-showTheme(stored("localStorage", "theme"));
+showTheme(setting("localStorage", "theme"));
 prefersDark.onchange = () => showTheme(document.documentElement.dataset.theme);
 $("#theme").onclick = () => {
-  const dark = $("#theme").getAttribute("aria-pressed") !== "true";
-  const theme = dark === prefersDark.matches ? "" : dark ? "dark" : "light"; // Back at the system's, it follows that.
-  stored("localStorage", "theme", theme);
+  const dark = $("#theme").ariaPressed !== "true";
+  // A choice that matches the system's theme is not stored, so that the page follows the system again.
+  const theme = dark === prefersDark.matches ? "" : dark ? "dark" : "light";
+  setting("localStorage", "theme", theme);
   showTheme(theme);
 };
 
+const startSharing = () => share(choices().key, job?.reconnect).catch((error) => report(error, startSharing));
+setUpSharing();
+$("#share").onclick = startSharing;
+// The stream reconnects without the key, so that not even a server that forgot the revocation gets text for the link.
+$("#revoke").onclick = () => revoke().then(() => job?.reconnect?.(), report);
+
 $("#copy").onclick = copy;
 for (const button of $$("[data-format]")) button.onclick = () => download(button.dataset.format);
+$("#correct").onclick = () => (transcript.correcting = !transcript.correcting);
 $("#clear").onclick = () => clear() && $("#main").focus();
 $("#large").onclick = () => $("#captions").showModal();
-$("#captions button").onclick = () => $("#captions").close();
-$("#notice button").onclick = () => view.notice("");
+for (const button of $$("dialog .close")) button.onclick = () => button.closest("dialog").close();
+$("#notice button").onclick = clearNotices;
 
 addEventListener("dragover", (event) => {
   if (!event.dataTransfer.types.includes("Files")) return;
@@ -155,10 +223,14 @@ addEventListener("dragover", (event) => {
 addEventListener("dragleave", (event) => event.relatedTarget || document.body.classList.remove("dropping"));
 addEventListener("drop", (event) => {
   document.body.classList.remove("dropping");
-  if (!event.dataTransfer.files.length) return;
+  const items = [...event.dataTransfer.items].filter(({ kind }) => kind === "file");
+  if (!items.length) return;
   event.preventDefault();
-  startFile(event.dataTransfer.files[0]);
+  const dropped = items.map((item) => item.getAsFile());
+  const file = dropped[items.findIndex((item) => !item.webkitGetAsEntry()?.isDirectory)];
+  if (file) startFile(file, dropped.filter((other) => other !== file));
+  else showNotice(`${dropped[0].name} is a folder. Drop one of the files in it.`);
 });
-addEventListener("beforeunload", (event) => take && event.preventDefault());
+addEventListener("beforeunload", (event) => (job || transcript.atRisk) && event.preventDefault());
 
-if (!isSecureContext) view.notice(INSECURE);
+if (!isSecureContext) showNotice(INSECURE);

@@ -1,4 +1,4 @@
-// Runs on the audio thread: mono samples to blocks of 16-bit integers, at the device's own rate.
+// Runs on the audio thread, and converts mono samples to blocks of 16-bit integers, at the device's own rate.
 
 const BLOCK_SECONDS = 0.05;
 

@@ -1,4 +1,4 @@
-// The microphone or a shared tab, as blocks of samples. Errors carry a message for the user.
+// Opens the microphone or a shared tab, and delivers blocks of samples. Its errors have a message for the user.
 
 const MAX_RATE = 192000;
 const LAST_BLOCK_WAIT_MS = 500;
@@ -6,6 +6,7 @@ const LAST_BLOCK_WAIT_MS = 500;
 const MICROPHONE_FAULTS = {
   NotAllowedError: "The microphone was refused. Allow it for this page, with the icon beside the address, and start again.",
   NotFoundError: "No microphone was found. Connect one, or open a file.",
+  OverconstrainedError: "The chosen microphone is not connected. Choose another.",
   NotReadableError: "The microphone cannot be opened. Another program may be using it.",
 };
 
@@ -13,21 +14,30 @@ export const INSECURE =
   "Browsers give the microphone only to a secure page. Open this one over HTTPS, or as localhost through a tunnel. " +
   "Files work as it is.";
 
-export async function microphone() {
+/** Returns the microphones that the browser names, without its aliases for the default one. */
+export async function listMicrophones() {
+  const devices = (await navigator.mediaDevices?.enumerateDevices()) ?? [];
+  const aliases = ["default", "communications"];
+  return devices.filter(({ kind, label, deviceId }) => kind === "audioinput" && label && !aliases.includes(deviceId));
+}
+
+/** An empty `deviceId` means the system's default. */
+export async function openMicrophone(deviceId) {
   if (!isSecureContext) throw new Error(INSECURE);
   try {
     // These filters are made for calls. They cut into speech, and remove any that comes from a loudspeaker.
-    return await navigator.mediaDevices.getUserMedia({ audio: { echoCancellation: false, noiseSuppression: false } });
+    const audio = { echoCancellation: false, noiseSuppression: false, ...(deviceId && { deviceId: { exact: deviceId } }) };
+    return await navigator.mediaDevices.getUserMedia({ audio });
   } catch (error) {
     throw new Error(MICROPHONE_FAULTS[error.name] ?? `The microphone cannot be opened: ${error.message}`);
   }
 }
 
-export async function tab() {
+export async function openTab() {
   if (!isSecureContext) throw new Error(INSECURE);
   // Browsers share no audio without a picture. The picture is never read.
-  const wish = { video: { frameRate: 1 }, audio: true, systemAudio: "include" };
-  const media = await navigator.mediaDevices.getDisplayMedia(wish).catch((error) => {
+  const request = { video: { frameRate: 1 }, audio: true, systemAudio: "include" };
+  const media = await navigator.mediaDevices.getDisplayMedia(request).catch((error) => {
     throw new Error(`Nothing was shared: ${error.message}`);
   });
   if (media.getAudioTracks().length) return media;
@@ -39,7 +49,7 @@ export function release(media) {
   for (const track of media.getTracks()) track.stop();
 }
 
-/** Calls `onBlock` with each Int16Array. Returns the rate, and `stop`, which resolves after the last block. */
+/** Calls `onBlock` with each Int16Array. Returns the `rate`, `switchTo(media)`, and `stop`, which waits for the last block. */
 export async function capture(media, onBlock) {
   let context = new AudioContext();
   if (context.sampleRate > MAX_RATE) {
@@ -56,9 +66,17 @@ export async function capture(media, onBlock) {
   const drained = new Promise((resolve) => {
     node.port.onmessage = ({ data }) => (data ? onBlock(data) : resolve());
   });
-  // The node's output is silent, but Safari runs only what leads to the loudspeaker.
-  context.createMediaStreamSource(media).connect(node).connect(context.destination);
+  // The node's output is silent, but Safari runs only nodes that are connected to the loudspeaker.
+  node.connect(context.destination);
+  let input;
+  switchTo(media);
   context.resume();
+
+  function switchTo(next) {
+    input?.disconnect();
+    input = context.createMediaStreamSource(next);
+    input.connect(node);
+  }
 
   async function stop() {
     node.port.postMessage("stop");
@@ -66,5 +84,5 @@ export async function capture(media, onBlock) {
     node.port.onmessage = null;
     if (context.state !== "closed") context.close();
   }
-  return { rate: context.sampleRate, stop };
+  return { rate: context.sampleRate, switchTo, stop };
 }

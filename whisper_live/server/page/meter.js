@@ -1,4 +1,4 @@
-// The input's level over the last seconds, as bars that move to the left.
+// Draws the input's level over the last seconds, as bars that move to the left.
 
 const FLOOR_DB = -56;
 const STEP_PX = 5;

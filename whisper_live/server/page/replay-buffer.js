@@ -1,58 +1,58 @@
-// What outlives a connection: the audio that is not yet final, and where the text stands.
+// Keeps the audio that has no final text yet, and the end of the text, so that a new connection can resume the stream.
 
 const CONTEXT_CHARACTERS = 1000;
 
 export class ReplayBuffer {
-  /** Blocks of samples, from `#finalSample` on. */
+  /** The blocks of samples from `#finalSample` to `#endSample`. */
   blocks = [];
   #rate;
-  #originSeconds;
+  #startSeconds;
   #finalSample = 0;
-  #heardSample = 0;
+  #endSample = 0;
   #lastStart = -1;
   #context = "";
   #partial = null;
 
-  constructor(rate, originSeconds) {
+  constructor(rate, startSeconds) {
     this.#rate = rate;
-    this.#originSeconds = originSeconds;
+    this.#startSeconds = startSeconds;
   }
 
-  get heardSeconds() {
-    return this.#originSeconds + this.#heardSample / this.#rate;
+  get endSeconds() {
+    return this.#startSeconds + this.#endSample / this.#rate;
   }
 
-  get backlogSeconds() {
-    return (this.#heardSample - this.#finalSample) / this.#rate;
+  get pendingSeconds() {
+    return (this.#endSample - this.#finalSample) / this.#rate;
   }
 
   add(block) {
     this.blocks.push(block);
-    this.#heardSample += block.length;
+    this.#endSample += block.length;
   }
 
   forgetContext() {
     this.#context = "";
   }
 
-  /** The handshake's fields for a connection that begins with `blocks`. */
+  /** Returns the handshake's fields for a connection that begins with `blocks`. */
   handshake() {
     return {
       audio_format: "int16",
       sample_rate: this.#rate,
       progress: true,
       send_last_n_segments: 1,
-      time_offset: this.#originSeconds + this.#finalSample / this.#rate,
+      time_offset: this.#startSeconds + this.#finalSample / this.#rate,
       context: this.#context,
     };
   }
 
-  /** The new finals in a message, the partial that now stands, and whether any audio became final. */
-  read(message) {
+  /** Returns a message's new finals, the current partial, and whether more audio is final. Segments get `extra`. */
+  read(message, extra) {
     const finals = [];
     let until = Number(message.final_until);
     for (const fields of message.segments ?? []) {
-      const segment = { ...timed(fields), words: fields.words?.map(timed) };
+      const segment = { ...timed(fields), ...extra, words: fields.words?.map(timed) };
       if (!segment.completed) {
         this.#partial = segment;
       } else if (segment.start > this.#lastStart) {
@@ -68,7 +68,7 @@ export class ReplayBuffer {
   }
 
   #release(seconds) {
-    const until = Math.min(Math.round((seconds - this.#originSeconds) * this.#rate), this.#heardSample);
+    const until = Math.min(Math.round((seconds - this.#startSeconds) * this.#rate), this.#endSample);
     const advanced = until > this.#finalSample;
     while (this.#finalSample < until) {
       const count = Math.min(this.blocks[0].length, until - this.#finalSample);

@@ -1,4 +1,4 @@
-"""The page at /, and its files."""
+"""The speaker's page at /, and the scripts and styles of both pages."""
 
 import base64
 import hashlib
@@ -12,12 +12,13 @@ from fastapi import APIRouter, HTTPException, Response
 from whisper_live.server.service import Service
 from whisper_live.whisper.languages import LANGUAGE_NAMES
 
-# By hand, since Windows' registry may call a script text/plain, which browsers refuse to run.
+# The types are listed here because Windows' registry may call a script text/plain, which browsers refuse to run.
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-cache", "Referrer-Policy": "same-origin"}
 
 
 def is_public(path: str) -> bool:
-    return path == "/" or path.startswith("/page/")
+    return path == "/" or path.startswith(("/page/", "/watch/"))
 
 
 def router(service: Service) -> APIRouter:
@@ -25,31 +26,34 @@ def router(service: Service) -> APIRouter:
     folder = files("whisper_live.server") / "page"
     assets = {file.name: file.read_bytes() for file in folder.iterdir() if PurePath(file.name).suffix in _MEDIA_TYPES}
     languages = sorted((name.title(), code) for code, name in LANGUAGE_NAMES.items())
-    html = Template((folder / "index.html").read_text(encoding="utf-8")).substitute(
+    html = Template(read_page("index.html")).substitute(
         languages="".join(f'<option value="{code}">{name}</option>' for name, code in languages),
         key_hidden="" if service.settings.needs_key else "hidden",
     )
-    headers = {
-        "Content-Security-Policy": _policy(html),
-        "X-Content-Type-Options": "nosniff",
-        "Cache-Control": "no-cache",
-    }
 
     @routes.api_route("/", methods=["GET", "HEAD"])
     async def page() -> Response:
-        return Response(html, headers=headers, media_type="text/html")
+        return html_response(html)
 
     @routes.get("/page/{name}")
     async def asset(name: str) -> Response:
         if name not in assets:
             raise HTTPException(404)
-        return Response(assets[name], headers=headers, media_type=_MEDIA_TYPES[PurePath(name).suffix])
+        return Response(assets[name], headers=_HEADERS, media_type=_MEDIA_TYPES[PurePath(name).suffix])
 
     return routes
 
 
+def read_page(name: str) -> str:
+    return (files("whisper_live.server") / "page" / name).read_text(encoding="utf-8")
+
+
+def html_response(html: str) -> Response:
+    return Response(html, headers=_HEADERS | {"Content-Security-Policy": _policy(html)}, media_type="text/html")
+
+
 def _policy(html: str) -> str:
-    """The browser itself then sees to it that the page reaches no other host, and that no text becomes a script."""
+    """Return a policy under which the page can reach no other host, and can run no script but its own."""
     digests = (hashlib.sha256(script.encode()).digest() for script in re.findall("<script>(.*?)</script>", html, re.S))
     inline = " ".join(f"'sha256-{base64.b64encode(digest).decode()}'" for digest in digests)
     return f"default-src 'self'; script-src 'self' {inline}; media-src blob:; base-uri 'none'; form-action 'none'"

@@ -25,6 +25,7 @@ async def serve_socket(service: Service, protocol: type[Protocol], socket: WebSo
 class _Socket(Transport):
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
+        self.base_url = str(socket.base_url).replace("ws", "http", 1)
 
     async def accept(self, headers: dict[str, str]) -> None:
         raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]

@@ -41,7 +41,7 @@ class Proxy:
     """Serves the server under https://127.0.0.1:PORT/speech, and nothing beside that."""
 
     def __init__(self, port, folder):
-        self._port = port
+        self.port = port
         self._transports = []
         self.down = False
         certify(pem := folder / "proxy.pem")
@@ -85,7 +85,7 @@ class Proxy:
             if self.down or not path.startswith(b"/speech"):
                 return
             path = b"/" + path.removeprefix(b"/speech").removeprefix(b"/")
-            answers, server = await asyncio.open_connection("127.0.0.1", self._port)
+            answers, server = await asyncio.open_connection("127.0.0.1", self.port)
             self._transports += writer.transport, server.transport
             server.write(b" ".join([method, path, rest.replace(b"Connection: keep-alive", b"Connection: close")]))
             await asyncio.gather(pump(reader, server), pump(answers, writer))

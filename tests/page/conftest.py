@@ -1,0 +1,49 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+import soundfile
+from playwright.sync_api import expect
+
+from tests.page.browser import chromium
+from tests.support import sample, silence
+
+WAIT_MS = 60_000
+KEEP_MICROPHONES = """
+window.microphones = [];
+const open = navigator.mediaDevices?.getUserMedia.bind(navigator.mediaDevices);
+if (open) navigator.mediaDevices.getUserMedia = async (request) => {
+    const media = await open(request);
+    microphones.push(media.getAudioTracks()[0]);
+    return media;
+};
+"""
+
+
+@pytest.fixture(scope="session")
+def microphone_wav(tmp_path_factory):
+    path = tmp_path_factory.mktemp("microphone") / "speech.wav"
+    soundfile.write(path, np.concatenate([silence(0.5), sample("story").audio]), 16_000)
+    return path
+
+
+# Playwright keeps an event loop running in this thread, which would break other modules' async tests.
+@pytest.fixture(scope="module")
+def browser(microphone_wav):
+    expect.set_options(timeout=WAIT_MS)
+    with chromium(microphone_wav) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """A fresh tab. A script's error, or anything that the content policy had to stop, fails the test."""
+    permissions = ["microphone", "clipboard-read", "clipboard-write"]
+    with closing(browser.new_context(ignore_https_errors=True, permissions=permissions)) as context:
+        faults = []
+        context.set_default_timeout(WAIT_MS)
+        context.add_init_script(KEEP_MICROPHONES)
+        context.on("weberror", lambda error: faults.append(error.error))
+        context.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        yield context.new_page()
+        assert not faults

@@ -1,0 +1,1 @@
+from whisper_live.cli.flags import default_to_environment as default_to_environment

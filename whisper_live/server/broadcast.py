@@ -1,0 +1,237 @@
+"""Broadcasts: one speaker's captions for any number of viewers. `routes/watch.py` serves them.
+
+A speaker holds a secret key, and the id in the viewers' link is a hash of it. So a link can only read, and the speaker
+can continue a broadcast on any server without the server having stored anything. Every front end holds a copy of each
+broadcast's recent text. Viewers have no queues: each reads what is new in that copy whenever its socket has room.
+"""
+
+import asyncio
+import hashlib
+import json
+import math
+import re
+import secrets
+import time
+from base64 import urlsafe_b64encode
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import Any, Literal
+
+from whisper_live.protocols.fields import Message
+
+MAX_BROADCASTS = 1000
+"""Beyond this number, a new broadcast replaces the oldest that has no speaker."""
+KEPT_FINALS = 50
+KEPT_CHARACTERS = 8000
+KEPT_AFTER_SPEAKER_S = 3600.0
+HEARTBEAT_S = 5.0
+"""How often a speaker's front end repeats the state. After three missed heartbeats the speaker counts as gone."""
+FINAL_DELAY_S = 0.005
+"""Viewers are woken after this delay, so that the speaker's own message is sent first."""
+PARTIAL_INTERVAL_S = 0.3
+KEEPALIVE_S = 15.0
+
+State = Literal["live", "waiting", "revoked"]
+_VIEWER_FIELDS = "text", "language", "speaker", "channel", "committed"
+
+
+def link_id(key: str) -> str:
+    """Return the id in the viewers' link: 132 bits of the key's hash."""
+    return urlsafe_b64encode(hashlib.sha256(key.encode()).digest()).decode()[:22]
+
+
+def _event(name: str, data: Message, id: int | None = None) -> bytes:
+    id_line = f"id: {id}\n" if id else ""
+    return f"event: {name}\n{id_line}data: {json.dumps(data)}\n\n".encode()
+
+
+class Broadcast:
+    """One front end's copy of a broadcast."""
+
+    def __init__(self) -> None:
+        self.state: State = "waiting"
+        self.finals: list[tuple[int, Message]] = []
+        """The recent final segments, each with its event id. Ids rise, also across a restart of the server."""
+        self.viewers = 0
+        self.expiry: asyncio.TimerHandle | None = None
+        self._final_events: dict[int, bytes] = {}
+        self._partial_event = _event("partial", {"text": "", "committed": 0})
+        self._changed = asyncio.Event()
+        self._wake_timer: asyncio.TimerHandle | None = None
+        self._woken_at_s = -math.inf
+        self._closed = False
+
+    def apply(self, update: dict[str, Any]) -> None:
+        """Take the `state` of an update, and its `finals` and `partial` if it has them. Revocation is permanent."""
+        if self.state == "revoked":
+            return
+        before = self.state, self.finals[-1:], self._partial_event
+        self.state = update["state"]
+        if "finals" in update:
+            self.finals = [(id, fields) for id, fields in update["finals"]]
+            self._final_events = {id: _event("final", fields, id) for id, fields in self.finals}
+        if "partial" in update:
+            self._partial_event = _event("partial", update["partial"] or {"text": "", "committed": 0})
+        if (self.state, self.finals[-1:]) != before[:2]:
+            self._wake_in(FINAL_DELAY_S)
+        elif self._partial_event != before[2] and not self._wake_timer:
+            self._wake_in(max(FINAL_DELAY_S, self._woken_at_s + PARTIAL_INTERVAL_S - time.monotonic()))
+
+    def close(self) -> None:
+        """End the viewers' streams, once they have been sent the last text."""
+        self._closed = True
+        self._wake()
+
+    async def events(self, last_id: int) -> AsyncIterator[bytes]:
+        """Yield server-sent events: the kept finals after `last_id`, the status, and from then on whatever changes."""
+        state, partial = None, b""
+        while True:
+            changed, ending = self._changed, self._closed or self.state == "revoked"
+            news = [event for id, event in self._final_events.items() if id > last_id]
+            if news:
+                last_id, partial = self.finals[-1][0], b""  # A final replaces the viewer's partial.
+            if state != self.state:
+                state = self.state
+                news.append(_event("status", {"state": state}))
+            if partial != self._partial_event:
+                news.append(partial := self._partial_event)
+            # A repeated status shows proxies and the viewer that a quiet stream is still open.
+            yield b"".join(news) or _event("status", {"state": state})
+            if ending:
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(KEEPALIVE_S):
+                    await changed.wait()
+
+    def _wake_in(self, delay_s: float) -> None:
+        if self._wake_timer:
+            self._wake_timer.cancel()
+        self._wake_timer = asyncio.get_running_loop().call_later(delay_s, self._wake)
+
+    def _wake(self) -> None:
+        self._wake_timer, self._woken_at_s = None, time.monotonic()
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
+class Broadcasts:
+    """All broadcasts that a front end knows. `publish` sends an update to the other front ends' `apply`."""
+
+    def __init__(self, publish: Callable[[dict[str, Any]], None]) -> None:
+        self.by_id: dict[str, Broadcast] = {}
+        self.closed = False
+        self._publish = publish
+
+    def update(self, id: str, state: State, **content: Any) -> None:
+        """Change a broadcast on every front end."""
+        if state == "revoked" or (id in self.by_id and self.by_id[id].state == "revoked"):
+            state, content = "revoked", {"finals": [], "partial": None}
+        self.apply(update := {"broadcast": id, "state": state, **content})
+        self._publish(update)
+
+    def apply(self, update: dict[str, Any]) -> None:
+        if (id := update.get("broadcast")) is None:
+            return
+        broadcast = self.by_id.pop(id, None) or Broadcast()
+        if len(self.by_id) >= MAX_BROADCASTS:
+            self._forget(next((old for old, one in self.by_id.items() if one.state != "live"), ""))
+        self.by_id[id] = broadcast
+        broadcast.apply(update)
+        if broadcast.expiry:
+            broadcast.expiry.cancel()
+        later = asyncio.get_running_loop().call_later
+        if broadcast.state == "live":
+            broadcast.expiry = later(
+                3 * HEARTBEAT_S, self.apply, {"broadcast": id, "state": "waiting", "partial": None}
+            )
+        else:
+            broadcast.expiry = later(KEPT_AFTER_SPEAKER_S, self._forget, id)
+
+    def close(self) -> None:
+        self.closed = True
+        for broadcast in self.by_id.values():
+            broadcast.close()
+
+    def _forget(self, id: str) -> None:
+        if broadcast := self.by_id.pop(id, None):
+            broadcast.close()
+            if broadcast.expiry:
+                broadcast.expiry.cancel()
+
+
+class Speaker:
+    """Copies one connection's text to its broadcast.
+
+    It reads the messages that go to the client, so a viewer never gets text that redaction or a hook has removed.
+    """
+
+    def __init__(self, broadcasts: Broadcasts, key: str | Literal[True], base_url: str) -> None:
+        """`key` continues a broadcast, and True starts a new one. `base_url` is the server's, with a last slash."""
+        self._broadcasts = broadcasts
+        self._key = secrets.token_urlsafe(24) if key is True else key
+        self._id = link_id(self._key)
+        self._url = f"{base_url}watch/{self._id}"
+        self._partial: Message | None = None
+        self._last_starts_s: dict[object, float] = {}
+        """The start of each channel's last final. Messages repeat earlier finals."""
+        self._heartbeat: asyncio.TimerHandle
+        self._beat()
+
+    def relay(self, message: Message) -> Message:
+        """Pass on the text in a message of the native protocol. Returns the message, with the link if it is Ready."""
+        if message.get("message") == "SERVER_READY":
+            return message | {"watch_url": self._url, "broadcast_key": self._key}
+        if "final_until" not in message:
+            return message
+        finals = known = self._finals
+        partial = self._partial
+        if "segments" in message or (partial and partial["start"] < float(message["final_until"])):
+            partial = None
+        for segment in message.get("segments", ()):
+            fields = {name: segment[name] for name in _VIEWER_FIELDS if name in segment}
+            fields |= {"start": float(segment["start"]), "end": float(segment["end"])}
+            if not segment["completed"]:
+                partial = fields
+            elif fields["start"] > self._last_starts_s.get(channel := fields.get("channel"), -1):
+                self._last_starts_s[channel] = fields["start"]
+                finals = _with_final(finals, fields)
+        if finals is not known or partial != self._partial:
+            self._partial = partial
+            self._broadcasts.update(
+                self._id, "live", partial=partial, **({} if finals is known else {"finals": finals})
+            )
+        return message
+
+    def close(self) -> None:
+        self._heartbeat.cancel()
+        self._broadcasts.update(self._id, "waiting", partial=None)
+
+    @property
+    def _finals(self) -> list[tuple[int, Message]]:
+        broadcast = self._broadcasts.by_id.get(self._id)
+        return broadcast.finals if broadcast else []
+
+    def _beat(self) -> None:
+        """Repeat the whole state, for a front end that has just started."""
+        finals = {"finals": self._finals} if self._finals else {}
+        self._broadcasts.update(self._id, "live", partial=self._partial, **finals)
+        self._heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_S, self._beat)
+
+
+def _with_final(finals: list[tuple[int, Message]], new: Message) -> list[tuple[int, Message]]:
+    """Return the finals to keep once `new` is added, or the same list if `new` adds nothing."""
+
+    def words(fields: Message) -> list[str]:
+        return re.findall(r"\w+", fields["text"].lower())
+
+    # A speaker who resumes sends audio again whose text may have reached the viewers, but not the speaker.
+    overlapping = [old for _, old in finals if old["start"] < new["end"] and new["start"] < old["end"]]
+    if not new["text"].strip() or any(
+        old.get("channel") == new.get("channel") and words(old) == words(new) for old in overlapping
+    ):
+        return finals
+    id = max(time.time_ns() // 10**6, finals[-1][0] + 1 if finals else 0)
+    kept = [*finals[1 - KEPT_FINALS :], (id, new)]
+    while len(kept) > 1 and sum(len(fields["text"]) for _, fields in kept) > KEPT_CHARACTERS:
+        del kept[0]
+    return kept

@@ -1,0 +1,179 @@
+// The transcript: its segments, their lines on the page, the user's corrections, and the stored copy.
+
+import { $, $$, AutoScroll, element, partialNodes } from "./dom.js";
+import { TranscriptStore } from "./storage.js";
+import { clockTime, pieces } from "./subtitles.js";
+import { showFact, showNotice } from "./view.js";
+
+const LARGE_TYPE_SEGMENTS = 24;
+
+export class Transcript {
+  segments = [];
+  /** The `name` and `size` of the file that the text came from, and whether it is `complete`. Null for live audio. */
+  file = null;
+  /** Whether there is text that was neither copied nor downloaded. */
+  unsaved = false;
+  scroll = new AutoScroll($("#scroller"), $("#latest"));
+  #partial = null;
+  #correcting = false;
+  #store = new TranscriptStore(() =>
+    showNotice("This browser cannot keep the transcript. Copy or download it before you leave the page."),
+  );
+
+  constructor() {
+    const indexOf = (node) => Number(node.closest(".line").dataset.index);
+    $("#lines").oninput = ({ target }) => this.#correct(indexOf(target), target.textContent);
+    $("#lines").onkeydown = (event) => {
+      if (event.key !== "Enter" || event.isComposing || !event.target.isContentEditable) return;
+      event.preventDefault();
+      $("#scroller").focus();
+    };
+  }
+
+  get endSeconds() {
+    return this.segments.at(-1)?.end ?? 0;
+  }
+
+  /** Whether leaving the page would lose text. */
+  get atRisk() {
+    return this.unsaved && this.#store.failed;
+  }
+
+  get correcting() {
+    return this.#correcting;
+  }
+
+  set correcting(on) {
+    this.#correcting = on;
+    $("#correct").ariaPressed = on;
+    $("#lines").classList.toggle("correcting", on);
+    // The lines are built anew, which a screen reader should not read out.
+    $("#lines").ariaLive = on ? "off" : "polite";
+    $("#lines").replaceChildren(...this.segments.map((segment, index) => this.#line(segment, index)));
+  }
+
+  /** Shows the stored transcript, and returns whether there was one. */
+  async restore() {
+    const { summary, segments } = (await this.#store.restore()) ?? {};
+    if (!summary) return false;
+    ({ file: this.file, unsaved: this.unsaved, partial: this.#partial } = summary);
+    this.segments = segments;
+    this.correcting = false;
+    this.finish();
+    return this.segments.length > 0;
+  }
+
+  add(finals, partial) {
+    const first = this.segments.length;
+    const changed = finals.length > 0 || partial !== this.#partial;
+    this.segments.push(...finals);
+    this.unsaved ||= finals.length > 0;
+    this.#partial = partial;
+    $("#lines").append(...finals.map((segment, at) => this.#line(segment, first + at)));
+    if (changed) this.#save(first, finals);
+    this.#refresh();
+  }
+
+  /** Ends a recording. A partial that the server never completed is kept, since no better text will come. */
+  finish() {
+    this.add(this.#partial ? [this.#partial] : [], null);
+    if (this.segments.length) this.#save();
+  }
+
+  markSaved() {
+    this.unsaved = false;
+    this.#save();
+  }
+
+  clear() {
+    this.#store.clear();
+    this.segments = [];
+    this.file = this.#partial = null;
+    this.unsaved = this.correcting = false;
+    this.scroll.resume();
+    this.#refresh();
+  }
+
+  #save(first, segments) {
+    this.#store.save({ file: this.file, unsaved: this.unsaved, partial: this.#partial }, first, segments);
+  }
+
+  #correct(index, typed) {
+    const segment = this.segments[index];
+    const text = segment.text.match(/^ ?/)[0] + typed.replace(/\s+/g, " ").trim();
+    this.segments[index] = { ...segment, text, words: retimed(pieces(segment), text, segment) };
+    this.unsaved = true;
+    this.#save(index, [this.segments[index]]);
+  }
+
+  #refresh() {
+    const partial = this.#partial;
+    $("#partial").replaceChildren(...(partial ? [line(partial, timeOf(partial), partialNodes(partial))] : []));
+    this.scroll.update();
+
+    // Old captions are dropped many at a time, because the remaining lines wrap differently each time.
+    const first = Math.max(0, Math.floor(this.segments.length / LARGE_TYPE_SEGMENTS) - 1) * LARGE_TYPE_SEGMENTS;
+    const recent = this.segments.slice(first).map(({ text }) => text);
+    $("#captions .words").replaceChildren(...recent, ...(partial ? partialNodes(partial) : []));
+    const code = (partial ?? this.segments.at(-1))?.language ?? "";
+    showFact("heard", code && ($(`#language [value="${CSS.escape(code)}"]`)?.text ?? code));
+    showFact("name", this.file?.name ?? "");
+    for (const button of $$("#copy, #correct, [data-format], #clear")) button.disabled = !this.segments.length;
+    $("#clear").disabled ||= document.body.dataset.state !== "idle";
+  }
+
+  /** In a file's line, the time and each word have a `data-start`, from which the player plays when it is clicked. */
+  #line(segment, index) {
+    let [time, content] = [timeOf(segment), [segment.text.trim()]];
+    if (this.file) {
+      const label = clockTime(segment.start);
+      time = withStart(element("button", { className: "time", ariaLabel: `Play from ${label}` }, label), segment);
+      if (!this.#correcting) content = pieces(segment).flatMap(wordNodes);
+    }
+    const node = line(segment, time, content);
+    node.dataset.index = index;
+    if (this.#correcting) {
+      const ariaLabel = `Text at ${clockTime(segment.start)}`;
+      Object.assign(node.lastChild, { contentEditable: "plaintext-only", role: "textbox", ariaLabel });
+    }
+    return node;
+  }
+}
+
+function line(segment, time, content) {
+  const text = element("p", { dir: "auto", lang: segment.translated ? "en" : (segment.language ?? "") }, ...content);
+  return element("div", { className: "line" }, time, text);
+}
+
+function timeOf({ start }) {
+  return element("time", { className: "time", ariaHidden: "true" }, clockTime(start));
+}
+
+function wordNodes(word) {
+  return [word.text.match(/^ ?/)[0], withStart(element("span", {}, word.text.trimStart()), word)];
+}
+
+function withStart(node, { start }) {
+  node.dataset.start = start;
+  return node;
+}
+
+/**
+ * Returns words with times for a corrected text. The words before and after the change keep their times, and the
+ * changed text takes those of the words that it replaces. This runs at each keystroke, so there is only one change.
+ */
+function retimed(words, text, segment) {
+  const [before, replaced, after] = [[], [...words], []];
+  let rest = text;
+  const startsWithWhole = (word) => rest.startsWith(word) && !/^[\p{Ll}\p{P}]/u.test(rest.slice(word.length));
+  while (replaced.length > 1 && startsWithWhole(replaced[0].text)) {
+    rest = rest.slice(replaced[0].text.length);
+    before.push(replaced.shift());
+  }
+  while (replaced.length > 1 && rest.endsWith(replaced.at(-1).text)) {
+    rest = rest.slice(0, rest.length - replaced.at(-1).text.length);
+    after.unshift(replaced.pop());
+  }
+  const changed = { text: rest, start: (replaced[0] ?? segment).start, end: (replaced.at(-1) ?? segment).end };
+  return [...before, changed, ...after].map(({ text, start, end }) => ({ word: text, start, end }));
+}

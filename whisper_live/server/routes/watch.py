@@ -1,0 +1,83 @@
+"""The routes of a broadcast's link. They need no API key, because the link itself is the secret."""
+
+import io
+import secrets
+from contextlib import suppress
+
+import segno
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from whisper_live.server.broadcast import Broadcast, link_id
+from whisper_live.server.routes.page import html_response, read_page
+from whisper_live.server.service import Service
+
+MAX_VIEWERS_OF_ONE_BROADCAST = 1000
+MAX_VIEWERS = 4000
+"""Both limits apply to each front end."""
+_MAX_URL_CHARACTERS = 300
+
+
+def router(service: Service) -> APIRouter:
+    routes = APIRouter(prefix="/watch/{id}")
+    broadcasts, html = service.broadcasts, read_page("watch.html")
+
+    def find(id: str) -> Broadcast:
+        if (broadcast := broadcasts.by_id.get(id)) is None:
+            raise HTTPException(404, "This broadcast is unknown, or has ended")
+        if broadcast.state == "revoked":
+            raise HTTPException(410, "This broadcast's link was revoked")
+        return broadcast
+
+    @routes.get("")
+    async def page() -> Response:
+        """The page is served for any id, so that it can wait for a speaker who has yet to reconnect."""
+        return html_response(html)
+
+    @routes.get("/events")
+    async def events(id: str, request: Request) -> Response:
+        broadcast, last_id = find(id), 0
+        viewers = sum(one.viewers for one in broadcasts.by_id.values())
+        if broadcasts.closed or broadcast.viewers >= MAX_VIEWERS_OF_ONE_BROADCAST or viewers >= MAX_VIEWERS:
+            cause = "The server is shutting down" if broadcasts.closed else "The limit on viewers is reached"
+            raise HTTPException(503, cause, {"Retry-After": "5"})
+        with suppress(ValueError):
+            last_id = int(request.headers.get("last-event-id") or request.query_params.get("after", ""))
+        return _EventStream(broadcast, last_id)
+
+    @routes.get("/qr.svg")
+    async def qr_code(id: str, url: str = "") -> Response:
+        """The caller gives the link, since behind a proxy only the caller knows its public form."""
+        find(id)
+        if not (url.endswith(f"/watch/{id}") and len(url) <= _MAX_URL_CHARACTERS):
+            raise HTTPException(400, f"url must be this broadcast's link, in at most {_MAX_URL_CHARACTERS} characters")
+        segno.make_qr(url, error="m", mask=2).save(image := io.BytesIO(), "svg", light="white", omitsize=True)
+        return Response(image.getvalue(), media_type="image/svg+xml")
+
+    @routes.delete("")
+    async def revoke(id: str, request: Request) -> Response:
+        key = request.headers.get("authorization", "").partition(" ")[2].strip()
+        if not secrets.compare_digest(link_id(key).encode(), id.encode()):
+            raise HTTPException(403, "Revoking needs 'Authorization: Bearer BROADCAST_KEY'")
+        if id in broadcasts.by_id:
+            broadcasts.update(id, "revoked")
+        return Response(status_code=204)
+
+    return routes
+
+
+class _EventStream(StreamingResponse):
+    """Counts as a viewer for as long as it is being sent."""
+
+    def __init__(self, broadcast: Broadcast, last_id: int) -> None:
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no", "Access-Control-Allow-Origin": "*"}
+        super().__init__(broadcast.events(last_id), headers=headers, media_type="text/event-stream")
+        self._broadcast = broadcast
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._broadcast.viewers += 1
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._broadcast.viewers -= 1
