@@ -149,7 +149,7 @@ def local_endpoint(model: str | os.PathLike[str] | None, **settings: Any) -> Ite
 
 
 def _checked_options(keywords: dict[str, Any]) -> Options:
-    known = [each.name for each in fields(Options) if each.name != "model"]
+    known = [each.name for each in fields(Options) if each.name not in ("model", "broadcast")]
     if unknown := sorted(keywords.keys() - known):
         raise OptionError(f"there is no option {unknown[0]!r}; there are {', '.join(known)}")
     options = Options(**keywords)

@@ -16,6 +16,7 @@ from ctypes.util import find_library
 from functools import partial
 
 import av
+import httpx
 import numpy as np
 import pytest
 import soundfile
@@ -108,6 +109,15 @@ def test_each_channel_of_a_call_gets_its_own_lines(server_url, tmp_path, capsys)
     flags = ["--url", server_url, "-l", "en", "--separate_channels", "--replace", "train:TRAM"]
     assert main(["transcribe", str(tmp_path / "call.wav"), *flags]) == 0
     assert re.fullmatch(r"Channel 1: The .orning TRAM leaves .*\nChannel 2: Thank you.?\n", capsys.readouterr().out)
+
+
+def test_a_broadcast_prints_a_link_that_works_until_the_printed_key_revokes_it(server_url, capsys):
+    assert main(["transcribe", str(sample("thanks").path), "--url", server_url, "-l", "en", "--broadcast"]) == 0
+    errors = capsys.readouterr().err
+    link, key = re.search(r"captions are at (\S+)", errors)[1], re.search(r'Authorization: (.*)"', errors)[1]
+    assert "only this machine" in errors
+    assert httpx.get(link).status_code == 200
+    assert httpx.delete(link, headers={"Authorization": key}).status_code == 204
 
 
 def test_with_no_server_the_model_runs_in_process(dead_url, monkeypatch, tmp_path, capsys):

@@ -31,6 +31,7 @@ EXAMPLES = {
     "use_vad": (False, "--no_vad"),
     "redact": (("pci", "ssn", "numbers"), "--redact pci,ssn --redact numbers"),
     "replace": ({"sequel": "SQL", "noon": "12:00"}, "--replace sequel:SQL --replace noon:12:00"),
+    "broadcast": (True, "--broadcast"),
     "extra": ({"vad_parameters": {"threshold": 0.3}}, None),
 }
 

@@ -178,6 +178,18 @@ def test_a_server_that_would_ignore_redaction_gets_no_audio():
         run(url, options=Options(redact=["pci"]))
 
 
+def test_a_broadcast_keeps_its_link_behind_a_proxy_and_across_a_reconnection():
+    def share(socket, _):
+        say(socket, **READY, watch_url="http://inner:9090/watch/abc", broadcast_key="secret")
+        socket.close(1012)
+
+    with scripted(share, count) as (url, handshakes):
+        events = run(f"{url}/speech/ws?token=key", options=Options(broadcast=True))
+    assert events[0].watch_url == f"{url.replace('ws', 'http')}/speech/watch/abc"
+    assert [handshake["broadcast"] for handshake in handshakes] == [True, "secret"]
+    assert Notice("this server gives no link to the captions") in events
+
+
 def test_a_wrong_address_fails_at_once_and_shows_no_secret(dead_url):
     with pytest.raises(ServerError, match=f"^cannot reach a server at {dead_url}/: Connection refused$"):
         run(f"{dead_url}/?token=secret")

@@ -36,6 +36,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="FILE", type=_output_path, action="append", default=[],
         help="also keep the text so far in a .txt, .json, .srt or .vtt file; may be repeated")  # fmt: skip
     add("--timestamps", action="store_true", help="start each printed line with its times")
+    add("--broadcast", action="store_true", help="print a link and a QR code at which others read the captions")
     add = parser.add_argument_group("transcription").add_argument
     add("-l", "--language", dest="languages", metavar="LANGUAGE", type=_languages, default=(),
         help="such as en or French, or several with commas to detect among them (default: detect)")  # fmt: skip
@@ -125,6 +126,8 @@ def choose_server(
         url = DEFAULT_URL if arguments.url is None else arguments.url
         api_key = arguments.api_key or api_key_from_environment()
         yield lambda file: kind(url, options_for(file), api_key=api_key, retry_seconds=arguments.retry_seconds)
+    elif options.broadcast:
+        raise OptionError("--broadcast needs a server for the audience to reach: start `whisper-live serve` first")
     else:
         display.note(f"No server at {DEFAULT_URL}, so the model runs in this process.")
         from whisper_live.api import local_endpoint  # The server takes long to import.
@@ -141,7 +144,8 @@ def open_source(source: str | Path | BinaryIO, arguments: argparse.Namespace, di
         display.warn("the camera's certificate is not checked, since most sign their own; --verify_tls checks it")
     name = None if isinstance(source, str | Path) else "standard input"
     file = AudioFile(source, name, track=arguments.audio_track, verify_tls=arguments.verify_tls)
-    if len(file.tracks) > 1 and arguments.audio_track is None:
+    # An HLS playlist has a track for each quality of the same sound.
+    if len(file.tracks) > 1 and arguments.audio_track is None and file.format != "hls":
         tracks = "; ".join(file.tracks)
         display.note(f"Reading audio track {file.track} of {file.name}. --audio_track chooses among: {tracks}.")
     if arguments.separate_channels and file.channel_count == 1:
@@ -202,6 +206,9 @@ def transcribe_and_show(
     finally:
         if files.segment_count or completed:  # A failure with no text must not overwrite an earlier transcript.
             files.save(last=True)
+    if link := display.broadcast:
+        revoke = f'curl -X DELETE -H "Authorization: Bearer {link.broadcast_key}" {link.watch_url}'
+        display.note(f"The link shows the last captions for an hour. To revoke it now: {revoke}")
     if not files.segment_count:
         display.note("No speech was heard.")
     return 0

@@ -44,8 +44,8 @@ def _positive(text: str) -> int:
 def run(arguments: argparse.Namespace) -> int:
     sources = arguments.sources
     if arguments.output_dir:
-        if arguments.output or arguments.timestamps or arguments.realtime:
-            raise OptionError("-o, --timestamps and --realtime are for one source, and do not go with --output_dir")
+        if arguments.output or arguments.timestamps or arguments.realtime or arguments.broadcast:
+            raise OptionError("-o, --timestamps, --realtime and --broadcast are for one source, not for --output_dir")
         return many_files.run(sources, arguments)
     if len(sources) > 1 or os.path.isdir(sources[0]):  # noqa: PTH112  Path.is_dir raises for a very long URL.
         raise OptionError("a folder or several files need --output_dir")

@@ -20,6 +20,7 @@ from whisper_live.audio.files import without_secrets
 from whisper_live.client.events import ServerError
 from whisper_live.errors import OptionError
 
+LOOPBACK_HOSTS = "localhost", "127.0.0.1", "::1"
 _RETRYABLE_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 _PING_SECONDS = 5.0
 _FIRST_DELAY_SECONDS = 0.1
@@ -91,8 +92,12 @@ class Endpoint:
             raise OptionError("the API key has a character that cannot go in an HTTP header")
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._settings: dict[str, Any] = {"ssl": ssl} if ssl and address.secure else {}
-        if address.host in ("localhost", "127.0.0.1", "::1"):
+        if address.host in LOOPBACK_HOSTS:
             self._settings["proxy"] = None
+
+    def page_url(self, path: str) -> str:
+        """Return the address of one of the server's web pages, under the path prefix that a proxy may have."""
+        return f"{re.sub('^ws', 'http', self.name).removesuffix('/').removesuffix('/ws')}/{path}"
 
     async def open(self) -> Connection:
         try:

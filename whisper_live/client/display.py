@@ -1,16 +1,20 @@
 """Shows events. Standard output gets the final text, and a terminal also gets the partial and a progress bar."""
 
+import io
 import sys
 import threading
 from contextlib import suppress
 from typing import Self
+from urllib.parse import urlsplit
 
+import segno
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bars
 from rich.text import Text
 
+from whisper_live.client.connection import LOOPBACK_HOSTS
 from whisper_live.client.events import Event, Final, Notice, Partial, Progress, Ready, Reconnecting
 from whisper_live.protocols.transcripts import Segment, label, printable, timestamp
 
@@ -29,6 +33,8 @@ class Display:
         )
         self._partials: dict[int | None, Text] = {}
         self._reconnecting = False
+        self.broadcast: Ready | None = None
+        """The event whose link to the captions has been shown."""
         self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
@@ -83,6 +89,17 @@ class Display:
             case Ready() if self._reconnecting:
                 self._reconnecting = False
                 self.note("Connected.")
+        if isinstance(event, Ready) and event.watch_url and not self.broadcast:
+            self.broadcast = event
+            self._show_link(event.watch_url)
+
+    def _show_link(self, url: str) -> None:
+        self.note(f"The captions are at {url}", "bold")
+        if urlsplit(url).hostname in LOOPBACK_HOSTS:
+            self.warn("only this machine can open that link: give --url with an address that the audience can reach")
+        elif self._errors.is_terminal:
+            segno.make(url, micro=False).terminal(out=(code := io.StringIO()), compact=True)
+            self._screen.print(code.getvalue(), style="bright_white on black", markup=False)
 
     def _print(self, times: str, text: str) -> None:
         # The commands switch a pipe to UTF-8. Another program's standard output is not ours to change.

@@ -1,6 +1,6 @@
 """The events that a transcriber yields. Later versions may add more, so ignore those that you do not know."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from whisper_live.errors import WhisperLiveError
@@ -17,6 +17,10 @@ class Ready:
 
     model: str | None
     runtime: str | None
+    watch_url: str | None = None
+    """The link to the captions, with `Options.broadcast`. It stays the same after a reconnection."""
+    broadcast_key: str | None = field(default=None, repr=False)
+    """The secret that revokes the link."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -52,6 +52,8 @@ class Options:
     """The kinds of detail to remove from the text: "numbers", "pci" or "ssn"."""
     replace: Mapping[str, str] = field(default_factory=dict)
     """Maps phrases to the spellings that replace them."""
+    broadcast: bool = False
+    """Whether to ask for a link at which others can read the captions. It comes in `Ready.watch_url`."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Further keys of the handshake, such as `vad_parameters`."""
 

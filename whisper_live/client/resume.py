@@ -140,6 +140,7 @@ class ResumingStream:
         self._retry_seconds = retry_seconds
         self._report = report
         self._timeout_seconds = _LIVE_TIMEOUT_SECONDS if options.live else _FILE_TIMEOUT_SECONDS
+        self._resumed_broadcast: dict[str, str] = {}
         # These three describe the current connection.
         self._ready_at: float | None = None
         self._end_sent = False
@@ -177,7 +178,7 @@ class ResumingStream:
         tasks = [asyncio.create_task(connection.drop_when_silent(self._timeout_seconds))]
         try:
             with suppress(ConnectionClosed):
-                await connection.send(json.dumps(self.buffer.rewind()))
+                await connection.send(json.dumps(self.buffer.rewind() | self._resumed_broadcast))
             with suppress(ConnectionClosed):
                 async for data in connection:
                     was_ready = self._ready_at is not None
@@ -219,7 +220,7 @@ class ResumingStream:
                 raise ServerError(f"the server at {self._endpoint.name} is too old to redact")
             case _, "SERVER_READY":
                 self._ready_at = time.monotonic()
-                self._report(events.Ready(message.get("model"), message["runtime"]))
+                self._report_ready(message)
             case _, "DISCONNECT":
                 self._server_error = "the stream has reached the server's time limit"
             case _ if "language" in message:
@@ -228,6 +229,16 @@ class ResumingStream:
             case _:
                 for event in self.buffer.read(message):
                     self._report(event)
+
+    def _report_ready(self, message: Mapping[str, Any]) -> None:
+        watch_url, key = message.get("watch_url"), message.get("broadcast_key")
+        if watch_url:
+            # The server cannot know a proxy's scheme or path prefix, so only the link's last part is taken from it.
+            watch_url = self._endpoint.page_url(f"watch/{watch_url.rpartition('/')[2]}")
+            self._resumed_broadcast = {"broadcast": str(key)}
+        self._report(events.Ready(message.get("model"), message["runtime"], watch_url, key))
+        if self._options.broadcast and not watch_url:
+            self._report(events.Notice("this server gives no link to the captions"))
 
     def _raise_unless_complete(self, close_code: int | None, close_reason: str | None) -> None:
         """Raise InterruptionError for a close that is worth a retry, and ServerError for one that is not."""
