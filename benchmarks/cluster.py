@@ -22,13 +22,13 @@ import numpy as np
 import psutil
 import websockets
 
-from tests.deploy import faults
-from tests.deploy.isolation import is_isolated, isolated
-from tests.deploy.proxy import haproxy
-from tests.deploy.ray_cluster import ray_cluster, ray_server
-from tests.deploy.speakers import speaking
-from tests.servers import hello, process_server
-from tests.support import recordings
+from benchmarks.corpus import recordings
+from benchmarks.replicas import faults
+from benchmarks.replicas.isolation import is_isolated, isolated, obstacle
+from benchmarks.replicas.proxy import haproxy
+from benchmarks.replicas.ray_cluster import ray_cluster, ray_server
+from benchmarks.replicas.speakers import speaking
+from benchmarks.support import hello, process_server
 from whisper_live.audio import to_samples, to_seconds
 
 FRAME_S = 0.1
@@ -106,7 +106,7 @@ async def lag(url, trust, parts):
 
 @contextmanager
 def route(name, folder):
-    """The URL, whom to trust, and the processes on the way."""
+    """Yield the URL, the TLS context that trusts it, and the processes that carry a stream."""
     if name == "ray":
         with ray_cluster() as cluster, ray_server("--address", cluster.address, "--max_replicas", 1) as server:
             parts = {"server": cluster.replicas(), "proxy": cluster.processes("ray::ProxyActor")}
@@ -148,8 +148,7 @@ async def measure(arguments, name, folder):
     if arguments.what == "lag":
         with route(name, folder) as way:
             return await lag(*way)
-    os.environ["WHISPER_LIVE_SPEECH"] = str(arguments.folder)
-    speech = recordings(arguments.prefix)
+    speech = recordings(arguments.folder, arguments.prefix)
     speakers = await disturbed(name, folder, [speech[0::2], speech[1::2]])
     return {
         "seconds": [round(to_seconds(sum(len(passage.audio) for passage in s.said))) for s in speakers],
@@ -169,6 +168,8 @@ def main():
     command.add_argument("--prefix", default="read", help="of the recordings' paths")
     arguments = parser.parse_args()
     if not is_isolated():
+        if reason := obstacle():
+            raise SystemExit(f"No network namespace can be made here: {reason}")
         os.execvp("unshare", isolated(*sys.orig_argv))
     for name in arguments.routes:
         with tempfile.TemporaryDirectory() as folder:

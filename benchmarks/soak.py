@@ -17,8 +17,7 @@ import websockets
 from benchmarks import corpus
 from benchmarks.compare import our_server
 from benchmarks.listening import hear, score
-from tests.servers import Talk, hello, send_audio, talk
-from tests.support import silence
+from benchmarks.support import Talk, hello, send_audio, silence, talk
 from whisper_live.audio import to_samples, to_seconds
 
 WARM_UP_SHARE = 0.2

@@ -4,9 +4,9 @@ import httpx
 import pytest
 import websockets
 
-from tests.deploy import faults
-from tests.deploy.ray_cluster import ray_cluster, ray_server
-from tests.deploy.speakers import assert_whole
+from benchmarks.replicas import faults
+from benchmarks.replicas.ray_cluster import ray_cluster, ray_server
+from tests.deploy.support import assert_whole, endless_scripts
 from tests.servers import http_url, until
 
 
@@ -31,7 +31,7 @@ async def test_the_key_is_asked_for(server):
 
 
 async def test_streams_spread_and_outlive_a_scale_down_and_a_kill(cluster, server):
-    assert_whole(await faults.on_ray(cluster, server))
+    assert_whole(await faults.on_ray(cluster, server, endless_scripts()))
 
 
 def test_sigterm_removes_the_replicas(cluster, server):

@@ -1,16 +1,16 @@
 import httpx
 import pytest
 
-from tests.deploy import faults
-from tests.deploy.proxy import HAPROXY, haproxy
-from tests.deploy.speakers import assert_whole
+from benchmarks.replicas import faults
+from benchmarks.replicas.proxy import HAPROXY, haproxy
+from tests.deploy.support import assert_whole, endless_scripts
 from tests.servers import http_url
 
 pytestmark = pytest.mark.skipif(not HAPROXY, reason="haproxy is not installed")
 
 
 async def test_with_tls_and_a_prefix_streams_spread_and_outlive_a_kill_and_a_drain(tmp_path):
-    assert_whole(await faults.behind_haproxy(tmp_path))
+    assert_whole(await faults.behind_haproxy(tmp_path, endless_scripts()))
 
 
 @pytest.mark.parametrize(("tls", "prefix"), [(True, "/speech"), (False, "")])

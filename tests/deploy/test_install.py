@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from tests.deploy.dockerfile import copy_context, instructions
-from tests.deploy.isolation import isolated
+from tests.deploy.support import isolated
 from tests.servers import PATIENT_LAG_S, ROOT, free_port, http_url, process_server, talk
 from tests.support import sample, wer
 

@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from tests.deploy.isolation import isolated
+from tests.deploy.support import isolated
 from tests.servers import ROOT
 from whisper_live.cli.main import main
 from whisper_live.errors import OptionError

@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.cores import usable_cores
-from whisper_live.engine.settings import BACKENDS as BACKENDS
-from whisper_live.engine.settings import BackendSettings, EngineSettings
+from whisper_live.engine.settings import BACKENDS, BackendSettings, EngineSettings
 from whisper_live.errors import ModelError
 from whisper_live.whisper.files import Format, ModelFiles
 

@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack, ExitStack
 
 import websockets
 
-from tests.deploy.proxy import haproxy
-from tests.deploy.speakers import speaking, wait_for
-from tests.servers import free_port, hello, metric, process_server
+from benchmarks.replicas.proxy import haproxy
+from benchmarks.replicas.speakers import speaking, wait_for
+from benchmarks.support import free_port, hello, metric, process_server
 
 KEY = "sesame"
 RAY_FLAGS = "--api_key", KEY, "--sessions_per_replica", 2, "--scale_down_s", 1
@@ -16,7 +16,7 @@ RAY_FLAGS = "--api_key", KEY, "--sessions_per_replica", 2, "--scale_down_s", 1
 _LOST, _DRAINED = "the connection was lost", "the server is shutting down"
 
 
-async def behind_haproxy(folder, scripts=None):
+async def behind_haproxy(folder, scripts):
     hosts, port = ("127.0.0.2", "127.0.0.3"), free_port()
 
     def start(host):
@@ -46,7 +46,7 @@ async def behind_haproxy(folder, scripts=None):
     return speakers
 
 
-async def on_ray(cluster, server, scripts=None):
+async def on_ray(cluster, server, scripts):
     """Idle sessions make Ray add the second replica, and when they leave it scales down by itself."""
 
     async def add_idle_sessions(count):

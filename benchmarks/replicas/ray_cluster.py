@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from tests.deploy.isolation import is_isolated
-from tests.servers import PATIENT_LAG_S, free_port, process_server, until
+from benchmarks.replicas.isolation import is_isolated
+from benchmarks.support import PATIENT_LAG_S, free_port, process_server, until
 
 _TOKEN = "a-test-cluster"
 

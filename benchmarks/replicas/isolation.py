@@ -1,10 +1,8 @@
-"""Namespaces with only loopback: Ray's defaults look for outside hosts, and an offline machine has none."""
+"""Network namespaces with only loopback. They keep Ray from contacting outside hosts, and imitate being offline."""
 
 import socket
 import subprocess
 from functools import cache
-
-import pytest
 
 # In a process namespace of its own, nothing outlives the command.
 _UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
@@ -12,9 +10,7 @@ _WITH_LOOPBACK = ["sh", "-c", 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up &&
 
 
 def isolated(*command):
-    """The command line that runs `command` in there. Skips the test if this system cannot."""
-    if reason := _obstacle():
-        pytest.skip(f"no network namespace is to be had: {reason}")
+    """The command line that runs `command` in such a namespace."""
     return [*_UNSHARE, *_WITH_LOOPBACK, *map(str, command)]
 
 
@@ -23,7 +19,8 @@ def is_isolated():
 
 
 @cache
-def _obstacle():
+def obstacle():
+    """Why this system cannot make such a namespace, or something false if it can."""
     try:
         trial = subprocess.run([*_UNSHARE, *_WITH_LOOPBACK, "true"], capture_output=True, text=True)
     except OSError as error:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import jiwer
 
-from tests.support import sample, words
+from benchmarks.support import words
 from whisper_live.audio import to_samples
 from whisper_live.client import AsyncTranscriber, Final, Options, Partial, Ready, Reconnecting
 
@@ -70,9 +70,8 @@ async def wait_for(condition, timeout_s=90, every_s=0.05):
 
 
 @asynccontextmanager
-async def speaking(url, scripts=None, **connect):
-    """A speaker for each list of passages, by default two without end. On leaving, each completes its passage."""
-    scripts = scripts or [itertools.cycle([sample("story"), sample("sentence")]) for _ in range(2)]
+async def speaking(url, scripts, **connect):
+    """Run a speaker for each iterable of recordings. When the block ends, each completes its current one."""
     speakers = [Speaker(passages) for passages in scripts]
     async with asyncio.TaskGroup() as tasks:
         for speaker in speakers:
@@ -81,11 +80,3 @@ async def speaking(url, scripts=None, **connect):
         yield speakers
         for speaker in speakers:
             speaker.stopping = True
-
-
-def assert_whole(speakers):
-    """No word is lost or doubled. The smallest model may mishear some."""
-    for speaker in speakers:
-        errors = speaker.errors()
-        assert (errors.deletions, errors.insertions) == (0, 0), jiwer.visualize_alignment(errors)
-        assert errors.wer < 0.15, speaker.text
