@@ -67,8 +67,9 @@ async def measure_redaction(arguments):
     ]
     port, leaks, marks = free_port(), dict.fromkeys(PROTOCOLS, 0), dict.fromkeys(PROTOCOLS, 0)
     with process_server("--model", arguments.model, "--wyoming_port", str(port), "--redact", "pci") as server:
-        for index in range(arguments.count):
+        for index in range(arguments.first, arguments.first + arguments.count):
             digits, audio = spoken_card(index, voices)
+            print(f"Card {index + 1}: {to_seconds(len(audio)):.1f} s", flush=True)
             for protocol in PROTOCOLS:
                 await protocol(run := Run(server.url, port, audio, arguments.real_time, [to_seconds(len(audio))], True))
                 shown = [
@@ -127,6 +128,7 @@ def main():
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--model", default="base")
     parser.add_argument("--count", type=int, help="of card numbers (20), or of conversations (4)")
+    parser.add_argument("--first", type=int, default=0, help="for redaction: the seed of the first card")
     parser.add_argument("--real_time", action="store_true", help="for redaction: many more partials, and much slower")
     arguments = parser.parse_args()
     arguments.count = arguments.count or (20 if arguments.measure == "redaction" else 4)

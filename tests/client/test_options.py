@@ -10,6 +10,7 @@ import pytest
 from whisper_live.cli.client_common import stream_options
 from whisper_live.cli.transcribe import add_arguments
 from whisper_live.client import Options
+from whisper_live.protocols.base import Context
 from whisper_live.protocols.handshake import parse_handshake
 from whisper_live.session.options import LATENCIES
 
@@ -37,7 +38,7 @@ EXAMPLES = {
 
 
 def as_the_server_reads(handshake):
-    return parse_handshake(json.dumps(handshake)).setup("float32")
+    return parse_handshake(json.dumps(handshake)).setup(Context())
 
 
 @pytest.mark.parametrize("name", [field.name for field in fields(Options)])

@@ -120,7 +120,7 @@ async def test_the_operators_redaction_and_hook_apply_to_every_route():
 
 
 async def test_held_text_comes_when_the_audio_stops_without_a_marker(server_url, monkeypatch):
-    monkeypatch.setattr("whisper_live.server.connection.MAX_HOLD_S", 0.1)
+    monkeypatch.setattr("whisper_live.server.output.MAX_HOLD_S", 0.1)
     async with websockets.connect(server_url) as socket:
         await socket.send(hello(redact=["ssn"]))
         await socket.send(DIGITS[:52_000].tobytes())

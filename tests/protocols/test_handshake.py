@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.protocols.adapters import started
 from tests.servers import ROOT
 from tests.session.fakes import CAPABILITIES, Rig, speak
+from whisper_live.protocols.base import Context
 from whisper_live.protocols.handshake import Handshake, HandshakeError, VadParameters, parse_handshake
 from whisper_live.protocols.whisperlive import WhisperLive
 from whisper_live.session.events import LanguageDetected, Notice
@@ -34,7 +35,7 @@ OTHER_VALUES = {
 
 
 def parse(**fields):
-    return parse_handshake(json.dumps(fields)).setup("float32")
+    return parse_handshake(json.dumps(fields)).setup(Context())
 
 
 def test_null_empty_and_unknown_fields_mean_the_defaults():
@@ -82,6 +83,8 @@ def test_faster_whispers_vad_names_are_understood():
         ({"latency": "now"}, "latency.*balanced"),
         ({"replace": {" ": "x"}}, "replace"),
         ({"hotwords": ["x" * 100] * 700}, "hotwords.*64000"),
+        ({"hotwords": ["\ud800"]}, "hotwords"),
+        ({"translate_to": "auto"}, "translate_to"),
         ({"time_offset": float("nan")}, "time_offset"),
         ({"x": json.loads("[" * 20 + "]" * 20)}, "limit of 16 levels"),
     ],

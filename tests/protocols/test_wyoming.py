@@ -107,6 +107,7 @@ async def test_an_error_reaches_a_client_that_first_sends_all_its_audio(client):
     ("data", "cause"),
     [
         (b"GET / HTTP/1.1\r\n", "speaks Wyoming"),
+        (b'{"type": "ping", "data": {"text": "\\ud800"}}\n', "ping text"),
         (b"[1]\n", "speaks Wyoming"),
         (b'{"type": "transcribe", "data": 5}\n', "speaks Wyoming"),
         (b'{"type": "audio-start", "data": {"rate": 16000, "width": 3, "channels": 1}}\n', "width"),

@@ -16,6 +16,7 @@ class Enrichment:
     """Keys of `redaction.KINDS`."""
     replace: Mapping[str, str] = field(default_factory=dict)
     """A spelling for each phrase."""
+    translate_to: tuple[str, ...] = ()
 
 
 class Enricher(ABC):

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 from whisper_live.audio.format import AudioFormat
 from whisper_live.enrich import Enrichment
+from whisper_live.enrich.translation import Translation
 from whisper_live.protocols.fields import Message
 from whisper_live.session.events import Event
 from whisper_live.session.options import SessionOptions
@@ -25,6 +26,7 @@ class Context:
     languages: Collection[str] = tuple(LANGUAGE_NAMES)
     """The languages of the default model."""
     default_encoding: str = "float32"
+    has_translator: bool = False
     transcript_finalizer: Callable[[list[Message]], Message | None] | None = None
 
     def offered(self, model: str | None) -> str | None:
@@ -177,6 +179,10 @@ class Protocol(ABC):
     @abstractmethod
     def encode(self, events: Sequence[Event], channel: int) -> Iterable[Outgoing]:
         """Translate the next events of one channel's session."""
+
+    def translated(self, translation: Translation) -> Iterable[Outgoing]:
+        """A completed segment, which `encode` has already had, is now available in a language of `translate_to`."""
+        return ()
 
     @abstractmethod
     def finish(self, ending: Ending) -> Iterable[Outgoing]:

@@ -25,6 +25,7 @@ MAX_TERMS = 4000
 MAX_TERM_CHARACTERS = 64_000
 """For all hotwords together."""
 MAX_REPLACEMENTS = 200
+MAX_TARGETS = 8
 
 
 def _check_total_length(terms: tuple[str, ...]) -> tuple[str, ...]:
@@ -43,6 +44,12 @@ def redaction_kinds(given: Any) -> tuple[str, ...]:
     return tuple(kinds)
 
 
+def target_language(name: str) -> str:
+    if code := language_code(name):
+        return code
+    raise OptionError(f"{name!r:.40} names no language to translate into")
+
+
 def _spellings(given: Any) -> Any:
     """Also accept Deepgram's form, a list of `phrase:spelling`. A phrase alone is deleted."""
     if not isinstance(given, list | str):
@@ -52,9 +59,14 @@ def _spellings(given: Any) -> Any:
 
 Name = Annotated[str, Field(max_length=256)]
 Language = Annotated[Name | None, AfterValidator(language_code)]
+Targets = Annotated[
+    tuple[Annotated[Name, AfterValidator(target_language)], ...],
+    Field(max_length=MAX_TARGETS),
+    BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names),
+]
 Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
 Terms = Annotated[
-    tuple[str, ...],
+    tuple[Annotated[str, Field(max_length=MAX_TERM_CHARACTERS)], ...],
     Field(max_length=MAX_TERMS),
     AfterValidator(_check_total_length),
     BeforeValidator(lambda terms: [terms] if isinstance(terms, str) else terms),
@@ -104,8 +116,9 @@ class EnrichmentFields(Fields):
         BeforeValidator(_spellings),
     ] = {}
 
-    def enrichment(self) -> Enrichment:
-        return Enrichment(self.separate_channels, self.redact, self.replace)
+    def enrichment(self, translate_to: Iterable[str | None] = ()) -> Enrichment:
+        targets = tuple(dict.fromkeys(filter(None, translate_to)))
+        return Enrichment(self.separate_channels, self.redact, self.replace, targets)
 
 
 _Model = TypeVar("_Model", bound=Fields)

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, AliasChoices, Field
 from whisper_live.audio import to_samples
 from whisper_live.audio.format import CONTAINER, PCM_WIDTHS, AudioFormat
 from whisper_live.errors import OptionError
-from whisper_live.protocols.base import Setup
+from whisper_live.protocols.base import Context, Setup
 from whisper_live.protocols.fields import (
     Channels,
     EnrichmentFields,
@@ -23,8 +23,10 @@ from whisper_live.protocols.fields import (
     Probability,
     Prompt,
     Rate,
+    Targets,
     Terms,
     checked,
+    target_language,
 )
 from whisper_live.session.options import LATENCIES, SessionOptions, VadOptions
 
@@ -98,15 +100,19 @@ class Handshake(EnrichmentFields):
     time_offset: Annotated[float, Field(ge=0, le=1e9)] = 0
     context: Prompt = ""
     broadcast: Annotated[bool | Name, AfterValidator(_unguessable)] = False
+    translate_to: Targets = ()
     enable_translation: bool = False
     target_language: Name = "fr"
     enable_diarization: bool = False
 
-    def setup(self, default_encoding: str) -> Setup:
-        warnings = []
-        into_english = self.enable_translation and self.target_language.lower().partition("-")[0] in ("en", "english")
-        if self.enable_translation and not into_english:
-            warnings.append("This server translates only into English (task 'translate'), so it transcribes")
+    def setup(self, context: Context) -> Setup:
+        warnings, targets, into_english = [], self.translate_to, False
+        if self.enable_translation and context.has_translator:
+            targets += (target_language(self.target_language),)
+        elif self.enable_translation:  # Whisper itself can stand in for a translator into English.
+            into_english = self.target_language.lower().partition("-")[0] in ("en", "english")
+            if not into_english:
+                warnings.append("This server translates only into English (task 'translate'), so it transcribes")
         if self.enable_diarization:
             warnings.append("This server does not label speakers, so it only transcribes")
         options = SessionOptions(
@@ -125,9 +131,9 @@ class Handshake(EnrichmentFields):
         )
         return Setup(
             options,
-            AudioFormat(_ENCODINGS[self.audio_format or default_encoding], self.sample_rate, self.channels),
+            AudioFormat(_ENCODINGS[self.audio_format or context.default_encoding], self.sample_rate, self.channels),
             self.model,
-            enrichment=self.enrichment(),
+            enrichment=self.enrichment(targets),
             format_declared=self.audio_format is not None,
             resumable=self.progress,
             broadcast=self.broadcast,

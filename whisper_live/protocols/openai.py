@@ -9,6 +9,7 @@ from pydantic import Field
 
 from whisper_live.audio import to_seconds
 from whisper_live.audio.format import CONTAINER, AudioFormat
+from whisper_live.enrich.translation import Translation
 from whisper_live.protocols import transcripts
 from whisper_live.protocols.base import Command, Context, Ending, Failure, Opened, Protocol, Reply, Setup, header_value
 from whisper_live.protocols.fields import (
@@ -19,6 +20,7 @@ from whisper_live.protocols.fields import (
     Message,
     Name,
     Prompt,
+    Targets,
     Terms,
     checked,
     multi_fields,
@@ -28,7 +30,9 @@ from whisper_live.session.options import SessionOptions
 from whisper_live.whisper.languages import LANGUAGE_NAMES
 
 WARNING_HEADER = "X-Warning"
-_LISTS = "timestamp_granularities", "languages", "keywords", "hotwords"
+_MAX_HEADER_CHARACTERS = 2000
+"""Proxies refuse a response whose headers are much longer."""
+_LISTS = "timestamp_granularities", "languages", "keywords", "hotwords", "translate_to"
 _MEDIA_TYPES = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}
 
 
@@ -54,6 +58,7 @@ class Upload(Hints, EnrichmentFields):
     temperature: Annotated[float, Field(ge=0, le=1)] = 0
     stream: bool = False
     use_vad: bool = True
+    translate_to: Targets = ()
 
     @property
     def wants_words(self) -> bool:
@@ -86,6 +91,7 @@ class Transcriptions(Protocol):
         self._segments: list[Segment] = []
         self._channels: list[int | None] = []
         """For each segment. None unless the channels are separate."""
+        self._translations: list[Translation] = []
         self._warnings: list[str] = []
         self._streaming = False
 
@@ -93,12 +99,14 @@ class Transcriptions(Protocol):
         self._upload = upload = parse_form((name, value) for name, value in message if isinstance(value, str))
         if isinstance(file := dict(message).get("file", ""), str):
             raise FieldError("file", "it must hold the recording, sent as a file")
+        if upload.translate_to and not upload.response_format.endswith("json"):
+            raise FieldError("translate_to", "it needs the response_format json or verbose_json")
         yield Setup(
             upload.options(self.translate),
             AudioFormat(CONTAINER),
             self.context.offered(upload.model),
             file,
-            upload.enrichment(),
+            upload.enrichment(upload.translate_to),
         )
 
     def opened(self, opened: Opened) -> list[Reply]:
@@ -118,14 +126,23 @@ class Transcriptions(Protocol):
         if self._upload.stream and not isinstance(events[-1], Notice):
             yield self._event(None)
 
+    def translated(self, translation: Translation) -> list[Reply]:
+        self._translations.append(translation)
+        return []
+
     def finish(self, ending: Ending) -> Iterator[Reply]:
         if self._upload.stream:
             done = {"type": "transcript.text.done", "text": text_of(self._segments)} | languages_of(self._segments)
+            done |= self._translation_fields()
             yield self._event(done | ({"warnings": self._warnings} if self._warnings else {}))
             yield Reply("data: [DONE]\n\n")
         else:
             media_type = _MEDIA_TYPES.get(self._upload.response_format, "application/json")
-            headers = {WARNING_HEADER: header_value("; ".join(self._warnings))} if self._warnings else {}
+            headers = (
+                {WARNING_HEADER: header_value("; ".join(self._warnings))[:_MAX_HEADER_CHARACTERS]}
+                if self._warnings
+                else {}
+            )
             yield Reply(lambda: self._body(to_seconds(ending.received_samples)), 200, media_type, headers)
 
     def fail(self, failure: Failure) -> Iterator[Reply]:
@@ -170,7 +187,23 @@ class Transcriptions(Protocol):
             }
             if upload.wants_words:
                 reply["words"] = [word for segment in reply["segments"] for word in segment["words"]]
-        return json.dumps(reply, ensure_ascii=False)
+        return json.dumps(reply | self._translation_fields(), ensure_ascii=False)
+
+    def _translation_fields(self) -> Message:
+        translations = {}
+        for language in self._upload.translate_to:
+            parts = [part for part in self._translations if part.language == language]
+            segments = [
+                {
+                    "start": round(to_seconds(part.source.start_sample), 3),
+                    "end": round(to_seconds(part.source.end_sample), 3),
+                    "text": part.text,
+                }
+                | ({"channel": part.channel} if self._upload.separate_channels else {})
+                for part in parts
+            ]
+            translations[language] = {"text": "".join(part.text for part in parts).strip(), "segments": segments}
+        return {"translations": translations} if translations else {}
 
 
 class Translations(Transcriptions):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from whisper_live.enrich.post_processor import format_seconds, segment_fields
+from whisper_live.enrich.translation import Translation
 from whisper_live.protocols.base import (
     Close,
     Command,
@@ -39,6 +40,8 @@ class WhisperLive(Protocol):
         self._completed: deque[Message] = deque()
         self._partials: dict[int, Message] = {}
         """By channel."""
+        self._translations: dict[str, deque[Message]] = {}
+        """By language."""
         self._separate = False
         self._until_sample = 0
         self._transcript: list[Message] = []
@@ -65,7 +68,7 @@ class WhisperLive(Protocol):
         )
         self._completed = deque(maxlen=handshake.send_last_n_segments or None)
         self._owes_language = handshake.language is None
-        return (handshake.setup(self.context.default_encoding),)
+        return (handshake.setup(self.context),)
 
     def opened(self, opened: Opened) -> Iterator[Outgoing]:
         self._until_sample = opened.options.start_sample
@@ -100,6 +103,14 @@ class WhisperLive(Protocol):
                     self._until_sample = until_sample
                     messages += self._progress()
         return messages
+
+    def translated(self, translation: Translation) -> Iterator[Message]:
+        source, language = translation.source, translation.language
+        latest = self._translations.setdefault(language, deque(maxlen=self._completed.maxlen))
+        times = {"start": format_seconds(source.start_sample), "end": format_seconds(source.end_sample)}
+        fields = {"text": translation.text, "completed": True, "target_language": language}
+        latest.append(times | fields | self._mark(translation.channel))
+        yield self._message(translated_segments=list(latest))
 
     def finish(self, ending: Ending) -> Iterator[Outgoing]:
         yield from self._after_text()

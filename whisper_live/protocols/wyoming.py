@@ -13,7 +13,17 @@ from wyoming.ping import Pong
 from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Protocol, Setup
-from whisper_live.protocols.fields import MAX_TERM_CHARACTERS, Channels, Fields, Language, Message, Name, Rate, checked
+from whisper_live.protocols.fields import (
+    MAX_TERM_CHARACTERS,
+    Channels,
+    Fields,
+    Language,
+    Message,
+    Name,
+    Prompt,
+    Rate,
+    checked,
+)
 from whisper_live.session.events import Event, Final, Segment
 from whisper_live.session.options import SessionOptions
 
@@ -34,6 +44,10 @@ class _Transcribe(Fields):
         languages = (self.language,) if self.language else ()
         options = SessionOptions(languages=languages, hotwords=", ".join(terms[:count]), partials=False)
         return Setup(options, audio, context.offered(self.name), warnings=warnings)
+
+
+class _Ping(Fields):
+    text: Prompt | None = None
 
 
 class _Format(Fields):
@@ -75,7 +89,7 @@ class Wyoming(Protocol):
             case "describe":
                 yield self._info().event().to_dict()
             case "ping":
-                yield Pong(message.data.get("text")).event().to_dict()
+                yield Pong(checked(_Ping, message.data, "ping ").text).event().to_dict()
 
     def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
         self._finals += [event.segment for event in events if isinstance(event, Final) and event.segment.text]

@@ -10,15 +10,9 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import replace
-from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from whisper_live.enrich import Chain, Enricher
-from whisper_live.enrich.channels import TimeOrder
-from whisper_live.enrich.post_processor import PostProcessor
-from whisper_live.enrich.redaction import Redactor
-from whisper_live.enrich.replacement import Replacer
 from whisper_live.errors import AudioError, BusyError, OptionError, WhisperLiveError
 from whisper_live.protocols.base import (
     Close,
@@ -34,21 +28,20 @@ from whisper_live.protocols.base import (
     Reply,
     Setup,
 )
-from whisper_live.protocols.fields import FieldError, LimitError, Message, redaction_kinds
+from whisper_live.protocols.fields import FieldError, LimitError, Message
 from whisper_live.protocols.handshake import HandshakeError
 from whisper_live.server.audio_input import AudioInput
 from whisper_live.server.broadcast import Speaker
 from whisper_live.server.driver import OnShutdown, Stream
 from whisper_live.server.keys import Key
+from whisper_live.server.output import Output
 from whisper_live.server.service import Admission, Service
-from whisper_live.session.events import Event, Notice
+from whisper_live.session.events import Notice
 from whisper_live.whisper.languages import LANGUAGE_NAMES
 
 logger = logging.getLogger(__name__)
 
 HANDSHAKE_WAIT_S = 15.0
-MAX_HOLD_S = 7.0
-"""How long an enricher may hold live text back once events have stopped coming."""
 
 
 class ClientLeftError(Exception):
@@ -99,6 +92,7 @@ class Connection:
             models=models.offered,
             languages=models.capabilities.languages if models.capabilities else LANGUAGE_NAMES,
             default_encoding="int16" if settings.raw_pcm_input else "float32",
+            has_translator=bool(settings.translation_model or settings.translation_url),
             transcript_finalizer=settings.hooks.transcript_finalizer,
         )
         self._service = service
@@ -107,13 +101,10 @@ class Connection:
         self._protocol = protocol(context)
         self._commands: deque[Command] = deque()
         """Translated from the client's messages, and not yet carried out."""
-        self._enrichers: list[Enricher] = []
-        """One chain for each channel. They outlast a Setup, so that a change of settings cannot undo a redaction."""
         self._speaker: Speaker | None = None
-        self._sending = asyncio.Lock()
-        self._warned: set[Notice] = set()
         self._accepted = self._timed_out = False
-        self._audio_error: AudioError | None = None
+        self._input_error: AudioError | OptionError | None = None
+        """It is reported after the text of the audio that came before it."""
 
     async def run(self) -> None:
         with suppress(ClientLeftError):
@@ -149,13 +140,14 @@ class Connection:
             if setup.broadcast:
                 speaker = Speaker(self._service.broadcasts, setup.broadcast, transport.base_url)
                 self._speaker = stack.enter_context(closing(speaker))
-            stream = await self._transcribe(admission, setup, deadline)
+            output = Output(self._service, protocol, setup, self._send)
+            stream = await self._transcribe(admission, setup, output, deadline)
             while (setup := self._next_setup()) and not stream.interrupted:
                 self._commands.popleft()
                 options = replace(setup.options, start_sample=stream.received_samples)
-                stream = await self._transcribe(admission, replace(setup, options=options), deadline)
-            if self._audio_error:
-                raise self._audio_error
+                stream = await self._transcribe(admission, replace(setup, options=options), output, deadline)
+            if self._input_error:
+                raise self._input_error
 
             await self._send(protocol.finish(Ending(stream.received_samples, limit_s if self._timed_out else None)))
             if self._timed_out:
@@ -188,36 +180,29 @@ class Connection:
         except TimeoutError:
             raise OptionError(f"No handshake came within the limit of {HANDSHAKE_WAIT_S:.0f} s") from None
 
-    async def _transcribe(self, admission: Admission, setup: Setup, deadline: float | None) -> Stream:
+    async def _transcribe(self, admission: Admission, setup: Setup, output: Output, deadline: float | None) -> Stream:
         """Run the sessions of one Setup until all their text is sent. Return the first channel's stream."""
         on_shutdown = OnShutdown.RESUME if setup.resumable else OnShutdown.FLUSH
         on_shutdown = OnShutdown.FINISH if self._transport.one_request else on_shutdown
         streams: list[Stream] = []
         writers: list[asyncio.Task[None]] = []
-        order = TimeOrder(setup.options.start_sample, setup.options.live)
+
+        def is_complete() -> bool:
+            return not (first.interrupted or self._timed_out or self._input_error or self._next_setup())
 
         async def open_channels(count: int) -> None:
-            known = len(streams)
-            while len(streams) < count:
-                streams.append(
-                    await stack.enter_async_context(admission.open_stream(setup.options, setup.model, on_shutdown))
-                )
-            self._protocol.channel_count = count
-            for channel in range(known, count):
-                order.add_channel()
-                if channel == len(self._enrichers):
-                    self._enrichers.append(self._new_enricher(setup))
+            output.set_channel_count(count)
+            for channel in range(len(streams), count):
+                opening = admission.open_stream(setup.options, setup.model, on_shutdown)
+                streams.append(await stack.enter_async_context(opening))
                 if channel:
-                    writers.append(tasks.create_task(self._write(streams[channel], channel, order)))
+                    writers.append(tasks.create_task(output.write(streams[channel], channel, is_complete)))
 
         async with AsyncExitStack() as stack:
             await open_channels(1)
             first = streams[0]
-            await self._send(
-                self._protocol.opened(
-                    Opened(first.options, first.model, first.capabilities.backend, self._redacted(setup))
-                )
-            )
+            opened = Opened(first.options, first.model, first.capabilities.backend, output.redact)
+            await self._send(self._protocol.opened(opened))
             for warning in setup.warnings:
                 first.notify(Notice(warning))
             audio = stack.enter_context(closing(AudioInput(setup, streams, open_channels)))
@@ -231,9 +216,12 @@ class Connection:
                     else:
                         readers = [self._read(audio, streams, deadline)]
                     reading = [tasks.create_task(reader) for reader in readers]
-                    await self._write(first, 0, order)
-                    for writer in writers:
-                        await writer
+                    translating = [tasks.create_task(output.write_translations(q)) for q in output.translations]
+                    await output.write(first, 0, is_complete)
+                    await asyncio.gather(*writers)
+                    for queue in output.translations:
+                        queue.end()
+                    await asyncio.gather(*translating)
                     for task in reading:
                         task.cancel()
             except ExceptionGroup as errors:
@@ -261,61 +249,13 @@ class Connection:
         except TimeoutError:
             self._timed_out = True
             commands.clear()
-        except AudioError as error:
-            self._audio_error = error  # It is reported after the text of the audio that could be read.
+        except (AudioError, OptionError) as error:
+            self._input_error = error
             commands.clear()
         for stream in streams:
             stream.end()
         if not self._next_setup():
             await self._transport.wait_closed()
-
-    async def _write(self, stream: Stream, channel: int, order: TimeOrder) -> None:
-        """Pass one channel's events through its enrichers to the client."""
-        enricher, batches = self._enrichers[channel], aiter(stream)
-        while True:
-            try:
-                async with asyncio.timeout(MAX_HOLD_S if stream.options.live and enricher.holding else None):
-                    events = await anext(batches, None)
-            except TimeoutError:
-                batches = aiter(stream)
-                await self._send_events(await enricher.release(last=False), channel, order)
-                continue
-            if events is None:
-                break
-            await self._send_events(await enricher.process(events), channel, order)
-        complete = not (stream.interrupted or self._timed_out or self._audio_error or self._next_setup())
-        await self._send_events(await enricher.release(last=complete), channel, order, last=True)
-
-    def _redacted(self, setup: Setup) -> tuple[str, ...]:
-        return redaction_kinds((*self._service.settings.redact, *setup.enrichment.redact))
-
-    def _new_enricher(self, setup: Setup) -> Enricher:
-        """Redaction comes first, so that neither a replacement nor a hook can copy a number past it."""
-        settings, options = self._service.settings, setup.options
-        enrichers: list[Enricher] = []
-        if kinds := self._redacted(setup):
-            enrichers.append(Redactor(kinds, options.start_sample, options.history))
-        if setup.enrichment.replace:
-            enrichers.append(Replacer(setup.enrichment.replace))
-        if hook := settings.hooks.segment_post_processor:
-            enrichers.append(PostProcessor(partial(self._service.run_hook, hook)))
-        return Chain(enrichers)
-
-    async def _send_events(self, events: list[Event], channel: int, order: TimeOrder, last: bool = False) -> None:
-        events = [event for event in events if not isinstance(event, Notice) or self._is_news(event)]
-        async with self._sending:
-            runs = order.push(channel, events, last) if self._protocol.channel_count > 1 else [(channel, events)]
-            for index, run in runs:
-                await self._send(self._protocol.encode(run, index) if run else ())
-
-    def _is_news(self, notice: Notice) -> bool:
-        """Whether to pass a warning on. Each channel's session gives the same warnings about the options."""
-        if notice in self._warned:
-            return False
-        self._warned.add(notice)
-        if not self._protocol.sends_warnings:
-            logger.warning("A client cannot be served as it asked: %s", notice.message)
-        return True
 
     async def _send(self, messages: Iterable[Outgoing]) -> None:
         for message in messages:

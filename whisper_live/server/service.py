@@ -20,6 +20,7 @@ from whisper_live.engine.link import Link, LocalLink, closed_error
 from whisper_live.engine.messages import Catalog, Collect, Collected
 from whisper_live.engine.metrics import Family
 from whisper_live.engine.shared_audio import SharedAudio
+from whisper_live.enrich.translators import Translator, load_translator
 from whisper_live.errors import AudioError, BusyError, DeviceLostError, ModelError, OptionError
 from whisper_live.server.broadcast import Broadcasts
 from whisper_live.server.coordinator import (
@@ -74,6 +75,7 @@ class Service:
         """The names of the models and, after `start`, what the default one can do."""
         self.vad: Vad
         """Set by `start`."""
+        self.translator: Translator | None = None
         self._coordinator = coordinator
         vocabularies = Vocabularies()
         self._engines = [
@@ -112,6 +114,10 @@ class Service:
         if self._own_engine:
             await self._own_engine.start()
         self.vad = await asyncio.to_thread(Vad, usable_cores())
+        settings = self.settings
+        self.translator = await asyncio.to_thread(
+            load_translator, settings.translation_model, settings.translation_url, settings.translation_api_key
+        )
         for engine in self._engines:
             self.models = await engine.describe()
         hook = self.settings.hooks.audio_preprocessor
@@ -141,6 +147,8 @@ class Service:
         if self._shared:
             self._shared.vad.close()
         self._hook_threads.shutdown(wait=False)
+        if self.translator:
+            await self.translator.close()
         if self._own_engine:
             await self._own_engine.close()
 

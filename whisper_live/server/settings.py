@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from whisper_live.audio import Samples
-from whisper_live.engine.settings import EngineSettings, hardware, option, sessions
+from whisper_live.engine.settings import EngineSettings, hardware, models, option, sessions
 from whisper_live.errors import OptionError
 from whisper_live.server.keys import Key, read_keys
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES
@@ -52,6 +52,12 @@ class ServerSettings(EngineSettings):
     max_clients: int | None = sessions(None, "a fixed limit on connections", "N", least=1)
     max_connection_time: float | None = sessions(None, "end each session after this long", "S")
     drain_s: float = sessions(30.0, "how long a shutdown waits for sessions to complete their text", "S")
+
+    translation_model: str | None = models(
+        None, "a CTranslate2 translator's id or folder, or the chat model's name", "MODEL"
+    )
+    translation_url: str | None = models(None, "translate with this OpenAI-compatible chat endpoint", "URL")
+    translation_api_key: str | None = models(None, "the key for --translation_url", "KEY")
 
     hooks: Hooks = Hooks()
     earlier_api_keys: tuple[str, ...] = field(default=(), repr=False)
