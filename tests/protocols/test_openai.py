@@ -279,8 +279,8 @@ async def test_an_upload_gives_way_to_live_speech_and_stops_when_its_caller_leav
 
 
 def test_memory_does_not_grow_with_an_upload(server_url, tmp_path):
-    seconds = 180
-    soundfile.write(path := tmp_path / "long.wav", silence(seconds), 16_000, subtype="DOUBLE")
+    seconds = 1200  # Well beyond what is decoded ahead.
+    soundfile.write(path := tmp_path / "long.wav", silence(seconds), 16_000, subtype="FLOAT")
     tracemalloc.start()
     try:
         with path.open("rb") as file:
@@ -288,7 +288,7 @@ def test_memory_does_not_grow_with_an_upload(server_url, tmp_path):
         peak_bytes = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak_bytes < seconds * 16_000 * 4 / 2
+    assert peak_bytes < path.stat().st_size * 0.75
 
 
 def test_the_second_port_origins_key_rate_and_admission():

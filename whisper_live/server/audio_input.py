@@ -36,11 +36,11 @@ class AudioInput:
         setup: Setup,
         streams: Sequence[Stream],
         open_channels: Callable[[int], Awaitable[None]],
-        vad: Vad | None = None,
+        vad: Vad | None,
     ) -> None:
         """`open_channels` extends `streams` to a count, because a container reveals that only when it is decoded.
 
-        With `vad`, an upload is scored ahead on several threads. Leave it out if a hook changes the audio.
+        With `vad`, an upload is scored ahead on several threads. Pass None if a hook changes the audio.
         """
         self._vad = vad
         self._setup = setup

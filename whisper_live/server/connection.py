@@ -205,7 +205,8 @@ class Connection:
             await self._send(self._protocol.opened(opened))
             for warning in setup.warnings:
                 first.notify(Notice(warning))
-            audio = stack.enter_context(closing(AudioInput(setup, streams, open_channels)))
+            vad = None if self._service.settings.hooks.audio_preprocessor else self._service.vad
+            audio = stack.enter_context(closing(AudioInput(setup, streams, open_channels, vad)))
             try:
                 async with asyncio.TaskGroup() as tasks:
                     if setup.file:
