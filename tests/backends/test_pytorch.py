@@ -109,7 +109,7 @@ def test_mel_of_packed_windows_is_that_of_each(device):
 def test_a_full_batch_of_the_shortest_windows_is_encoded_as_each_alone(tiny_files, device):
     weights = load(tiny_files, BackendSettings(device, compute_type="float32", batch_max_size=80))
     runner, audio = weights.contexts[0].runner, sample("yes").audio[:12_000]
-    job = job_for(weights, "yes", samples=audio, window_frames=window_frames(len(audio), partial=True), max_tokens=1)
+    job = job_for(weights, "yes", samples=audio, window_frames=window_frames(len(audio), 1), max_tokens=1)
     tokens, count = job.forced_tokens(job.languages[0]), max(runner.limits.encode_frames, 3000) // job.window_frames
 
     def last_scores(slots):

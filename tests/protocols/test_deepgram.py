@@ -101,9 +101,12 @@ def test_turns_as_livekit_asks_for_them(server_url):
 def test_interims_and_finalize_as_pipecat_uses_them(server_url):
     with listen(server_url, **PCM, interim_results="true") as connection:
         for spoken in SENTENCE, THANKS, None:
+            messages = []
+            if spoken is SENTENCE:  # Too little speech for a word to be committed.
+                connection.send_media(pcm(spoken.audio[:24_000]))
+                messages.append(valid(connection.recv()))
             if spoken:
-                connection.send_media(pcm(spoken.audio))
-            messages = [valid(connection.recv())] if spoken is SENTENCE else []
+                connection.send_media(pcm(spoken.audio[24_000 * len(messages) :]))
             connection.send_finalize()
             while not messages or not messages[-1].from_finalize:
                 messages.append(valid(connection.recv()))

@@ -123,8 +123,10 @@ def test_a_warning_waits_for_the_language_unless_it_says_why_none_will_come():
     ]
 
 
-def test_an_english_only_model_says_what_it_cannot_do():
+def test_an_english_only_model_says_what_it_cannot_do(tiny_vocabulary):
     english = replace(CAPABILITIES, languages=frozenset({"en"}), translates=False)
-    options, notices = supported_options(SessionOptions(languages=("fr",), translate=True), english, "tiny.en")
+    options, notices = supported_options(
+        SessionOptions(languages=("fr",), translate=True), english, "tiny.en", tiny_vocabulary
+    )
     assert options == SessionOptions()
     assert ("French" in notices[0].message, "cannot translate" in notices[1].message) == (True, True)

@@ -110,6 +110,17 @@ async def test_short_and_repeated_words_stay(server_url, name, expected):
     assert " ".join(words(heard.text)).startswith(expected)
 
 
+@pytest.mark.parametrize(("use_vad", "has_text"), [(True, False), (False, True)])
+async def test_use_vad_false_gives_the_model_what_the_detector_rejects(server_url, use_vad, has_text):
+    heard = await talk(server_url, SENTENCE.audio, use_vad=use_vad, vad_parameters={"threshold": 1})
+    assert ("train" in words(heard.text)) == has_text
+
+
+async def test_a_prompt_that_resembles_the_opening_words_does_not_swallow_them(server_url):
+    heard = await talk(server_url, SENTENCE.audio, initial_prompt=" ".join(SENTENCE.text.split()[:7]) + ".")
+    assert words(heard.text)[:3] == ["the", "morning", "train"]
+
+
 async def test_a_soft_first_word_is_whole(server_url):
     audio = SENTENCE.audio.copy()
     audio[:7000] *= np.linspace(0.03, 0.3, 7000)

@@ -1,5 +1,7 @@
 """Speech that a test can read back exactly: word N is a run of samples of value N, and silence is zeros."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from whisper_live.audio import to_samples
@@ -26,8 +28,9 @@ def speak(*parts):
 
 def hear(request, language="en", probability=1.0):
     """A perfect model: every word that is in the audio at all, and not in the prefix."""
-    values, starts, lengths = np.unique(request.samples, return_index=True, return_counts=True)
-    known = request.prefix.split()
+    starts = np.flatnonzero(np.diff(request.samples, prepend=-1))
+    values, lengths = request.samples[starts], np.diff(starts, append=len(request.samples))
+    known = request.prefix.lower().replace(".", "").split()
     words = tuple(
         Word(f" w{value:.0f}", int(start), int(start + length), 1.0)
         for value, start, length in zip(values, starts, lengths, strict=True)
@@ -35,6 +38,16 @@ def hear(request, language="en", probability=1.0):
     )
     text, tokens = "".join(word.text for word in words), tuple(int(word.text[2:]) for word in words)
     return Hypothesis(text, tokens, words if request.word_times else (), language, probability)
+
+
+def punctuate(request):
+    """The perfect model, with a sentence end after every seventh word."""
+    words = tuple(
+        replace(word, text={0: f"{word.text}.", 1: word.text.upper()}.get(int(word.text[2:]) % 7, word.text))
+        for word in hear(replace(request, word_times=True)).words
+    )
+    text = "".join(word.text for word in words)
+    return Hypothesis(text, (), words if request.word_times else (), full_stop_probability=float(text.endswith(".")))
 
 
 class Rig:

@@ -6,11 +6,12 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from tests.session.fakes import Rig, hear, speak
+from tests.session.fakes import Rig, hear, punctuate, speak
 from whisper_live.audio import to_samples
 from whisper_live.session.events import Final, Partial, Progress, TurnEnded, TurnStarted
-from whisper_live.session.options import LATENCIES
-from whisper_live.session.planner import BUDGETS, MAX_BACKLOG_SAMPLES
+from whisper_live.session.options import LATENCIES, SemanticTurns
+from whisper_live.session.planner import BUDGETS, WINDOW_SAMPLES
+from whisper_live.whisper.recognizer import Hypothesis, Word
 
 
 def held_samples(value, seen):
@@ -27,7 +28,7 @@ def held_samples(value, seen):
     return sum(held_samples(member, seen) for member in members)
 
 
-def run_at_random(rig, audio, chance):
+def run_at_random(rig, audio, chance, model=hear):
     speed, attention = chance.choice([1, 1, 100]), chance.choice([0.01, 0.2, 0.9])
     failed_before = False
 
@@ -38,7 +39,7 @@ def run_at_random(rig, audio, chance):
         if failing:
             assert rig.session.fail(request)
         else:
-            rig.session.resolve(request, hear(request))
+            rig.session.resolve(request, model(request))
         # Two failures of one final end a session, so a failure waits until all before it is answered.
         rig.advance()
         failed_before = failing or (failed_before and bool(rig.running))
@@ -53,26 +54,48 @@ def run_at_random(rig, audio, chance):
             stale = chance.choice(rig.asked)
             rig.session.refresh(stale)
             if stale not in rig.running:
-                rig.session.resolve(stale, hear(stale))
+                rig.session.resolve(stale, model(stale))
             rig.advance()
         while rig.session.full or (rig.running and chance.random() < attention):
             assert rig.running, "the session is full and waits for nothing"
             answer_one()
-    rig.finish()
+    rig.finish(model)
 
 
-@pytest.mark.parametrize("seed", range(40))
+def random_speech(chance):
+    parts = [(chance.choice([1, 2, 5, 12, 30, 90]), chance.choice([0.05, 0.15, 0.3, 0.6, 2.0, 15.0])) for _ in range(7)]
+    return speak(*[part for pair in parts for part in pair][: chance.choice([13, 14])])
+
+
+def assert_nothing_is_taken_back(events):
+    """Also that segments follow each other, and that a partial keeps its start."""
+    promised, start, end = "", None, 0
+    for event in events:
+        if isinstance(event, Partial | Final):
+            segment = event.segment
+            assert segment.text.startswith(promised)
+            assert start in (None, segment.start_sample)
+            assert end <= segment.start_sample < segment.end_sample
+        if isinstance(event, Partial):
+            assert len(promised) <= event.committed <= event.settled <= len(segment.text)
+            promised, start = segment.text[: event.committed], segment.start_sample
+            assert "".join(word.text for word in segment.words) == promised
+        elif isinstance(event, Final):
+            promised, start, end = "", None, segment.end_sample
+    assert start is None
+
+
+@pytest.mark.parametrize("seed", range(30))
 def test_every_word_is_final_once_and_in_its_place(seed):
     chance = random.Random(seed)
-    parts = [
-        (chance.choice([1, 2, 5, 12, 30, 90]), chance.choice([0.05, 0.15, 0.3, 0.6, 2.0, 15.0])) for _ in range(10)
-    ]
-    audio, text = speak(*[part for pair in parts for part in pair][: chance.choice([19, 20])])
+    audio, text = random_speech(chance)
     start = chance.choice([0, 123_457])
-    rig = Rig(live=chance.random() < 0.7, latency=chance.choice(list(LATENCIES)), word_times=True, start_sample=start)
-    run_at_random(rig, audio, chance)
+    options = {"live": chance.random() < 0.7, "latency": chance.choice(list(LATENCIES)), "use_vad": seed % 4 > 0}
+    rig = Rig(word_times=True, start_sample=start, semantic_turns=None if seed % 3 else SemanticTurns(), **options)
+    run_at_random(rig, audio, chance, punctuate)
 
-    assert rig.text == text
+    assert rig.text.replace(".", "").lower() == text
+    assert_nothing_is_taken_back(rig.events)
     assert all(len(request.samples) <= to_samples(30) for request in rig.asked)
     segments = [final.segment for final in rig.of(Final)]
     assert all(segment.start_sample + 16 <= segment.end_sample for segment in segments)
@@ -81,22 +104,41 @@ def test_every_word_is_final_once_and_in_its_place(seed):
         assert "".join(word.text for word in segment.words) == segment.text
         for word in segment.words:
             assert segment.start_sample <= word.start_sample < word.end_sample <= segment.end_sample
-            assert audio[(word.start_sample + word.end_sample) // 2 - start] == int(word.text[2:])
+            assert audio[(word.start_sample + word.end_sample) // 2 - start] == int(word.text[2:].rstrip("."))
 
-    done, until, shown = 0, start, None
+    done, until = 0, start
     for event in rig.events:
-        if isinstance(event, Partial | Final):
-            assert shown in (None, event.segment.start_sample), "a partial's start moved"
-            shown = event.segment.start_sample if isinstance(event, Partial) else None
         if isinstance(event, Final):
             done += len(event.segment.words)
         if isinstance(event, Final | Progress):
             assert event.until_sample >= until
             until = event.until_sample
             assert audio[max(0, until - start - 16000 * 20) : until - start].max(initial=0) <= done, "audio was let go"
-    assert (until, shown) == (start + len(audio), None)
+    assert until == start + len(audio)
     turns = [type(event) for event in rig.of(TurnStarted | TurnEnded)]
     assert turns == [TurnStarted, TurnEnded] * (len(turns) // 2)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_committed_text_is_never_taken_back_whatever_the_model_says(seed):
+    chance = random.Random(seed)
+
+    def erratic(request):
+        count = chance.choice([0, 1, 3, len(request.samples) // 5000])
+        times = sorted(chance.randrange(len(request.samples) + 1) for _ in range(2 * count))
+        texts = chance.choices([" a", " a", " b,", " Then", " end."], k=count)
+        words = tuple(map(Word, texts, times[::2], times[1::2], chance.choices([0.1, 0.99], k=count)))
+        language = chance.choice(request.languages or ("en", "fr"))
+        return Hypothesis("".join(texts), (), words * request.word_times, language, reliable=chance.random() < 0.9)
+
+    rig = Rig(word_times=True, latency=chance.choice(list(LATENCIES)), languages=chance.choice([(), ("en",)]))
+    audio, _ = random_speech(chance)
+    rig.play(audio[: len(audio) // 2], erratic)
+    run_at_random(rig, audio[len(audio) // 2 :], chance, erratic)
+    assert_nothing_is_taken_back(rig.events)
+    positions = [event.until_sample for event in rig.of(Final | Progress)]
+    assert positions == sorted(positions)
+    assert all(len(request.samples) <= to_samples(30) for request in rig.asked)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -120,7 +162,7 @@ def test_memory_is_bounded_when_the_model_never_answers():
         rig.feed(audio[fed : fed + 16000])
         fed += 16000
     assert fed < len(audio)
-    assert held_samples(rig.session, set()) < 2 * MAX_BACKLOG_SAMPLES
+    assert held_samples(rig.session, set()) < 2 * 8 * WINDOW_SAMPLES
 
 
 def test_an_hour_with_200_pauses_neither_drifts_nor_grows():

@@ -3,16 +3,36 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.session.fakes import CAPABILITIES, Rig, hear, speak
+from tests.session.fakes import CAPABILITIES, Rig, hear, punctuate, speak
 from whisper_live.audio import to_samples
-from whisper_live.session.events import Final, Flushed, LanguageDetected, Partial, Progress, TurnEnded, TurnStarted
-from whisper_live.session.options import VadOptions
-from whisper_live.session.planner import BUDGETS, BULK_WINDOWS
-from whisper_live.whisper.recognizer import Hypothesis, Priority
+from whisper_live.session.events import (
+    Final,
+    Flushed,
+    LanguageDetected,
+    Notice,
+    Partial,
+    Progress,
+    TurnEnded,
+    TurnPaused,
+    TurnResumed,
+    TurnStarted,
+)
+from whisper_live.session.options import SemanticTurns, VadOptions
+from whisper_live.session.planner import BUDGETS
+from whisper_live.whisper.recognizer import LOAD_LEVELS, Evidence, Hypothesis, Priority
 
 
 def finals_asked(rig):
     return [request for request in rig.asked if request.priority is not Priority.PARTIAL]
+
+
+def committed_text(rig):
+    last = rig.of(Partial | Final)[-1]
+    return rig.text + (last.segment.text[: last.committed] if isinstance(last, Partial) else "")
+
+
+def test_there_is_a_budget_for_each_load_level():
+    assert len(BUDGETS) == LOAD_LEVELS
 
 
 def test_silence_and_clicks_cost_no_model_call():
@@ -51,7 +71,7 @@ def test_words_that_the_detector_only_suspected_are_decoded_with_what_follows():
 def test_the_settled_prefix_is_the_whole_words_that_two_passes_share():
     rig = Rig()
     texts = iter([" the cat", " the cap is", " the cap is red", " a cap"])
-    rig.play(speak(20)[0], lambda request: Hypothesis(next(texts, " a cap")))
+    rig.play(speak(5)[0], lambda request: Hypothesis(next(texts, " a cap")))
     assert [partial.segment.text[: partial.settled] for partial in rig.of(Partial)[:4]] == [
         "",
         " the",
@@ -117,20 +137,91 @@ def test_unbroken_speech_keeps_giving_finals_and_no_word_is_lost_or_doubled(load
     assert rig.text == text
 
 
-def test_a_final_continues_the_audio_and_text_before_it_unless_the_load_forbids():
-    audio, _ = speak(5, 1.0, 5, 1.0)
-    rig = Rig(history=" earlier")
-    rig.play(audio)
-    first, second = finals_asked(rig)
-    assert (first.history, first.prefix) == (" earlier", "")
-    assert (second.history, second.prefix, second.beam_size) == (" earlier", " w1 w2 w3 w4 w5", 5)
-    assert set(second.samples[: second.prefix_samples]) == {0, 1, 2, 3, 4, 5}
+def test_a_final_continues_the_audio_and_text_before_it_and_load_shortens_that():
+    audio, text = speak(20, 1.0, 3, 1.0)
+    seconds = []
+    for load_level in (0, LOAD_LEVELS - 2):
+        rig = Rig(history=" earlier")
+        rig.load_level = load_level
+        rig.play(audio)
+        last = finals_asked(rig)[-1]
+        assert last.history + last.prefix + " w21 w22 w23" == " earlier" + text
+        assert {f"w{n:.0f}" for n in last.samples[: last.prefix_samples] if n} == set(last.prefix.split())
+        seconds.append(last.prefix_samples / 16000)
+    assert seconds[0] > seconds[1] > 2
 
-    loaded = Rig()
-    loaded.load_level = len(BUDGETS) - 1
-    loaded.play(audio)
-    second = finals_asked(loaded)[1]
-    assert (second.history, second.prefix, second.beam_size) == (" w1 w2 w3 w4 w5", "", 1)
+
+@pytest.mark.parametrize("load_level", range(LOAD_LEVELS))
+def test_words_are_committed_in_mid_speech_by_passes_that_do_not_grow(load_level):
+    rig = Rig()
+    rig.load_level = load_level
+    audio, text = speak(50)
+    rig.play(audio)
+    assert not rig.of(Final)
+    assert text.startswith(committed_text(rig))
+    assert 33 <= len(committed_text(rig).split()) <= 48
+    assert max(len(request.samples) - request.prefix_samples for request in rig.asked) < to_samples(5.5)
+    assert max(len(request.samples) for request in rig.asked if not request.word_times) < to_samples(5)
+
+
+def test_a_lower_latency_commits_sooner():
+    firsts = []
+    for latency in ("low", "balanced", "accurate"):
+        rig = Rig(latency=latency)
+        rig.play(speak(20)[0])
+        firsts.append(next(partial.segment.end_sample for partial in rig.of(Partial) if partial.committed))
+    assert firsts[0] < firsts[1] < firsts[2]
+
+
+@pytest.mark.parametrize(
+    ("probability", "partials_agree", "commits"), [(0.5, True, True), (0.99, False, True), (0.5, False, False)]
+)
+def test_a_doubtful_word_waits_for_a_pass_that_agrees(probability, partials_agree, commits):
+    def model(request):
+        heard = hear(request)
+        if not request.word_times and not partials_agree:
+            return Hypothesis(" other words")
+        return replace(heard, words=tuple(replace(word, probability=probability) for word in heard.words))
+
+    rig = Rig()
+    audio, _ = speak(16)
+    rig.play(audio[: to_samples(2.5)], model)
+    assert committed_text(rig).startswith(" w1") == commits
+    rig.play(audio[to_samples(2.5) :], model)
+    assert committed_text(rig).startswith(" w1 w2 w3 w4")
+
+
+def test_a_segment_completes_at_a_sentence_end_without_a_pause():
+    rig = Rig()
+    rig.play(speak(18)[0], punctuate)
+    first = rig.of(Final)[0]
+    assert (first.segment.text, first.until_sample) == (" W1 w2 w3 w4 w5 w6 w7.", to_samples(2.1))
+    assert not rig.of(TurnEnded)
+
+
+@pytest.mark.parametrize("word", [" Mrs.", " J.", " p.m.", " well..."])
+def test_an_abbreviation_ends_no_segment(word):
+    def model(request):
+        heard = punctuate(replace(request, prefix=request.prefix.replace(word, " w7.")))
+        words = tuple(replace(each, text=each.text.replace(" w7.", word)) for each in heard.words)
+        return replace(heard, text=heard.text.replace(" w7.", word), words=words)
+
+    rig = Rig()
+    rig.play(speak(24)[0], model)
+    assert rig.of(Final)[0].segment.text.endswith(" w14.")
+
+
+def test_a_resumed_stream_shows_partials_at_once():
+    rig = Rig(start_sample=to_samples(600))
+    rig.play(speak(2)[0])
+    assert rig.of(Partial)[0].segment.text.startswith(" w1")
+
+
+def test_a_translation_is_never_committed_before_its_end():
+    rig = Rig(translate=True)
+    audio, text = speak(20, 1.0)
+    rig.play(audio)
+    assert (rig.text, {partial.committed for partial in rig.of(Partial)}) == (text, {0})
 
 
 def test_unreliable_text_is_never_context():
@@ -154,12 +245,26 @@ def test_fast_audio_skips_partials_and_runs_long_windows_side_by_side(live):
     rig = Rig(live=live)
     audio, text = speak(*[10, 0.8] * 50)
     rig.play(audio, model=None, speed=50)
-    assert len(rig.running) == BULK_WINDOWS
+    assert len(rig.running) == CAPABILITIES.file_windows
     assert all(
         len(request.samples) > to_samples(22) and request.priority is Priority.FILE for request in rig.running[1:]
     )
     rig.finish()
     assert (rig.text, rig.of(Partial)) == (text, [])
+
+
+def test_unbroken_speech_in_a_recording_fills_as_many_windows_as_the_model_wants():
+    def late(request):
+        """Places words 0.2 s too late in every second window."""
+        heard = hear(request)
+        return replace(heard, words=tuple(word.shifted(3200 * (len(rig.running) % 2)) for word in heard.words))
+
+    rig = Rig(replace(CAPABILITIES, file_windows=12), live=False)
+    audio, text = speak(700)
+    rig.feed(audio)
+    assert len(rig.running) == 12
+    rig.finish(late)
+    assert rig.text == text
 
 
 def test_a_partial_that_was_no_speech_is_withdrawn():
@@ -184,9 +289,18 @@ def test_a_weak_first_guess_at_the_language_is_revisited_and_a_sure_one_kept():
     rig.play(speak(2, 1.0)[0], lambda request: hear(request, "en", 0.4))
     rig.play(speak(12, 1.0)[0], lambda request: hear(request, "fr", 0.99))
     assert [event.code for event in rig.of(LanguageDetected)] == ["en", "fr"]
-    assert {request.languages for request in finals_asked(rig)} == {()}
-    rig.play(speak(4, 1.0)[0], lambda request: hear(request, "fr"))
     assert rig.asked[-1].languages == ("fr",)
+
+
+def test_each_turn_is_checked_for_a_change_of_language_before_any_word_is_committed():
+    rig = Rig(languages=())
+    rig.play(speak(12, 1.0)[0])
+    rig.asked.clear()
+    rig.play(speak(12, 1.0)[0] * 100, lambda request: hear(request, (*request.languages, "fr")[0]))
+    first, *_, last = [request for request in rig.asked if request.word_times]
+    assert (first.languages, first.expected_language) == ((), "en")
+    assert (last.languages, last.history, last.prefix[:5]) == (("fr",), "", " w100")
+    assert [final.segment.language for final in rig.of(Final)] == ["en", "fr"]
 
 
 def test_the_language_can_be_detected_at_each_turn_among_a_list():
@@ -194,9 +308,8 @@ def test_the_language_can_be_detected_at_each_turn_among_a_list():
     for language in ("fr", "en", "fr"):
         rig.play(speak(12, 1.0)[0], lambda request, language=language: hear(request, language))
     assert [final.segment.language for final in rig.of(Final)] == ["fr", "en", "fr"]
-    assert {(request.languages, request.history, request.prefix) for request in finals_asked(rig)} == {
-        (("en", "fr"), "", "")
-    }
+    detecting = [request for request in rig.asked if len(request.languages) > 1]
+    assert {(request.expected_language, request.history, request.prefix) for request in detecting} == {("", "", "")}
 
 
 def test_a_model_without_word_times_still_gives_every_utterance():
@@ -219,22 +332,119 @@ def test_a_suspended_session_leaves_the_open_utterance_to_be_sent_again():
     assert to_samples(100.9) <= until <= to_samples(101.9)
 
 
+def test_a_suspended_session_completes_its_committed_words():
+    rig = Rig()
+    rig.play(speak(15)[0])
+    promised = committed_text(rig)
+    rig.session.suspend()
+    rig.advance()
+    assert rig.text == promised != ""
+    assert rig.of(Final)[-1].until_sample == to_samples(0.3) * len(promised.split())
+
+
+def feed_undetected(rig, audio, model):
+    """As sound in which the voice detector hears no speech."""
+    for frames in np.split(audio[: len(audio) // 5120 * 5120], len(audio) // 5120):
+        rig.now_s += 0.32
+        rig.session.feed(frames, np.zeros(10, np.float32), rig.now_s)
+        rig.advance()
+        rig.answer(model)
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_without_use_vad_the_model_gets_what_the_detector_missed(live):
+    rig = Rig(use_vad=False, live=live)
+    audio, text = speak(70, 1.0, 5, 1.0)
+    feed_undetected(rig, audio, hear)
+    rig.finish()
+    assert (rig.text, rig.of(Notice)) == (text, [])
+    assert rig.asked[0].evidence is Evidence.NONE
+
+
+@pytest.mark.parametrize(("use_vad", "advice"), [(True, "use_vad"), (False, "language")])
+def test_a_long_stretch_of_sound_without_text_gets_one_warning(use_vad, advice):
+    rig = Rig(use_vad=use_vad)
+    noise = np.random.default_rng(0).normal(0, 0.1, to_samples(60)).astype(np.float32)
+    feed_undetected(rig, noise[: to_samples(10)], lambda request: Hypothesis(""))
+    assert not rig.of(Notice)
+    feed_undetected(rig, noise, lambda request: Hypothesis(""))
+    [notice] = rig.of(Notice)
+    assert advice in notice.message
+
+
+def speak_turns(audio, full_stop_probability):
+    """Return the events other than partials and progress, each with the second at which it came."""
+    rig, timed = Rig(semantic_turns=SemanticTurns()), []
+    for at in range(0, len(audio), 1600):
+        rig.feed(audio[at : at + 1600])
+        rig.answer(lambda request: replace(punctuate(request), full_stop_probability=full_stop_probability))
+        timed += [(rig.now_s, event) for event in rig.events if not isinstance(event, Partial | Progress)]
+        rig.events.clear()
+    return rig, timed
+
+
+@pytest.mark.parametrize(("probability", "delay_s"), [(0.95, 0.15), (0.6, 0.55), (0.1, 2.05)])
+def test_a_turn_ends_the_sooner_the_surer_its_text_is_finished(probability, delay_s):
+    _, timed = speak_turns(speak(7, 3.0)[0], probability)
+    [(ended_s, ended)] = [(at_s, event) for at_s, event in timed if isinstance(event, TurnEnded)]
+    assert (ended_s - 2.1, ended.confidence) == (pytest.approx(delay_s, abs=0.11), pytest.approx(probability))
+    assert max(at_s for at_s, event in timed if isinstance(event, Final)) < 2.1 + 0.7
+
+
+def test_an_unfinished_turn_goes_on_after_its_pause_and_a_flush_ends_it():
+    rig, timed = speak_turns(speak(3, 1.5, 2, 1.0)[0], 0.0)
+    assert [type(event) for _, event in timed] == [TurnStarted, Final, TurnPaused, TurnResumed, Final, TurnPaused]
+    rig.session.flush()
+    rig.advance()
+    assert [type(event) for event in rig.events if not isinstance(event, Progress)] == [TurnEnded, Flushed]
+
+
 def test_the_pause_can_be_set():
     rig = Rig(vad=VadOptions(pause_ms=1500))
     rig.play(speak(3, 1.0, 3, 2.0)[0])
     assert len(rig.of(Final)) == len(rig.of(TurnEnded)) == 1
 
 
-def test_a_window_in_which_the_model_passes_over_a_sentence_is_decoded_again_in_parts():
+@pytest.mark.parametrize(("parts", "lost"), [((6, 1.0, 6, 1.0, 6), range(6, 12)), ((1, 1.0, 6, 1.0, 6), range(1))])
+def test_a_sentence_or_a_short_turn_that_a_long_window_passes_over_is_decoded_alone(parts, lost):
     def forgetful(request):
         heard = hear(request)
-        return replace(heard, words=heard.words[:6] + heard.words[12:])
+        kept = tuple(word for at, word in enumerate(heard.words) if at not in lost)
+        return replace(heard, words=kept) if request is rig.asked[0] else heard
 
     rig = Rig(live=False)
-    audio, text = speak(6, 1.0, 6, 1.0, 6)
+    audio, text = speak(*parts)
     rig.play(audio, model=None)
     rig.finish(forgetful)
-    assert (rig.text, len(rig.asked)) == (text, 4)
+    assert rig.text == text
+
+
+@pytest.mark.parametrize(("alone", "logprob"), [(" w2", -0.1), (" Thank you.", -0.9)])
+def test_a_short_utterance_without_words_gets_neither_its_neighbours_nor_doubtful_ones(alone, logprob):
+    def model(request):
+        if request is not rig.asked[0]:
+            return Hypothesis(alone, mean_logprob=logprob)
+        words = hear(request).words[1:]
+        return Hypothesis("".join(word.text for word in words), (), words)
+
+    rig = Rig(live=False)
+    rig.play(speak(1, 1.0, 3)[0], model=None)
+    rig.finish(model)
+    assert (rig.text, len(rig.asked)) == (" w2 w3 w4", 2)
+
+
+def test_a_first_word_that_is_aligned_with_an_earlier_noise_stays_with_its_sentence():
+    def model(request):
+        noise, *words = hear(request).words
+        if noise.text != " w1":
+            return hear(request)
+        words[:1] = [replace(word, start_sample=noise.start_sample, end_sample=noise.end_sample) for word in words[:1]]
+        return Hypothesis("".join(word.text for word in words), (), tuple(words))
+
+    rig = Rig(live=False)
+    rig.play(speak(1, 10.0, 6)[0], model=None)
+    rig.finish(model)
+    assert [final.segment.text for final in rig.of(Final)] == [" w2 w3 w4 w5 w6 w7"]
 
 
 def test_a_recording_with_little_speech_does_not_hold_its_window_open():

@@ -7,7 +7,7 @@ from whisper_live.errors import OptionError
 from whisper_live.whisper.attempts import attempts
 from whisper_live.whisper.job import Output
 from whisper_live.whisper.languages import language_code
-from whisper_live.whisper.recognizer import Priority, Request
+from whisper_live.whisper.recognizer import Evidence, Priority, Request
 from whisper_live.whisper.vocabulary import MAX_POSITIONS
 
 SENTENCE = " The train leaves the station at seven."
@@ -15,15 +15,21 @@ SENTENCE = " The train leaves the station at seven."
 
 @pytest.fixture
 def run(tiny_vocabulary):
-    def run(*texts, seconds=4, full_window=False, scores=(-0.2, 0.0), **request):
-        """The jobs that are asked for and the hypothesis, if the model answers with these texts in turn."""
+    def run(*texts, seconds=4, full_window=False, scores=(-0.2, 0.0), probabilities=(), **request):
+        """The jobs that are asked for and the hypothesis, if the model answers with these texts in turn.
+
+        A text may come as [text, detected language, probability of that language].
+        """
         plan = attempts(Request(silence(seconds), **{"languages": ("en",)} | request), tiny_vocabulary, full_window)
         jobs = [next(plan)]
         for text in texts:
+            text, language, sureness = text if isinstance(text, list) else (text, None, 1.0)
+            language = tiny_vocabulary.language_tokens.get(language, jobs[-1].languages[0])
             tokens = (tiny_vocabulary.encode(text) if isinstance(text, str) else text)[: jobs[-1].max_tokens]
-            times = (tuple(range(0, 320 * len(tokens) + 1, 320)), (1.0,) * len(tokens)) if jobs[-1].align else ()
+            times = (tuple(range(0, 320 * len(tokens) + 1, 320)), (1.0,) * len(tokens))
+            times = times[0] * jobs[-1].align, probabilities or times[1]
             try:
-                jobs.append(plan.send(Output(tokens, *scores, jobs[-1].languages[0], 1.0, *times)))
+                jobs.append(plan.send(Output(tokens, *scores, language, sureness, *times)))
             except StopIteration as done:
                 assert len(jobs) == len(texts)
                 return jobs, done.value
@@ -54,14 +60,62 @@ def test_a_loop_that_no_attempt_escapes_is_cut_to_one_round_and_marked(run):
 
 
 def test_what_was_really_said_twice_or_twenty_times_stays(run):
-    assert run(" No, no, no.")[1].text == " No, no, no."
+    assert run(" No, no, no.", " No, no, no.")[1].text == " No, no, no."
     for text in (SENTENCE * 2, " Go," * 20):
         assert run(text, text, seconds=8)[1].text == text
 
 
 def test_a_partial_is_not_tried_again_but_loses_its_echo(run):
     assert run(SENTENCE * 2, priority=Priority.PARTIAL)[1].text == SENTENCE
-    assert not run(" so" * 100, priority=Priority.PARTIAL)[1].reliable
+    stutter = " He wore blue silk stocking. He wore blue silk stockings and"
+    assert run(stutter, priority=Priority.PARTIAL)[1].text == " He wore blue silk stocking."
+    assert run(" so" * 100, priority=Priority.PARTIAL)[1].text == " so"
+
+
+@pytest.mark.parametrize(("last", "text"), [(0.1, " The train"), (0.9, " The train leaves")])
+def test_a_partial_holds_back_a_last_word_that_is_a_guess(run, last, text):
+    assert run(" The train leaves", probabilities=(0.9, 0.9, last), priority=Priority.PARTIAL)[1].text == text
+
+
+@pytest.mark.parametrize(("short", "full"), [(" 7 7 7 7 7", " 7 7 7 7"), (" 666 666", " 666"), (" Bye. Bye.", " Bye.")])
+def test_digit_strings_and_doubled_answers_are_counted_in_a_full_window(run, short, full):
+    (_, second), hypothesis = run(short, full)
+    assert (second.window_frames, hypothesis.text) == (3000, full)
+    assert run(" It cost 1,000 dollars in 1995.")[1].reliable
+
+
+def test_a_prompt_that_swallows_the_opening_words_is_left_out(run):
+    (first, second), hypothesis = run("", SENTENCE, prompt=SENTENCE, word_times=True)
+    assert (len(first.head) > 1, len(second.head), hypothesis.text) == (True, 1, SENTENCE)
+
+
+def test_the_language_of_a_short_or_unclear_answer_is_detected_in_a_full_window(run):
+    assert run([" Okay.", "en", 0.9], seconds=1, languages=())[0][0].window_frames == 3000
+    (_, second), hypothesis = run([" Oui.", "fr", 0.5], [" We.", "en", 0.7], languages=())
+    assert (second.window_frames, hypothesis.language) == (3000, "en")
+
+
+@pytest.mark.parametrize(
+    ("answers", "language", "start_sample"),
+    [
+        ([[" Il", "fr", 0.99], [" Il pleut.", "fr", 0.99]], "fr", 16000),
+        ([[" Il", "fr", 0.99], [" Il pleut.", "fr", 0.6], " It rains."], "en", 0),
+        ([[" Il", "fr", 0.6], " It rains."], "en", 0),
+    ],
+)
+def test_the_language_changes_only_if_two_windows_are_sure_of_it(run, answers, language, start_sample):
+    context = {"prefix": " Hello.", "prefix_samples": 16000, "word_times": True}
+    jobs, hypothesis = run(*answers, languages=(), expected_language="en", **context)
+    assert (len(jobs[0].samples), bool(jobs[-1].prefix)) == (48000, language == "en")
+    assert (hypothesis.language, hypothesis.words[0].start_sample) == (language, start_sample)
+
+
+def test_text_from_audio_without_detected_speech_needs_better_evidence(run):
+    assert run(SENTENCE, evidence=Evidence.NONE)[1].text == SENTENCE
+    assert run(SENTENCE, evidence=Evidence.NONE, scores=(-0.3, 0.9))[1].text == ""
+    assert run(" Thank you.", evidence=Evidence.NONE)[1].text == ""
+    for evidence, text in ((Evidence.WEAK, ""), (Evidence.CLEAR, " So.")):
+        assert run(" So.", seconds=1, evidence=evidence, scores=(-0.8, 0.0))[1].text == text
 
 
 def test_a_model_that_stops_after_the_prefix_gets_the_new_audio_alone(run):
@@ -69,8 +123,10 @@ def test_a_model_that_stops_after_the_prefix_gets_the_new_audio_alone(run):
     assert (len(second.samples), second.prefix, hypothesis.words[0].start_sample) == (48000, (), 16000)
 
 
-def test_punctuation_that_belongs_to_the_prefix_is_dropped(run):
-    assert run(". And then", prefix=" Hello", prefix_samples=16000)[1].text == " And then"
+@pytest.mark.parametrize("text", [". And then", "s, And then", "And then"])
+def test_what_belongs_to_the_prefixs_last_word_is_dropped_but_no_other_word(run, text):
+    hypothesis = run(text, prefix=" Hello", prefix_samples=16000, word_times=True)[1]
+    assert [hypothesis.text, *(word.text for word in hypothesis.words)] == [" And then", " And", " then"]
 
 
 def test_doubted_text_and_bare_punctuation_are_no_text(run):

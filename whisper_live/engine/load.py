@@ -18,8 +18,8 @@ SAMPLE_INTERVAL_S = 0.1
 
 _SMOOTHING_S = 2.0
 _FIRST_LEVEL_LAG_S = 0.4
-_LAST_LEVEL_LAG_S = 2.0
-"""The load level leaves 0 at the first lag and reaches its top at the last. The levels between are spaced evenly."""
+_LAST_LEVEL_LAG_S = 3.0
+"""The load level leaves 0 at the first lag and reaches its top at the last. Those between lie at equal ratios."""
 _LOWER_BELOW = 0.6
 """The level falls at this share of the lag that raised it, or the lag that it saves would at once undo it."""
 _RAISE_AFTER_S = 1.0
@@ -116,7 +116,7 @@ class LoadMonitor:
 
     def _adjust_level(self, now_s: float) -> None:
         def threshold_s(level: int) -> float:
-            return _FIRST_LEVEL_LAG_S + (_LAST_LEVEL_LAG_S - _FIRST_LEVEL_LAG_S) * level / (LOAD_LEVELS - 2)
+            return _FIRST_LEVEL_LAG_S * math.pow(_LAST_LEVEL_LAG_S / _FIRST_LEVEL_LAG_S, level / (LOAD_LEVELS - 2))
 
         held_s = now_s - self._changed_s
         if self.level < LOAD_LEVELS - 1 and self._lag_s > threshold_s(self.level) and held_s >= _RAISE_AFTER_S:

@@ -327,7 +327,8 @@ class Admission:
             if self._revoked:
                 raise OptionError(_KEY_REMOVED)
             options = self._with_defaults(options)
-            options, notices = supported_options(options, lease.opened.capabilities, lease.opened.model)
+            opened = lease.opened
+            options, notices = supported_options(options, opened.capabilities, opened.model, lease.vocabulary)
             stream = Stream(options, lease, self._shared, on_shutdown, self.key.name if self.key else None)
             for notice in [Notice(lease.opened.warning), *notices] if lease.opened.warning else notices:
                 stream.notify(notice)

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 
 from whisper_live.session.events import Notice
+from whisper_live.whisper.hotwords import supported_hotwords
 from whisper_live.whisper.languages import LANGUAGE_NAMES
 from whisper_live.whisper.recognizer import Capabilities
+from whisper_live.whisper.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,12 +22,18 @@ class Timing:
     """The earlier audio that a final is decoded with."""
     utterance_s: float
     """By this length of speech, the shortest pause is enough for a final."""
+    commit_interval_s: float
+    """The new audio that is worth another commit pass."""
+    commit_age_s: float
+    """A word is committed once this much audio follows it, if two passes agree on it or the model is sure of it."""
+    doubt_s: float
+    """Any other word is committed once this much audio follows it."""
 
 
 LATENCIES = {
-    "low": Timing(pause_ms=300, partial_interval_ms=100, beam_size=1, context_s=4, utterance_s=8),
-    "balanced": Timing(pause_ms=480, partial_interval_ms=200, beam_size=5, context_s=8, utterance_s=12),
-    "accurate": Timing(pause_ms=800, partial_interval_ms=400, beam_size=5, context_s=16, utterance_s=16),
+    "low": Timing(300, 100, 1, context_s=4, utterance_s=8, commit_interval_s=1.0, commit_age_s=0.6, doubt_s=1.5),
+    "balanced": Timing(480, 200, 5, context_s=6, utterance_s=12, commit_interval_s=2.0, commit_age_s=0.8, doubt_s=2.0),
+    "accurate": Timing(800, 400, 5, context_s=16, utterance_s=16, commit_interval_s=3, commit_age_s=1.5, doubt_s=4.0),
 }
 DEFAULT_LATENCY = "balanced"
 
@@ -84,7 +92,7 @@ class SessionOptions:
 
 
 def supported_options(
-    options: SessionOptions, capabilities: Capabilities, model: str
+    options: SessionOptions, capabilities: Capabilities, model: str, vocabulary: Vocabulary
 ) -> tuple[SessionOptions, list[Notice]]:
     """The options reduced to what the model can do, and a warning for each one that was dropped."""
     warnings = []
@@ -103,4 +111,8 @@ def supported_options(
     if options.word_times and not capabilities.word_times:
         warnings.append(f"The model {model} gives no word times, since it names no alignment heads")
         options = replace(options, word_times=False)
+    hotwords, cut = supported_hotwords(options.hotwords, options.prompt, vocabulary, capabilities.checks_drafts)
+    if cut:
+        warnings.append(cut)
+        options = replace(options, hotwords=hotwords)
     return options, [Notice(warning) for warning in warnings]

@@ -1,56 +1,101 @@
-"""Decides what to decode next, and builds the requests for it."""
+"""Decides what to decode next, and builds the requests for it.
+
+There are three kinds of pass. A partial is cheap: it decodes the last seconds greedily, to show them soon. A commit
+pass decodes all that is uncommitted behind some context, with word times. A final does the same for closed utterances.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import numpy as np
 
-from whisper_live.audio import Samples, to_samples
-from whisper_live.session.events import Flushed, TurnEnded, TurnStarted
+from whisper_live.audio import to_samples, to_seconds
+from whisper_live.session.committer import OVERLAP_SAMPLES, Committer, UtteranceText, divide
+from whisper_live.session.context import DecodeContext, LanguageTracker, phrases
+from whisper_live.session.events import Flushed, TurnEnded
 from whisper_live.session.options import SessionOptions, Timing
-from whisper_live.session.segmenter import Cut, Segmenter, Utterance
-from whisper_live.session.transcript import DecodeContext, LanguageTracker, Lead
-from whisper_live.whisper.recognizer import Capabilities, Hypothesis, Priority, Request
+from whisper_live.session.segmenter import Cut, Marker, Segmenter, Utterance
+from whisper_live.whisper.recognizer import Capabilities, Evidence, Hypothesis, Priority, Request
 from whisper_live.whisper.windows import FULL_WINDOW_S, PADDING_S
+
+WINDOW_SAMPLES = to_samples(FULL_WINDOW_S - PADDING_S)
+
+_MAX_ITEMS_PER_WINDOW = 250
+_PACK_SPAN_SAMPLES = to_samples(90)
+"""Where speech is sparse, a window is not held open for ever: the client keeps all audio that is not final."""
+_BRIDGE_S = 2.5
+"""The least context for a pass that begins in mid-speech. Without it, the word at the cut could be lost or doubled."""
+_PARTIAL_CONTEXT_S = 1.2
+"""The known speech before a partial's new audio. It lets the model find its place, and keeps it from looping."""
+_INTERVAL_AFTER_NEW_WORD = 1.5
+"""Just after a word has appeared, the next needs some time to be spoken, so the interval is this much longer."""
+_INTERVAL_PER_DELAY = 1.5
+"""The interval is at least this multiple of the time that the last partial took, or a slow machine would never rest."""
+_FIRST_PARTIAL_SAMPLES = to_samples(0.25)
+_DETECTION_SAMPLES = to_samples(1)
+"""On less speech than this, the guess at the language jumps about."""
+_PARTIAL_LENGTH_PER_INTERVAL = 14
+_COMMIT_LENGTH_PER_INTERVAL = 3
+"""A pass waits for new audio in proportion to its length, which bounds the cost where no word becomes stable."""
+_MAX_DELAY_SAMPLES = to_samples(0.5)
+_MAX_OVERDUE_SAMPLES = to_samples(3)
 
 
 @dataclass(frozen=True, slots=True)
 class DecodeBudget:
-    """What a session may spend at one load level. It gives up speed and context, and never words."""
+    """What a session may spend at one load level. The rules for committing a word are the same at every level."""
 
     early_finals: bool
     """Whether a final starts when a pause begins, at the risk that the speech goes on."""
-    max_beam_size: int
+    min_partial_interval_s: float
+    min_commit_interval_s: float
     max_context_s: float
+    min_window_s: float
+    """Finals and commit passes are padded to this length. The shortest windows are those that Whisper misreads."""
+    max_beam_size: int
 
 
 BUDGETS = (
-    DecodeBudget(early_finals=True, max_beam_size=5, max_context_s=30),
-    DecodeBudget(early_finals=False, max_beam_size=5, max_context_s=30),
-    DecodeBudget(early_finals=False, max_beam_size=5, max_context_s=4),
-    DecodeBudget(early_finals=False, max_beam_size=1, max_context_s=0),
+    DecodeBudget(True, 0.0, 0.0, max_context_s=30, min_window_s=12, max_beam_size=5),
+    DecodeBudget(False, 0.4, 2.0, max_context_s=6, min_window_s=10, max_beam_size=5),
+    DecodeBudget(False, 0.8, 2.4, max_context_s=5, min_window_s=8, max_beam_size=3),
+    DecodeBudget(False, 1.4, 2.8, max_context_s=3.5, min_window_s=0, max_beam_size=2),
+    DecodeBudget(False, 2.0, 4.0, max_context_s=0, min_window_s=0, max_beam_size=1),
 )
 """One budget for each of the engine's LOAD_LEVELS."""
 
 
-WINDOW_SAMPLES = to_samples(FULL_WINDOW_S - PADDING_S)
-_BRIDGE_S = 2.5
-"""The context after a cut in unbroken speech, at any load: without it, the word at the cut could be lost or doubled."""
+class Kind(Enum):
+    PARTIAL = auto()
+    COMMIT = auto()
+    FINAL = auto()
 
 
 @dataclass(eq=False, slots=True)
-class Decode:
-    """A request, and the utterances that it is for. They lie end to end in it, after its prefix."""
+class Pass:
+    """A request, and the utterances that it is for. They lie end to end in its window."""
 
+    kind: Kind
     request: Request
     pack: Sequence[Utterance]
+    forced: int
+    """How many of the first utterance's words are known already, and so not in the result."""
+    first_offset: int
+    """Where the first utterance starts in the window. It is negative if the window leaves out its beginning."""
     hypothesis: Hypothesis | None = None
     failures: int = 0
+    neighbours: tuple[str, str] | None = None
+    """For a short utterance that a packed window gave no words: the texts that it gave before and after it."""
+
+    def texts(self) -> list[UtteranceText]:
+        assert self.hypothesis
+        return divide(self.hypothesis, self.pack, self.first_offset)
 
 
 class RequestBuilder:
-    """Makes a session's requests, from its options and what it has heard."""
+    """Makes a session's passes from its options, its context and its budget."""
 
     def __init__(
         self,
@@ -59,187 +104,244 @@ class RequestBuilder:
         capabilities: Capabilities,
         language: LanguageTracker,
         context: DecodeContext,
+        committer: Committer,
     ) -> None:
         self._options = options
         self._timing = timing
         self._capabilities = capabilities
         self._language = language
         self._context = context
-        self._prompt = " ".join(filter(None, (options.hotwords.strip(), options.prompt.strip())))
+        self._committer = committer
+        self.budget = BUDGETS[0]
         self.splits_by_words = capabilities.word_times and not options.translate
         """Whether a text can be divided by time. The words of a translation come in another order."""
 
-    def partial(self, utterance: Utterance, draft: tuple[int, ...]) -> Decode:
-        # Prompts of differing lengths would keep a backend without a step loop from batching.
-        with_history = self._capabilities.checks_drafts and self._language.settled
-        request = Request(
-            samples=utterance.samples,
+    def partial(self, utterance: Utterance) -> Pass:
+        forced = len(self._committer.stable)
+        last = phrases(utterance, self._committer.stable, self._committer.end_of(forced, utterance))[-1:]
+        context_samples = max([to_samples(_PARTIAL_CONTEXT_S), *(len(phrase.samples) for phrase in last)])
+        built = self._continuation(Kind.PARTIAL, [utterance], forced, context_samples * self.splits_by_words)
+        built.request = replace(
+            built.request,
             priority=Priority.PARTIAL,
-            languages=self._language.candidates,
-            translate=self._options.translate,
-            prompt=self._prompt,
-            history=self._context.recall(0).history if with_history else "",
-            draft=draft,
+            languages=(self._language.current,) if self._language.current else self._language.candidates,
+            # Prompts of differing lengths would keep a backend without a step loop from batching.
+            history=built.request.history if self._capabilities.checks_drafts else "",
+            beam_size=1,
+            word_times=False,
+            padding_s=None,
+            retry=False,
         )
-        return Decode(request, [utterance])
+        return built
 
-    def final(
-        self,
-        pack: Sequence[Utterance],
-        budget: DecodeBudget,
-        bulk: bool = False,
-        follows: bool = True,
-        bridges: bool = False,
-        draft: tuple[int, ...] = (),
-    ) -> Decode:
-        """`follows` says that all before the pack is final, and `bridges` that it begins in unbroken speech."""
-        pieces: list[Samples] = [utterance.samples for utterance in pack]
-        lead = Lead()
-        if follows and self._language.settled:
-            context_s = 0 if bulk else min(self._timing.context_s, budget.max_context_s)
-            wanted = to_samples(max(context_s, _BRIDGE_S * bridges)) * self.splits_by_words
-            lead = self._context.recall(min(wanted, WINDOW_SAMPLES - sum(map(len, pieces))))
-        divided = len(pack) > 1 or pack[-1].unbroken or (not bulk and budget.max_context_s > 0)
+    def commit(self, utterance: Utterance) -> Pass:
+        built = self.live_final([utterance])
+        request = replace(built.request, priority=Priority.PARTIAL)
+        return replace(built, kind=Kind.COMMIT, request=request)
+
+    def live_final(self, pack: Sequence[Utterance]) -> Pass:
+        """A final for utterances before which all is final. It continues that speech."""
+        context_s = min(self._timing.context_s, self.budget.max_context_s)
+        return self._final(pack, self._committer.committed, context_s)
+
+    def file_final(self, pack: Sequence[Utterance], follows: bool) -> Pass:
+        """A final without context, which need not wait for any result. It `follows` if all before it is final."""
+        built = self._final(pack, self._committer.committed if follows else 0, context_s=0)
+        built.request = replace(
+            built.request,
+            priority=Priority.FILE,
+            history=built.request.history if follows else "",
+            draft=(),
+            languages=self._language.candidates,
+        )
+        return built
+
+    def _final(self, pack: Sequence[Utterance], forced: int, context_s: float) -> Pass:
+        if forced or pack[0].continues:
+            context_s = max(context_s, _BRIDGE_S)
+        return self._continuation(Kind.FINAL, pack, forced, to_samples(context_s) * self.splits_by_words)
+
+    def _continuation(self, kind: Kind, pack: Sequence[Utterance], forced: int, context_samples: int) -> Pass:
+        """A pass over what follows the first `forced` words, behind up to `context_samples` of known speech."""
+        first, language = pack[0], self._language
+        known_end = self._committer.end_of(forced, first)
+        new = [first.samples[known_end - first.start_sample :], *(utterance.samples for utterance in pack[1:])]
+        room = min(context_samples, WINDOW_SAMPLES - sum(map(len, new))) or -1
+        history, known = self._context.recall(room, phrases(first, self._committer.stable[:forced], known_end))
+        prefix_samples = sum(len(phrase.samples) for phrase in known)
+        samples = np.concatenate([*(phrase.samples for phrase in known), *new])
+        beams = self.budget is BUDGETS[0] or self._capabilities.beams_under_load
+        beam_size = min(self._timing.beam_size, self.budget.max_beam_size, self._capabilities.max_beam_size)
         request = Request(
-            samples=np.concatenate([*(phrase.samples for phrase in lead.phrases), *pieces]),
-            priority=Priority.FILE if bulk else Priority.FINAL,
-            languages=self._language.candidates,
+            samples=samples,
+            languages=(language.current,) if language.confirmed else language.candidates,
+            expected_language=language.current,
             translate=self._options.translate,
-            prompt=self._prompt,
-            history=lead.history,
-            prefix="".join(phrase.text for phrase in lead.phrases),
-            prefix_samples=sum(len(phrase.samples) for phrase in lead.phrases),
-            draft=draft,
-            beam_size=min(self._timing.beam_size, budget.max_beam_size, self._capabilities.max_beam_size),
-            word_times=self._options.word_times or (divided and self.splits_by_words),
+            prompt=self._options.prompt.strip(),
+            hotwords=self._options.hotwords,
+            history=history,
+            prefix="".join(phrase.text for phrase in known),
+            prefix_samples=prefix_samples,
+            draft=self._committer.text_after(forced),
+            beam_size=beam_size if beams else 1,
+            padding_s=max(PADDING_S, self.budget.min_window_s - to_seconds(len(samples))),
+            word_times=self._options.word_times or self.splits_by_words,
             retry=len(pack) == 1,
+            evidence=Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack),
         )
-        return Decode(request, pack)
-
-
-BULK_WINDOWS = 6
-"""How many windows of a recording are decoded at once. Live audio has one decode in flight."""
-MAX_BACKLOG_SAMPLES = (BULK_WINDOWS + 2) * WINDOW_SAMPLES
-_MAX_ITEMS = 2000
-_PACK_SPAN_SAMPLES = to_samples(90)
-"""Where speech is sparse, a window is not held open for ever: the client keeps all audio that is not final."""
-
-
-class Backlog:
-    """Utterances, and the events that lie between them, in the order of the audio."""
-
-    def __init__(self, joins_utterances: bool, joins_turns: bool) -> None:
-        self._joins_utterances = joins_utterances
-        self._joins_turns = joins_turns
-        self._items: deque[Cut | Flushed] = deque()
-        self._sample_count = 0
-
-    def __bool__(self) -> bool:
-        return bool(self._items)
-
-    @property
-    def full(self) -> bool:
-        return self._sample_count >= MAX_BACKLOG_SAMPLES or len(self._items) >= _MAX_ITEMS
-
-    def extend(self, items: Iterable[Cut | Flushed]) -> None:
-        for item in items:
-            self._items.append(item)
-            self._sample_count += len(item.samples) if isinstance(item, Utterance) else 0
-
-    def pop_events(self) -> Iterator[TurnStarted | TurnEnded | Flushed]:
-        """Remove and yield the events that lie before the first utterance."""
-        while self._items and not isinstance(event := self._items[0], Utterance):
-            self._items.popleft()
-            yield event
-
-    def pop_utterance(self) -> None:
-        utterance = self._items.popleft()
-        assert isinstance(utterance, Utterance)
-        self._sample_count -= len(utterance.samples)
-
-    def pack(self, after_sample: int, left_over: Utterance | None, floor_sample: int) -> tuple[list[Utterance], bool]:
-        """The next utterances that fit one window, and whether none from `floor_sample` on could join them."""
-        pack: list[Utterance] = []
-        for item in self._items:
-            if isinstance(item, Utterance) and item.end_sample > after_sample:
-                if pack and (
-                    sum(len(utterance.samples) for utterance in (*pack, item)) > WINDOW_SAMPLES
-                    or item.start_sample - pack[0].start_sample > _PACK_SPAN_SAMPLES
-                ):
-                    return pack, True
-                pack.append(item if pack else item.following(left_over))
-                if item.unbroken or not self._joins_utterances:
-                    return pack, True
-            elif pack and (isinstance(item, Flushed) or (isinstance(item, TurnEnded) and not self._joins_turns)):
-                return pack, True
-        return pack, bool(pack) and (self.full or floor_sample - pack[0].start_sample > _PACK_SPAN_SAMPLES)
-
-
-_FIRST_PARTIAL_SAMPLES = to_samples(0.25)
-_DETECTION_SAMPLES = to_samples(1)
-"""On less speech than this, the guess at the language jumps about."""
-_MAX_OVERDUE_SAMPLES = to_samples(3)
+        return Pass(kind, request, pack, forced, prefix_samples - (known_end - first.start_sample))
 
 
 class OpenUtterancePlanner:
-    """Has at most one decode: a partial or, once a pause begins, the final in case that pause lasts."""
+    """Keeps at most one pass in flight for the utterance that is still being spoken."""
 
     def __init__(
-        self, segmenter: Segmenter, builder: RequestBuilder, language: LanguageTracker, partials: bool
+        self,
+        options: SessionOptions,
+        timing: Timing,
+        segmenter: Segmenter,
+        builder: RequestBuilder,
+        language: LanguageTracker,
+        committer: Committer,
     ) -> None:
+        self._partials = options.partials
+        self._timing = timing
         self._segmenter = segmenter
         self._builder = builder
         self._language = language
-        self._partials = partials
-        self.decode: Decode | None = None
-        self._early = False
-        self._interval_samples = 0
-        self._asked_sample = self._answered_sample = segmenter.received
+        self._committer = committer
+        self.current: Pass | None = None
+        """An early final stays here with its result, until the pause is confirmed or the speech goes on."""
+        self._interval_samples = self._delay_samples = 0
+        self._asked_sample = self._answered_sample = self._timed_sample = options.start_sample
+        """Where the audio ended of the last pass that was asked for, that was answered, and that had word times."""
 
     @property
     def overdue_samples(self) -> int:
-        """How much audio has come since the partial was first due."""
-        if self.decode is None or self._early:
+        """How much audio has come since the current pass was first due."""
+        if self.current is None:
             return 0
-        unshown = max(self._answered_sample, self.decode.pack[0].speech_start_sample)
+        unshown = max(self._answered_sample, self.current.pack[0].speech_start_sample)
         return max(0, min(self._segmenter.received - unshown - self._interval_samples, _MAX_OVERDUE_SAMPLES))
 
-    def plan(
-        self, budget: DecodeBudget, interval_s: float, left_over: Utterance | None, draft: tuple[int, ...]
-    ) -> None:
-        segmenter, self._interval_samples = self._segmenter, to_samples(interval_s)
-        if self.decode and self._early:
-            if self.decode.pack[0].speech_end_sample == segmenter.speech_end:
+    def plan(self, partial_stretch: float, left_over: Utterance | None) -> None:
+        segmenter, builder, budget = self._segmenter, self._builder, self._builder.budget
+        stretch = max(partial_stretch, _INTERVAL_AFTER_NEW_WORD if self._committer.grew else 1)
+        interval_s = max(self._timing.partial_interval_ms / 1000 * stretch, budget.min_partial_interval_s)
+        self._interval_samples = max(to_samples(interval_s), round(self._delay_samples * _INTERVAL_PER_DELAY))
+        if self.current and self.current.kind is Kind.FINAL:
+            if self.current.hypothesis is None or self.current.pack[0].speech_end_sample == segmenter.speech_end:
                 return
-            self.decode = None
+            self.current = None
         if segmenter.pausing and budget.early_finals:
-            pack = [segmenter.so_far().following(left_over)]
-            self.decode, self._early = self._builder.final(pack, budget, bridges=bool(left_over), draft=draft), True
-        elif self.decode is None and self._partial_is_due():
-            self.decode, self._early = self._builder.partial(segmenter.so_far().following(left_over), draft), False
-            self._asked_sample = segmenter.open_end
+            self.current = builder.live_final([segmenter.so_far().following(left_over)])
+        elif self.current is None and (kind := self._due()):
+            utterance = segmenter.so_far().following(left_over)
+            self.current = builder.commit(utterance) if kind is Kind.COMMIT else builder.partial(utterance)
+        else:
+            return
+        self._asked_sample = segmenter.open_end
 
     def answered(self) -> None:
-        """The decode is over. An early final is kept, with its result, for when the pause is confirmed."""
-        if self.decode:
-            self._answered_sample = self.decode.pack[0].end_sample
-        if not self._early:
-            self.decode = None
+        if self.current:
+            self._answered_sample = self.current.pack[0].end_sample
+            if self.current.kind is Kind.PARTIAL:
+                self._delay_samples = min(self._segmenter.open_end - self._answered_sample, _MAX_DELAY_SAMPLES)
+            else:
+                self._timed_sample = self._answered_sample
+            if self.current.kind is not Kind.FINAL or self.current.hypothesis is None:
+                self.current = None
 
     def refresh(self) -> None:
-        """The model has not begun on the decode. A partial may then as well cover the newest audio."""
-        if not self._early and self._partial_is_due():
-            self.decode = None
+        """The model has not begun on the current pass, which may then as well cover the newest audio."""
+        newer = self._segmenter.open_end - self._asked_sample >= to_samples(self._timing.partial_interval_ms / 1000)
+        if self.current and self.current.kind is not Kind.FINAL and newer:
+            self.current, self._asked_sample = None, self._answered_sample
 
-    def take_final(self, utterance: Utterance) -> Decode | None:
+    def take_final(self, utterance: Utterance) -> Pass | None:
         """The early final, if it was for this very audio."""
-        decode, self.decode = self.decode, None
-        fits = decode and self._early and decode.pack[0].end_sample == utterance.end_sample and not utterance.unbroken
-        return decode if fits else None
+        early, self.current = self.current, None
+        fits = early and early.kind is Kind.FINAL and early.pack[0].end_sample == utterance.end_sample
+        return early if fits and not utterance.unbroken else None
 
-    def _partial_is_due(self) -> bool:
-        segmenter = self._segmenter
-        needed = _FIRST_PARTIAL_SAMPLES if self._language.settled else _DETECTION_SAMPLES
-        if not self._partials or not segmenter.speaking or segmenter.spoken_samples < needed:
-            return False
-        return segmenter.open_end - self._asked_sample >= (1 if segmenter.pausing else self._interval_samples)
+    def _due(self) -> Kind | None:
+        segmenter, budget = self._segmenter, self._builder.budget
+        speech_start, end = segmenter.speech_end - segmenter.spoken_samples, segmenter.open_end
+        if segmenter.spoken_samples < (_FIRST_PARTIAL_SAMPLES if self._language.current else _DETECTION_SAMPLES):
+            return None
+        stable_end = self._committer.stable[-1].end_sample if self._committer.stable else speech_start
+        interval = max(self._interval_samples, (end - stable_end) // _PARTIAL_LENGTH_PER_INTERVAL)
+        if segmenter.pausing:  # No more audio will come, so the last word should not wait for a whole interval.
+            interval //= 2
+        if end - self._asked_sample < max(1, interval):
+            return None
+        untimed = end - max(self._timed_sample, speech_start)
+        commit_interval_s = max(self._timing.commit_interval_s, budget.min_commit_interval_s)
+        commit_interval = max(to_samples(commit_interval_s), (end - stable_end) // _COMMIT_LENGTH_PER_INTERVAL)
+        if self._builder.splits_by_words and untimed >= commit_interval:
+            return Kind.COMMIT
+        return Kind.PARTIAL if self._partials and (segmenter.detected or self._committer.stable) else None
+
+
+class Backlog:
+    """The closed utterances that are not final yet, and the events between them, in the order of the audio."""
+
+    def __init__(self, windows: int, joins_utterances: bool, joins_turns: bool) -> None:
+        self._windows = windows + 2
+        self._joins_utterances = joins_utterances
+        self._joins_turns = joins_turns
+        self._planned: deque[Cut | Flushed] = deque()
+        self._waiting: deque[Cut | Flushed] = deque()
+        self._sample_count = 0
+        self.overlap: Utterance | None = None
+        """The end of the last planned utterance, if that was cut for its length."""
+
+    def __bool__(self) -> bool:
+        return bool(self._planned or self._waiting)
+
+    @property
+    def full(self) -> bool:
+        too_many = len(self._planned) + len(self._waiting) >= self._windows * _MAX_ITEMS_PER_WINDOW
+        return too_many or self._sample_count >= self._windows * WINDOW_SAMPLES
+
+    def extend(self, items: Iterable[Cut | Flushed]) -> None:
+        for item in items:
+            self._waiting.append(item)
+            self._sample_count += len(item.samples) if isinstance(item, Utterance) else 0
+
+    def pop_events(self) -> Iterator[Marker | Flushed]:
+        """Remove and yield the events that lie before the first utterance."""
+        while (items := self._planned or self._waiting) and not isinstance(event := items[0], Utterance):
+            items.popleft()
+            yield event
+
+    def pop_utterance(self) -> None:
+        utterance = self._planned.popleft()
+        assert isinstance(utterance, Utterance)
+        self._sample_count -= len(utterance.samples)
+
+    def take_pack(self, lead: Utterance | None, floor_sample: int, only_full: bool) -> list[Utterance]:
+        """Take the next utterances that fit one window, with `lead` put before the first.
+
+        With `only_full`, none is taken while audio from `floor_sample` on could still join them.
+        """
+        pack: list[Utterance] = []
+        taken = room = 0
+        for at, item in enumerate(self._waiting):
+            if isinstance(item, Utterance):
+                if pack and (len(item.samples) > room or item.start_sample - pack[0].start_sample > _PACK_SPAN_SAMPLES):
+                    break
+                pack.append(item if pack else item.following(lead))
+                taken, room = at + 1, (room if len(pack) > 1 else WINDOW_SAMPLES) - len(pack[-1].samples)
+                if item.unbroken or not self._joins_utterances:
+                    break
+            elif pack and (isinstance(item, Flushed) or (isinstance(item, TurnEnded) and not self._joins_turns)):
+                break
+        else:
+            if not pack or (only_full and not self.full and floor_sample - pack[0].start_sample <= _PACK_SPAN_SAMPLES):
+                return []
+        self._planned.extend(self._waiting.popleft() for _ in range(taken))
+        last = pack[-1]
+        overlaps = last.unbroken and self._joins_utterances
+        self.overlap = last.after(max(last.start_sample, last.end_sample - OVERLAP_SAMPLES)) if overlaps else None
+        return pack

@@ -9,18 +9,29 @@ import numpy as np
 from whisper_live.audio import Samples, to_samples
 from whisper_live.audio.vad import FRAME_SAMPLES, Probabilities
 from whisper_live.session.events import TurnEnded, TurnStarted
-from whisper_live.session.options import MAX_UTTERANCE_S, Timing, VadOptions
+from whisper_live.session.options import MAX_UTTERANCE_S, SessionOptions, Timing
+from whisper_live.whisper.recognizer import Evidence
 
-TAIL_SAMPLES = 5 * FRAME_SAMPLES
+_TAIL_SAMPLES = 5 * FRAME_SAMPLES
 """The audio after the detected speech that is decoded with it."""
+_SEMANTIC_TAIL_SAMPLES = 3 * FRAME_SAMPLES
+"""A turn that ends by its meaning waits for nothing but the tail and the model, so the tail is shorter."""
 _SHORTEST_PAUSE_SAMPLES = 2 * FRAME_SAMPLES
 _BLIP_PAUSE_SAMPLES = to_samples(0.3)
 _LONGEST_LEAD_SAMPLES = to_samples(1)
 _LONGEST_DOUBT_SAMPLES = to_samples(1.5)
 _DOUBT_SHARE = 0.3
 """Of the threshold. The detector may hover above this for a word or two before it is sure, so that audio is kept."""
-_CUT_CHOICE_FRAMES = 32
+_CUT_CHOICE_FRAMES = 12
+"""Unbroken speech is cut within these last frames. They are too young to hold a committed word."""
+_CLEAR_SHARE = 0.6
+"""Speech is clear if its probability gets this far from the threshold towards 1."""
 _MERGE_PIECES = 64
+_POWER_SMOOTHING = 0.1
+_PAUSE_POWER_SHARE = 0.2
+_DIGITAL_SILENCE = 2**-15
+_SEPARATE_SOUND_SAMPLES = to_samples(3)
+"""Without `use_vad`, speech that follows this much other sound starts an utterance of its own."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,6 +44,9 @@ class Utterance:
     speech_end_sample: int
     unbroken: bool = False
     """Whether it was cut for its length, perhaps within a word. The next one then begins where it ends."""
+    evidence: Evidence = Evidence.CLEAR
+    continues: bool = False
+    """Whether it begins in mid-speech, just after the last final word."""
 
     @property
     def end_sample(self) -> int:
@@ -44,7 +58,7 @@ class Utterance:
 
     def after(self, position: int) -> "Utterance":
         samples = self.samples[position - self.start_sample :]
-        return replace(self, start_sample=position, samples=samples, speech_start_sample=position)
+        return replace(self, start_sample=position, samples=samples, speech_start_sample=position, continues=False)
 
     def following(self, earlier: "Utterance | None") -> "Utterance":
         """This utterance, with one that ends where it begins put in front."""
@@ -52,20 +66,25 @@ class Utterance:
             return self
         samples = np.concatenate([earlier.samples, self.samples])
         start, speech_start = earlier.start_sample, earlier.speech_start_sample
-        return replace(self, start_sample=start, samples=samples, speech_start_sample=speech_start)
+        return replace(
+            self, start_sample=start, samples=samples, speech_start_sample=speech_start, continues=earlier.continues
+        )
 
 
-Cut: TypeAlias = Utterance | TurnStarted | TurnEnded
+Marker: TypeAlias = TurnStarted | TurnEnded
+Cut: TypeAlias = Utterance | Marker
 
 
 class Segmenter:
     """Holds the audio of the open utterance, and drops silence."""
 
-    def __init__(self, vad: VadOptions, timing: Timing, start_sample: int = 0) -> None:
+    def __init__(self, options: SessionOptions, timing: Timing) -> None:
+        vad, start_sample = options.vad, options.start_sample
         self._begin_above = vad.threshold
         self._end_below = max(vad.threshold - 0.15, 0.01) if vad.end_threshold is None else vad.end_threshold
         self._confirming_frames = max(2, round(to_samples(min(vad.min_speech_ms / 1000, 2)) / FRAME_SAMPLES))
         self._pause = max(_SHORTEST_PAUSE_SAMPLES, to_samples((vad.pause_ms or timing.pause_ms) / 1000))
+        self._tail = _SEMANTIC_TAIL_SAMPLES if options.semantic_turns else _TAIL_SAMPLES
         self._lead = min(to_samples(vad.lead_ms / 1000), _LONGEST_LEAD_SAMPLES)
         self._longest = to_samples(min(max(vad.max_speech_s, 3), MAX_UTTERANCE_S, timing.utterance_s + 4))
         self._long = min(self._longest, to_samples(timing.utterance_s))
@@ -79,11 +98,19 @@ class Segmenter:
         self._pieces_start = start_sample
         self._speech_start: int | None = None
         self._sure_frames = 0
+        self._peak = 0.0
         self._doubt = range(0)
         """The latest stretch that may have been speech."""
         self.voiced = False
         self._turn_end: int | None = None
         """Where the speech of the open turn ends so far."""
+        self._keeps_all = not options.use_vad
+        self._sound_end = start_sample
+        """With `_keeps_all`: where the last frame ends that was not digital silence."""
+        self._detected_frames = 0
+        self._speech_power = 0.0
+        self.detected = True
+        """Whether the voice detector has heard speech in the open utterance."""
         self._recent: deque[float] = deque(maxlen=_CUT_CHOICE_FRAMES)
 
     @property
@@ -103,12 +130,17 @@ class Segmenter:
     @property
     def pausing(self) -> bool:
         """Whether the open utterance has all its audio, unless the speech goes on."""
-        return self.speaking and self._scored >= self.speech_end + TAIL_SAMPLES
+        return self.speaking and self._scored >= self.speech_end + self._tail
+
+    @property
+    def silent_until(self) -> int:
+        """Up to where there has been no sign of new speech."""
+        return self._scored if self._speech_start is None else self._speech_start
 
     @property
     def open_end(self) -> int:
         """Where the open utterance ends so far."""
-        return min(self.received, self.speech_end + TAIL_SAMPLES)
+        return min(self.received, self.speech_end + self._tail)
 
     def so_far(self) -> Utterance:
         """The open utterance."""
@@ -120,7 +152,7 @@ class Segmenter:
         self.received += len(samples)
         cuts: list[Cut] = []
         for probability in probabilities.tolist():
-            self._step(probability, cuts)
+            self._step(self._keep_sound(probability, cuts) if self._keeps_all else probability, cuts)
         if self._speech_start is None or len(self._pieces) > _MERGE_PIECES or cuts:
             self._pieces, self._pieces_start = [self._audio(self.received).copy()], self.floor
         return cuts
@@ -128,13 +160,40 @@ class Segmenter:
     def flush(self) -> list[Cut]:
         """End the utterance and the turn with the audio that has come."""
         cuts: list[Cut] = []
-        if self.speaking:
+        if not self.speaking and self._sound_end > self.floor:
+            self._speech_start, self.speech_end, self.detected = self.floor, self.received, False
+            cuts.append(self._close(self.received))
+        elif self.speaking:
             if self.voiced:
                 self.speech_end = self._turn_end = self.received
             cuts.append(self._close(self.open_end))
         self._speech_start, self.floor = None, self.received
         self._pieces, self._pieces_start = [], self.received
         return cuts + self._end_turn()
+
+    def end_turn(self) -> list[Cut]:
+        """End the turn at the pause that has begun, without waiting for it to last."""
+        return [*([self._close(self.open_end)] if self.speaking else ()), *self._end_turn()]
+
+    def _keep_sound(self, probability: float, cuts: list[Cut]) -> float:
+        """The next frame's probability when `use_vad` is off. Any sound between two turns then counts as speech."""
+        frame = self._audio(self._scored + FRAME_SAMPLES)[max(0, self._scored - self.floor) :]
+        if np.abs(frame).max(initial=0) < _DIGITAL_SILENCE:
+            return 0.0
+        self._sound_end = self._scored + FRAME_SAMPLES
+        self._detected_frames = self._detected_frames + 1 if probability >= self._begin_above else 0
+        if self._speech_start is None:
+            self.detected = self.in_turn
+        elif not self.detected and self._detected_frames >= self._confirming_frames:
+            if self.spoken_samples >= _SEPARATE_SOUND_SAMPLES:
+                cuts.append(self._cut_unbroken())
+            self.detected = True
+        power = float(frame.var())
+        if self._detected_frames:
+            self._speech_power += _POWER_SMOOTHING * (power - self._speech_power)
+        # The detector also loses speech in music, so only a drop in level counts as a pause.
+        still_loud = self.speaking and power > _PAUSE_POWER_SHARE * self._speech_power
+        return probability if self.detected and not still_loud else 1.0
 
     def _step(self, probability: float, cuts: list[Cut]) -> None:
         frame_start, self._scored = self._scored, self._scored + FRAME_SAMPLES
@@ -146,8 +205,9 @@ class Segmenter:
             self._doubt = range(0)
         if self.voiced:
             if self._speech_start is None:
-                self._speech_start, self._sure_frames = max(frame_start, self.floor), 0
+                self._speech_start, self._sure_frames, self._peak = max(frame_start, self.floor), 0, 0.0
             self._sure_frames += probability >= self._begin_above
+            self._peak = max(self._peak, probability)
             self.speech_end = self._scored
 
         if self._speech_start is not None:
@@ -157,7 +217,7 @@ class Segmenter:
                     cuts.append(TurnStarted(self._speech_start))
                 self._turn_end = self.speech_end
                 if silence >= self._needed_pause(length):
-                    cuts.append(self._close(min(self._scored, self.speech_end + TAIL_SAMPLES)))
+                    cuts.append(self._close(min(self._scored, self.speech_end + self._tail)))
                 elif self.voiced and length >= self._longest:
                     cuts.append(self._cut_unbroken())
             elif silence >= _BLIP_PAUSE_SAMPLES or length >= self._longest:
@@ -165,7 +225,8 @@ class Segmenter:
 
         if self._speech_start is None:
             onset = self._doubt.start if self._doubt else self._scored
-            self.floor = max(self.floor, onset - self._lead, self._scored - _LONGEST_DOUBT_SAMPLES)
+            if self._sound_end <= self.floor:
+                self.floor = max(self.floor, onset - self._lead, self._scored - _LONGEST_DOUBT_SAMPLES)
             if self._turn_end is not None and self._scored - self._turn_end >= self._pause:
                 cuts += self._end_turn()
 
@@ -179,7 +240,7 @@ class Segmenter:
         quietest = min(reversed(range(len(choices))), key=choices.__getitem__)
         cut = self._scored - (len(self._recent) - quietest - 1) * FRAME_SAMPLES
         utterance = replace(self._close(cut), unbroken=True)
-        self._speech_start = cut
+        self._speech_start, self.detected = cut, not self._keeps_all
         return utterance
 
     def _close(self, end: int) -> Utterance:
@@ -193,7 +254,10 @@ class Segmenter:
 
     def _utterance(self, end: int) -> Utterance:
         assert self._speech_start is not None
-        return Utterance(self.floor, self._audio(end), self._speech_start, min(self.speech_end, end))
+        speech = self._speech_start, min(self.speech_end, end)
+        clear = self._peak >= self._begin_above + _CLEAR_SHARE * (1 - self._begin_above)
+        evidence = Evidence.NONE if not self.detected else Evidence.CLEAR if clear else Evidence.WEAK
+        return Utterance(self.floor, self._audio(end), *speech, evidence=evidence)
 
     def _audio(self, end: int) -> Samples:
         if len(self._pieces) != 1:

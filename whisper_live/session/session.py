@@ -1,30 +1,29 @@
-"""The state machine of one audio channel. It joins the segmenter, the planner and the transcript."""
+"""The state machine of one audio channel. It joins the segmenter, the planner and the committer."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise, zip_longest
 
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities
-from whisper_live.session.events import Event, Flushed, Progress, TurnEnded
+from whisper_live.session.committer import Committer, UtteranceText, after_overlap, misread, was_passed_over
+from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, phrases
+from whisper_live.session.events import Event, Final, Flushed, Notice, Partial, Progress, TurnEnded, TurnEvent
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
-from whisper_live.session.planner import BUDGETS, BULK_WINDOWS, Backlog, Decode, OpenUtterancePlanner, RequestBuilder
+from whisper_live.session.planner import BUDGETS, Backlog, Kind, OpenUtterancePlanner, Pass, RequestBuilder
 from whisper_live.session.segmenter import Segmenter, Utterance
-from whisper_live.session.transcript import (
-    DecodeContext,
-    LanguageTracker,
-    Transcript,
-    UtteranceText,
-    divide,
-    shifted,
-    skips_speech,
-    split_unbroken,
-)
-from whisper_live.whisper.recognizer import Capabilities, Hypothesis, Priority, Request
+from whisper_live.session.turns import TurnJudge
+from whisper_live.whisper.quality import ends_in_digit, ends_sentence
+from whisper_live.whisper.recognizer import Capabilities, Evidence, Hypothesis, Priority, Request, Word
 
 _MID_WORD_WAIT_S = 1.2
 """Audio that stops within a word has more likely been held up than ended, and a cut there would split the word."""
 _PROGRESS_SAMPLES = to_samples(1)
 _RECALL_SAMPLES = to_samples(10)
-"""After this much silence, earlier audio is no context any more."""
+"""After this much silence, earlier audio is no longer used as context."""
+_SOUND_LEVEL = 0.01
+_TEXTLESS_SAMPLES = to_samples(15)
+"""This much sound without any text gets a warning."""
 
 
 class Session:
@@ -34,24 +33,30 @@ class Session:
     """
 
     def __init__(self, options: SessionOptions, capabilities: Capabilities) -> None:
+        timing = LATENCIES[options.latency or DEFAULT_LATENCY]
         self._options = options
-        self._timing = LATENCIES[options.latency or DEFAULT_LATENCY]
-        self._segmenter = Segmenter(options.vad, self._timing, options.start_sample)
+        self._file_windows = capabilities.file_windows
+        self._segmenter = Segmenter(options, timing)
         self._pace = Pace()
-        self._language = LanguageTracker(options.languages, options.language_per_turn)
-        self._context = DecodeContext(self._timing.context_s, options.history)
-        self._builder = RequestBuilder(options, self._timing, capabilities, self._language, self._context)
-        self._open = OpenUtterancePlanner(self._segmenter, self._builder, self._language, options.partials)
-        self._backlog = Backlog(self._builder.splits_by_words, joins_turns=not self._language.per_turn)
-        self._transcript = Transcript(options.word_times)
+        self._judge = options.semantic_turns and TurnJudge(options.semantic_turns)
+        self._language = language = LanguageTracker(options.languages, options.language_per_turn)
+        self._context = DecodeContext(timing.context_s, options.history)
+        self._committer = Committer(timing, options.word_times)
+        self._builder = RequestBuilder(options, timing, capabilities, language, self._context, self._committer)
+        self._open = OpenUtterancePlanner(options, timing, self._segmenter, self._builder, language, self._committer)
+        self._backlog = Backlog(self._file_windows, self._builder.splits_by_words, joins_turns=not language.per_turn)
 
-        self._finals: list[Decode] = []
-        """The final passes in flight. They cover the first utterances of the backlog, in order."""
-        self._budget = BUDGETS[0]
-        self._left_over: Utterance | None = None
-        """The undecoded tail of an utterance that was cut at its length limit. It is prepended to the next one."""
+        self._finals: list[Pass] = []
+        """The finals that are not delivered yet. They cover the first utterances of the backlog, in order."""
+        self._left_over: UtteranceText | None = None
+        """The tail of an utterance that was cut at its length limit. It is decoded again with the next one."""
+        self._last_words: tuple[Word, ...] = ()
+        self._last_final: Pass | None = None
+        """Kept only with `semantic_turns`, until its turn ends."""
         self._spoken_sample = self._reported_sample = options.start_sample
-        self._ended = False
+        self._textless_samples = 0
+        """How much sound has come since the last text."""
+        self._ended = self._suspended = self._warned = False
         self._events: list[Event] = []
 
     @property
@@ -70,7 +75,9 @@ class Session:
 
     @property
     def next_tick_s(self) -> float | None:
-        if self._pace.stalls_at_s is None or not self._options.live or not self._segmenter.in_turn or self._ended:
+        """When to call `tick` if no audio comes before."""
+        in_turn = self._segmenter.in_turn or (self._judge and self._judge.paused)
+        if self._pace.stalls_at_s is None or not self._options.live or not in_turn or self._ended:
             return None
         return self._pace.stalls_at_s + (0 if self.between_words else _MID_WORD_WAIT_S)
 
@@ -80,57 +87,58 @@ class Session:
         self._backlog.extend(self._segmenter.push(samples, probabilities))
         if self.full:
             self._pace.hold()
+        if not self._warned and len(samples) and samples.std() >= _SOUND_LEVEL:
+            self._textless_samples += len(samples)
 
     def listening(self, now_s: float) -> None:
-        """The driver has begun to wait for audio. Any time before this, it was busy or the buffer was full."""
+        """Note that the driver has fed all that it received, and now waits for the client."""
         self._pace.listening(now_s)
 
     def tick(self, now_s: float) -> None:
         """Complete the text if the audio has stopped coming."""
         if self.next_tick_s is not None and now_s >= self.next_tick_s:
-            self._backlog.extend(self._segmenter.flush())
+            self._close_turn()
 
     def flush(self) -> None:
         """Complete the text so far. A Flushed event follows it."""
-        self._backlog.extend([*self._segmenter.flush(), Flushed(self._segmenter.received)])
+        self._close_turn()
+        self._backlog.extend([Flushed(self._segmenter.received)])
 
     def end(self) -> None:
-        self._backlog.extend(self._segmenter.flush())
+        self._close_turn()
         self._ended = True
 
     def suspend(self) -> None:
-        """End without the open utterance, which the client will send again: a cut here could split a word."""
-        self._ended = True
+        """End without the uncommitted speech, which the client will send again: a cut here could split a word."""
+        self._ended = self._suspended = True
 
     def resolve(self, request: Request, hypothesis: Hypothesis) -> None:
         """Take a result. That of a request which is no longer wanted is ignored."""
-        if (decode := self._find(request)) is None:
+        if (done := self._find(request)) is None:
             return
-        decode.hypothesis, pack = hypothesis, decode.pack
-        if decode is self._open.decode:
+        if done.neighbours and not was_passed_over(hypothesis, *done.neighbours):
+            hypothesis = replace(hypothesis, text="", words=(), tokens=())
+        done.hypothesis = hypothesis
+        if done is self._open.current:
             self._open.answered()
-            if hypothesis.reliable and self._options.partials:
-                self._events += [*self._language.announce(hypothesis), *self._transcript.partial(pack[0], hypothesis)]
-        elif len(pack) > 1 and (
-            not hypothesis.reliable or skips_speech(divide(hypothesis, decode.pack, decode.request.prefix_samples))
-        ):
-            at = self._finals.index(decode)
-            self._finals[at : at + 1] = [
-                self._builder.final([utterance], self._budget, self._bulk, follows=False) for utterance in pack
-            ]
+            if hypothesis.reliable:
+                self._update_open_utterance(done, hypothesis)
+        elif len(done.pack) > 1:
+            at = self._finals.index(done)
+            self._finals[at : at + 1] = self._unpack(done, hypothesis, follows=at == 0)
 
     def fail(self, request: Request) -> bool:
         """Take a failure. A final is tried once more; if that fails too, this returns False and the session is lost."""
-        if (decode := self._find(request)) is None:
+        if (failed := self._find(request)) is None:
             return True
-        if request.priority is Priority.PARTIAL:
+        if failed is self._open.current and failed.kind is not Kind.FINAL:
             self._open.answered()
-        decode.request, decode.failures = replace(request), decode.failures + 1
-        return decode.failures < 2
+        failed.request, failed.failures = replace(request), failed.failures + 1
+        return failed.failures < 2
 
     def refresh(self, request: Request) -> None:
-        """The model has not begun on this request. If it is a partial, it may as well cover the newest audio."""
-        if self._open.decode and self._open.decode.request is request:
+        """Note that the model has not begun on this request, so that one with newer audio may replace it."""
+        if self._open.current and self._open.current.request is request:
             self._open.refresh()
 
     def requests(self, load_level: int = 0, partial_stretch: float = 1.0) -> list[Request]:
@@ -138,18 +146,18 @@ class Session:
 
         `load_level` is an index into BUDGETS, and `partial_stretch` multiplies the time between partials.
         """
-        self._budget = BUDGETS[load_level]
+        self._builder.budget = BUDGETS[load_level]
         self._deliver()
+        self._end_turn_early()
         self._plan_finals()
         if self._backlog or not self._segmenter.speaking or self._bulk or self._ended:
-            self._open.decode = None
+            self._open.current = None
         else:
-            interval_s = self._timing.partial_interval_ms / 1000 * partial_stretch
-            self._open.plan(self._budget, interval_s, self._left_over, self._transcript.draft)
-        return [decode.request for decode in self._decodes() if decode.hypothesis is None]
+            self._open.plan(partial_stretch, self._left_over_audio)
+        return [each.request for each in self._passes() if each.hypothesis is None]
 
     def overdue_samples(self, request: Request) -> int:
-        """How much audio has come since a partial like this one was first due. A final is never overdue."""
+        """How much audio has come since a pass like this one was first due. A final is never overdue."""
         return self._open.overdue_samples if request.priority is Priority.PARTIAL else 0
 
     def events(self) -> list[Event]:
@@ -158,47 +166,108 @@ class Session:
 
     @property
     def _bulk(self) -> bool:
+        """Whether to treat the audio as a recording."""
         return not self._options.live or self._pace.faster_than_real_time
 
-    def _decodes(self) -> list[Decode]:
-        return [*self._finals, self._open.decode] if self._open.decode else self._finals
+    @property
+    def _left_over_audio(self) -> Utterance | None:
+        return self._left_over.utterance if self._left_over else None
 
-    def _find(self, request: Request) -> Decode | None:
-        return next((decode for decode in self._decodes() if decode.request is request), None)
+    def _passes(self) -> list[Pass]:
+        return [*self._finals, self._open.current] if self._open.current else self._finals
+
+    def _find(self, request: Request) -> Pass | None:
+        return next((each for each in self._passes() if each.request is request and not each.hypothesis), None)
+
+    def _close_turn(self) -> None:
+        self._backlog.extend(self._segmenter.flush())
+        if self._judge:
+            self._judge.close(self._segmenter.received)
+
+    def _end_turn_early(self) -> None:
+        """End the turn within a pause, if the text before that pause is surely finished."""
+        segmenter, last = self._segmenter, self._open.current or self._last_final
+        if not self._judge or not last or not last.hypothesis or not segmenter.in_turn or self._backlog:
+            return
+        paused = last.pack[0].speech_end_sample == segmenter.speech_end and not segmenter.voiced
+        if paused and self._judge.is_sure(last.hypothesis):
+            self._backlog.extend(segmenter.end_turn())
+            self._deliver()
+
+    def _update_open_utterance(self, done: Pass, hypothesis: Hypothesis) -> None:
+        utterance = done.pack[0]
+        if done.kind is Kind.PARTIAL or not self._builder.splits_by_words:
+            self._publish(self._committer.show(utterance, hypothesis), hypothesis)
+        else:
+            self._weigh_language(done, hypothesis, final=False)
+            self._publish(self._committer.advance(done.texts()[0], hypothesis, self._language.confirmed), hypothesis)
 
     def _plan_finals(self) -> None:
-        independent = self._bulk and (self._language.settled or self._language.per_turn)
-        while len(self._finals) < (BULK_WINDOWS if independent else 1):
-            last = self._finals[-1].pack[-1] if self._finals else None
-            if last and last.unbroken:
-                return  # Its words say where the next begins.
-            left_over = None if last else self._left_over
-            pack, complete = self._backlog.pack(last.end_sample if last else -1, left_over, self._segmenter.floor)
+        independent = self._bulk and (self._language.current or self._language.per_turn)
+        in_flight = sum(each.hypothesis is None for each in self._finals)
+        while in_flight < self._file_windows if independent else not self._finals:
+            follows = not self._finals
+            # Where unbroken speech was cut, a recording does not wait to learn which words are final. It overlaps.
+            continues = follows and (not self._bulk or bool(self._committer.stable))
+            lead = self._left_over_audio if continues else self._backlog.overlap
             # A recording waits for a full window, and so gets the same text however fast it comes.
-            if not pack or not (complete or self._ended or (self._options.live and not last)):
+            only_full = not self._ended and not (self._options.live and follows)
+            if not (pack := self._backlog.take_pack(lead, self._segmenter.floor, only_full)):
                 return
-            draft = () if last else self._transcript.draft
-            self._finals.append(
-                self._open.take_final(pack[0])
-                or self._builder.final(pack, self._budget, self._bulk, not last, bool(left_over), draft)
-            )
+            early = self._open.take_final(pack[0])
+            if self._bulk:
+                self._finals.append(self._builder.file_final(pack, follows))
+            else:
+                self._finals.append(early if early and len(pack) == 1 else self._builder.live_final(pack))
+            in_flight += 1
             self._deliver()  # An early final may have its result already.
+
+    def _unpack(self, packed: Pass, hypothesis: Hypothesis, follows: bool) -> list[Pass]:
+        """Replace a packed final with an answered one for each utterance, and new ones for what the model misread."""
+        texts, pack = packed.texts(), packed.pack
+
+        def again(start: int, end: int) -> Pass:
+            final = self._builder.file_final(pack[start:end], follows and not start)
+            final.request = replace(final.request, priority=packed.request.priority)
+            return final
+
+        known_end = self._committer.end_of(packed.forced, pack[0])
+        alone = [not hypothesis.reliable or misread(*pair, known_end) for pair in zip_longest(texts, texts[1:])]
+        if any(alone):  # The others are decoded again too, since they may hold a word that belongs to a misread one.
+            starts = [at for at in range(len(pack)) if not at or alone[at] or alone[at - 1]]
+            return [again(start, end) for start, end in pairwise([*starts, len(pack)])]
+        self._weigh_language(packed, hypothesis, final=False)
+        finals = []
+        for at, heard in enumerate(texts):
+            utterance, forced = heard.utterance, 0 if at else packed.forced
+            if heard.words or forced or utterance.evidence is not Evidence.CLEAR:
+                part = replace(hypothesis, text=heard.text, words=heard.words, tokens=())
+                if at < len(pack) - 1:
+                    part = replace(part, full_stop_probability=float(ends_sentence(heard.text)))
+                finals.append(Pass(Kind.FINAL, packed.request, [utterance], forced, utterance.start_sample, part))
+            else:
+                finals.append(again(at, at + 1))
+                finals[-1].neighbours = "".join(t.text for t in texts[:at]), "".join(t.text for t in texts[at:])
+        return finals
 
     def _deliver(self) -> None:
         """Turn what is ready at the head of the backlog into events."""
         self._pass_events()
         while self._finals and (hypothesis := self._finals[0].hypothesis):
-            decode = self._finals.pop(0)
-            speech = sum(utterance.speech_samples for utterance in decode.pack)
-            self._language.weigh(hypothesis, to_seconds(speech), decode.pack[-1].unbroken)
-            self._events += self._language.announce(hypothesis)
-            for part in divide(hypothesis, decode.pack, decode.request.prefix_samples):
-                self._backlog.pop_utterance()
-                self._commit(part, hypothesis)
-                self._pass_events()
-
-        until = self._left_over.start_sample if self._left_over else self._segmenter.floor
-        if not self._backlog and until - self._reported_sample >= (1 if self._ended else _PROGRESS_SAMPLES):
+            self._backlog.pop_utterance()
+            self._finish(self._finals.pop(0), hypothesis)
+            self._pass_events()
+        if self._backlog:
+            return
+        if self._judge:
+            self._announce_turns(self._judge.wait_until(self._segmenter.silent_until))
+        if self._suspended:
+            self._publish(self._committer.abandon())
+        if not self._warned and self._textless_samples - self._segmenter.spoken_samples >= _TEXTLESS_SAMPLES:
+            self._warned = True
+            self._events.append(_no_text_notice(self._options, to_seconds(self._textless_samples)))
+        until = self._left_over.utterance.start_sample if self._left_over else self._segmenter.floor
+        if until - self._reported_sample >= (1 if self._ended else _PROGRESS_SAMPLES):
             self._reported_sample = until
             self._events.append(Progress(until))
             if until - self._spoken_sample > _RECALL_SAMPLES:
@@ -206,28 +275,65 @@ class Session:
 
     def _pass_events(self) -> None:
         for event in self._backlog.pop_events():
+            if isinstance(event, Flushed):
+                self._announce_turns(self._judge.wait_until(event.at_sample) if self._judge else ())
+                self._events.append(event)
+            else:
+                self._announce_turns(self._judge.translate(event) if self._judge else [event])
+
+    def _announce_turns(self, events: Iterable[TurnEvent]) -> None:
+        for event in events:
             self._events.append(event)
-            if isinstance(event, TurnEnded) and self._language.per_turn:
+            if isinstance(event, TurnEnded):
+                self._last_final = None
                 self._language.end_turn()
-                self._context.forget()
+                if self._language.per_turn:
+                    self._context.forget()
 
-    def _commit(self, part: UtteranceText, hypothesis: Hypothesis) -> None:
-        rest = None
-        if part.utterance.unbroken and self._builder.splits_by_words:
-            part, rest = split_unbroken(part)
-        self._left_over = rest.utterance if rest else None
-        self._spoken_sample = part.utterance.end_sample
-        if finals := self._transcript.final(part, hypothesis):
-            self._reported_sample = part.utterance.end_sample
-            self._events += finals
-        if rest and self._options.partials and not self._bulk:
-            self._events += self._transcript.partial(rest.utterance, replace(hypothesis, text=rest.text, tokens=()))
+    def _finish(self, final: Pass, hypothesis: Hypothesis) -> None:
+        self._weigh_language(final, hypothesis, final=True)
+        if self._judge:
+            self._judge.hear(hypothesis)
+            self._last_final = final
+        [heard] = final.texts()
+        if self._left_over and heard.utterance.start_sample < self._left_over.utterance.start_sample:
+            heard = after_overlap(heard, self._last_words, self._left_over)
+        if not self._builder.splits_by_words:
+            heard = replace(heard, utterance=replace(heard.utterance, unbroken=False))
+        events, whole, self._left_over = self._committer.finish(heard, final.forced, hypothesis)
+        self._publish(events, hypothesis)
+        self._last_words, self._spoken_sample = whole.words[-1:], whole.utterance.end_sample
+        if self._left_over and not self._bulk:
+            rest = replace(hypothesis, text=self._left_over.text, tokens=())
+            self._publish(self._committer.show(self._left_over.utterance, rest))
 
-        if not hypothesis.reliable or not self._language.settled:
+        if not hypothesis.reliable or not self._language.current or (ends_in_digit(whole.text) and not self._left_over):
             self._context.forget()
-        elif part.text:
-            words = [shifted(word, -part.utterance.start_sample) for word in part.words]
-            self._context.add(part.utterance.samples, part.text, words)
+        elif whole.words and self._builder.splits_by_words and not self._bulk:
+            self._context.add(phrases(whole.utterance, whole.words, whole.utterance.end_sample))
+        elif whole.text:
+            self._context.add([Phrase(whole.utterance.samples, whole.text)])
+
+    def _weigh_language(self, done: Pass, hypothesis: Hypothesis, final: bool) -> None:
+        if self._language.weigh(hypothesis, sum(utterance.speech_samples for utterance in done.pack), final):
+            self._context.forget()
+
+    def _publish(self, events: Iterable[Partial | Final], hypothesis: Hypothesis | None = None) -> None:
+        for event in events:
+            if event.segment.text:
+                self._textless_samples = 0
+            if isinstance(event, Final):
+                self._reported_sample = event.until_sample
+            elif not self._options.partials:
+                continue
+            self._events += [*(self._language.announce(hypothesis) if hypothesis else ()), event]
+
+
+def _no_text_notice(options: SessionOptions, seconds: float) -> Notice:
+    advice = "check the language and the audio format, or try a larger model"
+    if options.use_vad:
+        advice = "set use_vad to false, so that the model gets all the audio"
+    return Notice(f"{seconds:.0f} s of sound gave no text. If it holds speech or singing, {advice}", blocks_text=True)
 
 
 _STALL_S = 0.8

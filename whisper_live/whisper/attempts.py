@@ -1,60 +1,194 @@
-"""From a request to a hypothesis: the first pass, the checks, and the passes that follow a bad one."""
+"""Turns a request into a hypothesis: runs a first pass, checks it, and runs further passes if it looks wrong."""
 
+import re
 from collections.abc import Generator
-from dataclasses import replace
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
-from whisper_live.audio import to_samples
+import numpy as np
+
+from whisper_live.audio import to_samples, to_seconds
 from whisper_live.audio.level import levelled
 from whisper_live.whisper import quality, windows
 from whisper_live.whisper.alignment import BROKEN_CHARACTER, timed_words
+from whisper_live.whisper.hotwords import prompt_tokens
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
-from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
+from whisper_live.whisper.recognizer import Evidence, Hypothesis, Priority, Request
 from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 
 Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
 
-_MAX_PROMPT_TOKENS = 160
-_HISTORY_TOKENS = {Priority.FINAL: 48, Priority.PARTIAL: 16, Priority.FILE: 48}
+_HISTORY_TOKENS = 48
+_PARTIAL_HISTORY_TOKENS = 16
 _MAX_TEXT_TOKENS = MAX_POSITIONS // 2
 _RETRY_TEMPERATURE = 0.4
+_GUESS_PROBABILITY = 0.35
+"""A partial holds back its last words from one that is less likely than this."""
+_GUESSED_WORDS = 2
+_ONSET_SHARE = 0.15
+"""Sound is taken to begin where the samples first reach this share of their peak."""
+_WORD_ENDING = re.compile(r"['\u2019]?[a-z]{0,3}")
 _WORD_SAMPLES = to_samples(0.8)
 _PUNCTUATION = ".,!?;:\u3001\u3002\uff0c\uff01\uff1f"
 
 
 def attempts(request: Request, vocabulary: Vocabulary, full_window: bool) -> Attempts:
     """Yield jobs, and be sent the output of each, until one is good enough or none is left to try."""
-    job = _job(request, vocabulary, full_window)
-    first = yield job
-    echo = _echo(job, first)
+    if _is_partial(request):
+        return _partial((yield from _attempt(request, vocabulary, full_window)), vocabulary)
+    counts = isinstance(request.draft, str) and quality.has_digit_string(request.draft)
+    if counts and request.priority is Priority.FINAL:  # `_mended` would ask for this pass, after a wasted one.
+        request, full_window = replace(request, beam_size=1), True
+    first = yield from _first_attempt(request, vocabulary, full_window)
+    best = yield from _mended(first, vocabulary, full_window)
+    return _hypothesis(best, vocabulary, skipped_samples=len(request.samples) - len(best.request.samples))
+
+
+@dataclass(frozen=True, slots=True)
+class _Attempt:
+    """One pass for a request, and whether its output passed the checks."""
+
+    request: Request
+    job: Job
+    output: Output
+    reliable: bool = True
+
+
+_Tries: TypeAlias = Generator[Job, Output, _Attempt]
+
+
+def _attempt(request: Request, vocabulary: Vocabulary, full_window: bool, **changes: Any) -> _Tries:
+    job = replace(_job(request, vocabulary, full_window), **changes)
+    output = yield job
+    return _Attempt(request, job, output, reliable=not _failed(job, output))
+
+
+def _first_attempt(request: Request, vocabulary: Vocabulary, full_window: bool) -> _Tries:
+    """Decode the request in the right language. In a short window, a word or two often pass for another language."""
+    if len(request.languages) == 1 or not vocabulary.multilingual:
+        return (yield from _attempt(request, vocabulary, full_window))
+    new = _without_context(request)
+    short = to_seconds(len(new.samples)) < quality.SURE_LANGUAGE_S
+    if not request.expected_language:
+        first = yield from _attempt(request, vocabulary, full_window or short)
+        if _sure_of_language(first) or _is_full(first.job) or request.priority is Priority.PARTIAL:
+            return first
+        return (yield from _attempt(request, vocabulary, full_window=True))
+
+    if not short:
+        expected = vocabulary.language_tokens.get(request.expected_language)
+        if request.prefix:  # The earlier speech would outweigh the new.
+            probe = yield from _attempt(new, vocabulary, full_window, max_tokens=1, beam_size=1, align=False)
+        elif (probe := (yield from _attempt(request, vocabulary, full_window))).output.language == expected:
+            return probe
+        if probe.output.language != expected and _sure_of_language(probe):
+            other = yield from _attempt(new, vocabulary, full_window=True)
+            if other.output.language != expected and _sure_of_language(other):
+                return other
+    return (yield from _attempt(replace(request, languages=(request.expected_language,)), vocabulary, full_window))
+
+
+def _mended(first: _Attempt, vocabulary: Vocabulary, full_window: bool) -> _Tries:
+    """Check an attempt for the ways in which Whisper fails, and try the remedy for each."""
+    request, job, output = first.request, first.job, first.output
+    if output.language is not None:
+        request = replace(request, languages=(vocabulary.language_codes[output.language],))
+    final, echo = request.priority is not Priority.PARTIAL, _echo(job, output)
+    if echo and not final:
+        output, echo = output.without(echo), None
     # A model that takes the prefix for the whole text stops at once.
     new_samples = len(request.samples) - request.prefix_samples
-    gave_up = bool(job.prefix) and new_samples > _WORD_SAMPLES and not _spoken(first, vocabulary)
-    if request.priority is Priority.PARTIAL and echo:
-        first, echo = first.without(echo), None
-    suspect = gave_up or echo is not None or _failed(job, first)
-    if not suspect or not request.retry or request.priority is Priority.PARTIAL:
-        return _hypothesis(job, first, vocabulary, 0, reliable=not suspect)
+    gave_up = bool(job.prefix) and new_samples > _WORD_SAMPLES and not _spoken(output, vocabulary)
+    best = _Attempt(request, job, output, reliable=not (gave_up or echo or _failed(job, output)))
+    if not request.retry or request.evidence is Evidence.NONE:
+        return best
 
-    # The short window and the context are what a model may not be used to, so the retry goes without both.
-    skipped, was_short = request.prefix_samples, job.window_frames < windows.FULL_WINDOW_FRAMES
-    plain = replace(request, samples=request.samples[skipped:], history="", prefix="", prefix_samples=0, draft=())
-    job = _job(plain, vocabulary, full_window=True)
-    output = yield job
+    if best.reliable and (request.prompt or request.hotwords) and _skips_opening(best):
+        # A prompt that resembles the opening words makes the model take them for already written.
+        unprompted = yield from _attempt(request, vocabulary, full_window, head=(vocabulary.start,))
+        if unprompted.reliable and len(unprompted.output.tokens) > len(output.tokens) + 1:
+            best = unprompted
+    text = vocabulary.decode(best.output.tokens)
+    still_counting = not final and quality.ends_in_digit(text)
+    if best.reliable and not _is_full(job) and not still_counting and quality.may_be_miscounted(text):
+        # Among repeats, a beam favours the text that ends too soon.
+        counted = yield from _attempt(request, vocabulary, full_window=True, head=best.job.head, beam_size=1)
+        if counted.reliable and _spoken(counted.output, vocabulary):
+            best = counted
+    if not best.reliable and final:
+        best = yield from _plain_attempt(best, vocabulary)
+    if best.job is job:
+        return best
+    return replace(best, output=replace(best.output, language_probability=first.output.language_probability))
+
+
+def _plain_attempt(failed: _Attempt, vocabulary: Vocabulary) -> _Tries:
+    """Decode in a full window and without context, as the model was trained to, and at last by sampling."""
+    request = _without_context(failed.request)
+    plain = yield from _attempt(request, vocabulary, full_window=True)
     # A loop's length is chance. If another window gives as many rounds, and both end, somebody did say them.
-    confirmed = was_short and len(output.tokens) == len(first.tokens) < job.max_tokens
-    reliable = confirmed or not _failed(job, output)
-    if not reliable:
-        sampled = yield replace(job, head=(vocabulary.start,), beam_size=1, temperature=_RETRY_TEMPERATURE)
-        if not _failed(job, sampled) and sampled.mean_logprob > quality.UNLIKELY_LOGPROB:
-            output, reliable = sampled, True
-    return _hypothesis(job, output, vocabulary, skipped, reliable)
+    confirmed = len(plain.output.tokens) == len(failed.output.tokens) < plain.job.max_tokens
+    if plain.reliable or (confirmed and not _is_full(failed.job)):
+        return replace(plain, reliable=True)
+    changes = {"head": (vocabulary.start,), "beam_size": 1, "temperature": _RETRY_TEMPERATURE}
+    sampled = yield from _attempt(request, vocabulary, full_window=True, **changes)
+    return sampled if sampled.reliable and sampled.output.mean_logprob > quality.UNLIKELY_LOGPROB else plain
+
+
+def _skips_opening(attempt: _Attempt) -> bool:
+    """Whether the first new token is aligned with more sound than a token takes."""
+    request, starts = attempt.request, attempt.output.token_starts
+    loudness = np.abs(request.samples[request.prefix_samples :])
+    if not len(loudness) or (attempt.output.tokens and not starts):
+        return False
+    onset = request.prefix_samples + int(np.argmax(loudness >= loudness.max() * _ONSET_SHARE))
+    return (starts[1] if len(starts) > 1 else len(request.samples)) - onset > _WORD_SAMPLES
+
+
+def _is_partial(request: Request) -> bool:
+    """Whether the text is only to be shown. A request of that priority with word times may commit words."""
+    return request.priority is Priority.PARTIAL and not request.word_times
+
+
+def _sure_of_language(attempt: _Attempt) -> bool:
+    return attempt.output.language_probability >= quality.SURE_LANGUAGE_PROBABILITY
+
+
+def _is_full(job: Job) -> bool:
+    return job.window_frames == windows.FULL_WINDOW_FRAMES
+
+
+def _without_context(request: Request) -> Request:
+    samples = request.samples[request.prefix_samples :]
+    return replace(request, samples=samples, history="", prefix="", prefix_samples=0, draft=())
+
+
+def _partial(attempt: _Attempt, vocabulary: Vocabulary) -> Hypothesis:
+    """A partial is never tried again. It loses what is likely to be wrong, which the next pass will read anew."""
+    job, output = attempt.job, attempt.output
+    if echo := _echo(job, output):
+        output = output.without(echo)
+    if (at := quality.find_stutter(job.prefix + output.tokens, len(job.prefix))) is not None:
+        output = output.without(range(at - len(job.prefix), len(output.tokens)))
+    # The audio may end within the last word, and the model then guesses at it.
+    starts = [at for at, token in enumerate(output.tokens) if vocabulary.decode([token]).startswith(" ")]
+    for start in starts[-_GUESSED_WORDS:]:
+        spoken = [
+            probability
+            for token, probability in zip(output.tokens[start:], output.token_probabilities[start:], strict=False)
+            if vocabulary.decode([token]).strip(_PUNCTUATION + "-")
+        ]
+        if min(spoken, default=1) < _GUESS_PROBABILITY and (start == starts[-1] or spoken[0] < _GUESS_PROBABILITY):
+            output = output.without(range(start, len(output.tokens)))
+            break
+    return _hypothesis(replace(attempt, output=output, reliable=not _failed(job, output)), vocabulary)
 
 
 def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
-    prompt = vocabulary.encode(" " + request.prompt.strip())[-_MAX_PROMPT_TOKENS:] if request.prompt.strip() else ()
-    prompt += vocabulary.encode(request.history)[-_HISTORY_TOKENS[request.priority] :]
+    prompt = prompt_tokens(request.hotwords, request.prompt, vocabulary)
+    partial = _is_partial(request)
+    prompt += vocabulary.encode(request.history)[-(_PARTIAL_HISTORY_TOKENS if partial else _HISTORY_TOKENS) :]
     head = (vocabulary.previous, *prompt, vocabulary.start) if prompt else (vocabulary.start,)
     known = vocabulary.language_tokens
     languages = tuple(known[code] for code in request.languages if code in known) or tuple(known.values())
@@ -62,21 +196,22 @@ def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
     tail = (task, vocabulary.no_timestamps) if vocabulary.multilingual else (vocabulary.no_timestamps,)
 
     english = request.translate or request.languages == ("en",) or not vocabulary.multilingual
-    limit = windows.token_limit(len(request.samples) - request.prefix_samples, english)
+    limit = windows.token_limit(len(request.samples) - request.prefix_samples, english, partial)
     prefix = vocabulary.encode(request.prefix)
+    padding_s = request.padding_s or (windows.PARTIAL_PADDING_S if partial else windows.PADDING_S)
+    draft = vocabulary.encode(request.draft) if isinstance(request.draft, str) else request.draft
     return Job(
         samples=levelled(request.samples),
-        window_frames=windows.FULL_WINDOW_FRAMES
-        if full_window
-        else windows.window_frames(len(request.samples), request.priority is Priority.PARTIAL),
+        window_frames=windows.window_frames(len(request.samples), windows.FULL_WINDOW_S if full_window else padding_s),
         head=head,
         languages=languages,
         tail=tail,
         max_tokens=max(1, min(limit, _MAX_TEXT_TOKENS - len(prefix))),
         prefix=prefix[-(_MAX_TEXT_TOKENS - 1) :],
-        draft=request.draft if request.beam_size == 1 else (),
+        draft=draft if request.beam_size == 1 else (),
         beam_size=request.beam_size,
         align=request.word_times,
+        hotwords=request.hotwords,
     )
 
 
@@ -87,8 +222,8 @@ def _failed(job: Job, output: Output) -> bool:
 
 
 def _echo(job: Job, output: Output) -> range | None:
-    """The positions of the tokens that may be one."""
-    if not output.tokens or (job.window_frames == windows.FULL_WINDOW_FRAMES and not job.prefix):
+    """The positions of the last tokens, if they may be an echo of earlier ones."""
+    if not output.tokens or (_is_full(job) and not job.prefix):
         return None
     at = quality.find_echo(job.prefix + output.tokens)
     return None if at is None else range(max(0, at - len(job.prefix)), len(output.tokens))
@@ -98,32 +233,47 @@ def _spoken(output: Output, vocabulary: Vocabulary) -> bool:
     return any(character.isalnum() for character in vocabulary.decode(output.tokens))
 
 
-def _hypothesis(job: Job, output: Output, vocabulary: Vocabulary, skipped_samples: int, reliable: bool) -> Hypothesis:
-    if quality.is_invented(output.mean_logprob, output.no_speech_probability):
+def _after_last_word(output: Output, vocabulary: Vocabulary, spaced: bool) -> Output:
+    """Drop the punctuation or the ending that the model adds to the prefix's last word, which cannot change."""
+    while output.tokens and not vocabulary.decode(output.tokens[:1]).strip(_PUNCTUATION):
+        output = output.without(range(1))
+    if not spaced or not output.tokens or (first := vocabulary.decode(output.tokens[:1])).startswith(" "):
+        return output
+    if _WORD_ENDING.fullmatch(first) and vocabulary.decode(output.tokens[1:2])[:1] in " " + _PUNCTUATION:
+        return _after_last_word(output.without(range(1)), vocabulary, spaced)
+    return replace(
+        output,
+        tokens=(*vocabulary.encode(" "), *output.tokens),
+        token_starts=output.token_starts[:1] + output.token_starts,
+        token_probabilities=output.token_probabilities[:1] + output.token_probabilities,
+    )
+
+
+def _hypothesis(attempt: _Attempt, vocabulary: Vocabulary, skipped_samples: int = 0) -> Hypothesis:
+    job, output, reliable = attempt.job, attempt.output, attempt.reliable
+    # The words that continue clear speech may be few and hard, so the prefix counts as a part of their sound.
+    request = attempt.request
+    seconds = to_seconds(len(job.samples) - (0 if request.evidence is Evidence.CLEAR else request.prefix_samples))
+    if quality.is_invented(output, request.evidence, seconds):
         output = replace(output, tokens=())
     elif not reliable:
         output = quality.trim_loops(output, ran_on=len(output.tokens) >= job.max_tokens)
     if not _spoken(output, vocabulary):
         output = replace(output, tokens=())
-    # After a prefix the model may first add to the prefix's punctuation, which is final already.
-    while job.prefix and not vocabulary.decode(output.tokens[:1]).strip(_PUNCTUATION) and output.tokens:
-        output = output.without(range(1))
-    text = vocabulary.decode(output.tokens).replace(BROKEN_CHARACTER, "")
     language = "en" if output.language is None else vocabulary.language_codes[output.language]
     spaced = language not in UNSPACED_LANGUAGES or vocabulary.translate in job.tail
+    if job.prefix:
+        output = _after_last_word(output, vocabulary, spaced)
+    text = vocabulary.decode(output.tokens).replace(BROKEN_CHARACTER, "")
     words = timed_words(output, vocabulary, spaced) if output.token_starts else ()
     return Hypothesis(
         text=text,
         tokens=output.tokens,
-        words=tuple(
-            replace(
-                word, start_sample=word.start_sample + skipped_samples, end_sample=word.end_sample + skipped_samples
-            )
-            for word in words
-        ),
+        words=tuple(word.shifted(skipped_samples) for word in words),
         language=language,
         language_probability=output.language_probability,
         mean_logprob=output.mean_logprob,
         no_speech_probability=output.no_speech_probability,
+        full_stop_probability=(0.0, *output.token_probabilities)[-1] if quality.ends_sentence(text) else 0.0,
         reliable=reliable,
     )

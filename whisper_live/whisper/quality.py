@@ -1,17 +1,32 @@
 """Telling a transcript from the ways in which Whisper fails."""
 
+import re
 from collections.abc import Sequence
 
 from whisper_live.whisper.job import Output
+from whisper_live.whisper.recognizer import Evidence
 
 _LOOP_ROUNDS = 3
 _LOOP_TOKENS = 20
 """People repeat themselves too ("no, no, no"). A loop is longer than that, or never ends."""
 
 _ECHO_TOKENS = 5
+_STUTTER_TOKENS = 3
+_DIGIT_STRING = re.compile(r"(\d[ ,.-]*){5}|([1-9])([ ,.-]*\2){2}|\b(\d+)[ ,.-]+\4\b")
+_SENTENCE_END = re.compile(r"(?<!\.)[.!?\u3002\uff01\uff1f\u061f\u0964]['\u2019\u201d\u00bb]?$")
+_LAST_DIGITS = re.compile(r"(^|\W)\d[\d\W]*$")
+_DOUBLED_ANSWER = re.compile(r"(?:^|[.!?,]) ?\b(\w+(?: \w+)?)(?:[,.!?]* \1)+\W*$", re.IGNORECASE)
 
+SURE_LANGUAGE_PROBABILITY = 0.85
+SURE_LANGUAGE_S = 1.5
+"""A guess at the language is trusted if it is that likely, and made on this much speech."""
+
+CONFIDENT_LOGPROB = -0.65
 UNLIKELY_LOGPROB = -1.0
+_ABSURD_LOGPROB = -1.5
+_SHORT_SOUND_S = 3.5
 _NO_SPEECH_PROBABILITY = 0.6
+_STOCK_PHRASE_TOKENS = 5
 
 
 def find_loop(tokens: Sequence[int], ran_on: bool) -> range | None:
@@ -48,6 +63,35 @@ def find_echo(tokens: Sequence[int]) -> int | None:
     return None
 
 
+def find_stutter(tokens: Sequence[int], first: int) -> int | None:
+    """Where, from position `first` on, the text first repeats a few tokens that it had before."""
+    seen = set()
+    for at in range(len(tokens) - _STUTTER_TOKENS + 1):
+        run = tuple(tokens[at : at + _STUTTER_TOKENS])
+        if run in seen and at >= first:
+            return at
+        seen.add(run)
+    return None
+
+
+def may_be_miscounted(text: str) -> bool:
+    """Whether the text has what a short window gets too often or too seldom: many digits, or a repeated word."""
+    return has_digit_string(text) or _DOUBLED_ANSWER.search(text) is not None
+
+
+def has_digit_string(text: str) -> bool:
+    """Whether the text has digits as in a card or phone number, rather than a year or an amount."""
+    return _DIGIT_STRING.search(text) is not None
+
+
+def ends_sentence(text: str) -> bool:
+    return _SENTENCE_END.search(text) is not None
+
+
+def ends_in_digit(text: str) -> bool:
+    return _LAST_DIGITS.search(text) is not None
+
+
 def trim_loops(output: Output, ran_on: bool) -> Output:
     """`output` with each loop reduced to its first round."""
     while loop := find_loop(output.tokens, ran_on):
@@ -56,6 +100,13 @@ def trim_loops(output: Output, ran_on: bool) -> Output:
     return output
 
 
-def is_invented(mean_logprob: float, no_speech_probability: float) -> bool:
-    """Whether the model both doubts that there is speech and doubts its own text."""
-    return no_speech_probability > _NO_SPEECH_PROBABILITY and mean_logprob < UNLIKELY_LOGPROB
+def is_invented(output: Output, evidence: Evidence, seconds: float) -> bool:
+    """Whether to take the text of `seconds` of audio for one that the model made up from noise."""
+    no_speech = output.no_speech_probability > _NO_SPEECH_PROBABILITY
+    unlikely = output.mean_logprob < UNLIKELY_LOGPROB
+    if evidence is Evidence.NONE:
+        # What the model makes of noise is nearly always a short phrase, such as "Thank you."
+        return no_speech or unlikely or len(set(output.tokens)) <= _STOCK_PHRASE_TOKENS
+    # Turbo's no-speech probability is near zero whatever it hears, so a short sound is judged by its text alone.
+    least_logprob = CONFIDENT_LOGPROB if evidence is Evidence.WEAK else _ABSURD_LOGPROB
+    return (no_speech and unlikely) or (seconds <= _SHORT_SOUND_S and output.mean_logprob < least_logprob)

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from whisper_live.audio import Samples
 
-LOAD_LEVELS = 4
+LOAD_LEVELS = 5
 """The engine reports a load level from 0 (idle) to one less than this. A session spends less at each higher level."""
 
 
@@ -17,6 +17,14 @@ class Priority(IntEnum):
     FILE = 2
 
 
+class Evidence(IntEnum):
+    """How sure the voice detector is that some audio holds speech. The less it is, the surer the model must be."""
+
+    NONE = 0
+    WEAK = 1
+    CLEAR = 2
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Request:
     """Up to 30 s of audio, and how to read it."""
@@ -25,6 +33,8 @@ class Request:
     priority: Priority = Priority.FINAL
     languages: tuple[str, ...] = ()
     """One code fixes the language. It is detected among several, or among all if there is none."""
+    expected_language: str = ""
+    """The language so far. Another of `languages` is taken only if the model is sure of it in the new audio."""
     translate: bool = False
     prompt: str = ""
     """The user's prompt."""
@@ -35,12 +45,15 @@ class Request:
     prefix: str = ""
     """The known text of the first `prefix_samples`. The hypothesis is what follows it."""
     prefix_samples: int = 0
-    draft: tuple[int, ...] = ()
-    """The tokens of an earlier hypothesis. A draft saves time, and never changes the result."""
+    draft: str | tuple[int, ...] = ()
+    """The text or the tokens of an earlier hypothesis. A draft saves time, and never changes the result."""
     beam_size: int = 1
     word_times: bool = False
+    padding_s: float | None = None
+    """The silence after the samples. By default a partial gets less than a final."""
     retry: bool = True
     """Whether a result that fails a quality check is decoded again in another way, or comes back as unreliable."""
+    evidence: Evidence = Evidence.CLEAR
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +63,9 @@ class Word:
     start_sample: int
     end_sample: int
     probability: float
+
+    def shifted(self, samples: int) -> "Word":
+        return Word(self.text, self.start_sample + samples, self.end_sample + samples, self.probability)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +80,8 @@ class Hypothesis:
     language_probability: float = 1.0
     mean_logprob: float = 0.0
     no_speech_probability: float = 0.0
+    full_stop_probability: float = 0.0
+    """If the text ends a sentence: the probability of its last punctuation mark."""
     reliable: bool = True
     """False if every attempt failed a quality check. Such text must not condition later requests."""
 
@@ -80,6 +98,8 @@ class Capabilities:
     word_times: bool = True
     max_beam_size: int = 5
     """The widest beam that is worth its cost: 1 for a model that a beam does not make more accurate."""
+    beams_under_load: bool = True
+    """False where the number of decoder steps limits the capacity, as on a GPU. Load then drops the beam first."""
     checks_drafts: bool = False
     """Whether a draft or a prefix costs one pass, rather than a step for each token."""
     file_windows: int = 6

@@ -16,21 +16,24 @@ PADDING_S = 3.0
 """Whisper was trained on 30 s windows. It reads a shorter one well if it sees this much silence at the end."""
 
 PARTIAL_PADDING_S = 1.0
-"""A partial can do with less: its echoes are cut off, and the next pass mends the rest."""
+"""A partial can do with less: its echoes are cut off, and the next pass corrects the rest."""
+
+_SHORTEST_READABLE_S = 3
 
 _TOKENS_PER_S = {True: 8, False: 28}
 """More than the fastest speech needs: in English, and in scripts that take several tokens for one character."""
 _SPARE_TOKENS = 12
+_PARTIAL_SPARE_TOKENS = 5
+"""The shortest windows often loop, and every further token of a loop costs a step."""
 
 
-def window_frames(sample_count: int, partial: bool = False) -> int:
+def window_frames(sample_count: int, padding_s: float = PADDING_S) -> int:
     """The audio and its padding, in whole seconds, so that windows of like length can share a batch."""
-    return (
-        min(FULL_WINDOW_S, math.ceil(to_seconds(sample_count) + (PARTIAL_PADDING_S if partial else PADDING_S)))
-        * FRAMES_PER_S
-    )
+    seconds = math.ceil(to_seconds(sample_count) + padding_s)
+    return min(FULL_WINDOW_S, max(_SHORTEST_READABLE_S, seconds)) * FRAMES_PER_S
 
 
-def token_limit(sample_count: int, english: bool) -> int:
+def token_limit(sample_count: int, english: bool, partial: bool = False) -> int:
     """Where to stop a model that runs on past the end of the speech."""
-    return _SPARE_TOKENS + math.ceil(to_seconds(sample_count) * _TOKENS_PER_S[english])
+    spare = _PARTIAL_SPARE_TOKENS if partial else _SPARE_TOKENS
+    return spare + math.ceil(to_seconds(sample_count) * _TOKENS_PER_S[english])

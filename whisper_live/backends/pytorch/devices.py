@@ -82,7 +82,9 @@ def capabilities(
         max_beam_size=1 if _is_turbo(shape) else MAX_BEAM_SIZE,
         checks_drafts=True,
     )
-    return replace(found, file_windows=_GPU_FILE_WINDOWS) if places[0].type == "cuda" else found
+    if places[0].type != "cuda":
+        return found
+    return replace(found, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False)
 
 
 def _is_turbo(shape: Shape) -> bool:

@@ -1,0 +1,257 @@
+"""Accuracy, lags and cost of one session on a simulated clock, so that they do not depend on the machine's load.
+
+    python -m benchmarks.simulation FOLDER --model base --prefix read --levels 0 1 2 3 file --cache passes.db
+
+Prints a JSON line for each load level, or for `file`. The model is real, but the time that a pass takes comes from a
+cost model. Where the manifest names a `language` other than English, errors count characters.
+"""
+
+import argparse
+import hashlib
+import json
+import re
+import sqlite3
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field, replace
+
+import jiwer
+import numpy as np
+
+from benchmarks import corpus
+from benchmarks.support import error_rate, silence
+from whisper_live.audio import to_samples, to_seconds
+from whisper_live.audio.vad import FRAME_SAMPLES, Vad, VadStream
+from whisper_live.client import lag
+from whisper_live.engine.registry import default_backend, import_loader
+from whisper_live.engine.settings import BackendSettings
+from whisper_live.session.events import Final, Partial
+from whisper_live.session.options import LATENCIES, SessionOptions
+from whisper_live.session.session import Session
+from whisper_live.whisper.attempts import attempts
+from whisper_live.whisper.files import locate
+from whisper_live.whisper.job import Job, Output
+from whisper_live.whisper.recognizer import Priority
+from whisper_live.whisper.windows import FRAMES_PER_S
+
+MESSAGE_SAMPLES = to_samples(0.1)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What a pass costs, in seconds of one core. The defaults are for whisper-base in int8 on a fast server core."""
+
+    window_second_s: float = 0.013
+    step_s: float = 0.005
+    token_s: float = 0.0004
+    speedup: float = 1.6
+    """How much sooner a pass ends than on one core."""
+    wait_s: float = 0.0
+    """The time that a request spends in the queue, which stands for other streams."""
+
+    def of(self, job, output):
+        forced = len(job.forced_tokens(None))
+        drafted = sum(token in job.draft for token in output.tokens)
+        steps = 1 + len(output.tokens) - drafted + job.align + (len(job.languages) > 1)
+        tokens = forced + len(job.draft) + steps * min(job.beam_size, 3.5)
+        tokens += job.align * (len(job.prefix) + len(output.tokens))
+        return self.window_second_s * job.window_frames / FRAMES_PER_S + self.step_s * steps + self.token_s * tokens
+
+
+@dataclass(eq=False)
+class _Ticket:
+    job: Job
+    result: Future = field(default_factory=Future)
+    priority = Priority.FINAL
+    cancelled = False
+    due = 0.0
+
+
+class CachedModel:
+    """Runs the jobs of any number of threads on a loaded model's first context, to which it is the Feed."""
+
+    def __init__(self, loaded, cache_file=":memory:"):
+        self.capabilities, self.vocabulary = loaded.capabilities, loaded.vocabulary
+        self._cache = sqlite3.connect(cache_file, check_same_thread=False, isolation_level=None)
+        self._cache.executescript("pragma synchronous = off; create table if not exists passes (job primary key, out)")
+        self._waiting, self._changed = [], threading.Condition()
+        threading.Thread(target=self._serve, args=[loaded.contexts[0]], daemon=True).start()
+
+    def run(self, job):
+        key = hashlib.sha1(job.samples.tobytes() + repr(replace(job, draft=())).encode()).digest()
+        with self._changed:
+            if row := self._cache.execute("select out from passes where job = ?", [key]).fetchone():
+                return Output(**{k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(row[0]).items()})
+            self._waiting.append(ticket := _Ticket(job))
+            self._changed.notify()
+        output = ticket.result.result()
+        with self._changed:
+            self._cache.execute("replace into passes values (?, ?)", [key, json.dumps(asdict(output))])
+        return output
+
+    def _serve(self, context):
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting)
+            context.serve(self)
+
+    def peek(self):
+        return self._waiting[0] if self._waiting else None
+
+    def take(self, limit, accept=None):
+        with self._changed:
+            taken = []
+            for ticket in self._waiting:
+                if len(taken) == limit:
+                    break
+                if accept is None or accept(ticket):
+                    taken.append(ticket)
+            self._waiting = [ticket for ticket in self._waiting if ticket not in taken]
+        return taken
+
+    def finish(self, ticket, output):
+        ticket.result.set_result(output)
+
+    def fail(self, ticket, error):
+        ticket.result.set_exception(error)
+
+    def put_back(self, ticket):
+        with self._changed:
+            self._waiting.append(ticket)
+
+    def count_batch(self, size):
+        pass
+
+
+@dataclass
+class Run:
+    """What one simulated stream showed, and what it cost."""
+
+    screens: list = field(default_factory=list)
+    """A `lag.View` for each change."""
+    events: list = field(default_factory=list)
+    """Each with its time."""
+    passes: list = field(default_factory=list)
+    """For studying errors: the time, the priority, the job without its audio, and the output."""
+    window_s: float = 0.0
+    cpu_s: float = 0.0
+
+    @property
+    def text(self):
+        return "".join(self.screens[-1][1:3]) if self.screens else ""
+
+    def show(self, events, now_s):
+        screen = before = self.screens[-1][1:] if self.screens else ("", "", "")
+        for event in events:
+            if isinstance(event, Final):
+                screen = screen[0] + event.segment.text, "", ""
+            elif isinstance(event, Partial):
+                screen = screen[0], event.segment.text, event.segment.text[: event.committed]
+        self.events += [(now_s, event) for event in events]
+        self.screens += [lag.View(now_s, *screen)] * (screen != before)
+
+
+def simulate(model, audio, probabilities, options, costs=Costs(), load_level=0, full_window=False):
+    """Stream `audio` in real time, as the server's driver would."""
+    session, run = Session(options, model.capabilities), Run()
+    starts_s, results = {}, {}  # By request: when its wait ends; then when it is done, and its hypothesis.
+    now_s, sent = 0.0, 0
+
+    def decode(request):
+        plan, output, cpu_s = attempts(request, model.vocabulary, full_window), None, 0.0
+        try:
+            while True:
+                output = model.run(job := plan.send(output))
+                run.passes.append((now_s, request.priority, replace(job, samples=range(len(job.samples))), output))
+                run.window_s += job.window_frames / FRAMES_PER_S
+                cpu_s += costs.of(job, output)
+        except StopIteration as done:
+            run.cpu_s += cpu_s
+            return now_s + cpu_s / costs.speedup, done.value
+
+    while not session.done:
+        due = [(end_s, request) for request, (end_s, _) in results.items()]
+        due += [(start_s, request) for request, start_s in starts_s.items() if request not in results]
+        if sent < len(audio) and not session.full:
+            due.append((to_seconds(sent + MESSAGE_SAMPLES), None))
+        due_s, request = min(due, key=lambda item: item[0])
+        now_s = max(now_s, due_s)
+        if request is None:
+            start, sent = sent, min(len(audio), sent + MESSAGE_SAMPLES)
+            session.feed(audio[start:sent], probabilities[start // FRAME_SAMPLES : sent // FRAME_SAMPLES], now_s)
+            if sent == len(audio):
+                session.end()
+        elif request in results:
+            del starts_s[request]
+            session.resolve(request, results.pop(request)[1])
+        else:
+            results[request] = decode(request)
+        for request in starts_s.keys() - results.keys():
+            session.refresh(request)
+        wanted = session.requests(load_level)
+        # A request that replaces one in the queue keeps its place.
+        kept_s = [starts_s[old] for old in starts_s if old not in wanted and old not in results]
+        start_s = min(kept_s, default=now_s + costs.wait_s)
+        starts_s = {request: starts_s.get(request, start_s) for request in wanted}
+        results = {request: result for request, result in results.items() if request in wanted}
+        run.show(session.events(), now_s)
+    return run
+
+
+def simulate_all(model, streams, **conditions):
+    """Simulate pairs of audio and options side by side, so that a GPU can batch their passes."""
+
+    def run(audio, options):
+        return simulate(model, audio, Vad().score([(VadStream(), audio)])[0], options, **conditions)
+
+    with ThreadPoolExecutor(model.capabilities.file_windows) as threads:
+        return list(threads.map(run, *zip(*streams, strict=True)))
+
+
+def add_arguments(parser):
+    corpus.add_arguments(parser)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--cache", default=":memory:", help="a file for the passes of this one model and device")
+
+
+def load_model(arguments):
+    settings = BackendSettings(device=arguments.device)
+    files = locate(arguments.model, settings.cache_path)
+    return CachedModel(import_loader(default_backend(files.format, settings))(files, settings), arguments.cache)
+
+
+def errors(speech, texts):
+    if all(recording.language == "en" for recording in speech):
+        return {"wer": error_rate(speech, texts)}
+    said, heard = ([re.sub(r"\W", "", text.lower()) for text in side] for side in ([one.text for one in speech], texts))
+    return {"cer": round(100 * jiwer.cer(said, heard), 2)}
+
+
+def measure(model, speech, level, arguments):
+    options = SessionOptions(latency=arguments.latency, live=level != "file")
+    streams = [(np.concatenate([one.audio, silence(3)]), replace(options, languages=(one.language,))) for one in speech]
+    costs, load_level = Costs(wait_s=arguments.wait), int(level) if options.live else 0
+    runs = simulate_all(model, streams, costs=costs, load_level=load_level, full_window=arguments.full_window)
+    audio_s = sum(to_seconds(len(recording.audio)) for recording in speech)
+    figures = {"level": level, **errors(speech, [run.text for run in runs])}
+    figures["window_s_per_audio"] = round(sum(run.window_s for run in runs) / audio_s, 1)
+    figures["modelled_cpu_per_audio"] = round(sum(run.cpu_s for run in runs) / audio_s, 3)
+    scores = [lag.score(run.screens, one.words or ()) for run, one in zip(runs, speech, strict=True)]
+    return figures if level == "file" else figures | lag.summary(scores)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add_arguments(parser)
+    parser.add_argument("--levels", nargs="+", default=["0"], help="load levels, or `file`")
+    parser.add_argument("--latency", choices=LATENCIES)
+    parser.add_argument("--wait", type=float, default=0, help="seconds that each request spends in the queue")
+    parser.add_argument("--full_window", action="store_true")
+    arguments = parser.parse_args()
+    model, speech = load_model(arguments), corpus.recordings(arguments.folder, arguments.prefix)
+    for level in arguments.levels:
+        print(json.dumps(measure(model, speech, level, arguments)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

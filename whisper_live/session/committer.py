@@ -1,0 +1,312 @@
+"""Decides which words are committed and where a segment ends, and makes the Partial and Final events."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, takewhile
+
+from whisper_live.audio import to_samples
+from whisper_live.session.context import between
+from whisper_live.session.events import Final, Partial, Segment
+from whisper_live.session.options import Timing
+from whisper_live.session.segmenter import Utterance
+from whisper_live.whisper.languages import UNSPACED_LANGUAGES
+from whisper_live.whisper.quality import CONFIDENT_LOGPROB, ends_in_digit, ends_sentence, has_digit_string
+from whisper_live.whisper.recognizer import Hypothesis, Word
+
+OVERLAP_SAMPLES = to_samples(5)
+"""How much of an utterance that was cut for its length a recording's next window decodes again."""
+
+_STABLE_AGE_SAMPLES = to_samples(0.5)
+"""A word that ended this long before its window did was heard whole, so partials continue from it."""
+_SURE_PROBABILITY = 0.9
+"""A word this likely is committed without a second pass that agrees."""
+_UNSURE_SAMPLES = to_samples(0.8)
+"""The words this close to a cut in unbroken speech are decoded again, with what follows them."""
+_MAX_LEFT_OVER_SAMPLES = to_samples(3.5)
+_SLOWEST_WORD_SAMPLES = to_samples(1)
+_SHORT_TURN_SAMPLES = to_samples(2)
+_LONG_PAUSE_SAMPLES = to_samples(1.5)
+_SHORTEST_SENTENCE_SAMPLES = to_samples(1)
+_SHORTEST_SEGMENT_SAMPLES = to_samples(0.1)
+_SHORTEST_WORD_SAMPLES = to_samples(0.01)
+_ABBREVIATION = re.compile(r" ?([A-Z][a-z]{0,3}|\d+|\w+(\.\w+)+)\.")
+"""Such as "Mrs.", "J.", "3." or "p.m.". A sentence that does end in one is completed with the next."""
+
+
+@dataclass(frozen=True, slots=True)
+class UtteranceText:
+    """An utterance and its text. The words' positions are those of the stream."""
+
+    utterance: Utterance
+    text: str
+    words: tuple[Word, ...]
+
+    @classmethod
+    def of(cls, utterance: Utterance, words: Sequence[Word]) -> "UtteranceText":
+        return cls(utterance, _text(words), tuple(words))
+
+
+class Committer:
+    """Holds the text of the first utterance that is not final yet.
+
+    Its words pass through four states: tentative, stable (timed, and forced in partials), committed (never to change)
+    and completed (sent in a Final).
+    """
+
+    def __init__(self, timing: Timing, word_times: bool) -> None:
+        self._min_age_samples = to_samples(timing.commit_age_s)
+        self._max_age_samples = to_samples(timing.doubt_s)
+        self._word_times = word_times
+        self._end_sample = 0
+        """Where the last utterance's last segment ends."""
+        self._clear()
+
+    def _clear(self) -> None:
+        self.stable: list[Word] = []
+        """The utterance's words up to the last stable one."""
+        self.committed = self._completed = 0
+        """How many of `stable` are committed, and how many are completed."""
+        self._tentative = ""
+        self._start_sample: int | None = None
+        """Where the open segment starts, once a part of the utterance is completed."""
+        self._shown: Partial | None = None
+        self.grew = False
+        """Whether the last pass added a word to the shown text."""
+
+    def end_of(self, count: int, utterance: Utterance) -> int:
+        """Where the audio of the first `count` stable words ends."""
+        return max(self.stable[count - 1].end_sample, utterance.start_sample) if count else utterance.start_sample
+
+    def text_after(self, count: int) -> str:
+        """The shown text that follows the first `count` stable words."""
+        return _text(self.stable[count:]) + self._tentative
+
+    def show(self, utterance: Utterance, hypothesis: Hypothesis) -> list[Partial]:
+        """Take the text that follows the stable words."""
+        # A pass that holds back its last word must not wipe one that is already shown.
+        if hypothesis.text and not _plain(self._tentative).startswith(_plain(hypothesis.text) + " "):
+            self._tentative = hypothesis.text
+        return self._partial(utterance, hypothesis)
+
+    def advance(self, heard: UtteranceText, hypothesis: Hypothesis, may_commit: bool) -> list[Partial | Final]:
+        """Take the timed words that follow the committed ones, and commit those for which there is enough evidence."""
+        utterance, words = heard.utterance, heard.words
+        if not words:
+            return []
+        shown = _plain(self.text_after(self.committed)) + " "
+        stable = list(takewhile(lambda word: utterance.end_sample - word.end_sample >= _STABLE_AGE_SAMPLES, words[:-1]))
+        count = 0
+        for word in stable if may_commit else ():
+            age = utterance.end_sample - word.end_sample
+            agreed = shown.startswith(_plain(_text(words[: count + 1])) + " " * words[count + 1].text.startswith(" "))
+            supported = agreed or word.probability >= _SURE_PROBABILITY
+            if age < (self._min_age_samples if supported else self._max_age_samples):
+                break
+            count += 1
+        # The model miscounts digits that continue forced ones, so a number is committed whole, with the word after it.
+        while count and ends_in_digit(words[count - 1].text):
+            count -= 1
+        self.stable[self.committed :] = stable
+        self._tentative = _text(words[len(stable) :])
+        self.committed += count
+        following = [*self.stable, words[len(stable)]]
+        return [*self._complete_sentences(utterance, hypothesis, following), *self._partial(utterance, hypothesis)]
+
+    def finish(
+        self, heard: UtteranceText, forced: int, hypothesis: Hypothesis
+    ) -> tuple[list[Final], UtteranceText, UtteranceText | None]:
+        """Take the final text that follows the first `forced` words.
+
+        Returns the event, all of the utterance that is now final, and what is left over of an unbroken one.
+        """
+        known = self.stable[:forced]
+        whole, rest = UtteranceText(heard.utterance, _text(known) + heard.text, (*known, *heard.words)), None
+        if whole.utterance.unbroken and whole.text == _text(whole.words):
+            whole, rest = _split_unbroken(whole, self.committed)
+        text = whole.text[len(_text(self.stable[: self._completed])) :]
+        segment = self._segment(whole.utterance, text, whole.words[self._completed :], hypothesis)
+        shown = self._shown
+        self._clear()
+        if shown and not text and rest and rest.text:  # The shown segment goes on in the next utterance.
+            self._shown, self._start_sample = shown, shown.segment.start_sample
+        elif shown or text:
+            self._end_sample = segment.end_sample
+            return [Final(segment, whole.utterance.end_sample)], whole, rest
+        return [], whole, rest
+
+    def abandon(self) -> list[Final]:
+        """Complete the committed words, because the rest of the utterance will not be decoded."""
+        if not self._shown or not self._shown.committed:
+            return []
+        shown, words = self._shown.segment, self.stable[self._completed : self.committed]
+        end = max(words[-1].end_sample, shown.start_sample + _SHORTEST_SEGMENT_SAMPLES)
+        timed = within(words, shown.start_sample, end) if self._word_times else ()
+        final = Final(replace(shown, end_sample=end, text=shown.text[: self._shown.committed], words=timed), end)
+        self._clear()
+        return [final]
+
+    def _complete_sentences(self, utterance: Utterance, hypothesis: Hypothesis, words: Sequence[Word]) -> list[Final]:
+        finals = []
+        for count in range(self._completed + 1, self.committed + 1):
+            last, following = words[count - 1], words[count]
+            length = last.end_sample - (self._start_sample or utterance.speech_start_sample)
+            if length >= _SHORTEST_SENTENCE_SAMPLES and _ends_sentence(last, following):
+                sentence = words[self._completed : count]
+                spoken = replace(utterance, speech_end_sample=last.end_sample)
+                start = min(following.start_sample, utterance.end_sample - _STABLE_AGE_SAMPLES)
+                segment = self._segment(spoken, _text(sentence), sentence, hypothesis)
+                finals.append(Final(segment, (last.end_sample + start) // 2))
+                self._completed, self._start_sample, self._shown = count, start, None
+        return finals
+
+    def _partial(self, utterance: Utterance, hypothesis: Hypothesis) -> list[Partial]:
+        words, before = self.stable[self._completed : self.committed], self._shown
+        self.grew = False
+        if not (text := self.text_after(self._completed)):
+            return []
+        segment = self._segment(utterance, text, words, hypothesis)
+        self.grew = not before or text.count(" ") > before.segment.text.count(" ")
+        committed = len(_text(words)) + len(segment.text) - len(text) if words else 0
+        settled = max(committed, _agreed(before.segment.text, segment) if before else 0)
+        self._shown = Partial(segment, settled, committed)
+        if before and (before.segment.text, before.settled, before.committed) == (segment.text, settled, committed):
+            return []
+        return [self._shown]
+
+    def _segment(self, utterance: Utterance, text: str, words: Sequence[Word], hypothesis: Hypothesis) -> Segment:
+        start = self._start_sample or max(utterance.speech_start_sample, self._end_sample)
+        end = max(utterance.speech_end_sample, start + _SHORTEST_WORD_SAMPLES)
+        return Segment(
+            start_sample=start,
+            end_sample=end,
+            text=text if not text or text[0] == " " or hypothesis.language in UNSPACED_LANGUAGES else " " + text,
+            language=hypothesis.language,
+            words=within(words, start, end) if self._word_times else (),
+            mean_logprob=hypothesis.mean_logprob,
+            no_speech_probability=hypothesis.no_speech_probability,
+            tokens=hypothesis.tokens if text == hypothesis.text else (),
+        )
+
+
+def divide(hypothesis: Hypothesis, pack: Sequence[Utterance], first_offset: int) -> list[UtteranceText]:
+    """Divide a window's words among its utterances, which lie end to end in it from `first_offset` on."""
+    if not hypothesis.words:
+        return [UtteranceText(utterance, "" if at else hypothesis.text, ()) for at, utterance in enumerate(pack)]
+    offsets = accumulate((len(utterance.samples) for utterance in pack[:-1]), initial=first_offset)
+    shifts = [utterance.start_sample - offset for utterance, offset in zip(pack, offsets, strict=True)]
+
+    def overlap(word: Word, index: int) -> int:
+        """The word's overlap with an utterance's speech, in samples. A negative value is their distance."""
+        start, end = pack[index].speech_start_sample - shifts[index], pack[index].speech_end_sample - shifts[index]
+        return min(word.end_sample, end) - max(word.start_sample, start)
+
+    owned: list[list[Word]] = [[] for _ in pack]
+    index = 0
+    for word in hypothesis.words:
+        index = max(range(index, len(pack)), key=lambda candidate: overlap(word, candidate))
+        owned[index].append(word.shifted(shifts[index]))
+    return list(map(UtteranceText.of, pack, owned))
+
+
+def misread(heard: UtteranceText, following: UtteranceText | None, from_sample: int) -> bool:
+    """Whether one utterance of a packed window needs a window of its own. Its speech counts from `from_sample`.
+
+    In a long window, Whisper can pass over whole sentences. And alignment gives every sound to some
+    word, so the first word of a sentence can land on a noise long before it.
+    """
+    utterance, words = heard.utterance, heard.words
+    speech_samples = utterance.speech_end_sample - max(from_sample, utterance.speech_start_sample)
+    if not words:
+        return speech_samples >= _SHORT_TURN_SAMPLES
+    if len(words) < speech_samples // _SLOWEST_WORD_SAMPLES or has_digit_string(heard.text):
+        return True
+    if following is None or following.utterance.speech_start_sample - utterance.speech_end_sample < _LONG_PAUSE_SAMPLES:
+        return False
+    return words[-1].text[-1].isalnum() and (len(words) == 1 or _ends_sentence(*words[-2:]))
+
+
+def was_passed_over(alone: Hypothesis, before: str, after: str) -> bool:
+    """Whether to believe the text of a short utterance to which a packed window gave no words.
+
+    Whisper does pass over short turns. But the sound may be a noise, or its words may have gone to a neighbour.
+    """
+    text = _plain(alone.text).strip()
+    beside = _plain(before).endswith(text) or _plain(after).strip().startswith(text)
+    return alone.reliable and alone.mean_logprob >= CONFIDENT_LOGPROB and not beside
+
+
+def after_overlap(heard: UtteranceText, last: Sequence[Word], rest: UtteranceText) -> UtteranceText:
+    """Drop the words that an earlier window made final. That one ended in `last`, and left `rest` over.
+
+    Two windows time a word a little differently, so the cut goes where the words around it match too.
+    """
+    words, cut = heard.words, rest.utterance.start_sample
+
+    def same(some: Sequence[Word], others: Sequence[Word]) -> bool:
+        return bool(some and others) and _plain(_text(some)).strip() == _plain(_text(others)).strip()
+
+    def misfit(count: int) -> int:
+        earliest = words[count - 1].end_sample if count else heard.utterance.start_sample
+        latest = words[count].start_sample if count < len(words) else heard.utterance.end_sample
+        matches = same(words[:count][-1:], last[-1:]) + same(words[count : count + 1], rest.words[:1])
+        return max(0, earliest - cut, cut - latest) - matches * _STABLE_AGE_SAMPLES
+
+    return UtteranceText.of(heard.utterance.after(cut), words[min(range(len(words) + 1), key=misfit) :])
+
+
+def within(words: Sequence[Word], start_sample: int, end_sample: int) -> tuple[Word, ...]:
+    """The words, moved as little as it takes to lie in order between these positions, each with a duration."""
+    shortest = min(_SHORTEST_WORD_SAMPLES, (end_sample - start_sample) // max(1, len(words)))
+    placed = []
+    for index, word in enumerate(words):
+        limit = end_sample - shortest * (len(words) - index - 1)
+        start = min(max(word.start_sample, start_sample), limit - shortest)
+        start_sample = min(max(word.end_sample, start + shortest), limit)
+        placed.append(replace(word, start_sample=start, end_sample=start_sample))
+    return tuple(placed)
+
+
+def _split_unbroken(whole: UtteranceText, committed: int) -> tuple[UtteranceText, UtteranceText]:
+    """What is final of an utterance that was cut for its length, and what is left over for the next."""
+    utterance, words = whole.utterance, whole.words
+    latest = utterance.end_sample - _UNSURE_SAMPLES
+    earliest = max(
+        utterance.end_sample - _MAX_LEFT_OVER_SAMPLES, utterance.speech_start_sample + _SHORTEST_SEGMENT_SAMPLES
+    )
+    kept = max(committed, sum(word.end_sample <= latest for word in words))
+    after_punctuation = [
+        count
+        for count in range(max(1, committed), kept + 1)
+        if words[count - 1].end_sample >= earliest and not words[count - 1].text[-1].isalnum()
+    ]
+    kept = max(after_punctuation, default=kept)
+    cut = latest if kept == len(words) else between(words[kept - 1], words[kept]) if kept else words[0].start_sample
+    cut = max(earliest, min(cut, latest), min(words[kept - 1].end_sample, utterance.end_sample) if kept else 0)
+    head = replace(utterance, samples=utterance.samples[: cut - utterance.start_sample], speech_end_sample=cut)
+    rest = replace(utterance.after(cut), continues=True)
+    return UtteranceText.of(head, words[:kept]), UtteranceText.of(rest, words[kept:])
+
+
+def _ends_sentence(word: Word, following: Word) -> bool:
+    if not ends_sentence(word.text) or following.text.lstrip()[:1].islower():
+        return False
+    return not _ABBREVIATION.fullmatch(word.text)
+
+
+def _text(words: Sequence[Word]) -> str:
+    return "".join(word.text for word in words)
+
+
+def _plain(text: str) -> str:
+    """The text without case and punctuation."""
+    return re.sub(r"[^\w ]", "", text.lower())
+
+
+def _agreed(before: str, now: Segment) -> int:
+    """The length of the whole words with which both texts begin."""
+    pairs = enumerate(zip(before, now.text, strict=False))
+    length = next((at for at, (old, new) in pairs if old != new), min(len(before), len(now.text)))
+    if now.language in UNSPACED_LANGUAGES or all(text[length : length + 1] in ("", " ") for text in (before, now.text)):
+        return length
+    return max(0, now.text.rfind(" ", 0, length))

@@ -1,0 +1,110 @@
+"""What a session knows from its earlier speech: the language, and the audio and text that precede the next request."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from whisper_live.audio import Samples, to_samples, to_seconds
+from whisper_live.session.events import LanguageDetected
+from whisper_live.session.segmenter import Utterance
+from whisper_live.whisper.quality import SURE_LANGUAGE_PROBABILITY, SURE_LANGUAGE_S
+from whisper_live.whisper.recognizer import Hypothesis, Word
+
+_HISTORY_CHARACTERS = 400
+_ENOUGH_EVIDENCE_S = 6.0
+"""Seconds of speech, weighted by probability, that settle the language. Noisy audio never gives one sure guess."""
+
+
+@dataclass(frozen=True, slots=True)
+class Phrase:
+    """A piece of audio whose text is known."""
+
+    samples: Samples = field(repr=False)
+    text: str
+
+
+def phrases(utterance: Utterance, words: Sequence[Word], end_sample: int) -> list[Phrase]:
+    """The utterance up to `end_sample`, as one phrase for each of its words."""
+    cuts = [utterance.start_sample, *(between(word, following) for word, following in pairwise(words)), end_sample]
+    offsets = [max(0, min(cut, end_sample) - utterance.start_sample) for cut in cuts]
+    return [Phrase(utterance.samples[a:b], word.text) for word, (a, b) in zip(words, pairwise(offsets), strict=False)]
+
+
+def between(word: Word, following: Word) -> int:
+    """The position at which to cut the audio between two words."""
+    return (word.end_sample + following.start_sample) // 2
+
+
+class DecodeContext:
+    """The latest final speech, kept so that the next words are decoded as its continuation."""
+
+    def __init__(self, keep_s: float, history: str = "") -> None:
+        self._keep_samples = to_samples(keep_s)
+        self._phrases: list[Phrase] = []
+        self._history = _last_words(history)
+
+    def add(self, spoken: Sequence[Phrase]) -> None:
+        copies = [Phrase(phrase.samples.copy(), phrase.text) for phrase in spoken]  # A view would keep all the audio.
+        self._history, self._phrases = self.recall(self._keep_samples, copies)
+
+    def forget_audio(self) -> None:
+        self._history, self._phrases = self.recall(-1)
+
+    def forget(self) -> None:
+        self._history, self._phrases = "", []
+
+    def recall(self, room_samples: int, newer: Sequence[Phrase] = ()) -> tuple[str, list[Phrase]]:
+        """The last phrases that fit into `room_samples`, counting `newer` ones, and the text that comes before them."""
+        known = [*self._phrases, *newer]
+        first = len(known)
+        while first and (room_samples := room_samples - len(known[first - 1].samples)) >= 0:
+            first -= 1
+        return _last_words(self._history + "".join(phrase.text for phrase in known[:first])), known[first:]
+
+
+def _last_words(text: str) -> str:
+    if len(text) <= _HISTORY_CHARACTERS:
+        return text
+    tail = text[-_HISTORY_CHARACTERS:]
+    return tail[max(0, tail.find(" ")) :]
+
+
+class LanguageTracker:
+    """Follows the language. Each pass detects it until one guess is sure, and each later turn is checked once."""
+
+    def __init__(self, candidates: tuple[str, ...], per_turn: bool) -> None:
+        self.candidates = candidates
+        self._given = len(candidates) == 1
+        self.per_turn = per_turn and not self._given
+        self.current = self._announced = candidates[0] if self._given else ""
+        """The language that is being spoken. It is empty until there is enough evidence."""
+        self.confirmed = self._given
+        """Whether `current` is known to hold for this turn. No word is committed before that."""
+        self._evidence_s: defaultdict[str, float] = defaultdict(float)
+
+    def announce(self, hypothesis: Hypothesis) -> list[LanguageDetected]:
+        """The event that must precede this text, if its language is new to the client."""
+        if self._given or not hypothesis.text or hypothesis.language == self._announced:
+            return []
+        self._announced = hypothesis.language
+        return [LanguageDetected(hypothesis.language, hypothesis.language_probability)]
+
+    def weigh(self, hypothesis: Hypothesis, speech_samples: int, final: bool) -> bool:
+        """Take the result of a pass that could detect the language. Return whether the speaker has changed language."""
+        if self._given or not hypothesis.text:
+            return False
+        speech_s, before = to_seconds(speech_samples), self.current
+        evidence_s = self._evidence_s[hypothesis.language] + hypothesis.language_probability * speech_s
+        if final:  # Earlier passes over the same speech would count it twice.
+            self._evidence_s[hypothesis.language] = evidence_s
+        sure = hypothesis.language_probability >= SURE_LANGUAGE_PROBABILITY or bool(before)
+        if (sure and speech_s >= SURE_LANGUAGE_S) or max(evidence_s, speech_s / 2) >= _ENOUGH_EVIDENCE_S:
+            self.current, self.confirmed = hypothesis.language, True
+        return before not in ("", self.current)
+
+    def end_turn(self) -> None:
+        self.confirmed = self._given
+        if self.per_turn:
+            self.current = ""
+            self._evidence_s.clear()
