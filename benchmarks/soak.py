@@ -17,7 +17,7 @@ import websockets
 from benchmarks import corpus
 from benchmarks.compare import our_server
 from benchmarks.listening import hear, score
-from benchmarks.support import Talk, hello, send_audio, silence, talk
+from benchmarks.support import PATIENT_LAG_S, Talk, hello, send_audio, silence, talk
 from whisper_live.audio import to_samples, to_seconds
 
 WARM_UP_SHARE = 0.2
@@ -113,7 +113,7 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     speech = corpus.with_word_times(corpus.recordings(arguments.folder, arguments.prefix), arguments.model)
     for name in arguments.parts:
-        with our_server(arguments.model) as (url, pid):
+        with our_server(arguments.model, f"--max_lag {PATIENT_LAG_S}") as (url, pid):
             print(json.dumps(asyncio.run(parts[name](url, psutil.Process(pid), speech, arguments))), flush=True)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from whisper_live.engine.load import SAMPLE_INTERVAL_S, Demand, LoadMonitor
+from whisper_live.engine.load import NEWCOMER_S, SAMPLE_INTERVAL_S, SPEAKER_S, Demand, LoadMonitor
 from whisper_live.engine.queue import Ticket
 from whisper_live.whisper.recognizer import LOAD_LEVELS, Priority
 
@@ -18,7 +18,7 @@ class Model:
         before = len(self.demands)
         for _ in range(count):
             if self.monitor.has_room(1):
-                self.demands.append(Demand(1, self.now_s))
+                self.demands.append(Demand(1, self.now_s + NEWCOMER_S))
                 self.monitor.join(self.demands[-1])
         return len(self.demands) - before
 
@@ -30,8 +30,8 @@ class Model:
         for _ in range(round(seconds / SAMPLE_INTERVAL_S)):
             self.now_s += SAMPLE_INTERVAL_S
             for demand in self.demands if speaking else ():
-                demand.active_s = self.now_s
-            self.monitor.tickets = {Ticket(None, Priority.FINAL, self.now_s - lag_s, None)}
+                demand.counts_until_s = self.now_s + SPEAKER_S
+            self.monitor.tickets = {Ticket(None, Priority.PARTIAL, self.now_s - 0.45 * lag_s, None)}
             self.monitor.sample(self.now_s)
 
 
@@ -74,7 +74,7 @@ def test_the_level_rises_step_by_step_and_falls_when_the_lag_has_gone():
     model, levels = Model(), [0]
     model.offer(1)
     for step in range(900):
-        model.run(SAMPLE_INTERVAL_S, lag_s=5 if step < 200 else 0)
+        model.run(SAMPLE_INTERVAL_S, lag_s=10 if step < 200 else 0)
         if model.monitor.level != levels[-1]:
             levels.append(model.monitor.level)
     assert levels == [*range(LOAD_LEVELS), *reversed(range(LOAD_LEVELS - 1))]

@@ -16,7 +16,7 @@ from typing import Any
 from whisper_live.engine import messages
 from whisper_live.engine.host import HostedModel, ModelHost
 from whisper_live.engine.link import Failed, Link, batch_interval_s
-from whisper_live.engine.load import SAMPLE_INTERVAL_S, Demand
+from whisper_live.engine.load import NEWCOMER_S, SAMPLE_INTERVAL_S, SPEAKER_S, Demand
 from whisper_live.engine.metrics import EngineMetrics
 from whisper_live.engine.queue import Ticket
 from whisper_live.engine.scheduler import Observer
@@ -123,7 +123,9 @@ class Engine(Observer):
         except Exception as error:
             front_end.link.send(Failed.of(message.id, error))
         else:
-            lease = front_end.leases[message.id] = _Lease(model, Demand(message.live_streams, time.monotonic()))
+            lease = front_end.leases[message.id] = _Lease(
+                model, Demand(message.live_streams, time.monotonic() + NEWCOMER_S)
+            )
             model.monitor.join(lease.demand)
             self._lease_count += 1
             capabilities, tokenizer_file = model.scheduler.capabilities, str(model.scheduler.vocabulary.file)
@@ -161,7 +163,7 @@ class Engine(Observer):
             model=lease.model,
         )
         if message.priority is not Priority.FILE:
-            lease.demand.active_s = time.monotonic()
+            lease.demand.counts_until_s = time.monotonic() + SPEAKER_S
             lease.model.monitor.tickets.add(ticket)
         lease.model.scheduler.put(ticket)
 

@@ -29,8 +29,9 @@ _WINDOW_S_PER_UPDATE = 18.0
 """The first guess at what a speaking stream needs to have encoded once in every `max_lag_s`."""
 _PARTIAL_SHARE_OF_LAG = 0.45
 """How much of a word's lag may be spent waiting for the model. The rest passes before its partial is due."""
-_ACTIVE_S = 10.0
-"""A stream counts against the capacity for this long after it was opened or last had speech to decode."""
+NEWCOMER_S = 3.0
+SPEAKER_S = 10.0
+"""A stream counts against the capacity for this long after it was opened, and after it last had speech to decode."""
 _SETTLING_S = 4.0
 """After a burst of newcomers, the lag needs this long to show what they cost."""
 _LEARNING_S = 8.0
@@ -43,8 +44,7 @@ class Demand:
     """What one connection asks of a model."""
 
     live_streams: int
-    active_s: float
-    """When it was opened, or last submitted live audio."""
+    counts_until_s: float
 
 
 class LoadMonitor:
@@ -90,7 +90,7 @@ class LoadMonitor:
     def leave(self, demand: Demand, now_s: float) -> None:
         """The smoothed lag falls at once by the leaver's share, or it would turn away the next client."""
         self._demands.discard(demand)
-        if self._streams and now_s - demand.active_s < _ACTIVE_S:
+        if self._streams and now_s < demand.counts_until_s:
             remaining = max(0, self._streams - demand.live_streams)
             self._scale_lags(remaining / self._streams)
             self._streams = remaining
@@ -100,7 +100,7 @@ class LoadMonitor:
 
     def sample(self, now_s: float) -> None:
         """Call once in every SAMPLE_INTERVAL_S."""
-        self._streams = sum(each.live_streams for each in self._demands if now_s - each.active_s < _ACTIVE_S)
+        self._streams = sum(each.live_streams for each in self._demands if now_s < each.counts_until_s)
         final_s, partial_s = (_oldest_s(self.tickets, kind, now_s) for kind in (Priority.FINAL, Priority.PARTIAL))
         weight = SAMPLE_INTERVAL_S / _SMOOTHING_S
         self.final_lag_s += weight * (final_s - self.final_lag_s)
@@ -131,8 +131,9 @@ class LoadMonitor:
         # Partials use up whatever the model has to spare, so the lag says what streams cost only near the limit.
         if settled and (self._lag_load > 1 or (self._streams + 1) / self.capacity > 0.9):
             # The lag grows faster than the number of streams, so room is added in smaller steps than it is taken away.
-            error = min(2.0, max(0.8, self._lag_load / expected))
-            self._cost_factor *= error ** (SAMPLE_INTERVAL_S / _LEARNING_S) if expected else 1
+            # None is added at a high load level, where the wait is short only because sessions ask for less.
+            error = min(2.0, max(0.8 if self.level < 2 else 1.0, self._lag_load / expected))
+            self._cost_factor *= error ** (SAMPLE_INTERVAL_S / _LEARNING_S)
             self._cost_factor = min(_MOST_CORRECTION, max(1 / _MOST_CORRECTION, self._cost_factor))
 
 
