@@ -153,3 +153,14 @@ async def test_only_as_many_copies_load_as_fit_in_memory(start, monkeypatch):
     leases = await asyncio.gather(*(client.open(None, 1) for _ in range(4)), return_exceptions=True)
     assert [lease.reason for lease in leases if isinstance(lease, BusyError)] == ["memory"] * 2
     assert len(engine.host.pools()) == 2
+
+
+async def test_with_many_connections_messages_travel_in_batches_and_none_is_left_behind(start):
+    client = await (await start(max_lag=600)).connect()
+    leases = await asyncio.gather(*(client.open(None, 1) for _ in range(60)))
+    assert client.link.batch_interval_s > 0
+    for some in (leases, leases[:1], leases[:1]):
+        async with asyncio.timeout(10):
+            results = await asyncio.gather(*(submit(lease, speech(1))[1] for lease in some))
+        assert {hypothesis.text for hypothesis in results} == {" word"}
+        await asyncio.sleep(0.03)  # The engine's timer finds no news, and leaves the next wake to the model's thread.
