@@ -63,13 +63,14 @@ def test_flags_that_would_do_nothing_are_refused(flags, capsys, monkeypatch):
     assert f"whisper-live ray: {flags.split()[0]}" in capsys.readouterr().err
 
 
-async def test_the_emptiest_replica_is_chosen_when_only_its_count_has_expired():
+@pytest.mark.parametrize("cached", [{1: 4}, {0: 3, 1: 2}], ids=["one has expired", "one is out of date"])
+async def test_the_emptiest_replica_is_chosen_whatever_counts_the_proxy_has_cached(cached):
     common = pytest.importorskip("ray.serve._private.common")
     from whisper_live.server.ray_deployment import FewestSessions
 
     deployment = common.DeploymentID("Replica")
     router = FewestSessions(deployment, common.DeploymentHandleSource.PROXY, use_replica_queue_len_cache=True)
-    emptier, fuller = replicas = [
+    replicas = [
         Mock(
             replica_id=common.ReplicaID(str(n), deployment),
             max_ongoing_requests=9,
@@ -78,7 +79,8 @@ async def test_the_emptiest_replica_is_chosen_when_only_its_count_has_expired():
         for n in (3, 4)
     ]
     router._replicas = {replica.replica_id: replica for replica in replicas}
-    router.on_new_queue_len_info(fuller.replica_id, 4)
+    for index, count in cached.items():
+        router.on_new_queue_len_info(replicas[index].replica_id, count)
 
     (candidates,) = await router.choose_replicas(replicas)
-    assert await router._select_from_candidate_replicas(candidates, 0) is emptier
+    assert await router._select_from_candidate_replicas(candidates, 0) is replicas[0]

@@ -16,19 +16,19 @@ from whisper_live.server.settings import ServerSettings
 _MAX_REQUESTS = 100_000
 """So high that Ray never queues a request. The service does its own admission, and refuses a client at once."""
 _CLOSING_S = 5.0
+_REPLICAS_COMPARED = 8
 
 
 class FewestSessions(FIFOMixin, RequestRouter):  # type: ignore[misc]
     """Routes to the replica with the fewest sessions. Ray's own router would first fill those on the proxy's node."""
 
     async def choose_replicas(self, candidate_replicas: list[Any], pending_request: Any = None) -> list[list[Any]]:
-        """Offer all replicas, and Ray picks the emptiest. They are shuffled so that proxies break ties differently."""
-        # Ray passes over a replica whose cached count has expired, unless all have: then it asks each of them.
-        counts = self.replica_queue_len_cache
-        if any(counts.get(replica.replica_id) is None for replica in candidate_replicas):
-            for replica in candidate_replicas:
-                counts.invalidate_key(replica.replica_id)
-        return [random.sample(candidate_replicas, len(candidate_replicas))]
+        """Offer some replicas in random order. Ray asks each for its number of sessions, and picks the emptiest."""
+        offered = random.sample(candidate_replicas, min(len(candidate_replicas), _REPLICAS_COMPARED))
+        # A proxy caches those numbers for 10 s, in which it misses every session that another node's proxy has placed.
+        for replica in offered:
+            self.replica_queue_len_cache.invalidate_key(replica.replica_id)
+        return [offered]
 
 
 def application(settings: ServerSettings, scaling: Scaling, configure_logging: Callable[[], None]) -> Any:
