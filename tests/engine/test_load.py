@@ -10,8 +10,8 @@ from whisper_live.whisper.recognizer import LOAD_LEVELS, Priority
 class Model:
     """A monitor whose first guess at the capacity is 100 streams, on a model whose lag a test decides."""
 
-    def __init__(self):
-        self.monitor, self.now_s, self.demands = LoadMonitor(throughput=900, max_lag_s=2), 0.0, []
+    def __init__(self, throughput=900):
+        self.monitor, self.now_s, self.demands = LoadMonitor(throughput, max_lag_s=2), 0.0, []
 
     def offer(self, count):
         """Returns how many of these newcomers are admitted."""
@@ -30,7 +30,7 @@ class Model:
         for _ in range(round(seconds / SAMPLE_INTERVAL_S)):
             self.now_s += SAMPLE_INTERVAL_S
             for demand in self.demands if speaking else ():
-                demand.counts_until_s = self.now_s + SPEAKER_S
+                demand.counts_until_s, demand.has_spoken = self.now_s + SPEAKER_S, True
             self.monitor.tickets = {Ticket(None, Priority.PARTIAL, self.now_s - 0.45 * lag_s, None)}
             self.monitor.sample(self.now_s)
 
@@ -55,8 +55,17 @@ def test_the_capacity_is_learnt_from_the_lag(true_capacity):
 def test_silent_connections_hold_no_capacity():
     model = Model()
     model.offer(100)
-    model.run(11, lag_s=0, speaking=False)
-    assert model.offer(100) == 100
+    for _ in range(10):
+        model.run(3.1, lag_s=0, speaking=False)
+        assert model.offer(200) == 100
+
+
+def test_a_model_without_lag_outgrows_an_estimate_that_was_far_too_low():
+    model = Model(throughput=1)
+    for _ in range(60):
+        model.offer(100)
+        model.run(1, lag_s=0)
+    assert len(model.demands) > 30
 
 
 def test_the_load_falls_as_soon_as_clients_leave():

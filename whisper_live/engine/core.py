@@ -163,7 +163,7 @@ class Engine(Observer):
             model=lease.model,
         )
         if message.priority is not Priority.FILE:
-            lease.demand.counts_until_s = time.monotonic() + SPEAKER_S
+            lease.demand.counts_until_s, lease.demand.has_spoken = time.monotonic() + SPEAKER_S, True
             lease.model.monitor.tickets.add(ticket)
         lease.model.scheduler.put(ticket)
 

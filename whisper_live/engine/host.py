@@ -177,7 +177,7 @@ class ModelHost:
                 on_gpu = hardware.device == "cuda"
                 # Near a GPU's limit a few more streams add much lag. On a small CPU each stream more is worth waiting.
                 max_lag_s = settings.max_lag / 2 if on_gpu else settings.max_lag
-                throughput = measure_throughput(model, settings.full_window, on_gpu) if max_lag_s < math.inf else 1
+                throughput = measure_throughput(model, settings.full_window, hardware) if max_lag_s < math.inf else 1
                 monitor = LoadMonitor(throughput, max_lag_s)
                 self.monitors = self.monitors | {
                     files.fingerprint: monitor

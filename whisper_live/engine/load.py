@@ -10,6 +10,7 @@ import numpy as np
 from whisper_live.audio import to_samples
 from whisper_live.engine.queue import Ticket
 from whisper_live.engine.scheduler import Scheduler
+from whisper_live.engine.settings import BackendSettings
 from whisper_live.whisper.attempts import attempts
 from whisper_live.whisper.recognizer import LOAD_LEVELS, Priority, Request
 from whisper_live.whisper.windows import FRAMES_PER_S
@@ -35,8 +36,13 @@ SPEAKER_S = 10.0
 _SETTLING_S = 4.0
 """After a burst of newcomers, the lag needs this long to show what they cost."""
 _LEARNING_S = 8.0
+_IDLE_LAG_S = 0.15
+_IDLE_HEADROOM = 1.5
+"""A model that gives its streams full accuracy with this little lag can hold at least this many times as many."""
 _MOST_CORRECTION = 4.0
 """The learnt cost stays within this factor of the first guess, so a stalled machine cannot shut clients out later."""
+_LONGEST_ROUND_S = 2.0
+"""Measuring the throughput stops after a round that takes longer."""
 
 
 @dataclass(eq=False, slots=True)
@@ -45,6 +51,7 @@ class Demand:
 
     live_streams: int
     counts_until_s: float
+    has_spoken: bool = False
 
 
 class LoadMonitor:
@@ -67,13 +74,17 @@ class LoadMonitor:
         self._demands: set[Demand] = set()
         self._streams = 0
         self._lag_s = self._lag_load = 0.0
-        self._settled_streams = 0.0
+        self._settled_speakers = 0.0
         self._changed_s = -math.inf
 
     @property
     def capacity(self) -> float:
         """How many live streams the model can hold within `max_lag_s`. One is always admitted."""
-        return max(1.0, self._throughput * self._max_lag_s / (_WINDOW_S_PER_UPDATE * self._cost_factor))
+        return max(1.0, self._throughput / self._stream_cost) if self._stream_cost else math.inf
+
+    @property
+    def _stream_cost(self) -> float:
+        return _WINDOW_S_PER_UPDATE / self._max_lag_s * self._cost_factor
 
     @property
     def capacity_used(self) -> float:
@@ -95,19 +106,20 @@ class LoadMonitor:
             self._scale_lags(remaining / self._streams)
             self._streams = remaining
         if not self._demands:
-            self._settled_streams = self._streams = self.level = 0
+            self._settled_speakers = self._streams = self.level = 0
             self._scale_lags(0)
 
     def sample(self, now_s: float) -> None:
         """Call once in every SAMPLE_INTERVAL_S."""
-        self._streams = sum(each.live_streams for each in self._demands if now_s < each.counts_until_s)
+        counted = [demand for demand in self._demands if now_s < demand.counts_until_s]
+        self._streams = sum(demand.live_streams for demand in counted)
         final_s, partial_s = (_oldest_s(self.tickets, kind, now_s) for kind in (Priority.FINAL, Priority.PARTIAL))
         weight = SAMPLE_INTERVAL_S / _SMOOTHING_S
         self.final_lag_s += weight * (final_s - self.final_lag_s)
         self._lag_s += weight * (max(final_s, partial_s) - self._lag_s)
         self._lag_load += weight * (max(final_s, partial_s / _PARTIAL_SHARE_OF_LAG) / self._max_lag_s - self._lag_load)
         self._adjust_level(now_s)
-        self._learn_cost()
+        self._learn(sum(demand.live_streams for demand in counted if demand.has_spoken))
 
     def _scale_lags(self, factor: float) -> None:
         self.final_lag_s *= factor
@@ -124,12 +136,16 @@ class LoadMonitor:
         elif self.level and self._lag_s < threshold_s(self.level - 1) * _LOWER_BELOW and held_s >= _LOWER_AFTER_S:
             self.level, self._changed_s = self.level - 1, now_s
 
-    def _learn_cost(self) -> None:
-        self._settled_streams += SAMPLE_INTERVAL_S / _SETTLING_S * (self._streams - self._settled_streams)
-        expected = self._streams / self.capacity
-        settled = abs(self._streams - self._settled_streams) < 0.2 * self._streams
+    def _learn(self, speakers: int) -> None:
+        self._settled_speakers += SAMPLE_INTERVAL_S / _SETTLING_S * (speakers - self._settled_speakers)
+        if abs(speakers - self._settled_speakers) >= 0.2 * speakers:
+            return
+        expected = speakers / self.capacity
+        if not self.level and self._lag_s < _IDLE_LAG_S:
+            # The throughput was measured too low if the machine was busy with something else at the time.
+            self._throughput = max(self._throughput, (speakers * _IDLE_HEADROOM + 1) * self._stream_cost)
         # Partials use up whatever the model has to spare, so the lag says what streams cost only near the limit.
-        if settled and (self._lag_load > 1 or (self._streams + 1) / self.capacity > 0.9):
+        elif self._lag_load > 1 or (speakers + 1) / self.capacity > 0.9:
             # The lag grows faster than the number of streams, so room is added in smaller steps than it is taken away.
             # None is added at a high load level, where the wait is short only because sessions ask for less.
             error = min(2.0, max(0.8 if self.level < 2 else 1.0, self._lag_load / expected))
@@ -141,7 +157,7 @@ def _oldest_s(tickets: Iterable[Ticket], priority: Priority, now_s: float) -> fl
     return now_s - min((ticket.since for ticket in tickets if ticket.priority is priority), default=now_s)
 
 
-def measure_throughput(scheduler: Scheduler, full_window: bool, on_gpu: bool) -> float:
+def measure_throughput(scheduler: Scheduler, full_window: bool, hardware: BackendSettings) -> float:
     """The window seconds that a warm model gets through in a second, on passes like those of a live stream.
 
     With `full_window` a pass costs more, but counts as what it would be without, since it serves a stream no better.
@@ -151,12 +167,15 @@ def measure_throughput(scheduler: Scheduler, full_window: bool, on_gpu: bool) ->
     short, job = (next(attempts(request, scheduler.vocabulary, full)) for full in (False, full_window))
     best = 0.0
     # A GPU reaches its throughput only with large batches, and a CPU with one job for each context.
+    on_gpu = hardware.device == "cuda"
     for count in (16, 128, 128) if on_gpu else (scheduler.pool.size,) * 2:
-        began_s = time.perf_counter()
+        began_s, began_cpu_s = time.perf_counter(), time.process_time()
         for future in [scheduler.run(replace(job, max_tokens=6)) for _ in range(count)]:
             future.result()
         elapsed_s = time.perf_counter() - began_s
+        if not on_gpu:  # Other processes that start with the server, such as its front ends, take cores only for now.
+            elapsed_s = min(elapsed_s, (time.process_time() - began_cpu_s) / hardware.threads or elapsed_s)
         best = max(best, count * short.window_frames / FRAMES_PER_S / elapsed_s)
-        if elapsed_s > 1:
+        if elapsed_s > _LONGEST_ROUND_S:
             break
     return best
