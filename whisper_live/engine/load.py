@@ -26,8 +26,10 @@ _LOWER_BELOW = 0.6
 _RAISE_AFTER_S = 1.0
 _LOWER_AFTER_S = 4.0
 
-_WINDOW_S_PER_UPDATE = 18.0
-"""The first guess at what a speaking stream needs to have encoded once in every `max_lag_s`."""
+_WINDOW_S_PER_UPDATE = 9.0
+_UNAVOIDABLE_LAG_S = 1.0
+"""The first guess at a stream's cost: so many window seconds for each update of its text, and an update once in the
+time that the allowed lag leaves beyond the unavoidable one."""
 _PARTIAL_SHARE_OF_LAG = 0.45
 """How much of a word's lag may be spent waiting for the model. The rest passes before its partial is due."""
 NEWCOMER_S = 3.0
@@ -84,7 +86,8 @@ class LoadMonitor:
 
     @property
     def _stream_cost(self) -> float:
-        return _WINDOW_S_PER_UPDATE / self._max_lag_s * self._cost_factor
+        update_interval_s = max(self._max_lag_s - _UNAVOIDABLE_LAG_S, self._max_lag_s / 4)
+        return _WINDOW_S_PER_UPDATE / update_interval_s * self._cost_factor
 
     @property
     def capacity_used(self) -> float:
