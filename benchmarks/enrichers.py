@@ -1,29 +1,34 @@
-"""Whether redaction lets card numbers through on any route, and whether separate channels cost accuracy.
+"""Whether redaction lets card numbers through, what separate channels cost, and how soon a translation comes.
 
     python benchmarks/enrichers.py redaction                 needs `pip install piper-tts`
     python benchmarks/enrichers.py channels SPEECH_FOLDER
+    python benchmarks/enrichers.py translation SPEECH_FOLDER --translation_model FOLDER
 
 `redaction` speaks random card numbers in several styles to a server with `--redact pci`, and searches the text in
 every message for four successive digits of the number. `channels` joins pairs of recordings into conversations with
 some overlap, lets each side leak into the other, and compares each channel's error rate with that of the side alone.
+`translation` streams speech in real time, and times each German translation from its completed segment.
 """
 
 import argparse
 import asyncio
+import json
 import random
 import re
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import soxr
+import websockets
 from huggingface_hub import hf_hub_download
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from benchmarks import corpus
 from benchmarks.protocols import PROTOCOLS, Run
-from benchmarks.support import free_port, process_server, silence, talk, wer
+from benchmarks.support import free_port, hello, process_server, send_audio, silence, talk, wer
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 
 VOICES = "en_US/ljspeech/medium/en_US-ljspeech-medium", "en_US/john/medium/en_US-john-medium"
@@ -67,11 +72,15 @@ async def measure_redaction(arguments):
     ]
     port, leaks, marks = free_port(), dict.fromkeys(PROTOCOLS, 0), dict.fromkeys(PROTOCOLS, 0)
     with process_server("--model", arguments.model, "--wyoming_port", str(port), "--redact", "pci") as server:
-        for index in range(arguments.first, arguments.first + arguments.count):
+        for index in range(arguments.count):
             digits, audio = spoken_card(index, voices)
-            print(f"Card {index + 1}: {to_seconds(len(audio)):.1f} s", flush=True)
-            for protocol in PROTOCOLS:
-                await protocol(run := Run(server.url, port, audio, arguments.real_time, [to_seconds(len(audio))], True))
+            stops_s = [to_seconds(len(audio))]
+            runs = {
+                protocol: Run(server.url, port, audio, arguments.real_time, [*stops_s], True) for protocol in PROTOCOLS
+            }
+            await asyncio.gather(*(protocol(run) for protocol, run in runs.items()))
+            print(f"Card {index + 1}: {runs[PROTOCOLS[0]].texts}", flush=True)
+            for protocol, run in runs.items():
                 shown = [
                     digits_in(message, key)
                     for key in TEXT_KEYS
@@ -80,7 +89,7 @@ async def measure_redaction(arguments):
                 marks[protocol] += "[REDACTED]" in "".join(run.texts)
                 if any(digits[at : at + 4] in text for at in range(13) for text in shown):
                     leaks[protocol] += 1
-                    print(f"{protocol.__name__} shows a part of {digits}: {run.texts}")
+                    print(f"{protocol.__name__} shows a part of {digits}: {run.texts}", flush=True)
     for protocol in PROTOCOLS:
         print(f"{protocol.__name__:16} {leaks[protocol]} of {arguments.count} leak; {marks[protocol]} have a mark")
 
@@ -110,6 +119,7 @@ async def measure_channels(arguments):
     with process_server("--model", arguments.model) as server:
         for first, second in zip(speech[::2], speech[1::2], strict=True):
             sides = taking_turns(first, second)
+            print(f"{first.name} and {second.name}: {to_seconds(sides.shape[1]):.0f} s", flush=True)
             texts["alone"] += [(await talk(server.url, side, live=False)).text for side in sides]
             leaky = sides + 10**-0.5 * np.roll(sides[::-1], to_samples(0.03), axis=1)
             for name, audio in zip(list(texts)[1:], (sides, leaky), strict=True):
@@ -122,17 +132,44 @@ async def measure_channels(arguments):
         print(f"{name:26} WER of channel 0 {100 * rates[0]:5.2f}%, of channel 1 {100 * rates[1]:5.2f}%")
 
 
+async def measure_translation(arguments):
+    async def send():
+        for recording in corpus.recordings(arguments.folder, "read")[: arguments.count]:
+            await send_audio(socket, recording.audio, speed=1)
+        await socket.send("END_OF_AUDIO")
+
+    completed, translated = {}, {}
+    with process_server("--model", arguments.model, "--translation_model", arguments.translation_model) as server:
+        async with websockets.connect(server.url) as socket, asyncio.TaskGroup() as tasks:
+            await socket.send(hello(translate_to="de", progress=True))
+            tasks.create_task(send())
+            async for data in socket:
+                for key, times in ("segments", completed), ("translated_segments", translated):
+                    for segment in json.loads(data).get(key, ()):
+                        if segment["completed"]:
+                            times.setdefault(segment["start"], time.monotonic())
+    lags_s = [at_s - completed[start] for start, at_s in translated.items()]
+    lags = f"median {np.median(lags_s):.2f} s, most {max(lags_s):.2f} s"
+    print(f"{len(lags_s)} of {len(completed)} segments translated: {lags}")
+
+
 def main():
+    measures = {
+        "redaction": (measure_redaction, 20),
+        "channels": (measure_channels, 4),
+        "translation": (measure_translation, 1),
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=["redaction", "channels"])
+    parser.add_argument("measure", choices=measures)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--model", default="base")
-    parser.add_argument("--count", type=int, help="of card numbers (20), or of conversations (4)")
-    parser.add_argument("--first", type=int, default=0, help="for redaction: the seed of the first card")
+    parser.add_argument("--count", type=int, help="of card numbers (20), conversations (4) or recordings (1)")
+    parser.add_argument("--translation_model")
     parser.add_argument("--real_time", action="store_true", help="for redaction: many more partials, and much slower")
     arguments = parser.parse_args()
-    arguments.count = arguments.count or (20 if arguments.measure == "redaction" else 4)
-    asyncio.run(measure_redaction(arguments) if arguments.measure == "redaction" else measure_channels(arguments))
+    measure, default_count = measures[arguments.measure]
+    arguments.count = arguments.count or default_count
+    asyncio.run(measure(arguments))
 
 
 if __name__ == "__main__":

@@ -139,6 +139,20 @@ async def deepgram(run):
                 run.end_turn()
 
 
+async def flux(run):
+    async def send():
+        async for frame, _ in run.frames():
+            await socket.send(frame)
+        await socket.send(json.dumps({"type": "CloseStream"}))
+
+    query = "encoding=linear16&sample_rate=16000"
+    async with websockets.connect(f"{run.url}/v2/listen?{query}") as socket, asyncio.TaskGroup() as tasks:
+        tasks.create_task(send())
+        async for data in socket:
+            if (message := run.heard(data)).get("event") == "EndOfTurn":
+                run.end_turn(message["transcript"])
+
+
 async def vosk(run):
     async def send():
         async for frame, _ in run.frames():
@@ -190,7 +204,7 @@ async def deepgram_file(run):
     await upload(run, prerecorded=True)
 
 
-PROTOCOLS = native, realtime, realtime_manual, deepgram, vosk, wyoming, upload, deepgram_file
+PROTOCOLS = native, realtime, realtime_manual, deepgram, flux, vosk, wyoming, upload, deepgram_file
 
 
 def conversation(recordings, seconds):
@@ -233,7 +247,7 @@ async def measure_wer(server, recordings, arguments):
             audio = np.concatenate([samples, silence(GAP_S)])
             await protocol(run := Run(*server, audio, False, [to_seconds(len(audio))]))
             heard += run.texts
-        print(f"{protocol.__name__:16} WER {100 * wer(text, ' '.join(heard)):5.2f}%")
+        print(f"{protocol.__name__:16} WER {100 * wer(text, ' '.join(heard)):5.2f}%", flush=True)
 
 
 def main():

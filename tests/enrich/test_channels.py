@@ -33,6 +33,10 @@ def test_a_quiet_speaker_who_talks_over_a_loud_one_is_kept():
     assert gated(FIRST, SECOND / 10)[1].var() > 0.98 * (SECOND / 10).var()
 
 
+def test_two_channels_with_the_same_sound_do_not_mute_each_other():
+    assert np.array_equal(gated(FIRST, FIRST), [FIRST, FIRST])
+
+
 def test_the_gate_does_not_depend_on_the_size_of_messages():
     channels = FIRST[:20_000], (FIRST / 4 + SECOND / 8)[:20_000]
     assert np.array_equal(gated(*channels, size=100), gated(*channels))

@@ -70,6 +70,8 @@ def script_of(events):
         ("pci", " My card ends in 6467.| It expires 12/27.| CVV 123.", " My card ends in #.| It expires #.| CVV #."),
         ("pci", " Between 1995 and 2003 it rained.| We sold out of them.| I have two cards.", None),
         ("pci", " It costs $250.| Are you really sure about that?| Yes, in 2024.", None),
+        ("pci", " 4539 then 1488 then 0343.", " # then # then #."),
+        ("pci", " 4539 okay.| 1488 0343.| And on the back it says 123.", " # okay.| #.| And on the back it says #."),
         ("ssn", " It is 078 dash 05 dash 1120.", " It is # dash # dash #."),
         ("ssn", " The last four of my social?| 1120.", " The last four of my social?| #."),
         ("ssn", " I was born in 1984.", None),
@@ -125,10 +127,22 @@ def test_an_undecided_number_holds_its_progress_back_until_the_pause_is_long():
     assert run(redactor, [Progress(to_samples(6))], last=None) == [year, *map(Progress, (48000, 96000))]
 
 
+def test_a_long_pause_or_ordinary_words_show_that_a_number_is_over():
+    assert "#" not in script_of(run(Redactor(["pci"]), [final(" 1995."), final(" 2003.", to_samples(6))]))
+    unfinished = list(speech(" In 1995.| That was a very long time ago"))[:-2]
+    assert script_of(run(Redactor(["pci"]), unfinished, last=None)) == " In 1995."
+
+
 def test_a_flush_or_a_shutdown_removes_what_may_begin_a_number():
     events = [final(" 4539."), Flushed(4000), final(" 14.", 20_000)]
     assert script_of(run(Redactor(["pci"]), events, last=None)) == " #.| #."
     assert script_of(run(Redactor(["pci"]), events[:1], last=False)) == " #."
+
+
+def test_committed_text_does_not_shrink_at_a_number_in_a_language_without_spaces():
+    texts = "用 Visa 支付", "用 Visa 支付4539"
+    partials = [Partial(Segment(0, 1, text, "zh"), len(text), len(text)) for text in texts]
+    assert [partial.committed for partial in run(Redactor(["pci"]), partials)] == [9, 9]
 
 
 def test_a_resumed_stream_goes_on_redacting():

@@ -59,11 +59,18 @@ def socket_conversation(rng):
     commit, clear = ({"type": f"input_audio_buffer.{order}"} for order in ("commit", "clear"))
     listen = {"encoding": "linear16", "sample_rate": 16000} | options(rng, deepgram_prerecorded._Query)
     config = {"config": {"sample_rate": 16000, "words": 1, "phrase_list": ["a"], "max_alternatives": 0}}
+    thresholds = {"eot_threshold": 0.8, "eager_eot_threshold": 0.4, "eot_timeout_ms": 900}
+    configure = {"type": "Configure", "thresholds": thresholds, "keyterms": ["k"], "language_hints": ["en"]}
     return rng.choice(
         [
             ("/", [{"audio_format": "int16"} | options(rng, Handshake), AUDIO, AUDIO], ["{}", "END_OF_AUDIO"]),
             ("/v1/realtime", [update, append, commit, update, append, clear], [json.dumps(clear)]),
             (f"/v1/listen?{query(listen)}", [AUDIO, {"type": "Finalize"}, {"type": "Configure"}, AUDIO], [b""]),
+            (
+                f"/v2/listen?{query(listen)}",
+                [AUDIO, configure, {"type": "ForceEndTurn"}, AUDIO],
+                ['{"type": "CloseStream"}'],
+            ),
             (f"/vosk?{query(options(rng, vosk._Query))}", [config, AUDIO, {"reset": 1}, config], ['{"eof": 1}']),
         ]
     )

@@ -137,13 +137,13 @@ def test_committed_words_are_final_at_once_and_only_once():
         Partial(Segment(0, 6400, " We go home no", "en", tuple(words[:3])), 11, 6),
         Final(Segment(0, 6400, " We go home now.", "en", tuple(words)), 6400),
     ]
-    results = [valid(json.dumps(message)) for message in started(Deepgram).encode(events, 0)]
+    results = [valid(json.dumps(message)) for message in started(Deepgram).encode(events * 2, 0)]
     assert [(r.is_final, r.start, r.duration, r.channel.alternatives[0].transcript) for r in results] == [
         (True, 0, 0.2, "We go"),
         (False, 0.2, 0.1, "hum"),
         (False, 0.2, 0.2, "home no"),
         (True, 0.2, 0.2, "home now."),
-    ]
+    ] * 2
     assert [(word.word, word.start) for word in results[-1].channel.alternatives[0].words] == [
         ("home", 0.2),
         ("now", 0.3),

@@ -24,6 +24,7 @@ OTHER_VALUES = {
     "languages": ["fr", "de"],
     "task": "translate",
     "latency": "low",
+    "turn_detection": "semantic",
     "audio_format": "alaw",
     "sample_rate": 8000,
     "vad_parameters": {"onset": 0.3},

@@ -202,6 +202,14 @@ def test_a_browsers_key_a_full_server_and_a_shutdown():
     assert says(last[-1]["transcript"], SENTENCE.text)
 
 
+def test_semantic_vad_waits_as_long_as_its_eagerness_says():
+    def semantic_turns(**turns):
+        update = {"type": "session.update", "session": session(turn_detection=turns | {"threshold": 0.4})}
+        return started(Realtime).receive(json.dumps(update))[0].options.semantic_turns
+
+    assert (semantic_turns(), semantic_turns(type="semantic_vad", eagerness="low").max_pause_ms) == (None, 8000)
+
+
 def test_deltas_hold_only_committed_text():
     def segment(text):
         return Segment(0, 16_000, text, "en")

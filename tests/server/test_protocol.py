@@ -44,7 +44,7 @@ def check_client_rules(messages, uid, last_segments=10):
     assert partial is None
 
 
-async def test_live_speech_gives_partials_then_finals_with_words(server_url):
+async def test_live_speech_gives_turns_with_timed_words(server_url):
     heard = await talk(server_url, STORY.audio, speed=2, word_timestamps=True)
     check_client_rules(heard.messages, "test")
     assert wer(STORY.text, heard.text) < 0.1

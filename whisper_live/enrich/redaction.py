@@ -14,7 +14,7 @@ from whisper_live.enrich import Enricher
 from whisper_live.enrich.edits import Edit, edited
 from whisper_live.enrich.numbers import NUMBER_WORD_LANGUAGES, Number, find_numbers
 from whisper_live.session.events import Event, Final, Flushed, Notice, Partial, Progress
-from whisper_live.whisper.languages import LANGUAGE_NAMES
+from whisper_live.whisper.languages import LANGUAGE_NAMES, UNSPACED_LANGUAGES
 
 MARK = "[REDACTED]"
 _UNDECIDED_MARK = "…"
@@ -178,6 +178,7 @@ def _without_numbers(partial: Partial) -> Partial:
     if not numbers:
         return partial
     first = numbers[0].start
-    first = first if " " not in text[:first] else text.rindex(" ", 0, first)
+    if partial.segment.language not in UNSPACED_LANGUAGES:  # Committed text ends with a whole word.
+        first = max(0, text.rfind(" ", 0, first))
     partial = replace(partial, settled=min(partial.settled, first), committed=min(partial.committed, first))
     return edited(partial, [Edit(number.start, number.end, _UNDECIDED_MARK) for number in numbers])

@@ -131,7 +131,7 @@ def checked(model: type[_Model], fields: Message, within: str = "") -> _Model:
     except ValidationError as invalid:
         error = invalid.errors()[0]
         field = ".".join(part for part in error["loc"] if isinstance(part, str) and part.isidentifier())
-        raise FieldError(within + field, error["msg"].removeprefix("Value error, ")) from None
+        raise FieldError(within + field or "options", error["msg"].removeprefix("Value error, ")) from None
 
 
 def multi_fields(items: Iterable[tuple[str, str]], *lists: str) -> Message:

@@ -28,7 +28,7 @@ from whisper_live.protocols.fields import (
     checked,
     target_language,
 )
-from whisper_live.session.options import LATENCIES, SessionOptions, VadOptions
+from whisper_live.session.options import LATENCIES, SemanticTurns, SessionOptions, VadOptions
 
 MAX_HANDSHAKE_BYTES = 4 * 2**20
 """Large enough for the recordings in `known_speakers`."""
@@ -89,6 +89,7 @@ class Handshake(EnrichmentFields):
     hotwords: Terms = ()
     word_timestamps: bool = False
     latency: Annotated[str, _one_of(*LATENCIES)] | None = None
+    turn_detection: Literal["silence", "semantic"] = "silence"
     use_vad: bool = True
     vad_parameters: VadParameters = VadParameters()
     audio_format: Annotated[str, _one_of(*_ENCODINGS)] | None = None
@@ -123,6 +124,7 @@ class Handshake(EnrichmentFields):
             hotwords=", ".join(self.hotwords),
             word_times=self.word_timestamps,
             latency=self.latency,
+            semantic_turns=SemanticTurns() if self.turn_detection == "semantic" else None,
             use_vad=self.use_vad,
             vad=VadOptions(**self.vad_parameters.model_dump(exclude_none=True)),
             live=self.live,

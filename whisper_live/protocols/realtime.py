@@ -27,11 +27,13 @@ from whisper_live.protocols.fields import (
     typed_message,
 )
 from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
-from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions, VadOptions
+from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SemanticTurns, SessionOptions, VadOptions
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 _COMMIT, _CLEAR = "input_audio_buffer.commit", "input_audio_buffer.clear"
 _LATENCIES = {"minimal": "low", "low": "low", "medium": "balanced", "high": "accurate", "xhigh": "accurate"}
+_LONGEST_PAUSES_MS = {"low": 8000, "medium": 4000, "auto": 4000, "high": 2000}
+"""For each `eagerness` of `semantic_vad`, as at OpenAI."""
 
 
 class _Format(Fields):
@@ -48,6 +50,7 @@ class _TurnDetection(Fields):
     threshold: Probability = VadOptions().threshold
     prefix_padding_ms: Milliseconds = round(VadOptions().lead_ms)
     silence_duration_ms: Pause | None = None
+    eagerness: Literal["low", "medium", "high", "auto"] | None = None
 
 
 class Settings(Fields):
@@ -65,7 +68,12 @@ class Settings(Fields):
     def options(self) -> SessionOptions:
         turns = self.turn_detection or _TurnDetection()
         vad = VadOptions(threshold=turns.threshold, lead_ms=turns.prefix_padding_ms, pause_ms=turns.silence_duration_ms)
-        return self.transcription.session(vad=vad, latency=_LATENCIES.get(self.transcription.delay or ""))
+        semantic = SemanticTurns(max_pause_ms=_LONGEST_PAUSES_MS[turns.eagerness or "auto"])
+        return self.transcription.session(
+            vad=vad,
+            semantic_turns=semantic if turns.type == "semantic_vad" else None,
+            latency=_LATENCIES.get(self.transcription.delay or ""),
+        )
 
     def as_fields(self) -> Message:
         fields: Message = {"turn_detection": None} | self.model_dump(exclude_none=True)

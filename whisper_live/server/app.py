@@ -10,6 +10,7 @@ from starlette.routing import Route
 from whisper_live.errors import OptionError
 from whisper_live.protocols.base import Protocol
 from whisper_live.protocols.deepgram import Deepgram
+from whisper_live.protocols.deepgram_flux import Flux
 from whisper_live.protocols.deepgram_prerecorded import DeepgramPrerecorded
 from whisper_live.protocols.fields import redaction_kinds
 from whisper_live.protocols.openai import WARNING_HEADER, Transcriptions, Translations
@@ -25,6 +26,7 @@ from whisper_live.server.service import Service
 SOCKETS: dict[str, type[Protocol]] = {
     "/v1/realtime": Realtime,
     "/v1/listen": Deepgram,
+    "/v2/listen": Flux,
     "/vosk": Vosk,
     "/{path:path}": WhisperLive,  # This matches every path, so it must be last.
 }
