@@ -11,9 +11,11 @@ from contextlib import closing
 
 import pytest
 
-from tests.backends.test_contract import request_for
+from tests.backends.test_contract import job_for, request_for, serve
 from tests.support import sample, words
+from whisper_live.backends.cpu import runner
 from whisper_live.backends.cpu.core_pool import CorePool
+from whisper_live.backends.cpu.model import CpuModel
 from whisper_live.backends.cpu.onnxruntime_loader import load
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
@@ -100,6 +102,19 @@ def test_a_signal_after_unloading_openvino_finds_its_stack(tiny_files, cache_pat
     assert libc.sigaltstack(None, stack) == 0
     page = ctypes.c_void_p(stack[0] - stack[0] % mmap.PAGESIZE)
     assert not stack[0] or libc.msync(page, 1, 0) == 0, "the signal stack is not mapped"
+
+
+@pytest.mark.parametrize("search", [{"beam_size": 5}, {"draft": (440, 9656, 3847, 5510, 9656)}])
+def test_word_times_come_from_the_search_and_equal_those_of_a_second_pass(tiny_files, cache_path, monkeypatch, search):
+    model = load(tiny_files, BackendSettings(threads=1, cache_path=cache_path))
+    job = job_for(model, "sentence", align=True, languages=tuple(model.vocabulary.language_codes), **search)
+    calls, decode = [], CpuModel.decode
+    monkeypatch.setattr(CpuModel, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
+    feed = serve(model, job)
+    assert len(calls) == len(feed.batch_sizes)
+    monkeypatch.setattr(runner, "_MAX_REMEMBERED_HEADS", 0)
+    assert feed.results[0].token_starts == pytest.approx(serve(model, job).results[0].token_starts, abs=320)
+    assert len(calls) == 2 * len(feed.batch_sizes) + 1
 
 
 def test_a_private_model_has_one_context(tiny_files, cache_path):

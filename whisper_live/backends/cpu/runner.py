@@ -1,10 +1,13 @@
 """The CPU runner, and how either graph runtime loads a checkpoint into it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from whisper_live.backends.cpu.model import Compiler, CpuModel, SelfAttentionCache, Tensors
+from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.graphs.cpu_export import export_graphs, progress_steps
 from whisper_live.backends.graphs.cpu_layers import CpuLayers
 from whisper_live.backends.steps.loop import step_contexts
@@ -26,6 +29,8 @@ from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 _FORMAT_VERSION = 1
 _MAX_CONTEXTS = 16
 """A tenth of each step holds the GIL, so more contexts would only wait for it. Further cores help with encoding."""
+_MAX_REMEMBERED_HEADS = 32
+"""A model that lists no alignment heads may use hundreds. Their scores for all beams would take gigabytes."""
 
 
 @dataclass(eq=False, slots=True)
@@ -33,6 +38,18 @@ class Slot:
     job: Job
     cache: SelfAttentionCache
     window: Tensors
+    rows: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    """The tokens in each row."""
+    attention: dict[tuple[int, ...], Array] = field(default_factory=dict)
+    """By a text from its start-of-transcript token on, the alignment heads' scores for its last token."""
+
+    def remember(self, reads: Sequence[DecoderInput["Slot"]], scores: Array) -> None:
+        """Keep the alignment scores of the reads' tokens, which are [heads, tokens, positions]."""
+        prompt_length, columns = len(self.job.head) - 1, iter(scores.swapaxes(0, 1))
+        for read in reads:
+            earlier = self.rows.get(read.fork[0] if read.fork else read.row, ())[: read.start]
+            self.rows[read.row] = row = (*earlier, *read.tokens)
+            self.attention |= {row[prompt_length : at + 1]: next(columns) for at in range(read.start, len(row))}
 
 
 class CpuRunner:
@@ -62,12 +79,20 @@ class CpuRunner:
             wanted += [first + position for position in needed_positions(read)]
             first += len(read.tokens)
         slot = reads[0].slot
-        return self._rank(reads, self._model.decode(slot.window, slot.cache, reads, wanted)[0])
+        logits, scores = self._model.decode(slot.window, slot.cache, reads, wanted)
+        if slot.job.align and len(scores) <= _MAX_REMEMBERED_HEADS:
+            slot.remember(reads, scores)
+        return self._rank(reads, logits)
 
     def token_starts(self, texts: Sequence[AlignmentInput[Slot]]) -> list[tuple[int, ...]]:
+        """The search has usually computed the attention already. Only a corrected or cut-off text needs a pass."""
         (text,) = texts
-        cache = SelfAttentionCache(self._model.shape)
-        _, scores = self._model.decode(text.slot.window, cache, [DecoderInput(text.slot, text.tokens, 0)], [0])
+        slot, tokens = text.slot, tuple(text.tokens)
+        if tokens in slot.attention:
+            scores = np.stack([slot.attention[tokens[: at + 1]] for at in range(len(tokens))], axis=1)
+        else:
+            cache = SelfAttentionCache(self._model.shape)
+            _, scores = self._model.decode(slot.window, cache, [DecoderInput(slot, tokens, 0)], [0])
         return [token_starts(alignment_scores(scores[..., : text.positions])[-text.timed :])]
 
     def release(self, slot: Slot) -> None:
