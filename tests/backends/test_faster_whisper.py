@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from contextlib import closing
@@ -9,9 +10,11 @@ import pytest
 from tests.backends.test_contract import job_for, serve
 from tests.support import sample, wer
 from whisper_live.backends.faster_whisper import cuda, loader
+from whisper_live.backends.faster_whisper.convert import converted
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
+from whisper_live.whisper.checkpoint import Checkpoint
 from whisper_live.whisper.files import file_digest, locate
 from whisper_live.whisper.recognizer import Request
 
@@ -63,6 +66,18 @@ def test_a_job_that_makes_its_batch_raise_fails_alone(tiny_files, cache_path):
     results = serve(model, good, replace(good, samples=None), replace(good)).results
     assert isinstance(results[1], Exception)
     assert [wer("thank you", model.vocabulary.decode(results[at].tokens)) for at in (0, 2)] == [0, 0]
+
+
+@pytest.mark.parametrize("heads", [[[20, 1], [25, 6]], [[3, 0], [3, 19], [-1, 0]]])
+def test_alignment_heads_that_the_model_lacks_are_replaced(tiny_files, cache_path, tmp_path, caplog, heads):
+    """Unchecked, they crash the process."""
+    folder = shutil.copytree(converted(Checkpoint(tiny_files), "int8", cache_path), tmp_path / "distilled")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"alignment_heads": heads}))
+    model = loader.load(locate(str(folder), tmp_path), BackendSettings(threads=1))
+    output = serve(model, job_for(model, "sentence", align=True)).results[0]
+    assert len(set(output.token_starts)) > 3
+    assert "heads that the model lacks" in caplog.text
 
 
 def test_a_damaged_folder_and_a_wrong_compute_type_are_named(tiny_files, cache_path, tmp_path):

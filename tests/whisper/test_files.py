@@ -44,7 +44,10 @@ def test_a_sharded_bfloat16_fine_tune_without_a_tokenizer_opens(tiny_files, cach
     ("files", "cause"),
     [
         ({}, "holds no model"),
-        ({"pytorch_model.bin": ""}, "pickled weights"),
+        ({"tiny.pt": ""}, "damaged or incomplete"),
+        ({"tiny.pt": "", "base.pt": ""}, "a single .pt file"),
+        ({"adapter_model.bin": "", "adapter_config.json": "{}"}, "base_model_name_or_path .* is empty"),
+        ({"adapter_model.bin": "", "adapter_config.json": '{"base_model_name_or_path": "/a/b"}'}, "'/a/b' is no"),
         ({"model.safetensors": ""}, "config.json cannot be read"),
         ({"model.safetensors": "", "config.json": '{"model_type": "bert"}'}, "not a Whisper model"),
         ({"model.safetensors": "", "config.json": '{"model_type": "whisper"}'}, "lacks 'decoder_layers'"),

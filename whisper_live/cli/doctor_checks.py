@@ -1,23 +1,31 @@
 """The checks that `doctor` runs. Each check goes through the code that the server or the client would use."""
 
+import errno
 import importlib
 import importlib.metadata
 import importlib.util
 import platform
 import shutil
+import socket
+import ssl
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from whisper_live.backends.nvidia_driver import driver_fault
 from whisper_live.engine.cores import usable_cores
-from whisper_live.engine.registry import BACKENDS, cuda_device_count, default_backend, import_loader
-from whisper_live.engine.settings import BackendSettings
+from whisper_live.engine.registry import backend_settings, choose_backend, cuda_device_count, import_loader
+from whisper_live.engine.settings import BACKENDS, BackendSettings
 from whisper_live.errors import AudioError, WhisperLiveError
-from whisper_live.whisper.files import Format
+from whisper_live.server.settings import ServerSettings
+from whisper_live.server.supervisor import worker_count
+from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.whisper.files import Format, ModelFiles, NotDownloadedError, find_files
 from whisper_live.whisper.names import STOCK_MODELS, default_model
 
 _GB = 10**9
@@ -28,6 +36,7 @@ _INSTALL = "In the source folder: pip install"
 class Verdict(Enum):
     OK = "ok"
     ABSENT = "absent"
+    WARNING = "warning"
     PROBLEM = "PROBLEM"
 
 
@@ -39,17 +48,101 @@ class Finding(NamedTuple):
     """How to fix it, unless `detail` already says so."""
 
 
-def findings(cache_path: Path) -> Iterator[Finding]:
+def findings(settings: ServerSettings) -> Iterator[Finding]:
     system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     yield Finding(Verdict.OK, "system", f"{_versions('whisper-live-server')}, {system}, {usable_cores()} usable cores")
     gpus = cuda_device_count()
-    yield _gpu(gpus)
+    yield _unused(_gpu(gpus)) if settings.device == "cpu" else _gpu(gpus)
     yield _run_check("audio", _audio)
+    used: set[str] = set()
+    yield from _configuration(settings, used)
     for backend in BACKENDS:
-        yield _backend(backend, gpus)
-    yield _run_check("default", lambda: _default(gpus))
+        finding = _backend(backend, 0 if settings.device == "cpu" else gpus)
+        if backend not in used:
+            yield _unused(finding)
+        else:
+            yield finding._replace(verdict=Verdict.PROBLEM) if finding.verdict is Verdict.ABSENT else finding
+    yield from _network(settings)
     yield _microphone()
-    yield from _caches(cache_path)
+    yield from _caches(settings.cache_path)
+
+
+def _unused(finding: Finding) -> Finding:
+    return finding._replace(verdict=Verdict.WARNING) if finding.verdict is Verdict.PROBLEM else finding
+
+
+def _configuration(settings: ServerSettings, used: set[str]) -> Iterator[Finding]:
+    """Check the device and each configured model, and add the backends that `serve` would try to `used`."""
+    try:
+        hardware, workers = backend_settings(settings), worker_count(settings)
+    except WhisperLiveError as error:
+        yield Finding(Verdict.PROBLEM, "serve", str(error))
+        return
+    processes = f"{workers} front-end processes" if workers else "one process"
+    yield Finding(Verdict.OK, "serve", f"on {hardware.device}, with {hardware.threads} threads and {processes}")
+    if hardware.device == "cuda" and not settings.backend and importlib.util.find_spec("torch"):
+        used.add("torch")  # If it does not work, `serve` falls back to a much slower backend.
+    default = settings.model or settings.default_model or default_model(on_gpu=hardware.device == "cuda")
+
+    def check(name: str) -> str:
+        try:
+            files, remark = find_files(name, download=False), ""
+        except NotDownloadedError:
+            files, remark = None, ". It is not downloaded yet, so its first use needs the network"
+        kind = files.format if files else Format.HUGGING_FACE
+        used.add(backend := choose_backend(kind, hardware, settings.backend, name == default))
+        _check_model(files, backend, hardware)
+        return f"{name} runs with {backend}{remark}"
+
+    for name in dict.fromkeys([default, *settings.allow_model]):
+        yield _run_check("model" if name == default else "allow_model", partial(check, name))
+
+
+def _check_model(files: ModelFiles | None, backend: str, hardware: BackendSettings) -> None:
+    """Raise what the backend's loader would raise about the precision, and about the files short of loading them."""
+    import_loader(backend)
+    match backend:
+        case "onnxruntime" | "openvino":
+            from whisper_live.backends.cpu import runner
+
+            runner.compute_type_for(backend, hardware)
+        case "faster_whisper":
+            from whisper_live.backends.faster_whisper import loader
+
+            loader.compute_type_for(hardware)
+        case "torch":
+            from whisper_live.backends.pytorch import devices
+
+            devices.compute_type(hardware)
+        case "tensorrt":
+            from whisper_live.backends.tensorrt import library, manifest
+
+            library.cuda_device(hardware.gpus[0])
+            if files and files.format is Format.ENGINES:
+                manifest.checked_manifest(files.folder, manifest.Target.here(hardware.gpus[0]), hardware.cache_path)
+    if files and (files.format, backend) not in [(Format.CTRANSLATE2, "faster_whisper"), (Format.ENGINES, "tensorrt")]:
+        Checkpoint(files)
+
+
+def _network(settings: ServerSettings) -> Iterator[Finding]:
+    for port in filter(None, (settings.port, settings.rest_port, settings.metrics_port, settings.wyoming_port)):
+        try:
+            family, *_, address = min(socket.getaddrinfo(settings.host or "0.0.0.0", port, type=socket.SOCK_STREAM))
+            socket.create_server(address, family=family).close()
+            yield Finding(Verdict.OK, "port", f"{port} is free on {settings.host}")
+        except (OSError, UnicodeError) as error:
+            # The server that this configuration belongs to may be running.
+            verdict = Verdict.WARNING if getattr(error, "errno", None) == errno.EADDRINUSE else Verdict.PROBLEM
+            yield Finding(verdict, "port", f"cannot listen on {settings.host} port {port}: {error}")
+    if settings.wyoming_port and not importlib.util.find_spec("wyoming"):
+        yield Finding(Verdict.PROBLEM, "wyoming", "not installed", f"{_INSTALL} '.[wyoming]'")
+    if settings.ssl_certfile:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile)
+            yield Finding(Verdict.OK, "TLS", f"{settings.ssl_certfile} and its key load")
+        except OSError as error:
+            fix = "--ssl_certfile and --ssl_keyfile must name a PEM certificate and its key, readable by this user"
+            yield Finding(Verdict.PROBLEM, "TLS", str(error), fix)
 
 
 def _run_check(subject: str, check: Callable[[], str], extra: str | None = None) -> Finding:
@@ -114,6 +207,8 @@ def _load_libraries(backend: str, gpus: int) -> str:
 
             if gpus:
                 load_cuda_libraries()
+                if fault := driver_fault("12"):
+                    raise WhisperLiveError(fault)
             return _versions("ctranslate2") + ", cuBLAS 12" * bool(gpus)
         case "openvino":
             from whisper_live.backends.cpu.openvino_loader import import_openvino
@@ -122,9 +217,11 @@ def _load_libraries(backend: str, gpus: int) -> str:
         case "torch" if gpus:
             return _torch_on_gpu()
         case "tensorrt":
-            from whisper_live.backends.tensorrt.library import import_tensorrt
+            from whisper_live.backends.tensorrt.library import cuda_device, import_tensorrt
 
             library = import_tensorrt()
+            if gpus:
+                cuda_device(0)  # TensorRT's wheels may need a newer driver than PyTorch's.
             return f"{library.name} {library.version}"
     return _versions(backend)
 
@@ -132,23 +229,16 @@ def _load_libraries(backend: str, gpus: int) -> str:
 def _torch_on_gpu() -> str:
     import torch
 
-    from whisper_live.backends.pytorch.devices import operations_for
+    from whisper_live.backends.pytorch.devices import operations_for, why_no_gpu
 
     if not torch.cuda.is_available():
-        cause = f"needs a driver for CUDA {torch.version.cuda}" if torch.version.cuda else "was built without CUDA"
-        raise WhisperLiveError(f"PyTorch {torch.__version__} {cause}. Install a build that fits: see pytorch.org")
+        raise WhisperLiveError(f"PyTorch {torch.__version__} cannot use the GPU: {why_no_gpu()}. See pytorch.org")
     if not operations_for(torch.device("cuda", 0)).fused:
         raise WhisperLiveError(
             "Triton does not run, which makes the GPU many times slower. It needs an Ampere GPU or a newer one, "
             "a C compiler and Python's headers: `sudo apt install gcc python3-dev` on Debian and Ubuntu"
         )
     return f"{_versions('torch', 'triton')}, CUDA {torch.version.cuda}"
-
-
-def _default(gpus: int) -> str:
-    device = "cuda" if gpus else "cpu"
-    backend = default_backend(Format.HUGGING_FACE, BackendSettings(device))
-    return f"`serve` with no flags runs {default_model(on_gpu=bool(gpus))} with {backend} on {device}"
 
 
 def _microphone() -> Finding:

@@ -17,11 +17,12 @@ from whisper_live.audio import SAMPLE_RATE
 from whisper_live.engine.load import LoadMonitor, measure_throughput
 from whisper_live.engine.memory import available_memory_bytes, return_freed_memory
 from whisper_live.engine.pool import PoolStats
-from whisper_live.engine.registry import backend_settings, default_backend, import_loader
+from whisper_live.engine.registry import backend_settings, choose_backend, import_loader
 from whisper_live.engine.repository import Repository, RepositoryFullError
 from whisper_live.engine.scheduler import Observer, Scheduler
 from whisper_live.engine.settings import BackendSettings, EngineSettings
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
+from whisper_live.whisper.checkpoint import with_languages
 from whisper_live.whisper.files import ModelFiles, locate
 from whisper_live.whisper.names import STOCK_MODELS, default_model
 from whisper_live.whisper.recognizer import Capabilities, Priority, Request
@@ -168,8 +169,10 @@ class ModelHost:
 
     def _load(self, files: ModelFiles) -> Scheduler:
         settings, hardware = self._settings, self._backend_settings
-        load = import_loader(settings.backend or default_backend(files.format, hardware))
-        model = Scheduler(load(files, hardware), settings.full_window, self._observer)
+        backend = choose_backend(files.format, hardware, settings.backend, files.name == self.default)
+        loaded = import_loader(backend)(files, hardware)
+        loaded = replace(loaded, capabilities=with_languages(loaded.capabilities, files, loaded.vocabulary))
+        model = Scheduler(loaded, settings.full_window, self._observer)
         try:
             # The first pass allocates and compiles, and shows a broken library before any client meets it.
             model.submit(Request(np.zeros(SAMPLE_RATE, np.float32), Priority.PARTIAL, ("en",))).result()

@@ -60,6 +60,11 @@ def backend_settings(settings: EngineSettings) -> BackendSettings:
     )
 
 
+def choose_backend(model: Format, settings: BackendSettings, wanted: str | None, is_default_model: bool) -> str:
+    """The `wanted` backend, if any. A further model in a format that only one backend reads gets that one instead."""
+    return wanted if wanted and (is_default_model or model is Format.HUGGING_FACE) else default_backend(model, settings)
+
+
 def default_backend(model: Format, settings: BackendSettings) -> str:
     """The fastest that is installed and can read the model."""
     if model is not Format.HUGGING_FACE:

@@ -103,21 +103,23 @@ class CpuRunner:
         self._model.close()
 
 
+def compute_type_for(backend: str, settings: BackendSettings) -> str:
+    if settings.device != "cpu":
+        raise ModelError(f"The {backend} backend runs on the CPU only, not on {settings.device}")
+    if settings.compute_type not in (None, "int8", "float32"):
+        raise ModelError(f"--compute_type {settings.compute_type} does not run on {backend}; these do: int8, float32")
+    return settings.compute_type or "int8"
+
+
 def load_graphs(
     backend: str, int8_layers: type[CpuLayers], compile_graph: Compiler, files: ModelFiles, settings: BackendSettings
 ) -> LoadedModel:
     """Export the checkpoint's graphs unless the cache has them, and load them with a runner for each context."""
-    if settings.device != "cpu":
-        raise ModelError(f"The {backend} backend runs on the CPU only, not on {settings.device}")
-    compute_type = settings.compute_type or "int8"
-    layers_types = {"int8": int8_layers, "float32": CpuLayers}
-    if compute_type not in layers_types:
-        raise ModelError(f"--compute_type {compute_type} does not run on {backend}; these do: int8, float32")
-    checkpoint = Checkpoint(files)
+    compute_type, checkpoint = compute_type_for(backend, settings), Checkpoint(files)
 
     def build(folder: Path) -> None:
         with progress_bar(f"Preparing {files.name} for {backend}", progress_steps(checkpoint.shape)) as advance:
-            export_graphs(checkpoint, layers_types[compute_type], folder, advance)
+            export_graphs(checkpoint, int8_layers if compute_type == "int8" else CpuLayers, folder, advance)
 
     name = f"{files.fingerprint[:32]}-{compute_type}"
     folder = cached_folder(settings.cache_path, backend, _FORMAT_VERSION, name, build)

@@ -1,8 +1,12 @@
 """Loading a model into CTranslate2."""
 
+import json
+import logging
 import re
 import struct
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import ctranslate2
 
@@ -12,11 +16,15 @@ from whisper_live.backends.faster_whisper.cuda import load_cuda_libraries
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.whisper.checkpoint import Checkpoint, can_translate
+from whisper_live.whisper.checkpoint import Checkpoint, can_translate, usable_alignment_heads
 from whisper_live.whisper.files import Format, ModelFiles, read_json, tokenizer_file
 from whisper_live.whisper.recognizer import Capabilities
 from whisper_live.whisper.vocabulary import Vocabulary
 
+logger = logging.getLogger(__name__)
+
+_HEAD_WIDTH = 64
+"""In every stock model."""
 _THREADS_PER_CONTEXT = 4
 """More threads add little to one call, so further cores get contexts of their own. These share the weights."""
 _BATCH_SIZE = {"cpu": 4, "cuda": 16}
@@ -24,7 +32,7 @@ _BATCH_SIZE = {"cpu": 4, "cuda": 16}
 
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     device = settings.device
-    compute_type = _compute_type(settings)
+    compute_type = compute_type_for(settings)
     if files.format is Format.CTRANSLATE2:
         folder = files.folder
     else:
@@ -36,6 +44,8 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     wanted_contexts = settings.threads // _THREADS_PER_CONTEXT if device == "cpu" and settings.shared else 1
     per_device = settings.num_contexts or max(1, wanted_contexts)
     try:
+        size, decoder_layers, heads = _decoder_sizes(folder / "model.bin")
+        config = read_json(folder / "config.json")
         model = ctranslate2.models.Whisper(
             str(folder),
             device,
@@ -43,20 +53,18 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
             compute_type=compute_type,
             inter_threads=per_device,
             intra_threads=max(1, settings.threads // per_device),
+            files=_corrected_files(folder, config, decoder_layers, heads),
         )
-        shapes = _shapes(folder / "model.bin")
-    except (RuntimeError, ValueError, MemoryError, struct.error) as error:
+    except (RuntimeError, ValueError, TypeError, KeyError, OSError, MemoryError, struct.error) as error:
         raise ModelError(f"CTranslate2 cannot load {folder}: {error}") from error
 
-    size = shapes["decoder/embeddings/weight"][0]
-    vocabulary = Vocabulary(tokenizer_file(folder, size))
-    decoder_layers = len({match[0] for name in shapes if (match := re.match(r"decoder/layer_\d+", name))})
+    vocabulary = Vocabulary(tokenizer_file(replace(files, folder=folder, is_lone_file=False), size))
     capabilities = Capabilities(
         backend="faster_whisper",
         device=f"{device} ({compute_type})",
         languages=frozenset(vocabulary.language_tokens or ["en"]),
         translates=can_translate(vocabulary.multilingual, model.n_mels, decoder_layers),
-        word_times=bool(read_json(folder / "config.json").get("alignment_heads")),
+        word_times=bool(config.get("alignment_heads")),
     )
     batch_size = min(_BATCH_SIZE[device], settings.batch_max_size or _BATCH_SIZE[device])
     count = per_device * len(gpus)
@@ -65,7 +73,7 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     )
 
 
-def _compute_type(settings: BackendSettings) -> str:
+def compute_type_for(settings: BackendSettings) -> str:
     supported = ctranslate2.get_supported_compute_types(settings.device, settings.gpus[0] * (settings.device == "cuda"))
     preferred = "float16" if settings.device == "cuda" else "int8"
     wanted = settings.compute_type or (preferred if preferred in supported else "float32")
@@ -76,8 +84,22 @@ def _compute_type(settings: BackendSettings) -> str:
     return wanted
 
 
-def _shapes(file: Path) -> dict[str, tuple[int, ...]]:
-    """The shape of each variable in a model.bin. Nothing else in a CTranslate2 folder says what size the model is."""
+def _corrected_files(folder: Path, config: dict[str, Any], layers: int, heads: int) -> dict[str, bytes] | None:
+    """The model's files with usable alignment heads in its config, or None if the folder can be loaded as it is.
+
+    CTranslate2 does not check the heads, and crashes the process when it aligns with one that does not exist.
+    """
+    listed = config.get("alignment_heads")
+    usable = [list(pair) for pair in usable_alignment_heads(listed or [], layers, heads)]
+    if not listed or listed == usable:
+        return None
+    logger.warning("The alignment_heads of %s name heads that the model lacks. Word times use others", folder)
+    contents = {file.name: file.read_bytes() for file in (folder / "model.bin", *folder.glob("vocabulary.*"))}
+    return contents | {"config.json": json.dumps(config | {"alignment_heads": usable}).encode()}
+
+
+def _decoder_sizes(file: Path) -> tuple[int, int, int]:
+    """The numbers of tokens, layers and heads, from a model.bin. No other file of a CTranslate2 model has them."""
     with file.open("rb") as stream:
 
         def read(layout: str) -> tuple[int, ...]:
@@ -89,9 +111,15 @@ def _shapes(file: Path) -> dict[str, tuple[int, ...]]:
         read("I")  # The format's version.
         read_name()
         _revision, count = read("II")
-        shapes = {}
+        shapes, heads = {}, 0
         for _ in range(count):
             name = read_name()
             shapes[name] = read("I" * read("B")[0])
-            stream.seek(read("BI")[1], 1)
-        return shapes
+            _type, size_bytes = read("BI")
+            if name == "decoder/num_heads":
+                heads = int.from_bytes(stream.read(size_bytes), "little")
+            else:
+                stream.seek(size_bytes, 1)
+    layers = {match[0] for name in shapes if (match := re.match(r"decoder/layer_\d+", name))}
+    tokens, width = shapes["decoder/embeddings/weight"]
+    return tokens, len(layers), heads or width // _HEAD_WIDTH

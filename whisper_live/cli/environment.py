@@ -1,1 +1,0 @@
-from whisper_live.cli.flags import default_to_environment as default_to_environment
