@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from tests.support import wer
+from benchmarks.support import wer
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.engine.cores import usable_cores
 from whisper_live.engine.registry import import_loader

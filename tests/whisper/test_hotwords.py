@@ -68,6 +68,7 @@ def test_words_that_sound_like_a_term_get_its_spelling(correct, text, hotwords, 
         (" He takes docks as arson daily.", "doxazosin", -9),  # The model is sure that it is not the term.
         (" He takes aspirin daily.", "Kubernetes", 0),  # It sounds like no term.
         (" And then he left.", "Den, Len", -3),  # A short, common term has hardly any bonus.
+        (" He takes aspirin daily.", "東京", 0),  # No term can be compared by its sound.
         (" Both Kowalskis came.", "Kowalski", 0),  # It is a form of the term.
         (" Ask Calloway.", "Callaway, Calloway", -3),  # It is already another term.
     ],
@@ -97,6 +98,12 @@ def test_a_correction_never_makes_the_text_look_cut_off(correct):
     for max_tokens in range(4, 12):
         correct(" Ask Harlem.", "Haarlem", max_tokens=max_tokens)
         assert len(correct.output.tokens) < max_tokens
+
+
+def test_a_list_of_nearly_identical_terms_gives_few_matches_and_the_best():
+    matches = term_list(LONG_LIST)._similar_terms(["Zyx500"])["Zyx500"]
+    assert matches[0] == ("Zyx500", 1)
+    assert len(matches) < 20
 
 
 def test_a_list_is_parsed_once_and_without_empty_or_repeated_terms():

@@ -47,6 +47,8 @@ _PREFIX_TOKENS = 12
 """How far back in the forced prefix a term of several words may begin."""
 _MAX_CANDIDATES = 12
 """In one pass. Each costs a decoder call."""
+_MAX_TERMS_PER_TEXT = 16
+"""Bounds the time and memory that a list of nearly identical terms takes, such as "Room 1" to "Room 999"."""
 _REMEMBERED_TEXTS = 4096
 
 _SAME_SOUNDS = (
@@ -81,8 +83,8 @@ class TermList:
         self._spaced = [term for term in self.terms if not _UNSPACED_SCRIPTS.search(term)]
         self._keys = _sound_keys(self._spaced)
         self._max_words = _EXTRA_WORDS + 1 + max((term.count(" ") for term in self._spaced), default=0)
-        # Successive passes over a stream ask about mostly the same words.
         self._remembered: dict[str, list[tuple[str, float]]] = {}
+        """Results of `_similar_terms`, because successive passes over a stream ask about mostly the same words."""
 
     def candidates(
         self, job: Job, tokens: tuple[int, ...], logprobs: Sequence[float], vocabulary: Vocabulary
@@ -97,6 +99,7 @@ class TermList:
         for term, first, after, similarity in self._matches(spans):
             words, start, stop = spans[first, after], max(0, first - forced), after - forced
             logprob = sum(logprobs[start:stop])
+            # How much more similar the term is than it must be, given how sure the model is of its own words.
             margin = similarity - _MIN_SIMILARITY_IF_CERTAIN - _SIMILARITY_PER_LOGPROB * logprob
             # Words that begin with the term and go on are its plural or another of its forms.
             if margin < 0 or (len(words) > len(term) and words.lower().startswith(term.lower())):
@@ -107,6 +110,7 @@ class TermList:
             if words == term:
                 right.append(Candidate(start, stop, tokens[start:stop], _bonus(term, vocabulary)))
             elif spelling[: len(fixed)] == fixed and len(spelling) > len(fixed):  # The prefix cannot change.
+                # Only the words that would change earn a bonus.
                 bonus = _bonus(" ".join(word for word in term.split() if word not in words.split()), vocabulary)
                 bonus *= _PROMPTED_SHARE if f" {term}" in prompt else 1
                 # The term can have at most the probability that the model's own words leave over.
@@ -147,8 +151,11 @@ class TermList:
         found: dict[str, list[tuple[str, float]]] = {text: [] for text in texts if text not in remembered}
         if new := list(found):
             similarities = process.cdist(_sound_keys(new), self._keys, scorer=Indel.normalized_similarity)
-            for text, term in np.argwhere(similarities >= _MIN_SIMILARITY).tolist():
-                found[new[text]].append((self._spaced[term], float(similarities[text, term])))
+            for text in np.flatnonzero((similarities >= _MIN_SIMILARITY).any(axis=1)):
+                row = similarities[text]
+                matches = np.flatnonzero(row >= _MIN_SIMILARITY)
+                best = matches[np.argsort(-row[matches])[:_MAX_TERMS_PER_TEXT]]
+                found[new[text]] = [(self._spaced[term], float(row[term])) for term in best]
             remembered.update(found)
         return remembered
 
