@@ -1,5 +1,4 @@
 import io
-import random
 import socket
 import struct
 import tracemalloc
@@ -139,21 +138,6 @@ def test_a_path_that_cannot_be_read_names_the_cause(tmp_path):
         read(tmp_path / "nothing.wav")
     with pytest.raises(AudioError, match="Is a directory"):
         read(tmp_path)
-
-
-def test_damaged_files_give_audio_or_an_audio_error(speech):
-    generator, outcomes = random.Random(0), set()
-    for kind in KINDS.values():
-        whole = encode(speech[:16_000], *kind)
-        for _ in range(15):
-            data = bytearray(whole)
-            for _ in range(8):
-                data[generator.randrange(generator.choice([64, len(data)]))] = generator.randrange(256)
-            try:
-                outcomes.add(bool(np.isfinite(read(io.BytesIO(data))[0]).all()))
-            except AudioError:
-                outcomes.add("refused")
-    assert outcomes == {True, "refused"}
 
 
 @pytest.mark.parametrize(

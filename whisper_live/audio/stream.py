@@ -185,7 +185,9 @@ class _ContainerThread:
             self._output.put(error)
         except Exception as error:
             hint = "Send the recording from its first byte, since that is where its header is"
-            self._output.put(AudioError(f"The audio cannot be decoded: {getattr(error, 'strerror', error)}. {hint}"))
+            failure = AudioError(f"The audio cannot be decoded: {getattr(error, 'strerror', error)}. {hint}")
+            failure.__cause__ = error
+            self._output.put(failure)
         self._output.put(None)
 
     def _decode_recording(self) -> None:
@@ -202,7 +204,7 @@ class _ContainerThread:
                 self.damaged = self.damaged or (track.damaged and not self._recording_ended)
                 self._output.put(block)
         if track.damaged and not self._has_audio:
-            raise ValueError("it has no valid packet")
+            raise AudioError("The audio cannot be decoded: it has no valid packet")
         trailer_bytes = 0
         while data := self.read(_MAX_TRAILER_BYTES):
             trailer_bytes += len(data)
