@@ -76,7 +76,7 @@ def damaged(rng, files=None):
             case 7:
                 data[at : at + 4] = rng.choice(MARKS)
             case 8:
-                data += rng.choice([bytes(200_000), rng.choice(originals()), data])
+                data += rng.choice([bytes(200_000), rng.choice(originals()), bytes(data)])
             case 9:
                 data[at : at + 2000] = rng.randbytes(2000)
     return bytes(data)

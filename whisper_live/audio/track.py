@@ -38,7 +38,7 @@ _BIG_ENDIAN_DEMUXERS = {
 }
 """By libsndfile's name for the encoding."""
 
-_MAX_DRIFT_S = 0.05
+_MAX_DRIFT_S = 0.03
 """How far the audio may fall behind its timestamps before silence is added. A recorder's jitter stays below this."""
 _MAX_STEP_BACK_S = 0.5
 """Timestamps that go back further have started a new clock."""
