@@ -1,7 +1,10 @@
+import gc
 import io
 from functools import cache
 
+import av
 import numpy as np
+import psutil
 import pytest
 
 from tests.audio.recordings import wav
@@ -78,3 +81,15 @@ def test_a_part_that_holds_too_much_audio_is_not_decoded_at_once(monkeypatch):
     with file, Workers(1) as workers, pytest.raises(parts.IrregularFileError):
         list(parts.decode_parts(file._reader, file._track, False, workers))
     np.testing.assert_allclose(read(wav(audio, form="FLAC"), 2)[0][0], audio, atol=1e-4)
+
+
+def test_parts_are_freed_without_the_garbage_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        before = psutil.Process().num_fds()
+        read(written("mp3", 16_000, "stereo"), 2)
+        assert psutil.Process().num_fds() <= before
+        assert not [one for one in gc.get_objects() if type(one) in (av.filter.Graph, av.AudioFrame)]
+    finally:
+        gc.enable()

@@ -96,3 +96,8 @@ def test_noise_after_a_voice_is_not_speech(vad, level):
 def test_real_noise_and_music_are_not_speech(vad):
     for noise in recordings("noise/"):
         assert np.sum(scored(vad, noise.audio) > 0.5) < 3, f"{noise.path.name} would start an utterance"
+
+
+def test_room_tone_in_a_pause_is_not_speech(vad):
+    [reading] = recordings("read/clean-5105")
+    assert scored(vad, reading.audio[: 16_000 * 6])[round(5.2 / 0.032) : round(5.8 / 0.032)].max() < 0.5

@@ -4,6 +4,7 @@ Decoding packet by packet takes the GIL some 400,000 times for an hour of MP3, s
 both formats can be cut between any two frames, and FFmpeg's `amovie` filter decodes a whole part in one call.
 """
 
+import gc
 import io
 import tempfile
 from collections.abc import Callable, Iterator
@@ -135,19 +136,30 @@ def _find_cut(source: _Source, data: bytes, offset: int) -> _Cut:
 
 def _frames(source: _Source, data: bytes) -> Iterator[av.AudioFrame]:
     """Decode a whole file to long frames of interleaved floats."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = Path(folder, "part")
         path.write_bytes(data)
         graph = av.filter.Graph()
-        graph.threads = 1
-        limits = "codec_whitelist=flac,mp3float:max_streams=4"  # Cover pictures are not decoded.
-        graph.link_nodes(
-            graph.add("amovie", filename=str(path), format_name=source.format, format_opts=limits, dec_threads="1"),
-            graph.add("asetnsamples", nb_out_samples=str(_PART_SAMPLES // 4 // source.layout.nb_channels), pad="0"),
-            graph.add("aformat", sample_fmts="flt"),
-            sink := graph.add("abuffersink"),
-        ).configure()
-        with suppress(av.EOFError):
-            while isinstance(frame := sink.pull(), av.AudioFrame):
-                yield frame
-        del graph, sink  # Windows cannot delete a file that is open.
+        try:
+            yield from _pull_all(graph, source, path)
+        finally:
+            # PyAV's graph and its filters refer to each other, and it has no `close`. Left to the garbage collector,
+            # hundreds of graphs would keep their buffers and their open files.
+            for filters in gc.get_referents(graph):
+                if isinstance(filters, dict):
+                    filters.clear()
+            del graph
+
+
+def _pull_all(graph: av.filter.Graph, source: _Source, path: Path) -> Iterator[av.AudioFrame]:
+    graph.threads = 1
+    limits = "codec_whitelist=flac,mp3float:max_streams=4"  # Cover pictures are not decoded.
+    graph.link_nodes(
+        graph.add("amovie", filename=str(path), format_name=source.format, format_opts=limits, dec_threads="1"),
+        graph.add("asetnsamples", nb_out_samples=str(_PART_SAMPLES // 4 // source.layout.nb_channels), pad="0"),
+        graph.add("aformat", sample_fmts="flt"),
+        sink := graph.add("abuffersink"),
+    ).configure()
+    with suppress(av.EOFError):
+        while isinstance(frame := sink.pull(), av.AudioFrame):
+            yield frame

@@ -26,6 +26,10 @@ MEMORY_SAMPLES = 2 * _RUN_SPACING_FRAMES * FRAME_SAMPLES
 _LEVEL_FRAMES = 32
 _TARGET_PEAK = 0.3
 _MAX_GAIN = 100.0
+_PAUSE_RATIO = 3.0
+"""A frame in a pause is within this factor of the last second's lowest peak, and further than it from the highest."""
+_SURE_PROBABILITY = 0.8
+_PAUSE_FACTOR = 0.4
 _ENCODER_BATCH_FRAMES = 256
 """Batches of this size keep the encoder's work in the processor's cache."""
 
@@ -66,25 +70,21 @@ class Vad:
                 by_length[length].append((index, stream, signal[: 4 * (OVERLAP_SAMPLES + length * FRAME_SAMPLES)]))
         for members in by_length.values():
             indices, streams, signals = zip(*members, strict=True)
-            features = self._encode(streams, _stacked(signals))
-            for index, row in zip(indices, self._decode(streams, features), strict=True):
+            frames, recent_peaks = _framed(streams, _stacked(signals))
+            probabilities = self._decode(streams, self._encode(frames, recent_peaks.max(axis=2)))
+            for index, row in zip(indices, _lowered_in_pauses(probabilities, recent_peaks), strict=True):
                 scores[index] = row
         return scores
 
-    def _encode(self, streams: Sequence[VadStream], signals: _Floats) -> _Floats:
-        """The features of each frame as [streams, frames, width], with DC offset removed and the level adjusted."""
-        frames = sliding_window_view(signals, OVERLAP_SAMPLES + FRAME_SAMPLES, axis=1)[:, ::FRAME_SAMPLES]
-        frames = frames - frames.mean(axis=2, keepdims=True)
-        peaks = np.concatenate([_stacked([stream.peaks for stream in streams]), np.abs(frames).max(axis=2)], axis=1)
-        for stream, recent in zip(streams, peaks[:, 1 - _LEVEL_FRAMES :], strict=True):
-            stream.peaks = recent.tobytes()
-        levels = sliding_window_view(peaks, _LEVEL_FRAMES, axis=1).max(axis=2).reshape(-1, 1)
-        inputs = {"windows": frames.reshape(len(levels), -1), "gain": gains(levels, _MAX_GAIN, _TARGET_PEAK)}
+    def _encode(self, frames: _Floats, levels: _Floats) -> _Floats:
+        """The features of each frame, as [streams, frames, width], after the gain that its level calls for."""
+        gain = gains(levels.reshape(-1, 1), _MAX_GAIN, _TARGET_PEAK)
+        inputs = {"windows": frames.reshape(len(gain), -1), "gain": gain}
         features = [
             self._encoder.run(None, {name: rows[at : at + _ENCODER_BATCH_FRAMES] for name, rows in inputs.items()})[0]
-            for at in range(0, len(levels), _ENCODER_BATCH_FRAMES)
+            for at in range(0, len(gain), _ENCODER_BATCH_FRAMES)
         ]
-        return np.concatenate(features).reshape(len(streams), -1, STATE_WIDTH)
+        return np.concatenate(features).reshape(len(frames), -1, STATE_WIDTH)
 
     def _decode(self, streams: Sequence[VadStream], features: _Floats) -> Probabilities:
         """Advance every run that overlaps these frames. Returns [streams, frames]."""
@@ -111,6 +111,23 @@ class Vad:
                 if age + steps < 2 * spacing:
                     streams[row].states[first] = state.tobytes()
         return probabilities
+
+
+def _framed(streams: Sequence[VadStream], signals: _Floats) -> tuple[_Floats, _Floats]:
+    """The frames without their DC offset, and the last second's peaks at each. Both are [streams, frames, n]."""
+    frames = sliding_window_view(signals, OVERLAP_SAMPLES + FRAME_SAMPLES, axis=1)[:, ::FRAME_SAMPLES]
+    frames = frames - frames.mean(axis=2, keepdims=True)
+    peaks = np.concatenate([_stacked([stream.peaks for stream in streams]), np.abs(frames).max(axis=2)], axis=1)
+    for stream, recent in zip(streams, peaks[:, 1 - _LEVEL_FRAMES :], strict=True):
+        stream.peaks = recent.tobytes()
+    return frames, sliding_window_view(peaks, _LEVEL_FRAMES, axis=1)
+
+
+def _lowered_in_pauses(probabilities: Probabilities, recent_peaks: _Floats) -> Probabilities:
+    """Lower an unsure probability for a frame at the room's level just after a voice, so that the pause is noticed."""
+    peak = recent_peaks[..., -1]
+    in_pause = (peak <= _PAUSE_RATIO * recent_peaks.min(axis=2)) & (_PAUSE_RATIO * peak < recent_peaks.max(axis=2))
+    return np.where(in_pause & (probabilities < _SURE_PROBABILITY), _PAUSE_FACTOR * probabilities, probabilities)
 
 
 def _stacked(rows: Sequence[bytes]) -> _Floats:
