@@ -25,9 +25,9 @@ from pathlib import Path
 import httpx
 import pytest
 import websockets
-from tests.protocols.fuzzing import play
 
 from tests.audio.fuzzing import cut_anywhere, damaged, decode, long_originals, originals
+from tests.protocols.fuzzing import play
 from tests.server.faults import FaultyBackend
 from tests.servers import Talk, free_port, hello, http_url, metric, talk, thread_server, until
 from tests.support import sample
