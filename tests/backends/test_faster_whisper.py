@@ -9,7 +9,7 @@ import pytest
 
 from tests.backends.test_contract import job_for, serve
 from tests.support import sample, wer
-from whisper_live.backends.faster_whisper import cuda, loader
+from whisper_live.backends.faster_whisper import loader
 from whisper_live.backends.faster_whisper.convert import converted
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
@@ -97,13 +97,13 @@ def test_cublas_is_taken_from_pips_folder_or_named_with_its_fix(tmp_path, monkey
             raise OSError("not found")
         opened.append(path)
 
-    monkeypatch.setattr(cuda.ctypes, "CDLL", open_library)
+    monkeypatch.setattr(loader.ctypes, "CDLL", open_library)
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
     with pytest.raises(ModelError, match=r"libcublasLt.so.12.*pip install '.\[cuda\]'"):
-        cuda.load_cuda_libraries()
+        loader.load_cuda_libraries()
     libraries = [tmp_path / "nvidia/cublas/lib" / name for name in ("libcublasLt.so.12", "libcublas.so.12")]
     libraries[0].parent.mkdir(parents=True)
     for library in libraries:
         library.touch()
-    cuda.load_cuda_libraries()
+    loader.load_cuda_libraries()
     assert opened == list(map(str, libraries))

@@ -203,7 +203,7 @@ def _load_libraries(backend: str, gpus: int) -> str:
     import_loader(backend)
     match backend:
         case "faster_whisper":
-            from whisper_live.backends.faster_whisper.cuda import load_cuda_libraries
+            from whisper_live.backends.faster_whisper.loader import load_cuda_libraries
 
             if gpus:
                 load_cuda_libraries()

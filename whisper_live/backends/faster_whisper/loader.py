@@ -1,9 +1,11 @@
 """Loading a model into CTranslate2."""
 
+import ctypes
 import json
 import logging
 import re
 import struct
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,6 @@ import ctranslate2
 
 from whisper_live.backends.faster_whisper.context import GeneratingContext
 from whisper_live.backends.faster_whisper.convert import converted
-from whisper_live.backends.faster_whisper.cuda import load_cuda_libraries
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
@@ -71,6 +72,22 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     return LoadedModel(
         capabilities, vocabulary, [GeneratingContext(model, vocabulary, size, batch_size) for _ in range(count)]
     )
+
+
+def load_cuda_libraries() -> None:
+    """Load cuBLAS, from pip's folders if it is there. CTranslate2 would look only on the path, in its first call."""
+    windows = sys.platform == "win32"
+    names = ("cublasLt64_12.dll", "cublas64_12.dll") if windows else ("libcublasLt.so.12", "libcublas.so.12")
+    folders = [Path(site, "nvidia", "cublas", "bin" if windows else "lib") for site in sys.path]
+    for name in names:
+        from_pip = next((folder / name for folder in folders if (folder / name).is_file()), name)
+        try:
+            ctypes.CDLL(str(from_pip), ctypes.RTLD_GLOBAL)
+        except OSError as error:
+            raise ModelError(
+                f"faster_whisper needs {name} to use the GPU ({error}). "
+                "Run pip install '.[cuda]' in the source folder, or start with --device cpu"
+            ) from error
 
 
 def compute_type_for(settings: BackendSettings) -> str:
