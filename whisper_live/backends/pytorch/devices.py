@@ -88,5 +88,5 @@ def capabilities(
 
 
 def _is_turbo(shape: Shape) -> bool:
-    """A beam does not make this model more accurate."""
+    """Whether this is large-v3-turbo's shape. A beam does not make that model more accurate."""
     return (shape.encoder_layers, shape.decoder_layers) == (32, 4)

@@ -30,11 +30,11 @@ class Staged:
         self.device = self._pinned.to(device)
 
     def upload(self, rows: int) -> torch.Tensor:
-        """The first rows on the device. `host` must stay as it is until the next wait."""
+        """Start copying the first rows to the device, and return them. `host` must not change until the next wait."""
         return self.device[:rows].copy_(self._pinned[:rows], non_blocking=True)
 
     def download(self, rows: int) -> None:
-        """The first rows are in `host` after the next wait."""
+        """Start copying the first rows to the host. They are in `host` after the next wait."""
         self._pinned[:rows].copy_(self.device[:rows], non_blocking=True)
 
 
@@ -107,7 +107,7 @@ class Graphs:
             raise
 
     def run(self, key: Hashable, work: Callable[[], object]) -> None:
-        """Start `work`, under `active`. The first run for a key is plain, and later ones replay it.
+        """Start `work`, under `active`. The first call for a key captures a graph, and later calls replay it.
 
         So `work` may touch only tensors that outlive it and those that it makes, and may not wait for the device.
         """

@@ -50,7 +50,7 @@ def cache_cells(
 
 
 def cache_bytes(device: torch.device, budget_gb: float | None, weights: int, work: int, least: int) -> int:
-    """What the budget leaves for caches, once the weights are on the GPU. With no budget, half of what is free."""
+    """The bytes that the budget leaves for caches once the weights are loaded, or with no budget half the free ones."""
     free = torch.cuda.mem_get_info(device)[0] - work
     if free < least:
         raise ModelError(f"{device} has {(least - free) / GB:.1f} GB too little free memory for this model")

@@ -84,7 +84,7 @@ def build_engine(graph_file: Path, engine_file: Path, ranges: dict[str, Range]) 
         profile.set_shape(tensor.name, *zip(*sizes, strict=True))
     config = builder.create_builder_config()
     config.add_optimization_profile(profile)
-    # A call asks for just the memory of its own shapes. TensorRT-RTX's REQUIRE_USER_ALLOCATION flag would break that.
+    # This sizes a call's memory by its own shapes. TensorRT-RTX's REQUIRE_USER_ALLOCATION flag would prevent that.
     if hasattr(trt.PreviewFeature, "RUNTIME_ACTIVATION_RESIZE_10_10"):  # A later version may make it the default.
         config.set_preview_feature(trt.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True)
     config.max_aux_streams = 0

@@ -48,7 +48,7 @@ class Engine:
         self._executions: list[Execution] = []
         try:
             with torch.cuda.device(self.device):
-                torch.cuda.mem_get_info()  # It makes this GPU's CUDA context the thread's, which TensorRT then uses.
+                torch.cuda.mem_get_info()  # This activates the GPU's CUDA context, which TensorRT then uses.
                 self._deserialize(file)
                 self.metadata, on_host = _describe(self._engine, file, digest)
                 # TensorRT-RTX can fail if two contexts of an engine start work at once. The work itself may overlap.
@@ -117,10 +117,10 @@ class Engine:
         return context
 
     def save_kernels(self) -> None:
-        """Keep what TensorRT-RTX compiled, which is most of the time that a load takes."""
+        """Store the kernels that TensorRT-RTX compiled, because compiling takes most of a load's time."""
         if self._kernels and self._kernel_file:
             partial = self._kernel_file.with_name(f".{uuid.uuid4().hex}.partial")
-            with suppress(OSError):  # A read-only cache only costs the time again.
+            with suppress(OSError):  # With a read-only cache, the next load compiles them again.
                 partial.parent.mkdir(parents=True, exist_ok=True)
                 try:
                     partial.write_bytes(self._kernels.serialize())

@@ -35,7 +35,7 @@ class Execution:
         device: torch.device,
         starting: AbstractContextManager[object],
     ) -> None:
-        """`starting` is held while a call is set up and started."""
+        """`starting` is a lock that is held while a call is set up and started."""
         self._starting = starting
         self._context = context
         self._metadata = metadata
@@ -75,7 +75,7 @@ class Execution:
             return {name: tensor.to(self._device) for name, tensor in outputs.items()}
 
     def enqueue(self, inputs: Tensors) -> Tensors:
-        """Run on the current stream, which may be capturing a CUDA graph. The inputs are taken to be right."""
+        """Run on the current stream, which may be capturing a CUDA graph. The inputs are not checked."""
         with self._starting:
             return self._enqueue(inputs, [], torch.cuda.current_stream(self._device), lambda: None)
 
@@ -107,7 +107,7 @@ class Execution:
     def _enqueue(
         self, inputs: Tensors, held: list[torch.Tensor], stream: torch.cuda.Stream, follow_caller: Callable[[], None]
     ) -> Tensors:
-        """Memory comes from the current stream, whose earlier work may still use it: `follow_caller` waits for that."""
+        """`follow_caller` makes `stream` wait for the caller's earlier work, which may use this call's memory."""
         context, dtypes = self._context, self._metadata.dtypes
 
         def allocate(size_bytes: int) -> torch.Tensor:
@@ -149,7 +149,7 @@ class Execution:
                 outputs[name] = torch.empty(shape, dtype=dtypes[name], device=device)
                 bind(name, outputs[name])
         needed = context.update_device_memory_size_for_shapes()
-        # Graphs' memory is never returned, so a slightly larger graph should fit in the block of an earlier one.
+        # A graph's memory is never freed. Rounding up lets a slightly larger graph reuse an earlier one's block.
         scratch = allocate(1 << needed.bit_length() if torch.cuda.is_current_stream_capturing() else needed)
         self.peak_scratch_bytes = max(self.peak_scratch_bytes, len(scratch))
         context.set_device_memory(scratch.data_ptr(), len(scratch))

@@ -43,7 +43,7 @@ def import_tensorrt() -> Library:
             if isinstance(error, ModuleNotFoundError) and error.name == module:
                 continue
             raise ModelError(f"{module} is installed, but cannot be imported: {error}. {INSTALL_HINT}") from error
-        if not hasattr(api, "Builder"):  # A folder of that name on the path.
+        if not hasattr(api, "Builder"):  # This is only a folder of that name on the import path.
             continue
         if name == "tensorrt" and tuple(map(int, api.__version__.split(".")[:2])) < _OLDEST_VERSION:
             raise ModelError(f"TensorRT {api.__version__} is too old: 10.10 or later is needed. {INSTALL_HINT}")
@@ -57,7 +57,7 @@ def import_tensorrt() -> Library:
 
 @cache
 def _driver_fault() -> str | None:
-    """TensorRT's wheels name their CUDA, which may be newer than PyTorch's."""
+    """Check the driver against the CUDA version of TensorRT's wheels, which may be newer than PyTorch's."""
     wheels = f"{import_tensorrt().name}_cu13_libs"
     return driver_fault("13") if any(True for _ in importlib.metadata.distributions(name=wheels)) else None
 

@@ -43,7 +43,7 @@ class Target:
 class Manifest:
     format_version: int
     model: str
-    """As it was given to the builder."""
+    """The name or path that was given to `build-engine`."""
     precision: str
     shape: Shape
     target: Target

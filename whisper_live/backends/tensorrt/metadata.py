@@ -19,7 +19,7 @@ class ModelMetadata:
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
     shapes: Mapping[str, Dims]
-    """Of the inputs and the outputs. A dynamic dimension is -1."""
+    """The shapes of the inputs and the outputs. A dynamic dimension is -1."""
     dtypes: Mapping[str, torch.dtype]
     profiles: tuple[Mapping[str, tuple[Dims, Dims]], ...]
     """For each optimisation profile, the smallest and the largest shape of each input."""

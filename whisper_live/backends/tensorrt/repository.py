@@ -29,7 +29,7 @@ class TensorRTModelRepository:
         self._engines: Repository[Engine] = Repository()
         self._paths: dict[str, Path] = {}
         self._lock = threading.Lock()
-        self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._id_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
     def load_model(
         self, model_id: str, file_path: str | Path, num_contexts: int | None = None, force_reload: bool = False
@@ -41,7 +41,7 @@ class TensorRTModelRepository:
         file = Path(file_path).expanduser()
         count = self.default_num_contexts if num_contexts is None else _checked_count(num_contexts)
         digest = file_digest(file, self._cache_path)
-        with self._turn(model_id):
+        with self._id_lock(model_id):
             held = self._engines.get(model_id)
             if held and held.metadata.file_hash != digest and not force_reload:
                 raise ValueError(f"The id {model_id!r} holds another engine. Pass force_reload=True to replace it")
@@ -78,7 +78,7 @@ class TensorRTModelRepository:
 
     def unload_model(self, model_id: str) -> None:
         """Forget the id, if it is known. An engine's last id frees it, once the calls that run on it have ended."""
-        with self._turn(model_id):
+        with self._id_lock(model_id):
             self._engines.release(model_id)
             self._paths.pop(model_id, None)
 
@@ -114,7 +114,7 @@ class TensorRTModelRepository:
         }
 
     def _lease(self, model_id: str) -> AbstractContextManager[Execution]:
-        """A context to keep, for the Whisper backend: a CUDA graph belongs to the context that it was captured on."""
+        """Lease a context for as long as the Whisper backend keeps the CUDA graph that it captures on it."""
         return self._engine(model_id).pool.lease()
 
     def _save_kernels(self) -> None:
@@ -124,16 +124,16 @@ class TensorRTModelRepository:
     def _engine(self, model_id: str) -> Engine:
         engine = self._engines.get(model_id)
         if engine is None:
-            with self._turn(model_id):  # It may be in the middle of a reload.
+            with self._id_lock(model_id):  # It may be in the middle of a reload.
                 engine = self._engines.get(model_id)
         if engine is None:
             raise ValueError(f"No model is loaded as {model_id!r}")
         return engine
 
-    def _turn(self, model_id: str) -> threading.Lock:
-        """Changes to one id take turns, while those to different ids run side by side."""
+    def _id_lock(self, model_id: str) -> threading.Lock:
+        """The lock for changes to one id. Changes to different ids can run side by side."""
         with self._lock:
-            return self._turns.setdefault(model_id, threading.Lock())
+            return self._id_locks.setdefault(model_id, threading.Lock())
 
 
 def _checked_count(num_contexts: int) -> int:
