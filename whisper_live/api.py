@@ -7,9 +7,9 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeAlias
 
@@ -21,7 +21,7 @@ from whisper_live.audio import SAMPLE_RATE
 from whisper_live.audio.files import AudioFile
 from whisper_live.audio.format import MAX_CHANNELS
 from whisper_live.client.connection import Endpoint
-from whisper_live.client.events import Event, Final, Notice, ServerError
+from whisper_live.client.events import Event, Final, Notice, ServerError, Translation
 from whisper_live.client.options import Options
 from whisper_live.client.outputs import format_of, write_file
 from whisper_live.client.sources import Audio, read_file
@@ -35,7 +35,16 @@ from whisper_live.server.settings import ServerSettings
 
 Source: TypeAlias = str | os.PathLike[str] | BinaryIO | bytes | npt.ArrayLike
 
-_MODEL_SETTINGS = "backend", "device", "compute_type", "threads", "cache_path"
+_MODEL_SETTINGS = (
+    "backend",
+    "device",
+    "compute_type",
+    "threads",
+    "cache_path",
+    "translation_model",
+    "translation_url",
+    "translation_api_key",
+)
 """The flags of `whisper-live serve` that Model takes as keywords."""
 
 
@@ -46,6 +55,8 @@ class Transcript:
     segments: tuple[Segment, ...]
     warnings: tuple[str, ...] = ()
     """What may have cost words, such as a damaged file or an option that the model does not support."""
+    translations: Mapping[str, "Transcript"] = field(default_factory=dict)
+    """By language code, for each language of `translate_to`."""
 
     @property
     def text(self) -> str:
@@ -110,11 +121,16 @@ class Model:
 
     def _transcribe(self, file: AudioFile, options: Options) -> Transcript:
         chunks = read_file(file, options.separate_channels)
-        events = [event for event in self._stream(chunks, options) if isinstance(event, Final | Notice)]
+        events = [event for event in self._stream(chunks, options) if isinstance(event, Final | Notice | Translation)]
         messages = *(event.message for event in events if isinstance(event, Notice)), *file.warnings
         for message in messages:
             warnings.warn(message, stacklevel=3)
-        return Transcript(tuple(event.segment for event in events if isinstance(event, Final)), messages)
+        translated = [event.segment for event in events if isinstance(event, Translation)]
+        translations = {
+            code: Transcript(tuple(segment for segment in translated if segment.language == code))
+            for code in parse_handshake(json.dumps(options.handshake())).translate_to
+        }
+        return Transcript(tuple(event.segment for event in events if isinstance(event, Final)), messages, translations)
 
     def _stream(self, chunks: Iterable[Audio], options: Options) -> Iterator[Event]:
         if not self._unload.alive:

@@ -44,6 +44,12 @@ def count(socket, handshake, words=None, then=cut):
             finals.append(segment(text, position, position + 1, language="en"))
             position, held = position + 1, held[32_000:]
             say(socket, segments=finals[-1:], final_until=f"{position:.3f}")
+            for language in handshake["translate_to"] or ["fr"] * handshake.get("enable_translation", False):
+                if language != "ro":  # This one always fails.
+                    say(
+                        socket,
+                        translated_segments=[finals[-1] | {"text": text + language, "target_language": language}],
+                    )
             if held:
                 partial = segment(" guess", position, position + 1, False, settled=2)
                 say(socket, segments=[finals[-1], partial], final_until=f"{position:.3f}")

@@ -195,11 +195,11 @@ def test_a_full_disk_keeps_the_last_good_file_and_the_text_that_came_meanwhile(t
     (target := tmp_path / "target.txt").touch(0o600)
     (link := tmp_path / "link.txt").symlink_to(target)
     files = OutputFiles([link], (warnings := []).append)
-    files.add(Segment("one", 0, 1))
+    files.add(Final(Segment("one", 0, 1)))
     files.save()
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fail)
-        files.add(Segment("two", 1, 2))
+        files.add(Final(Segment("two", 1, 2)))
         files.save()
         files.save()
         with pytest.raises(WhisperLiveError, match="No space"):

@@ -20,6 +20,7 @@ EXAMPLES = {
     "languages": (("en", "de"), "-l en,de-AT"),
     "language_per_turn": (True, "--language_per_turn"),
     "translate": (True, "-t"),
+    "translate_to": (("de", "fr", "ro"), "--translate_to German,fr --translate_to ro,de"),
     "prompt": ("Hi", "--prompt Hi"),
     "hotwords": ("Ada", "--hotwords Ada"),
     "model": ("base", "-m base"),

@@ -83,11 +83,12 @@ def test_each_outage_is_reported_once_and_new_text_restarts_the_retries(monkeypa
     def proxy(socket, _):
         return socket.respond(statuses.pop(), "") if statuses else None
 
-    with scripted(full, partial(count, words=1), full, full, count, process_request=proxy) as (url, _):
+    one_word = partial(count, words=1, then=lambda socket: socket.close(1012))
+    with scripted(full, one_word, full, full, count, process_request=proxy) as (url, _):
         events = run(url)
     assert finals(events) == counted(5)
     first, second = (event.reason for event in events if isinstance(event, Reconnecting))
-    assert ("HTTP 503" in first, second) == (True, "the connection was lost")
+    assert ("HTTP 503" in first, second) == (True, "the server is shutting down")
 
 
 @pytest.mark.parametrize(

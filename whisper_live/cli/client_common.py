@@ -9,16 +9,16 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from websockets.uri import parse_uri
 
 from whisper_live.audio import Samples
-from whisper_live.client import AsyncTranscriber, AudioFile, Event, Final, Options, Transcriber
+from whisper_live.client import AsyncTranscriber, AudioFile, Event, Final, Options, Transcriber, Translation
 from whisper_live.client.display import Display
 from whisper_live.client.options import API_KEY_VARIABLE, DEFAULT_URL, RETRY_SECONDS, api_key_from_environment
 from whisper_live.client.outputs import OutputFiles, check_writable, format_of
@@ -28,6 +28,8 @@ from whisper_live.whisper.languages import language_code
 
 _SAVE_PAUSE_FACTOR = 10
 """Saving takes at most about a tenth of the time that a recording is being transcribed."""
+_LOCAL_SETTINGS = "translation_model", "translation_url"
+_TRANSLATION_KEY_VARIABLE = "WHISPER_LIVE_TRANSLATION_API_KEY"
 _Transcriber = TypeVar("_Transcriber", Transcriber, AsyncTranscriber)
 
 
@@ -42,6 +44,8 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         help="such as en or French, or several with commas to detect among them (default: detect)")  # fmt: skip
     add("--language_per_turn", action="store_true", help="detect the language anew at each turn")
     add("-t", "--translate", action="store_true", help="translate into English")
+    add("--translate_to", metavar="LANGUAGE", type=_languages, action="extend", default=[],
+        help="also give the text in these languages; -o talk.srt then writes talk.de.srt too")  # fmt: skip
     add("--prompt", metavar="TEXT", help="text in the style and on the subject of the speech")
     add("--hotwords", metavar="TEXT", help="names and terms to expect, separated by commas")
     add("--hotwords_file", metavar="FILE", type=_hotwords_in_file, help="more of them, one on each line")
@@ -57,6 +61,11 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--api_key", metavar="KEY", help=f"or set {API_KEY_VARIABLE}, which other users of this machine cannot see")
     add("--retry_seconds", metavar="SECONDS", type=float, default=RETRY_SECONDS,
         help="how long to wait for a server or live source that is gone or full (default: %(default)g)")  # fmt: skip
+    add = parser.add_argument_group(
+        "with no server", "These run the model in this process, as flags of `serve`."
+    ).add_argument
+    add("--translation_model", metavar="MODEL", help="the translator for --translate_to")
+    add("--translation_url", metavar="URL", help=f"or a chat endpoint, with its key in {_TRANSLATION_KEY_VARIABLE}")
 
 
 def _languages(text: str) -> tuple[str, ...]:
@@ -101,12 +110,21 @@ def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
     """Build the options from the flags. A flag sets the option of the same name."""
     values = {each.name: getattr(arguments, each.name) for each in fields(Options) if hasattr(arguments, each.name)}
     values |= {"redact": tuple(arguments.redact), "replace": dict(arguments.replace)}
+    values["translate_to"] = tuple(dict.fromkeys(arguments.translate_to))
     if len(arguments.languages) == 1:
         values |= {"language": arguments.languages[0], "languages": ()}
     if arguments.hotwords_file:
         values["hotwords"] = ", ".join(filter(None, [arguments.hotwords, *arguments.hotwords_file]))
     formats = {*map(format_of, arguments.output), *getattr(arguments, "formats", ())}
     return Options(**values, word_timestamps=bool(formats - {"txt"}), live=live)
+
+
+def local_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the flags that configure a model in this process."""
+    settings = {name: getattr(arguments, name) for name in _LOCAL_SETTINGS if getattr(arguments, name)}
+    if settings and arguments.url is not None:
+        raise OptionError(f"--{next(iter(settings))} does not go with --url: give it to the server")
+    return settings
 
 
 @contextmanager
@@ -122,17 +140,21 @@ def choose_server(
     def options_for(file: AudioFile | None) -> Options:
         return replace(options, channels=file.channel_count) if file and options.separate_channels else options
 
-    if arguments.url is not None or _is_listening(DEFAULT_URL):
+    settings = local_settings(arguments)
+    if arguments.url is not None or (not settings and _is_listening(DEFAULT_URL)):
         url = DEFAULT_URL if arguments.url is None else arguments.url
         api_key = arguments.api_key or api_key_from_environment()
         yield lambda file: kind(url, options_for(file), api_key=api_key, retry_seconds=arguments.retry_seconds)
     elif options.broadcast:
         raise OptionError("--broadcast needs a server for the audience to reach: start `whisper-live serve` first")
     else:
-        display.note(f"No server at {DEFAULT_URL}, so the model runs in this process.")
+        if not settings:
+            display.note(f"No server at {DEFAULT_URL}, so the model runs in this process.")
+        if arguments.translation_url:
+            settings["translation_api_key"] = os.environ.get(_TRANSLATION_KEY_VARIABLE)
         from whisper_live.api import local_endpoint  # The server takes long to import.
 
-        with local_endpoint(options.model) as endpoint:
+        with local_endpoint(options.model, **settings) as endpoint:
             yield lambda file: kind(
                 endpoint, replace(options_for(file), model=None), retry_seconds=arguments.retry_seconds
             )
@@ -164,17 +186,18 @@ def transcribe_and_show(
     transcriber: Transcriber,
     chunks: Iterable[Samples],
     display: Display,
-    outputs: Sequence[Path],
+    arguments: argparse.Namespace,
     finish: Callable[[], None] | None,
     greeting: str | None,
 ) -> int:
     """Print the text as it comes, each final after it is saved. The first Ctrl-C calls `finish`, if one is given."""
-    files, unprinted, completed = OutputFiles(outputs, display.warn), list[Event](), False
+    outputs, unprinted, completed = arguments.output, list[Event](), False
+    files = OutputFiles(outputs, display.warn, arguments.translate_to)
 
     def save_and_print() -> bool:
         """Return False if there is nowhere left to put the text."""
         saving_started = time.monotonic()
-        if outputs and any(isinstance(event, Final) for event in unprinted):
+        if outputs and any(isinstance(event, Final | Translation) for event in unprinted):
             files.save()
         saving_seconds = time.monotonic() - saving_started
         while unprinted:
@@ -196,8 +219,8 @@ def transcribe_and_show(
             try:
                 for event in transcriber.stream(chunks):
                     unprinted.append(event)
-                    if isinstance(event, Final):
-                        files.add(event.segment)
+                    if isinstance(event, Final | Translation):
+                        files.add(event)
                     if not transcriber.has_unread_events and not save_and_print():
                         return 1
             finally:

@@ -34,4 +34,4 @@ def run(arguments: argparse.Namespace) -> int:
     microphone = Microphone(arguments.input_device, display.warn)  # Fail before the model is loaded.
     with choose_server(arguments, display, Transcriber, live=True) as connect, connect(None) as transcriber, microphone:
         greeting = f"Listening to {microphone.name}. Ctrl-C stops."
-        return transcribe_and_show(transcriber, microphone, display, arguments.output, microphone.stop, greeting)
+        return transcribe_and_show(transcriber, microphone, display, arguments, microphone.stop, greeting)

@@ -10,9 +10,19 @@ from dataclasses import asdict
 from pathlib import Path
 
 from whisper_live.audio.files import is_url
-from whisper_live.cli.client_common import choose_server, open_source, stream_options
+from whisper_live.cli.client_common import choose_server, local_settings, open_source, stream_options
 from whisper_live.cli.output_folder import OutputFolder, Recording
-from whisper_live.client import AsyncTranscriber, AudioFile, Final, Notice, Progress, Ready, Reconnecting, Segment
+from whisper_live.client import (
+    AsyncTranscriber,
+    AudioFile,
+    Final,
+    Notice,
+    Progress,
+    Ready,
+    Reconnecting,
+    Segment,
+    Translation,
+)
 from whisper_live.client.display import Display
 from whisper_live.client.events import ServerError
 from whisper_live.client.options import Options
@@ -31,7 +41,9 @@ _MEDIA_EXTENSIONS = (
 def run(sources: Sequence[str], arguments: argparse.Namespace) -> int:
     """Return 1 if any file failed. A failure of the server itself is raised, since it would fail every file."""
     display, formats = Display(), list(dict.fromkeys(arguments.formats or ["txt"]))
+    formats += [f"{language}.{form}" for language in dict.fromkeys(arguments.translate_to) for form in formats]
     options = asdict(stream_options(arguments, live=False)) | {"audio_track": arguments.audio_track}
+    options |= local_settings(arguments)
     # Only options that are set count, so that one added in a later version does not make all outputs stale.
     defaults = asdict(Options(live=False, word_timestamps=options["word_timestamps"]))
     chosen = {name: value for name, value in options.items() if value != defaults.get(name)}
@@ -137,8 +149,11 @@ class _Batch:
                         await self._stream_ended.wait()
             for warning in file.warnings:
                 self._display.warn(warning)
-            for backup in await asyncio.to_thread(self._folder.save, recording, name, segments):
+            complete = {language: each for language, each in segments.items() if len(each) >= len(segments[""])}
+            for backup in await asyncio.to_thread(self._folder.save, recording, name, complete):
                 self._display.warn(f"an earlier file was in the way, and is kept as {backup}")
+            if incomplete := segments.keys() - complete.keys():
+                raise WhisperLiveError(f"some of its text was not translated into {', '.join(sorted(incomplete))}")
         except WhisperLiveError as error:
             if isinstance(error, ServerError) and not accepted:
                 raise
@@ -146,15 +161,19 @@ class _Batch:
             self._finished_count += 1
         else:
             self.done, self._finished_count = self.done + 1, self._finished_count + 1
-            remark = "" if segments else " (no speech was heard)"
+            remark = "" if segments[""] else " (no speech was heard)"
             self._display.note(f"[{self._finished_count}/{self._total_count}] {recording.path}{remark}")
         advance(1)
 
     async def _transcribe(
         self, file: AudioFile, transcriber: AsyncTranscriber, advance: Callable[[float], None]
-    ) -> list[Segment] | None:
-        """Return None, with the file unread, if the server is full and this run's other files may be the reason."""
-        segments, refused = [], False
+    ) -> dict[str, list[Segment]] | None:
+        """Return the transcript under "", and each translation under its language.
+
+        Return None, with the file unread, if the server is full and this run's other files may be the reason.
+        """
+        segments: dict[str, list[Segment]] = {language: [] for language in ("", *self._arguments.translate_to)}
+        refused = False
         self._open_streams += 1
         try:
             async with transcriber:
@@ -168,7 +187,9 @@ class _Batch:
                         case Ready():
                             advance(0)
                         case Final(segment):
-                            segments.append(segment)
+                            segments[""].append(segment)
+                        case Translation(segment):
+                            segments[str(segment.language)].append(segment)
                         case Progress(final_until) if file.duration_seconds:
                             advance(final_until / file.duration_seconds)
                         case Notice(message) | Reconnecting(message):

@@ -65,7 +65,10 @@ class _Entry:
 
 class OutputFolder:
     def __init__(self, folder: Path, formats: Sequence[str], options: Mapping[str, Any]) -> None:
-        """Create the folder and read its journal. Raises OptionError if it cannot be written."""
+        """Create the folder and read its journal. Raises OptionError if it cannot be written.
+
+        The format of a translation has its language in front, as in "de.srt".
+        """
         self._folder, self._formats, self._journal = folder, formats, folder / JOURNAL_NAME
         self._options = hashlib.sha256(json.dumps(options, sort_keys=True).encode()).hexdigest()[:16]
         self._entries: dict[str, _Entry] = {}
@@ -90,15 +93,18 @@ class OutputFolder:
         stems = Counter(_key(each.relative_path.with_suffix("").as_posix()) for each in recordings)
         by_source = {entry.source: entry.name for entry in self._entries.values()}
         names = {each: by_source[source] for each in recordings if (source := _source(each)) in by_source}
-        taken = set(map(_key, names.values()))
+        owners = {self._file_key(entry.name, form): key for key, entry in self._entries.items() for form in entry.sizes}
+        taken = {self._file_key(name, form) for name in names.values() for form in self._formats}
         for recording in (each for each in recordings if each not in names):
             stem, full = recording.relative_path.with_suffix("").as_posix(), recording.relative_path.as_posix()
             for name in itertools.chain([stem, full], (f"{full}.{number}" for number in itertools.count(2))):
                 entry = self._entries.get(_key(name))
                 free = entry.fingerprint == recording.fingerprint if entry else name != stem or stems[_key(stem)] == 1
-                if free and _key(name) not in taken:
+                # The translation of talk.mp3 and the transcript of talk.de.mp3 would also be one file.
+                files = {self._file_key(name, form) for form in self._formats}
+                if free and not files & taken and all(owners.get(file, _key(name)) == _key(name) for file in files):
                     names[recording] = name
-                    taken.add(_key(name))
+                    taken |= files
                     break
         return names
 
@@ -120,18 +126,23 @@ class OutputFolder:
                 raise OptionError(f"cannot write {path}: {error.strerror}") from error
             check_writable(path)
 
-    def save(self, recording: Recording, name: str, segments: Sequence[Segment]) -> list[Path]:
-        """Write the missing outputs. An edited or foreign file in their place is renamed: return the new paths."""
+    def save(self, recording: Recording, name: str, segments: Mapping[str, Sequence[Segment]]) -> list[Path]:
+        """Write the missing outputs. An edited or foreign file in their place is renamed: return the new paths.
+
+        `segments` has the transcript under "", and each complete translation under its language.
+        """
         earlier = self._entries.get(_key(name))
         sizes, backups = dict(self._current_sizes(recording, name)), []
         try:
             for form in self.missing_formats(recording, name):
-                path = self.path(name, form)
+                path, (language, _, extension) = self.path(name, form), form.rpartition(".")
+                if language not in segments:
+                    continue
                 if path.exists() and path.stat().st_size != (earlier.sizes.get(form) if earlier else None):
                     suffixes = (f".{number}.bak" if number else ".bak" for number in itertools.count())
                     unused = next(each for suffix in suffixes if not (each := Path(f"{path}{suffix}")).exists())
                     backups.append(path.rename(unused))
-                write_file(path, render(segments, form))
+                write_file(path, render(segments[language], extension))
                 sizes[form] = path.stat().st_size
             entry = _Entry(name, _source(recording), recording.fingerprint, self._options, sizes)
             with self._journal.open("a", encoding="ascii") as journal:
@@ -141,6 +152,9 @@ class OutputFolder:
             raise WhisperLiveError(f"cannot write {error.filename or self._journal}: {error.strerror}") from error
         self._entries[_key(name)] = entry
         return backups
+
+    def _file_key(self, name: str, form: str) -> str:
+        return _key(str(self.path(name, form)))
 
     def _current_sizes(self, recording: Recording, name: str) -> Mapping[str, int]:
         """Return the sizes of the outputs that were made from the same content with the same options."""

@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
                 transcriber,
                 paced(chunks) if arguments.realtime else chunks,
                 display,
-                arguments.output,
+                arguments,
                 transcriber.end if live else None,  # A file may have minutes of audio queued, so it stops at once.
                 f"Listening to {file.name}. Ctrl-C stops." if file.live else None,
             )

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--translate", "-t", action="store_true", help="translate into English")
     add("--mute_audio_playback", "-a", action="store_true", help="do not play the files")
     add("--save_output_recording", "-r", action="store_true", help="save what the microphone hears")
-    add("--enable_translation", action="store_true", help="into --target_language; only English is possible")
+    add("--enable_translation", action="store_true", help="into --target_language, if the server can")
     add("--target_language", "-tl", default="fr", help="default: %(default)s")
     add("--enable_timestamps", action="store_true", help="start each line with its times")
     add("--n_display_segments", type=int, default=4, help="has no effect: the text scrolls")
@@ -31,6 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     for path in arguments.files:
         AudioFile(path).close()  # Report a wrong name now, not after the files before it.
     for number, path in enumerate(arguments.files or [None], 1):
+        suffix = f"_{number}" if number > 1 else ""
         client = TranscriptionClient(
             arguments.server,
             arguments.port,
@@ -39,10 +40,11 @@ def run(arguments: argparse.Namespace) -> int:
             model=arguments.model,
             save_output_recording=arguments.save_output_recording,
             output_recording_filename=arguments.output_file,
-            output_transcription_path="output.srt" if number == 1 else f"output_{number}.srt",
+            output_transcription_path=f"output{suffix}.srt",
             mute_audio_playback=arguments.mute_audio_playback,
             enable_translation=arguments.enable_translation,
             target_language=arguments.target_language,
+            translation_srt_file_path=f"output_translated{suffix}.srt",
             enable_timestamps=arguments.enable_timestamps,
         )
         client(path)

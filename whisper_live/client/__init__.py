@@ -13,6 +13,7 @@ from whisper_live.client.events import (
     Ready,
     Reconnecting,
     ServerError,
+    Translation,
 )
 from whisper_live.client.options import Options
 from whisper_live.client.transcriber import AsyncTranscriber, Transcriber
@@ -45,6 +46,7 @@ __all__ = [
     "Transcriber",
     "TranscriptionClient",
     "TranscriptionTeeClient",
+    "Translation",
     "Word",
     "render",
 ]

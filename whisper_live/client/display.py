@@ -15,7 +15,7 @@ from rich.progress import Progress as Bars
 from rich.text import Text
 
 from whisper_live.client.connection import LOOPBACK_HOSTS
-from whisper_live.client.events import Event, Final, Notice, Partial, Progress, Ready, Reconnecting
+from whisper_live.client.events import Event, Final, Notice, Partial, Progress, Ready, Reconnecting, Translation
 from whisper_live.protocols.transcripts import Segment, label, printable, timestamp
 
 
@@ -70,8 +70,9 @@ class Display:
         match event:
             case Final(segment):
                 self._partials.pop(segment.channel, None)
-                times = f"[{timestamp(segment.start)} -> {timestamp(segment.end)}] " if self._timestamps else ""
-                self._print(times, _label(segment) + printable(segment.text).strip())
+                self._print(self._times(segment), _line(segment))
+            case Translation(segment):
+                self._print(self._times(segment), f"[{printable(str(segment.language))}] {_line(segment)}")
             case Partial(segment, settled, committed):
                 parts = segment.text[:committed], segment.text[committed:settled], segment.text[settled:]
                 line = Text.assemble(*zip(map(printable, parts), ("", "dim", "dim italic"), strict=True))
@@ -101,6 +102,9 @@ class Display:
             segno.make(url, micro=False).terminal(out=(code := io.StringIO()), compact=True)
             self._screen.print(code.getvalue(), style="bright_white on black", markup=False)
 
+    def _times(self, segment: Segment) -> str:
+        return f"[{timestamp(segment.start)} -> {timestamp(segment.end)}] " if self._timestamps else ""
+
     def _print(self, times: str, text: str) -> None:
         # The commands switch a pipe to UTF-8. Another program's standard output is not ours to change.
         text = text.encode(self._out.encoding, "backslashreplace").decode(self._out.encoding)
@@ -120,6 +124,10 @@ class Display:
         if self._live.is_started:
             with self._lock:
                 self._live.update(self._status_lines(), refresh=True)
+
+
+def _line(segment: Segment) -> str:
+    return _label(segment) + printable(segment.text).strip()
 
 
 def _label(segment: Segment) -> str:

@@ -53,6 +53,14 @@ class Final:
 
 
 @dataclass(frozen=True, slots=True)
+class Translation:
+    """An earlier Final in one of `Options.translate_to`."""
+
+    segment: Segment
+    """It has the Final's times and channel. Its `language` is the one that was translated into."""
+
+
+@dataclass(frozen=True, slots=True)
 class EndOfTurn:
     """The speaker has stopped, and all that they said is final."""
 
@@ -79,4 +87,4 @@ class Reconnecting:
     reason: str
 
 
-Event: TypeAlias = Ready | Language | Partial | Final | EndOfTurn | Progress | Notice | Reconnecting
+Event: TypeAlias = Ready | Language | Partial | Final | Translation | EndOfTurn | Progress | Notice | Reconnecting

@@ -32,7 +32,9 @@ class Options:
     """The languages to detect among, if `language` is not given."""
     language_per_turn: bool = False
     translate: bool = False
-    """Whether to translate the speech into English."""
+    """Whether to translate the speech into English, in place of transcribing it."""
+    translate_to: Sequence[str] = ()
+    """Languages that the server's translator also gives the text in, as Translation events."""
     prompt: str | None = None
     hotwords: str | Sequence[str] | None = None
     """Names and terms to expect, as a list or separated by commas."""

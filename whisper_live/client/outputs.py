@@ -7,10 +7,12 @@ import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
+from whisper_live.client.events import Final, Translation
 from whisper_live.errors import OptionError, WhisperLiveError
-from whisper_live.protocols.transcripts import FORMATS, Renderer, Segment
+from whisper_live.protocols.transcripts import FORMATS, Renderer
 
 
 def format_of(path: Path) -> str:
@@ -63,18 +65,26 @@ def _replace(path: Path, content: str) -> bool:
 
 
 class OutputFiles:
-    """The `-o` files of one stream, which `save` brings up to date."""
+    """The `-o` files of one stream, which `save` brings up to date. A translation of talk.srt goes to talk.de.srt."""
 
-    def __init__(self, paths: Sequence[Path], warn: Callable[[str], None]) -> None:
-        self._renderers = {path: Renderer(format_of(path)) for path in paths}
+    def __init__(self, paths: Sequence[Path], warn: Callable[[str], None], translate_to: Sequence[str] = ()) -> None:
+        """Raises OptionError if a file cannot be written."""
+        self._languages: dict[Path, str | None] = dict.fromkeys(paths)
+        for path, language in product(paths, translate_to):
+            if (translated := path.with_suffix(f".{language}{path.suffix}")) in paths:
+                raise OptionError(f"{translated} is named with -o, and is also where the translation of {path} goes")
+            check_writable(translated)
+            self._languages[translated] = language
+        self._renderers = {path: Renderer(format_of(path)) for path in self._languages}
         self._warn = warn
         self._warned: set[Path] = set()
         self.segment_count = 0
 
-    def add(self, segment: Segment) -> None:
+    def add(self, event: Final | Translation) -> None:
         self.segment_count += 1
-        for renderer in self._renderers.values():
-            renderer.add(segment)
+        for path, language in self._languages.items():
+            if language == (event.segment.language if isinstance(event, Translation) else None):
+                self._renderers[path].add(event.segment)
 
     def save(self, last: bool = False) -> None:
         """Write every file. Only the last save raises: a disk that is full for a while must not end a lecture."""

@@ -42,11 +42,22 @@ class ReplayBuffer:
         self._last_finals: dict[int | None, Segment] = {}
         self._partials: dict[int | None, events.Partial] = {}
         """These two are by channel, which is None unless the channels are separate."""
+        self._translated_until: dict[tuple[str | None, int | None], float] = {}
+        """The end of the last translation, by language and channel."""
         self._sample_bytes = SAMPLE_BYTES * options.channels
 
     @property
     def seconds(self) -> float:
         return len(self._pcm) / self._sample_bytes / self._options.sample_rate
+
+    @property
+    def awaits_translation(self) -> bool:
+        """Whether the last final of some channel still lacks one of its translations."""
+        ends = self._translated_until.items()
+        return any(
+            sum(end >= final.end for (_, each), end in ends if each == channel) < len(set(self._options.translate_to))
+            for channel, final in self._last_finals.items()
+        )
 
     def add(self, pcm: bytes) -> None:
         self._pcm += pcm
@@ -88,6 +99,11 @@ class ReplayBuffer:
                 if segment.channel is None:
                     final_until = max(final_until, segment.end)
                 yield events.Final(segment)
+        for fields in message.get("translated_segments") or ():
+            segment = _parse_segment({**fields, "language": fields["target_language"]})
+            if (segment.start + segment.end) / 2 >= self._translated_until.get((segment.language, segment.channel), 0):
+                self._translated_until[segment.language, segment.channel] = segment.end
+                yield events.Translation(segment)
         if message.get("end_of_turn"):
             yield events.EndOfTurn(message.get("channel"))
         for channel in self._partials.keys() - partials.keys():
@@ -157,6 +173,8 @@ class ResumingStream:
                 if first_attempt and isinstance(interruption, UnreachableError):
                     raise  # A wrong address is more likely than an outage.
                 reason = str(interruption)
+            if self._ready_at is not None and self.buffer.awaits_translation:
+                self._report(events.Notice("the connection ended before the last text was translated"))
             if self.buffer.ended and self.buffer.seconds < 0.001:
                 return None
             # Getting a Ready does not restart the retry time, or audio that fails every server would be sent for ever.

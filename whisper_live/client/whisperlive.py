@@ -16,7 +16,17 @@ from whisper_live.audio.files import AudioFile
 from whisper_live.client.connection import UnreachableError
 from whisper_live.client.devices import Microphone, played
 from whisper_live.client.display import Display
-from whisper_live.client.events import Event, Final, Language, Notice, Partial, Ready, Reconnecting, ServerError
+from whisper_live.client.events import (
+    Event,
+    Final,
+    Language,
+    Notice,
+    Partial,
+    Ready,
+    Reconnecting,
+    ServerError,
+    Translation,
+)
 from whisper_live.client.options import RETRY_SECONDS, Options, api_key_from_environment
 from whisper_live.client.sources import Audio, paced, read_with_reconnects, recorded
 from whisper_live.client.transcriber import Transcriber
@@ -46,6 +56,10 @@ def _as_fields(segment: Segment, completed: bool) -> Fields:
     ]
     fields = {**times(segment.start, segment.end), "text": segment.text, "completed": completed}
     return fields | ({"words": words} if words else {})
+
+
+def _as_translated_fields(segment: Segment) -> Fields:
+    return _as_fields(segment, True) | {"target_language": segment.language}
 
 
 def _log_warning(message: str) -> None:
@@ -100,6 +114,8 @@ class Client:
     ) -> None:
         self.srt_file_path = srt_file_path
         self.transcription_callback = transcription_callback
+        self.translation_callback = translation_callback
+        self.translation_srt_file_path = translation_srt_file_path
         self.language = lang
         self._url = _server_url(host, port, use_wss)
         self._options = Options(
@@ -128,6 +144,8 @@ class Client:
         """Start a session, with an empty transcript."""
         self.transcript: list[Fields] = []
         self.segments: list[Segment] = []
+        self.translated_transcript: list[Fields] = []
+        self._translated_segments: list[Segment] = []
         self.last_segment: Fields | None = None
         self.recording = self.waiting = self.finished = False
         self.error: ServerError | None = None
@@ -173,7 +191,10 @@ class Client:
             raise
 
     def write_srt_file(self, output_path: str = "output.srt") -> None:
+        """Write the transcript. A translation goes to `translation_srt_file_path`."""
         Path(output_path).write_text(render(self.segments, "srt"), encoding="utf-8")
+        if self._translated_segments:
+            Path(self.translation_srt_file_path).write_text(render(self._translated_segments, "srt"), encoding="utf-8")
 
     def _read(self) -> None:
         try:
@@ -200,6 +221,11 @@ class Client:
                 self.segments.append(segment)
                 self.transcript.append(_as_fields(segment, True))
                 self._call_transcription_callback([])
+            case Translation(segment):
+                self._translated_segments.append(segment)
+                self.translated_transcript.append(_as_translated_fields(segment))
+                recent = self.translated_transcript[-self._last_n :]
+                _call_back(self.translation_callback, "".join(each["text"] for each in recent).strip(), recent)
             case Partial(segment) if segment.text:
                 self.last_segment = _as_fields(segment, False)
                 self._call_transcription_callback([self.last_segment])
@@ -342,6 +368,8 @@ class TranscriptionClient(TranscriptionTeeClient):
             transcription_callback=transcription_callback,
             enable_translation=enable_translation,
             target_language=target_language,
+            translation_callback=translation_callback,
+            translation_srt_file_path=translation_srt_file_path,
             enable_timestamps=enable_timestamps,
             hotwords=hotwords,
             enable_diarization=enable_diarization,
@@ -399,6 +427,7 @@ class StreamingTranscriptionClient:
         self._ready_timeout_seconds = ready_timeout
         self._on_session_started, self._on_error, self._on_close = on_session_started, on_error, on_close
         self._on_partial, self._on_committed = on_partial_transcript, on_committed_transcript
+        self._on_translation = on_translation
         self._reader = threading.Thread(target=self._read, name="whisper-live events", daemon=True)
         self._answered = threading.Event()
         self._error: ServerError | None = None
@@ -464,6 +493,8 @@ class StreamingTranscriptionClient:
                         case Final(segment):
                             self.transcript.append(_as_fields(segment, True))
                             _call_back(self._on_committed, segment.text.strip(), self.transcript[-1:])
+                        case Translation(segment):
+                            _call_back(self._on_translation, segment.text.strip(), [_as_translated_fields(segment)])
                         case Notice(message) | Reconnecting(message):
                             _log_warning(message)
         except ServerError as error:
