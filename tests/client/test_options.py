@@ -34,6 +34,7 @@ EXAMPLES = {
     "redact": (("pci", "ssn", "numbers"), "--redact pci,ssn --redact numbers"),
     "replace": ({"sequel": "SQL", "noon": "12:00"}, "--replace sequel:SQL --replace noon:12:00"),
     "broadcast": (True, "--broadcast"),
+    "turn_detection": ("semantic", None),
     "extra": ({"vad_parameters": {"threshold": 0.3}}, None),
 }
 

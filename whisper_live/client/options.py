@@ -40,6 +40,8 @@ class Options:
     """Names and terms to expect, as a list or separated by commas."""
     model: str | None = None
     latency: Literal["low", "balanced", "accurate"] | None = None
+    turn_detection: Literal["silence", "semantic"] | None = None
+    """What ends a turn: a fixed pause, or a pause after words that sound finished."""
     word_timestamps: bool = False
     live: bool = True
     """False for a recording, which gets no partials, is decoded in long windows, and yields to live streams."""
