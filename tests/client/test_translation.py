@@ -43,7 +43,7 @@ def test_each_language_gets_a_file_and_a_translation_lost_with_the_connection_is
     assert texts() == {"talk.txt": ["5000", "5001"], "talk.de.txt": ["5000de", "5001de"], "talk.ro.txt": []}
     printed = capsys.readouterr()
     assert printed.out == "5000\n[de] 5000de\n5001\n[de] 5001de\n"
-    assert "before the last text was translated" in printed.err
+    assert printed.err.count("before the last text was translated") == 2, "after the outage, and at the end"
 
 
 def test_in_a_folder_a_failed_translation_is_not_done_and_no_name_clashes():

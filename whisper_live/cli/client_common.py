@@ -42,8 +42,8 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("transcription").add_argument
     add("-l", "--language", dest="languages", metavar="LANGUAGE", type=_languages, default=(),
         help="such as en or French, or several with commas to detect among them (default: detect)")  # fmt: skip
-    add("--language_per_turn", action="store_true", help="detect the language anew at each turn")
-    add("-t", "--translate", action="store_true", help="translate into English")
+    add("--language_per_turn", action="store_true", help="detect the language again at each turn")
+    add("-t", "--translate", action="store_true", help="translate into English, in place of the original")
     add("--translate_to", metavar="LANGUAGE", type=_languages, action="extend", default=[],
         help="also give the text in these languages; -o talk.srt then writes talk.de.srt too")  # fmt: skip
     add("--prompt", metavar="TEXT", help="text in the style and on the subject of the speech")
@@ -61,9 +61,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--api_key", metavar="KEY", help=f"or set {API_KEY_VARIABLE}, which other users of this machine cannot see")
     add("--retry_seconds", metavar="SECONDS", type=float, default=RETRY_SECONDS,
         help="how long to wait for a server or live source that is gone or full (default: %(default)g)")  # fmt: skip
-    add = parser.add_argument_group(
-        "with no server", "These run the model in this process, as flags of `serve`."
-    ).add_argument
+    add = parser.add_argument_group("flags of `serve`, which make the model run in this process").add_argument
     add("--translation_model", metavar="MODEL", help="the translator for --translate_to")
     add("--translation_url", metavar="URL", help=f"or a chat endpoint, with its key in {_TRANSLATION_KEY_VARIABLE}")
 
@@ -155,9 +153,8 @@ def choose_server(
         from whisper_live.api import local_endpoint  # The server takes long to import.
 
         with local_endpoint(options.model, **settings) as endpoint:
-            yield lambda file: kind(
-                endpoint, replace(options_for(file), model=None), retry_seconds=arguments.retry_seconds
-            )
+            options = replace(options, model=None)  # The local server has only this model.
+            yield lambda file: kind(endpoint, options_for(file), retry_seconds=arguments.retry_seconds)
 
 
 def open_source(source: str | Path | BinaryIO, arguments: argparse.Namespace, display: Display) -> AudioFile:

@@ -173,8 +173,6 @@ class ResumingStream:
                 if first_attempt and isinstance(interruption, UnreachableError):
                     raise  # A wrong address is more likely than an outage.
                 reason = str(interruption)
-            if self._ready_at is not None and self.buffer.awaits_translation:
-                self._report(events.Notice("the connection ended before the last text was translated"))
             if self.buffer.ended and self.buffer.seconds < 0.001:
                 return None
             # Getting a Ready does not restart the retry time, or audio that fails every server would be sent for ever.
@@ -210,6 +208,8 @@ class ResumingStream:
             for task in tasks:
                 task.cancel()
             await connection.close_soon()
+        if self._ready_at is not None and self.buffer.awaits_translation:
+            self._report(events.Notice("the connection ended before the last text was translated"))
         self._raise_unless_complete(connection.close_code, connection.close_reason)
 
     async def _send_audio(self, connection: Connection) -> None:
