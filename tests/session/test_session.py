@@ -19,6 +19,7 @@ from whisper_live.session.events import (
 )
 from whisper_live.session.options import SemanticTurns, VadOptions
 from whisper_live.session.planner import BUDGETS
+from whisper_live.session.turns import finish_confidence
 from whisper_live.whisper.recognizer import LOAD_LEVELS, Evidence, Hypothesis, Priority
 
 
@@ -211,6 +212,40 @@ def test_an_abbreviation_ends_no_segment(word):
     assert rig.of(Final)[0].segment.text.endswith(" w14.")
 
 
+def test_digits_are_never_the_end_of_what_is_committed_or_forced_in_a_final():
+    def model(request):
+        """Hears the words from the third on as digits."""
+        words = hear(
+            replace(request, word_times=True, prefix=request.prefix.replace(" ", " w").replace("ww", "w"))
+        ).words
+        words = (*(replace(w, text=w.text if w.text in (" w1", " w2") else w.text.replace("w", "")) for w in words),)
+        return Hypothesis("".join(word.text for word in words), (), words * request.word_times)
+
+    rig = Rig()
+    rig.play(speak(16, 1.0, 2, 1.0)[0], model)
+    assert {partial.segment.text[: partial.committed] for partial in rig.of(Partial)} == {"", " w1 w2"}
+    assert (finals_asked(rig)[-1].prefix, finals_asked(rig)[-1].history) == ("", "")
+
+
+def test_no_word_is_committed_while_the_language_is_in_doubt():
+    rig = Rig(languages=())
+    rig.play(speak(15)[0], lambda request: hear(request, "fr", 0.4))
+    assert {partial.committed for partial in rig.of(Partial)} == {0}
+
+
+def test_a_cut_in_unbroken_speech_keeps_the_words_that_were_just_committed():
+    for max_speech_s in np.arange(3, 6, 0.1):
+        rig = Rig(latency="low", vad=VadOptions(max_speech_s=max_speech_s))
+        audio, text = speak(22)
+        rig.play(audio)
+        promised = ""
+        for event in rig.of(Partial | Final):
+            assert event.segment.text.startswith(promised)
+            promised = event.segment.text[: event.committed] if isinstance(event, Partial) else ""
+        rig.finish()
+        assert rig.text == text
+
+
 def test_a_resumed_stream_shows_partials_at_once():
     rig = Rig(start_sample=to_samples(600))
     rig.play(speak(2)[0])
@@ -361,6 +396,14 @@ def test_without_use_vad_the_model_gets_what_the_detector_missed(live):
     assert rig.asked[0].evidence is Evidence.NONE
 
 
+def test_without_use_vad_a_sound_before_a_muted_microphone_is_decoded_and_let_go():
+    rig = Rig(use_vad=False)
+    audio, text = speak(1, 40.0)
+    audio[400:] = 0  # Too short to open an utterance.
+    rig.play(audio)
+    assert (rig.text, rig.of(Progress)[-1].until_sample > to_samples(38)) == (text, True)
+
+
 @pytest.mark.parametrize(("use_vad", "advice"), [(True, "use_vad"), (False, "language")])
 def test_a_long_stretch_of_sound_without_text_gets_one_warning(use_vad, advice):
     rig = Rig(use_vad=use_vad)
@@ -389,6 +432,27 @@ def test_a_turn_ends_the_sooner_the_surer_its_text_is_finished(probability, dela
     [(ended_s, ended)] = [(at_s, event) for at_s, event in timed if isinstance(event, TurnEnded)]
     assert (ended_s - 2.1, ended.confidence) == (pytest.approx(delay_s, abs=0.11), pytest.approx(probability))
     assert max(at_s for at_s, event in timed if isinstance(event, Final)) < 2.1 + 0.7
+
+
+@pytest.mark.parametrize(
+    ("text", "finished"),
+    [
+        (" Yes.", True),
+        (" What is it for?", True),
+        (" It costs $134.", True),
+        (" I would like to.", False),
+        (" My number is 415 555.", False),
+        (" I live at 42 Elm Street.", False),
+    ],
+)
+def test_a_full_stop_is_not_believed_after_words_that_call_for_more(text, finished):
+    assert (finish_confidence(Hypothesis(text, full_stop_probability=0.9)) > 0.5) == finished
+
+
+@pytest.mark.parametrize(("probability", "prefix_end"), [(0.9, " w7."), (0.1, " w7")])
+def test_a_doubtful_full_stop_is_left_out_of_the_context(probability, prefix_end):
+    rig, _ = speak_turns(speak(7, 1.0, 2, 1.0)[0], probability)
+    assert rig.asked[-1].prefix.endswith(prefix_end)
 
 
 def test_an_unfinished_turn_goes_on_after_its_pause_and_a_flush_ends_it():

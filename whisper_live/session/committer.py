@@ -12,7 +12,7 @@ from whisper_live.session.options import Timing
 from whisper_live.session.segmenter import Utterance
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 from whisper_live.whisper.quality import CONFIDENT_LOGPROB, ends_in_digit, ends_sentence, has_digit_string
-from whisper_live.whisper.recognizer import Hypothesis, Word
+from whisper_live.whisper.recognizer import Evidence, Hypothesis, Word
 
 OVERLAP_SAMPLES = to_samples(5)
 """How much of an utterance that was cut for its length a recording's next window decodes again."""
@@ -284,7 +284,7 @@ def _split_unbroken(whole: UtteranceText, committed: int) -> tuple[UtteranceText
     cut = latest if kept == len(words) else between(words[kept - 1], words[kept]) if kept else words[0].start_sample
     cut = max(earliest, min(cut, latest), min(words[kept - 1].end_sample, utterance.end_sample) if kept else 0)
     head = replace(utterance, samples=utterance.samples[: cut - utterance.start_sample], speech_end_sample=cut)
-    rest = replace(utterance.after(cut), continues=True)
+    rest = replace(utterance.after(cut), continues=True, evidence=Evidence.CLEAR if words[kept:] else Evidence.NONE)
     return UtteranceText.of(head, words[:kept]), UtteranceText.of(rest, words[kept:])
 
 

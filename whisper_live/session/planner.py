@@ -14,9 +14,9 @@ import numpy as np
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.session.committer import OVERLAP_SAMPLES, Committer, UtteranceText, divide
 from whisper_live.session.context import DecodeContext, LanguageTracker, phrases
-from whisper_live.session.events import Flushed, TurnEnded
+from whisper_live.session.events import Flushed, TurnEnded, TurnStarted
 from whisper_live.session.options import SessionOptions, Timing
-from whisper_live.session.segmenter import Cut, Marker, Segmenter, Utterance
+from whisper_live.session.segmenter import Cut, Segmenter, Utterance
 from whisper_live.whisper.recognizer import Capabilities, Evidence, Hypothesis, Priority, Request
 from whisper_live.whisper.windows import FULL_WINDOW_S, PADDING_S
 
@@ -129,7 +129,7 @@ class RequestBuilder:
             history=built.request.history if self._capabilities.checks_drafts else "",
             beam_size=1,
             word_times=False,
-            padding_s=None,
+            padding_s=self._capabilities.partial_padding_s,
             retry=False,
         )
         return built
@@ -309,7 +309,7 @@ class Backlog:
             self._waiting.append(item)
             self._sample_count += len(item.samples) if isinstance(item, Utterance) else 0
 
-    def pop_events(self) -> Iterator[Marker | Flushed]:
+    def pop_events(self) -> Iterator[TurnStarted | TurnEnded | Flushed]:
         """Remove and yield the events that lie before the first utterance."""
         while (items := self._planned or self._waiting) and not isinstance(event := items[0], Utterance):
             items.popleft()
@@ -341,7 +341,8 @@ class Backlog:
             if not pack or (only_full and not self.full and floor_sample - pack[0].start_sample <= _PACK_SPAN_SAMPLES):
                 return []
         self._planned.extend(self._waiting.popleft() for _ in range(taken))
-        last = pack[-1]
-        overlaps = last.unbroken and self._joins_utterances
-        self.overlap = last.after(max(last.start_sample, last.end_sample - OVERLAP_SAMPLES)) if overlaps else None
+        last, self.overlap = pack[-1], None
+        if last.unbroken and self._joins_utterances:
+            tail = last.after(max(last.start_sample, last.end_sample - OVERLAP_SAMPLES))
+            self.overlap = replace(tail, evidence=Evidence.NONE)  # The next utterance is judged by its own.
         return pack

@@ -18,17 +18,19 @@ _SEMANTIC_TAIL_SAMPLES = 3 * FRAME_SAMPLES
 """A turn that ends by its meaning waits for nothing but the tail and the model, so the tail is shorter."""
 _SHORTEST_PAUSE_SAMPLES = 2 * FRAME_SAMPLES
 _BLIP_PAUSE_SAMPLES = to_samples(0.3)
+"""A sound that is too short to be speech is forgotten after this much silence."""
 _LONGEST_LEAD_SAMPLES = to_samples(1)
 _LONGEST_DOUBT_SAMPLES = to_samples(1.5)
 _DOUBT_SHARE = 0.3
-"""Of the threshold. The detector may hover above this for a word or two before it is sure, so that audio is kept."""
+"""An utterance starts where the probability first passed this share of the threshold. That can be words earlier."""
 _CUT_CHOICE_FRAMES = 12
-"""Unbroken speech is cut within these last frames. They are too young to hold a committed word."""
+"""Unbroken speech is cut within this many of its last frames, which are too recent to hold a committed word."""
 _CLEAR_SHARE = 0.6
 """Speech is clear if its probability gets this far from the threshold towards 1."""
 _MERGE_PIECES = 64
 _POWER_SMOOTHING = 0.1
 _PAUSE_POWER_SHARE = 0.2
+"""Without `use_vad`, a pause must be this much quieter than the speech before it."""
 _DIGITAL_SILENCE = 2**-15
 _SEPARATE_SOUND_SAMPLES = to_samples(3)
 """Without `use_vad`, speech that follows this much other sound starts an utterance of its own."""
@@ -64,15 +66,16 @@ class Utterance:
         """This utterance, with one that ends where it begins put in front."""
         if earlier is None:
             return self
-        samples = np.concatenate([earlier.samples, self.samples])
-        start, speech_start = earlier.start_sample, earlier.speech_start_sample
         return replace(
-            self, start_sample=start, samples=samples, speech_start_sample=speech_start, continues=earlier.continues
+            earlier,
+            samples=np.concatenate([earlier.samples, self.samples]),
+            speech_end_sample=self.speech_end_sample,
+            unbroken=self.unbroken,
+            evidence=max(earlier.evidence, self.evidence),
         )
 
 
-Marker: TypeAlias = TurnStarted | TurnEnded
-Cut: TypeAlias = Utterance | Marker
+Cut: TypeAlias = Utterance | TurnStarted | TurnEnded
 
 
 class Segmenter:
@@ -91,7 +94,7 @@ class Segmenter:
 
         self.received = start_sample
         self.floor = start_sample
-        """Audio before this was silent, or has left in an utterance."""
+        """All audio before this position was silent, or belongs to a closed utterance."""
         self.speech_end = start_sample
         self._scored = start_sample
         self._pieces: list[Samples] = []
@@ -99,6 +102,7 @@ class Segmenter:
         self._speech_start: int | None = None
         self._sure_frames = 0
         self._peak = 0.0
+        """The highest probability of speech in the open utterance."""
         self._doubt = range(0)
         """The latest stretch that may have been speech."""
         self.voiced = False
@@ -161,8 +165,7 @@ class Segmenter:
         """End the utterance and the turn with the audio that has come."""
         cuts: list[Cut] = []
         if not self.speaking and self._sound_end > self.floor:
-            self._speech_start, self.speech_end, self.detected = self.floor, self.received, False
-            cuts.append(self._close(self.received))
+            cuts.append(self._close_sound(self.received))
         elif self.speaking:
             if self.voiced:
                 self.speech_end = self._turn_end = self.received
@@ -177,6 +180,9 @@ class Segmenter:
 
     def _keep_sound(self, probability: float, cuts: list[Cut]) -> float:
         """The next frame's probability when `use_vad` is off. Any sound between two turns then counts as speech."""
+        pending = self._speech_start is None and self._sound_end > self.floor
+        if pending and self._scored - self.floor >= _SEPARATE_SOUND_SAMPLES:
+            cuts.append(self._close_sound(self._sound_end))
         frame = self._audio(self._scored + FRAME_SAMPLES)[max(0, self._scored - self.floor) :]
         if np.abs(frame).max(initial=0) < _DIGITAL_SILENCE:
             return 0.0
@@ -207,7 +213,8 @@ class Segmenter:
             if self._speech_start is None:
                 self._speech_start, self._sure_frames, self._peak = max(frame_start, self.floor), 0, 0.0
             self._sure_frames += probability >= self._begin_above
-            self._peak = max(self._peak, probability)
+            if probability > self._peak:
+                self._peak = probability
             self.speech_end = self._scored
 
         if self._speech_start is not None:
@@ -216,7 +223,7 @@ class Segmenter:
                 if self._turn_end is None:
                     cuts.append(TurnStarted(self._speech_start))
                 self._turn_end = self.speech_end
-                if silence >= self._needed_pause(length):
+                if silence and silence >= self._needed_pause(length):
                     cuts.append(self._close(min(self._scored, self.speech_end + self._tail)))
                 elif self.voiced and length >= self._longest:
                     cuts.append(self._cut_unbroken())
@@ -247,6 +254,11 @@ class Segmenter:
         utterance = self._utterance(end)
         self._speech_start, self.floor = None, end
         return replace(utterance, samples=utterance.samples.copy())
+
+    def _close_sound(self, end: int) -> Utterance:
+        """Make an utterance of sound that `use_vad` keeps, though no speech has followed it."""
+        self._speech_start, self.speech_end, self.detected = self.floor, end, False
+        return self._close(end)
 
     def _end_turn(self) -> list[Cut]:
         end, self._turn_end = self._turn_end, None

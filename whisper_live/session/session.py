@@ -12,7 +12,7 @@ from whisper_live.session.events import Event, Final, Flushed, Notice, Partial, 
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
 from whisper_live.session.planner import BUDGETS, Backlog, Kind, OpenUtterancePlanner, Pass, RequestBuilder
 from whisper_live.session.segmenter import Segmenter, Utterance
-from whisper_live.session.turns import TurnJudge
+from whisper_live.session.turns import TurnJudge, has_false_stop
 from whisper_live.whisper.quality import ends_in_digit, ends_sentence
 from whisper_live.whisper.recognizer import Capabilities, Evidence, Hypothesis, Priority, Request, Word
 
@@ -22,6 +22,8 @@ _PROGRESS_SAMPLES = to_samples(1)
 _RECALL_SAMPLES = to_samples(10)
 """After this much silence, earlier audio is no longer used as context."""
 _SOUND_LEVEL = 0.01
+_SOUND_STRIDE = 13
+"""The level is estimated from one sample in this many."""
 _TEXTLESS_SAMPLES = to_samples(15)
 """This much sound without any text gets a warning."""
 
@@ -87,7 +89,7 @@ class Session:
         self._backlog.extend(self._segmenter.push(samples, probabilities))
         if self.full:
             self._pace.hold()
-        if not self._warned and len(samples) and samples.std() >= _SOUND_LEVEL:
+        if not self._warned and len(samples) and samples[::_SOUND_STRIDE].std() >= _SOUND_LEVEL:
             self._textless_samples += len(samples)
 
     def listening(self, now_s: float) -> None:
@@ -310,7 +312,10 @@ class Session:
         if not hypothesis.reliable or not self._language.current or (ends_in_digit(whole.text) and not self._left_over):
             self._context.forget()
         elif whole.words and self._builder.splits_by_words and not self._bulk:
-            self._context.add(phrases(whole.utterance, whole.words, whole.utterance.end_sample))
+            *spoken, last = phrases(whole.utterance, whole.words, whole.utterance.end_sample)
+            if not self._left_over and has_false_stop(hypothesis, self._options.semantic_turns):
+                last = replace(last, text=last.text.rstrip("."))
+            self._context.add([*spoken, last])
         elif whole.text:
             self._context.add([Phrase(whole.utterance.samples, whole.text)])
 
@@ -368,7 +373,7 @@ class Pace:
         self._last_s = None
 
     def listening(self, now_s: float) -> None:
-        """A whole message has been taken. A client that sends long ones is silent for as long between them."""
+        """Note the end of a message. A client that sends long messages may take as long to send the next."""
         if self._message_s:
             self.stalls_at_s = now_s + _STALL_S + min(self._message_s, _LONGEST_MESSAGE_S)
         self._message_s = 0.0

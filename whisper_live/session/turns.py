@@ -1,14 +1,37 @@
 """Decides from the words whether a speaker who pauses has finished."""
 
+import re
+
 from whisper_live.audio import to_samples
 from whisper_live.session.events import TurnEnded, TurnEvent, TurnPaused, TurnResumed, TurnStarted
 from whisper_live.session.options import SemanticTurns
 from whisper_live.whisper.recognizer import Hypothesis
 
+_OPEN_ENDING = re.compile(
+    r"\b(an?|the|and|or|but|of|to|for|with|from|at|by|as|if|than|which|while|because|my|your|our|their|uh|um)\.$",
+    re.IGNORECASE,
+)
+"""English words after which a sentence nearly always goes on, though Whisper puts a full stop at a pause."""
+_GROUP_ENDING = re.compile(
+    r"(?<![$\u20ac\u00a3\d,:])(\d[ -]?){3,}\.$|\d+ (\w+ ){1,3}(Street|Avenue|Road|Lane|Drive)\.$"
+)
+"""A group of digits or a street, after which more of a number or an address may follow."""
+_OPEN_CONFIDENCE = 0.1
+_GROUP_CONFIDENCE = 0.3
+_FALSE_STOP_CONFIDENCE = 0.2
+
 
 def finish_confidence(hypothesis: Hypothesis) -> float:
     """How likely it is that the speaker has finished, if a pause follows this text."""
-    return hypothesis.full_stop_probability
+    text = hypothesis.text
+    limit = _OPEN_CONFIDENCE if _OPEN_ENDING.search(text) else _GROUP_CONFIDENCE if _GROUP_ENDING.search(text) else 1
+    return min(hypothesis.full_stop_probability, limit)
+
+
+def has_false_stop(hypothesis: Hypothesis, options: SemanticTurns | None) -> bool:
+    """Whether the text ends in dots that mark only a pause. In later context, the model would imitate them."""
+    least = min(options.threshold, 1) if options else _FALSE_STOP_CONFIDENCE
+    return hypothesis.text.endswith(".") and finish_confidence(hypothesis) < least
 
 
 class TurnJudge:

@@ -23,7 +23,7 @@ _HISTORY_TOKENS = 48
 _PARTIAL_HISTORY_TOKENS = 16
 _MAX_TEXT_TOKENS = MAX_POSITIONS // 2
 _RETRY_TEMPERATURE = 0.4
-_GUESS_PROBABILITY = 0.35
+_GUESS_PROBABILITY = 0.15
 """A partial holds back its last words from one that is less likely than this."""
 _GUESSED_WORDS = 2
 _ONSET_SHARE = 0.15

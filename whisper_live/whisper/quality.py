@@ -12,7 +12,7 @@ _LOOP_TOKENS = 20
 
 _ECHO_TOKENS = 5
 _STUTTER_TOKENS = 3
-_DIGIT_STRING = re.compile(r"(\d[ ,.-]*){5}|([1-9])([ ,.-]*\2){2}|\b(\d+)[ ,.-]+\4\b")
+_DIGIT_STRING = re.compile(r"(\d[ ,.-]*){7}|([1-9])([ ,.-]*\2){2}|\b(\d+)[ ,.-]+\4\b")
 _SENTENCE_END = re.compile(r"(?<!\.)[.!?\u3002\uff01\uff1f\u061f\u0964]['\u2019\u201d\u00bb]?$")
 _LAST_DIGITS = re.compile(r"(^|\W)\d[\d\W]*$")
 _DOUBLED_ANSWER = re.compile(r"(?:^|[.!?,]) ?\b(\w+(?: \w+)?)(?:[,.!?]* \1)+\W*$", re.IGNORECASE)

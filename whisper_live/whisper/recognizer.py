@@ -100,6 +100,8 @@ class Capabilities:
     """The widest beam that is worth its cost: 1 for a model that a beam does not make more accurate."""
     beams_under_load: bool = True
     """False where the number of decoder steps limits the capacity, as on a GPU. Load then drops the beam first."""
+    partial_padding_s: float = 0.5
+    """The least silence after a partial's audio. More gives steadier partials, at the cost of encoding it."""
     checks_drafts: bool = False
     """Whether a draft or a prefix costs one pass, rather than a step for each token."""
     file_windows: int = 6

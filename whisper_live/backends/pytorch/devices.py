@@ -84,7 +84,7 @@ def capabilities(
     )
     if places[0].type != "cuda":
         return found
-    return replace(found, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False)
+    return replace(found, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False, partial_padding_s=1)
 
 
 def _is_turbo(shape: Shape) -> bool:
