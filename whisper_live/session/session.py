@@ -338,7 +338,7 @@ def _no_text_notice(options: SessionOptions, seconds: float) -> Notice:
     advice = "check the language and the audio format, or try a larger model"
     if options.use_vad:
         advice = "set use_vad to false, so that the model gets all the audio"
-    return Notice(f"{seconds:.0f} s of sound gave no text. If it holds speech or singing, {advice}", blocks_text=True)
+    return Notice(f"{seconds:.0f} s of sound gave no text. If it holds speech or singing, {advice}")
 
 
 _STALL_S = 0.8
