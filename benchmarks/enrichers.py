@@ -2,11 +2,13 @@
 
     python benchmarks/enrichers.py redaction                 needs `pip install piper-tts`
     python benchmarks/enrichers.py channels SPEECH_FOLDER
+    python benchmarks/enrichers.py calls SPEECH_FOLDER
     python benchmarks/enrichers.py translation SPEECH_FOLDER --translation_model FOLDER
 
 `redaction` speaks random card numbers in several styles to a server with `--redact pci`, and searches the text in
 every message for four successive digits of the number. `channels` joins pairs of recordings into conversations with
 some overlap, lets each side leak into the other, and compares each channel's error rate with that of the side alone.
+`calls` makes that comparison on the two-channel calls in the folder's conversations.jsonl.
 `translation` streams speech in real time, and times each German translation from its completed segment.
 """
 
@@ -20,6 +22,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import soundfile
 import soxr
 import websockets
 from huggingface_hub import hf_hub_download
@@ -70,28 +73,18 @@ async def measure_redaction(arguments):
         PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", f"en/{name}.onnx{end}") for end in ("", ".json")))
         for name in VOICES
     ]
-    port, leaks, marks = free_port(), dict.fromkeys(PROTOCOLS, 0), dict.fromkeys(PROTOCOLS, 0)
+    port, results = free_port(), {protocol: [] for protocol in PROTOCOLS}
     with process_server("--model", arguments.model, "--wyoming_port", str(port), "--redact", "pci") as server:
         for index in range(arguments.count):
             digits, audio = spoken_card(index, voices)
-            stops_s = [to_seconds(len(audio))]
-            runs = {
-                protocol: Run(server.url, port, audio, arguments.real_time, [*stops_s], True) for protocol in PROTOCOLS
-            }
-            await asyncio.gather(*(protocol(run) for protocol, run in runs.items()))
-            print(f"Card {index + 1}: {runs[PROTOCOLS[0]].texts}", flush=True)
-            for protocol, run in runs.items():
-                shown = [
-                    digits_in(message, key)
-                    for key in TEXT_KEYS
-                    for message in (*run.messages, {key: " ".join(run.texts)})
-                ]
-                marks[protocol] += "[REDACTED]" in "".join(run.texts)
-                if any(digits[at : at + 4] in text for at in range(13) for text in shown):
-                    leaks[protocol] += 1
-                    print(f"{protocol.__name__} shows a part of {digits}: {run.texts}", flush=True)
-    for protocol in PROTOCOLS:
-        print(f"{protocol.__name__:16} {leaks[protocol]} of {arguments.count} leak; {marks[protocol]} have a mark")
+            for protocol in [PROTOCOLS[index % len(PROTOCOLS)]] if arguments.quick else PROTOCOLS:
+                await protocol(run := Run(server.url, port, audio, arguments.real_time, [to_seconds(len(audio))], True))
+                shown = [digits_in(message, key) for key in TEXT_KEYS for message in run.messages]
+                shown.append(digits_in({"text": " ".join(run.texts)}, "text"))
+                results[protocol].append(any(digits[at : at + 4] in text for at in range(13) for text in shown))
+                print(f"{digits} {protocol.__name__:16} {'LEAK ' * results[protocol][-1]}{run.texts}", flush=True)
+    for protocol, leaks in results.items():
+        print(f"{protocol.__name__:16} {sum(leaks)} of {len(leaks)} leak")
 
 
 def taking_turns(first, second, overlap_s=1.0, turn_s=6.0):
@@ -113,6 +106,12 @@ def taking_turns(first, second, overlap_s=1.0, turn_s=6.0):
     return sides[:, : max(ends)]
 
 
+async def channel_texts(url, audio, **options):
+    heard = await talk(url, audio, live=False, channels=2, separate_channels=True, send_last_n_segments=0, **options)
+    finals = next(message for message in reversed(heard.messages) if "segments" in message)["segments"]
+    return ["".join(final["text"] for final in finals if final["channel"] == channel) for channel in (0, 1)]
+
+
 async def measure_channels(arguments):
     speech = corpus.recordings(arguments.folder, "read")[: 2 * arguments.count]
     texts = {"alone": [], "separate": [], "separate, leak at -10 dB": []}
@@ -123,10 +122,7 @@ async def measure_channels(arguments):
             texts["alone"] += [(await talk(server.url, side, live=False)).text for side in sides]
             leaky = sides + 10**-0.5 * np.roll(sides[::-1], to_samples(0.03), axis=1)
             for name, audio in zip(list(texts)[1:], (sides, leaky), strict=True):
-                options = {"channels": 2, "separate_channels": True, "send_last_n_segments": 0}
-                heard = await talk(server.url, audio.T.astype(np.float32), live=False, **options)
-                finals = next(message for message in reversed(heard.messages) if "segments" in message)["segments"]
-                texts[name] += ["".join(s["text"] for s in finals if s["channel"] == channel) for channel in (0, 1)]
+                texts[name] += await channel_texts(server.url, audio.T.astype(np.float32))
     for name, heard in texts.items():
         rates = [wer(" ".join(r.text for r in speech[side::2]), " ".join(heard[side::2])) for side in (0, 1)]
         print(f"{name:26} WER of channel 0 {100 * rates[0]:5.2f}%, of channel 1 {100 * rates[1]:5.2f}%")
@@ -153,18 +149,38 @@ async def measure_translation(arguments):
     print(f"{len(lags_s)} of {len(completed)} segments translated: {lags}")
 
 
+async def measure_calls(arguments):
+    rows = map(json.loads, (arguments.folder / "conversations.jsonl").read_text().splitlines())
+    said, alone, separate = ([[], []] for _ in range(3))
+    with process_server("--model", arguments.model) as server:
+        for row in [row for row in rows if row["set"] == "calls"][: arguments.count]:
+            audio, rate = soundfile.read(arguments.folder / row["path"], dtype="float32")
+            texts = await channel_texts(server.url, audio, sample_rate=rate)
+            for channel, speaker in enumerate(("agent", "caller")):
+                said[channel] += [text for _, _, name, text in row["turns"] if name == speaker]
+                alone[channel].append((await talk(server.url, audio[:, channel], live=False, sample_rate=rate)).text)
+                separate[channel].append(texts[channel])
+    for name, heard in ("alone", alone), ("separate", separate):
+        rates = [100 * wer(" ".join(said[channel]), " ".join(heard[channel])) for channel in (0, 1)]
+        print(f"{name:26} WER of channel 0 {rates[0]:5.2f}%, of channel 1 {rates[1]:5.2f}%")
+
+
 def main():
     measures = {
         "redaction": (measure_redaction, 20),
         "channels": (measure_channels, 4),
+        "calls": (measure_calls, 5),
         "translation": (measure_translation, 1),
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--model", default="base")
-    parser.add_argument("--count", type=int, help="of card numbers (20), conversations (4) or recordings (1)")
+    parser.add_argument(
+        "--count", type=int, help="of card numbers (20), conversations (4), calls (5) or recordings (1)"
+    )
     parser.add_argument("--translation_model")
+    parser.add_argument("--quick", action="store_true", help="for redaction: each card goes to only one route, in turn")
     parser.add_argument("--real_time", action="store_true", help="for redaction: many more partials, and much slower")
     arguments = parser.parse_args()
     measure, default_count = measures[arguments.measure]
