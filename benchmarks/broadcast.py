@@ -81,7 +81,14 @@ def speaker_final_times(playback):
 
 
 def measure(server, pool, manager, speech, count, stuck):
-    hearings, delays_s, missed = [], [], 0
+    parent = psutil.Process(server.process.pid)
+    processes = [parent, *parent.children(recursive=True)]
+
+    def event_loop_s():
+        threads = [thread for one in processes for thread in one.threads() if thread.id == one.pid]
+        return sum(thread.user_time + thread.system_time for thread in threads)
+
+    hearings, delays_s, missed, used_before_s, began_s = [], [], 0, event_loop_s(), time.monotonic()
     for recording in speech:
         key, joined = secrets.token_urlsafe(24), manager.Event()
         link = asyncio.run(talk(server.url, b"", broadcast=key)).messages[0]["watch_url"]
@@ -94,15 +101,16 @@ def measure(server, pool, manager, speech, count, stuck):
         for times in watching.result():
             missed += abs(len(spoken) - len(times))
             delays_s += [seen - said for said, seen in zip(spoken, times, strict=False)]
-    parent, figures = psutil.Process(server.process.pid), score(hearings)
+    figures = score(hearings)
     return {
         "viewers": count,
         **{name: figures[name] for name in ("shown_p50_s", "shown_p95_s")},
         "viewer_delay_p50_p95_s": [round(float(value), 3) for value in np.percentile(delays_s, [50, 95])]
         if count
         else None,
+        "event_loop_cores": round((event_loop_s() - used_before_s) / (time.monotonic() - began_s), 2),
         "finals_missed": missed,
-        "server_mb": round(sum(one.memory_info().rss for one in [parent, *parent.children(recursive=True)]) / 2**20),
+        "server_mb": round(sum(one.memory_info().rss for one in processes) / 2**20),
     }
 
 

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.deploy.proxy import certify
+from benchmarks.replicas.proxy import certify
 
 INSECURE_HOST = "plain.test"
 """It leads to loopback, but the browser does not trust it as it does localhost."""

@@ -118,6 +118,7 @@ def test_microphone_outage_audience_reload_and_file(server_url, tmp_path):
         chooser = {"sharedId": tab.run("file")["sharedId"]}
         tab.call("input.setFiles", element=chooser, files=[str(SENTENCE.path)])
         tab.wait_for("#lines", "station")
+        tab.run("player.addEventListener('seeked', () => player.pause())")
         tab.click("#lines span:nth-child(3)")
-        tab.wait_for(".playing", " ")
+        tab.wait_for(".playing", "train")
         assert tab.text("#notice").strip() == ""

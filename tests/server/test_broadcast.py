@@ -172,6 +172,18 @@ async def test_a_front_end_that_starts_late_catches_up_and_forgets_a_speaker_tha
     assert not broadcasts.by_id
 
 
+async def test_a_quiet_stream_repeats_its_status_to_every_viewer(broadcasts, monkeypatch):
+    monkeypatch.setattr(broadcast, "KEEPALIVE_S", 0.01)
+    broadcasts.update("a", "waiting")
+
+    async def third_piece():
+        events = broadcasts.by_id["a"].events(0)
+        return [await anext(events) for _ in range(3)][-1]
+
+    pieces = await asyncio.gather(*(third_piece() for _ in range(50)))
+    assert set(pieces) == {b'event: status\ndata: {"state": "waiting"}\n\n'}
+
+
 async def test_only_a_broadcast_with_no_speaker_makes_room(broadcasts, monkeypatch):
     monkeypatch.setattr(broadcast, "MAX_BROADCASTS", 3)
     for id, state in ("a", "live"), ("b", "waiting"), ("c", "waiting"), ("d", "live"):

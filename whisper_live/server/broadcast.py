@@ -13,8 +13,8 @@ import re
 import secrets
 import time
 from base64 import urlsafe_b64encode
+from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 from typing import Any, Literal
 
 from whisper_live.protocols.fields import Message
@@ -30,6 +30,8 @@ FINAL_DELAY_S = 0.005
 """Viewers are woken after this delay, so that the speaker's own message is sent first."""
 PARTIAL_INTERVAL_S = 0.3
 KEEPALIVE_S = 15.0
+_VIEWERS_AT_A_TIME = 20
+"""Viewers are woken in groups, so that the event loop serves speakers in between."""
 
 State = Literal["live", "waiting", "revoked"]
 _VIEWER_FIELDS = "text", "language", "speaker", "channel", "committed"
@@ -56,7 +58,9 @@ class Broadcast:
         self.expiry: asyncio.TimerHandle | None = None
         self._final_events: dict[int, bytes] = {}
         self._partial_event = _event("partial", {"text": "", "committed": 0})
-        self._changed = asyncio.Event()
+        self._version = 0
+        self._sleepers: deque[asyncio.Future[None]] = deque()
+        self._keepalive: asyncio.TimerHandle | None = None
         self._wake_timer: asyncio.TimerHandle | None = None
         self._woken_at_s = -math.inf
         self._closed = False
@@ -86,7 +90,7 @@ class Broadcast:
         """Yield server-sent events: the kept finals after `last_id`, the status, and from then on whatever changes."""
         state, partial = None, b""
         while True:
-            changed, ending = self._changed, self._closed or self.state == "revoked"
+            version, ending = self._version, self._closed or self.state == "revoked"
             news = [event for id, event in self._final_events.items() if id > last_id]
             if news:
                 last_id, partial = self.finals[-1][0], b""  # A final replaces the viewer's partial.
@@ -99,9 +103,11 @@ class Broadcast:
             yield b"".join(news) or _event("status", {"state": state})
             if ending:
                 return
-            with suppress(TimeoutError):
-                async with asyncio.timeout(KEEPALIVE_S):
-                    await changed.wait()
+            if version == self._version:
+                loop = asyncio.get_running_loop()
+                self._keepalive = self._keepalive or loop.call_later(KEEPALIVE_S, self._wake)
+                self._sleepers.append(sleeper := loop.create_future())
+                await sleeper
 
     def _wake_in(self, delay_s: float) -> None:
         if self._wake_timer:
@@ -109,9 +115,20 @@ class Broadcast:
         self._wake_timer = asyncio.get_running_loop().call_later(delay_s, self._wake)
 
     def _wake(self) -> None:
-        self._wake_timer, self._woken_at_s = None, time.monotonic()
-        self._changed.set()
-        self._changed = asyncio.Event()
+        for timer in filter(None, (self._wake_timer, self._keepalive)):
+            timer.cancel()
+        self._wake_timer = self._keepalive = None
+        self._version, self._woken_at_s = self._version + 1, time.monotonic()
+        sleepers, self._sleepers = self._sleepers, deque()
+        _wake_in_groups(sleepers)
+
+
+def _wake_in_groups(sleepers: deque[asyncio.Future[None]]) -> None:
+    for _ in range(min(len(sleepers), _VIEWERS_AT_A_TIME)):
+        if not (sleeper := sleepers.popleft()).cancelled():
+            sleeper.set_result(None)
+    if sleepers:
+        asyncio.get_running_loop().call_soon(_wake_in_groups, sleepers)
 
 
 class Broadcasts:

@@ -64,19 +64,29 @@ function remember(key, id) {
 
 function show() {
   // The link is built from the page's own address, which is right behind a proxy too.
-  const link = linkId && new URL(`watch/${linkId}`, location.href).href;
+  const url = new URL(`watch/${linkId}`, location.href);
+  // A speaker whose own computer is the server must use localhost to get the microphone, but the audience cannot.
+  const isLocal = /^(localhost|127\.[\d.]+|\[::1\])$/.test(location.hostname);
+  const host = $("#public-host").value.trim().replace(/^\w+:\/\//, "");
+  if (isLocal && host) url.host = host;
+  const link = linkId && url.href;
   $("#share").classList.toggle("active", Boolean(link));
   $("#share span").textContent = link ? "Sharing" : "Share";
   $("#link").value = link;
   $("#overlay-link").value = link && `${link}?overlay`;
   if (link && $("#sharing").open) $("#qr").src = `watch/${linkId}/qr.svg?url=${encodeURIComponent(link)}`;
   $("#qr").hidden = !link;
-  $("#local-link").hidden = !/^(localhost|127\.[\d.]+|\[::1\])$/.test(location.hostname);
+  $("#local-link").hidden = !isLocal;
 }
 
 export function setUpSharing() {
+  $("#public-host").value = setting("localStorage", "public-host");
+  $("#public-host").oninput = ({ target }) => {
+    setting("localStorage", "public-host", target.value);
+    show();
+  };
   show();
-  for (const field of $$("#sharing input")) field.onfocus = () => field.select();
+  for (const field of $$("#sharing input[readonly]")) field.onfocus = () => field.select();
   $("#copy-link").hidden = !navigator.clipboard;
   $("#copy-link").onclick = async ({ target }) => {
     await navigator.clipboard.writeText($("#link").value);

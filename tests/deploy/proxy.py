@@ -1,1 +1,0 @@
-from benchmarks.replicas.proxy import certify as certify
