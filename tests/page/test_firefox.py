@@ -56,7 +56,10 @@ class Tab:
         return self.run(f"document.querySelector('{selector}')?.textContent ?? ''")["value"]
 
     def wait_for(self, selector, text):
-        until(lambda: time.sleep(0.1) or text in self.text(selector))
+        deadline = time.monotonic() + 60
+        while text not in (shown := self.text(selector)):
+            assert time.monotonic() < deadline, (selector, shown, self.text("#state"), self.text("#notice"))
+            time.sleep(0.1)
 
     def click(self, selector):
         self.run(f"document.querySelector('{selector}').click()")
@@ -118,7 +121,6 @@ def test_microphone_outage_audience_reload_and_file(server_url, tmp_path):
         chooser = {"sharedId": tab.run("file")["sharedId"]}
         tab.call("input.setFiles", element=chooser, files=[str(SENTENCE.path)])
         tab.wait_for("#lines", "station")
-        tab.run("player.addEventListener('seeked', () => player.pause())")
-        tab.click("#lines span:nth-child(3)")
-        tab.wait_for(".playing", "train")
+        tab.run("document.querySelector('#lines span:nth-child(3)').click(), player.pause()")
+        tab.wait_for(".playing", tab.text("#lines span:nth-child(3)"))
         assert tab.text("#notice").strip() == ""

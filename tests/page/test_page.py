@@ -35,29 +35,48 @@ CUT_OFF_CONTROLS = """[...document.querySelectorAll("button")].filter((button) =
 }).map((button) => button.id || button.textContent)"""
 
 
-def test_the_microphone_behind_a_proxy_loses_no_word_in_an_outage(page, server_url, tmp_path):
+def test_a_speaker_and_an_audience_behind_a_proxy_lose_no_word_in_an_outage(page, server_url, tmp_path):
     with Proxy(port_of(server_url), tmp_path) as proxy:
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(proxy.url, wait_until="commit")
         page.wait_for_url(proxy.url + "/")
+        button(page, "Share").click()
+        field = page.get_by_label("Link", exact=True)
+        expect(field).to_have_value(re.compile(rf"{proxy.url}/watch/[\w-]{{22}}$"))
+        page.wait_for_function("() => qr.naturalWidth > 0")
+        assert_accessible(page)
+        viewer = page.context.new_page()
+        viewer.goto(link := field.input_value())
+        expect(viewer.get_by_role("status")).to_have_text("Waiting for the speaker")
+        expect(viewer.get_by_label("Language")).to_be_hidden()
+
+        page.reload()
         button(page, "Start microphone").press("Enter")
-        expect(page.get_by_role("meter")).not_to_have_attribute("aria-valuenow", "0")
         expect(page.get_by_role("log")).to_contain_text("river")
         proxy.cut()
+        expect(viewer.get_by_role("status")).to_have_text("Reconnecting")
         expect(page.get_by_role("status")).to_have_text("Reconnecting")
         clock = page.get_by_role("timer")
         for _ in range(2):
             expect(clock).not_to_have_text(clock.text_content())
         proxy.down = False
         expect(page.get_by_role("log")).to_contain_text("come from")
-        expect(page.locator("#lag")).to_have_text(re.compile(r"\d+\.\d+ s"))
+        expect(viewer.get_by_role("log")).to_contain_text("come from")
+        assert says(transcript(viewer), STORY.text)
         stop(page)
+        assert all(url.startswith(proxy.url.removesuffix("/speech")) for url in requests)
+
+        button(page, "Sharing").click()
+        page.get_by_label("this computer’s address").fill("lectern.test")
+        expect(field).to_have_value(link.replace("127.0.0.1", "lectern.test"))
+        expect(page.locator("#qr")).to_have_attribute("src", re.compile("lectern.test"))
+        button(page, "Stop sharing").click()
+        expect(viewer.get_by_role("status")).to_have_text("The speaker has stopped sharing")
 
     assert says(transcript(page), STORY.text)
-    assert len(words(transcript(page))) == pytest.approx(len(words(STORY.text)), abs=1)
+    assert len(words(transcript(page))) == pytest.approx(len(words(STORY.text)), abs=1), transcript(page)
     expect(page.locator("#heard")).to_have_text("English")
-    assert all(url.startswith(proxy.url.removesuffix("/speech")) for url in requests)
     times = re.findall(r"00:00:(\d\d),(\d{3})", downloaded(page, "SRT"))
     assert len(times) >= 4
     assert times == sorted(times)
@@ -208,6 +227,8 @@ def test_a_frozen_server_and_an_unplugged_microphone_are_named(page, server_url)
     script.accept(1)
     expect(status).to_have_text("Listening")
     expect(page.get_by_role("meter")).not_to_have_attribute("aria-valuenow", "0")
+    script.send(segments=[segment(" One", 0, 0.1, committed=0)], final_until="0")
+    expect(page.locator("#lag")).to_have_text(re.compile(r"\d+\.\d+ s"))
     page.clock.run_for(6000)
     expect(status).to_have_text("Server is not answering")
     assert float(page.locator("#lag").text_content().split()[0]) >= 6
@@ -410,36 +431,6 @@ def test_the_theme_follows_the_system_until_it_is_chosen(page, server_url):
 def test_only_the_pages_own_files_are_served(server_url):
     assert httpx.get(http_url(server_url, "/page/app.js")).headers["content-type"].startswith("text/javascript")
     assert httpx.get(http_url(server_url, "/page/index.html")).status_code == 404
-
-
-def test_an_audience_joins_by_the_link_behind_a_proxy_until_it_is_revoked(page, server_url, tmp_path):
-    with Proxy(port_of(server_url), tmp_path) as proxy:
-        page.goto(proxy.url + "/")
-        button(page, "Share").click()
-        field = page.get_by_label("Link", exact=True)
-        expect(field).to_have_value(re.compile(rf"{proxy.url}/watch/[\w-]{{22}}$"))
-        page.wait_for_function("() => qr.naturalWidth > 0")
-        link = field.input_value()
-        page.get_by_label("this computer’s address").fill("lectern.test")
-        expect(field).to_have_value(link.replace("127.0.0.1", "lectern.test"))
-        expect(page.locator("#qr")).to_have_attribute("src", re.compile("lectern.test"))
-        assert_accessible(page)
-        viewer = page.context.new_page()
-        viewer.goto(link)
-        expect(viewer.get_by_role("status")).to_have_text("Waiting for the speaker")
-
-        page.reload()
-        button(page, "Start microphone").click()
-        expect(viewer.get_by_role("log")).to_contain_text("river")
-        proxy.cut()
-        expect(viewer.get_by_role("status")).to_have_text("Reconnecting")
-        proxy.down = False
-        expect(viewer.get_by_role("log")).to_contain_text("bridge")
-        assert transcript(viewer).count("river") == 1
-        button(page, "Sharing").click()
-        button(page, "Stop sharing").click()
-        expect(viewer.get_by_role("status")).to_have_text("The speaker has stopped sharing")
-        expect(button(page, "Share")).to_be_visible()
 
 
 def open_viewer(page, url):

@@ -1,7 +1,9 @@
 """Broadcasts, as a program sees them. The viewer's page is tested in tests/page."""
 
 import asyncio
+import itertools
 import json
+import re
 import tracemalloc
 from contextlib import asynccontextmanager
 
@@ -11,8 +13,11 @@ import websockets
 
 from tests.protocols.adapters import SENTENCE, THANKS, says
 from tests.servers import Talk, hello, process_server, send_audio, talk, thread_server
+from whisper_live.enrich.translators import Translator
+from whisper_live.errors import ModelError
 from whisper_live.server import broadcast
 from whisper_live.server.broadcast import Broadcasts, Speaker, link_id
+from whisper_live.server.broadcast_translation import BroadcastTranslator
 from whisper_live.server.routes import watch
 
 KEY = "a-key-of-at-least-22-characters"
@@ -81,6 +86,7 @@ async def test_a_link_reads_without_a_key_survives_reconnecting_and_is_revoked(m
                 assert (
                     await client.get(f"{link}/qr.svg", params={"url": "https://elsewhere.example"})
                 ).status_code == 400
+                assert (await client.get(f"{link}/events?language=de")).status_code == 400
                 assert (await client.get(f"{link}x/events")).status_code == 404
                 for offered, status in (link.rpartition("/")[2], 403), ("secret", 403), (key, 204):
                     assert (
@@ -119,7 +125,9 @@ async def test_viewers_on_every_front_end_get_the_last_words_at_a_shutdown():
 
 
 def message(*segments):
-    fields = [{"text": text, "start": at, "end": at + 1, "completed": done} for text, at, done in segments]
+    fields = [
+        {"text": text, "start": at, "end": at + 1, "completed": done, "language": "en"} for text, at, done in segments
+    ]
     return {"segments": fields, "final_until": "0"}
 
 
@@ -182,6 +190,65 @@ async def test_a_quiet_stream_repeats_its_status_to_every_viewer(broadcasts, mon
 
     pieces = await asyncio.gather(*(third_piece() for _ in range(50)))
     assert set(pieces) == {b'event: status\ndata: {"state": "waiting"}\n\n'}
+
+
+class Shouter(Translator):
+    def __init__(self):
+        self.asked = []
+
+    async def translate(self, sentence, source, target):
+        self.asked.append((sentence, target))
+        if sentence == "Hard.":
+            raise ModelError("it is too hard")
+        return sentence.upper()
+
+    async def close(self):
+        pass
+
+
+async def test_a_language_is_translated_once_for_the_viewers_of_all_front_ends():
+    shouter, front_ends, id = Shouter(), [], link_id(KEY)
+
+    def add_front_end():
+        def publish(content):
+            for other in (each for each in front_ends if each[0] is not broadcasts):
+                for subscriber in other:
+                    asyncio.get_running_loop().call_soon(subscriber.apply, json.loads(json.dumps(content)))
+
+        broadcasts = Broadcasts(publish)
+        front_ends.append((broadcasts, BroadcastTranslator(broadcasts, shouter, publish)))
+
+    async def read(broadcasts, translator):
+        received = b""
+        async for piece in translator.events(id, broadcasts.by_id[id], "de", 0):
+            received += piece
+            if b"LAST" in piece and next(readers) == 5:
+                front_ends[1][0].update(id, "revoked")
+        return re.findall(r'final\n.*\n.*"text": " (\w+)\.", "language": "(..)', received.decode())
+
+    for _ in range(3):
+        add_front_end()
+    speaker, readers = Speaker(front_ends[0][0], KEY, ""), itertools.count()
+    speaker.relay(message(*((f" Old{at}.", at, True) for at in range(7))))
+    await asyncio.sleep(0)
+    viewers = asyncio.gather(*(read(*front_end) for front_end in front_ends * 2))
+    while not shouter.asked:
+        await asyncio.sleep(0)
+    speaker.relay(message((" Hard.", 8, True), (" Last.", 9, True)))
+    speaker.close()
+    expected = [*((f"OLD{at}", "de") for at in range(2, 7)), ("Hard", "en"), ("LAST", "de")]
+    assert await viewers == [expected] * 6
+    assert len(shouter.asked) == 7
+    assert not any(broadcasts.by_id[id].translations["de"].finals for broadcasts, _ in front_ends)
+
+
+async def test_viewers_can_choose_only_so_many_languages(broadcasts):
+    translator = BroadcastTranslator(broadcasts, Shouter(), lambda content: None)
+    broadcasts.update("a", "waiting")
+    for language in "de", "fr", "es", "it", "pt", "nl", "pl", "sv":
+        assert translator.has_room(broadcasts.by_id["a"], language)
+        await anext(translator.events("a", broadcasts.by_id["a"], language, 0))
+    assert [translator.has_room(broadcasts.by_id["a"], language) for language in ("de", "ja")] == [True, False]
 
 
 async def test_only_a_broadcast_with_no_speaker_makes_room(broadcasts, monkeypatch):

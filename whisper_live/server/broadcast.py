@@ -47,15 +47,13 @@ def _event(name: str, data: Message, id: int | None = None) -> bytes:
     return f"event: {name}\n{id_line}data: {json.dumps(data)}\n\n".encode()
 
 
-class Broadcast:
-    """One front end's copy of a broadcast."""
+class Captions:
+    """The recent text of a broadcast in one language, and the viewers who wait for more."""
 
     def __init__(self) -> None:
         self.state: State = "waiting"
         self.finals: list[tuple[int, Message]] = []
         """The recent final segments, each with its event id. Ids rise, also across a restart of the server."""
-        self.viewers = 0
-        self.expiry: asyncio.TimerHandle | None = None
         self._final_events: dict[int, bytes] = {}
         self._partial_event = _event("partial", {"text": "", "committed": 0})
         self._version = 0
@@ -123,6 +121,46 @@ class Broadcast:
         _wake_in_groups(sleepers)
 
 
+class TranslatedCaptions(Captions):
+    """The finals in another language, under the same event ids. `broadcast_translation.py` fills it."""
+
+    wanted_until_s = 0.0
+    skipped_until_id = 0
+    task: asyncio.Task[None] | None = None
+
+    @property
+    def wanted(self) -> bool:
+        return time.monotonic() < self.wanted_until_s
+
+
+class Broadcast(Captions):
+    """One front end's copy of a broadcast: the speaker's own captions, and their translations."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.viewers = 0
+        self.speaker_is_here = False
+        """Whether the speaker is connected to this front end, or was last."""
+        self.expiry: asyncio.TimerHandle | None = None
+        self.translations: dict[str, TranslatedCaptions] = {}
+
+    def translated(self, language: str) -> TranslatedCaptions:
+        if language not in self.translations:
+            self.translations[language] = TranslatedCaptions()
+            self.translations[language].apply({"state": self.state})
+        return self.translations[language]
+
+    def apply(self, update: dict[str, Any]) -> None:
+        super().apply(update)
+        for translated in self.translations.values():
+            translated.apply(update if self.state == "revoked" else {"state": self.state})
+
+    def close(self) -> None:
+        super().close()
+        for translated in self.translations.values():
+            translated.close()
+
+
 def _wake_in_groups(sleepers: deque[asyncio.Future[None]]) -> None:
     for _ in range(min(len(sleepers), _VIEWERS_AT_A_TIME)):
         if not (sleeper := sleepers.popleft()).cancelled():
@@ -137,16 +175,17 @@ class Broadcasts:
     def __init__(self, publish: Callable[[dict[str, Any]], None]) -> None:
         self.by_id: dict[str, Broadcast] = {}
         self.closed = False
+        self.on_update: Callable[[str, Broadcast], None] = lambda id, broadcast: None
         self._publish = publish
 
     def update(self, id: str, state: State, **content: Any) -> None:
         """Change a broadcast on every front end."""
         if state == "revoked" or (id in self.by_id and self.by_id[id].state == "revoked"):
             state, content = "revoked", {"finals": [], "partial": None}
-        self.apply(update := {"broadcast": id, "state": state, **content})
+        self.apply(update := {"broadcast": id, "state": state, **content}, from_here=True)
         self._publish(update)
 
-    def apply(self, update: dict[str, Any]) -> None:
+    def apply(self, update: dict[str, Any], from_here: bool = False) -> None:
         if (id := update.get("broadcast")) is None:
             return
         broadcast = self.by_id.pop(id, None) or Broadcast()
@@ -154,6 +193,9 @@ class Broadcasts:
             self._forget(next((old for old, one in self.by_id.items() if one.state != "live"), ""))
         self.by_id[id] = broadcast
         broadcast.apply(update)
+        if broadcast.state == update["state"] == "live":
+            broadcast.speaker_is_here = from_here
+        self.on_update(id, broadcast)
         if broadcast.expiry:
             broadcast.expiry.cancel()
         later = asyncio.get_running_loop().call_later
@@ -182,8 +224,14 @@ class Speaker:
     It reads the messages that go to the client, so a viewer never gets text that redaction or a hook has removed.
     """
 
-    def __init__(self, broadcasts: Broadcasts, key: str | Literal[True], base_url: str) -> None:
-        """`key` continues a broadcast, and True starts a new one. `base_url` is the server's, with a last slash."""
+    def __init__(
+        self, broadcasts: Broadcasts, key: str | Literal[True], base_url: str, in_english: bool = False
+    ) -> None:
+        """`key` continues a broadcast, and True starts a new one. `base_url` is the server's, with a last slash.
+
+        `in_english` says that Whisper translates the speech, so that a segment's language is not that of its text.
+        """
+        self._language = {"language": "en"} if in_english else {}
         self._broadcasts = broadcasts
         self._key = secrets.token_urlsafe(24) if key is True else key
         self._id = link_id(self._key)
@@ -206,7 +254,7 @@ class Speaker:
             partial = None
         for segment in message.get("segments", ()):
             fields = {name: segment[name] for name in _VIEWER_FIELDS if name in segment}
-            fields |= {"start": float(segment["start"]), "end": float(segment["end"])}
+            fields |= {"start": float(segment["start"]), "end": float(segment["end"]), **self._language}
             if not segment["completed"]:
                 partial = fields
             elif fields["start"] > self._last_starts_s.get(channel := fields.get("channel"), -1):
@@ -248,7 +296,12 @@ def _with_final(finals: list[tuple[int, Message]], new: Message) -> list[tuple[i
     ):
         return finals
     id = max(time.time_ns() // 10**6, finals[-1][0] + 1 if finals else 0)
-    kept = [*finals[1 - KEPT_FINALS :], (id, new)]
+    return trimmed([*finals, (id, new)])
+
+
+def trimmed(finals: list[tuple[int, Message]]) -> list[tuple[int, Message]]:
+    """Return the last finals that fit in the limits on kept text."""
+    kept = finals[-KEPT_FINALS:]
     while len(kept) > 1 and sum(len(fields["text"]) for _, fields in kept) > KEPT_CHARACTERS:
         del kept[0]
     return kept

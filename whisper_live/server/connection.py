@@ -138,7 +138,9 @@ class Connection:
             setup = self._commands.popleft()
             assert isinstance(setup, Setup)
             if setup.broadcast:
-                speaker = Speaker(self._service.broadcasts, setup.broadcast, transport.base_url)
+                speaker = Speaker(
+                    self._service.broadcasts, setup.broadcast, transport.base_url, setup.options.translate
+                )
                 self._speaker = stack.enter_context(closing(speaker))
             output = Output(self._service, protocol, setup, self._send)
             stream = await self._transcribe(admission, setup, output, deadline)

@@ -23,6 +23,7 @@ from whisper_live.engine.shared_audio import SharedAudio
 from whisper_live.enrich.translators import Translator, load_translator
 from whisper_live.errors import AudioError, BusyError, DeviceLostError, ModelError, OptionError
 from whisper_live.server.broadcast import Broadcasts
+from whisper_live.server.broadcast_translation import BroadcastTranslator
 from whisper_live.server.coordinator import (
     Admit,
     Coordinator,
@@ -90,6 +91,7 @@ class Service:
         self._subscribers: list[Callable[[dict[str, Any]], None]] = []
         self.broadcasts = Broadcasts(self.publish)
         self.subscribe(self.broadcasts.apply)
+        self.broadcast_translator: BroadcastTranslator | None = None
         self._shared: Shared | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self.metrics.measure_process("front_end" if engines else "server")
@@ -118,6 +120,9 @@ class Service:
         self.translator = await asyncio.to_thread(
             load_translator, settings.translation_model, settings.translation_url, settings.translation_api_key
         )
+        if self.translator:
+            self.broadcast_translator = BroadcastTranslator(self.broadcasts, self.translator, self.publish)
+            self.subscribe(self.broadcast_translator.apply)
         for engine in self._engines:
             self.models = await engine.describe()
         hook = self.settings.hooks.audio_preprocessor

@@ -7,12 +7,14 @@ const TYPE_SIZES_REM = [1, 1.25, 1.5, 2, 2.5, 3.25, 4.25, 5.5];
 const KEPT_LINES = 1000;
 const RETRY_MS = 2000;
 const SILENT_SERVER_MS = 45000; // The server sends an event at least every 15 s.
+const query = new URLSearchParams(location.search);
 const STATES = {
   live: ["live", "Live"],
   waiting: ["idle", "Waiting for the speaker"],
   revoked: ["idle", "The speaker has stopped sharing"],
   unknown: ["idle", "This link is not active"],
   full: ["waiting", "Server is full, waiting"],
+  untranslatable: ["idle", "This language is not offered"],
   lost: ["waiting", "Reconnecting"],
 };
 
@@ -35,6 +37,8 @@ class Reader {
       document.documentElement.dataset.theme = target.value;
       setting("localStorage", "contrast", target.value);
     };
+    $("#language").value = query.get("language") ?? "";
+    $("#language").onchange = ({ target }) => location.replace(`?language=${target.value}`);
     // The browser releases the lock whenever the page is hidden.
     document.onvisibilitychange = () => navigator.wakeLock?.request("screen").catch(() => null);
     document.onvisibilitychange();
@@ -59,7 +63,7 @@ function paragraph({ language, speaker }, content) {
 
 /** Connects by itself after any failure, since a browser gives up for good on an HTTP error such as a proxy's 502. */
 function follow(display, lastId = "") {
-  const url = `${location.pathname}/events?after=${lastId}`;
+  const url = `${location.pathname}/events?${new URLSearchParams({ after: lastId, language: query.get("language") ?? "" })}`;
   const source = new EventSource(url);
   let catchingUp = true; // The finals before the first status event are the recent past.
   let watchdog;
@@ -86,7 +90,7 @@ function follow(display, lastId = "") {
     // EventSource does not tell the status of a refusal.
     const reply = catchingUp ? await fetch(url, { signal: AbortSignal.timeout(5000) }).catch(() => null) : null;
     reply?.body.cancel();
-    const state = { 404: "unknown", 410: "revoked", 503: "full" }[reply?.status] ?? "lost";
+    const state = { 400: "untranslatable", 404: "unknown", 410: "revoked", 503: "full" }[reply?.status] ?? "lost";
     showState(...STATES[state]);
     if (state !== "revoked") setTimeout(follow, RETRY_MS * (0.5 + Math.random()), display, lastId);
   }
@@ -107,4 +111,4 @@ function follow(display, lastId = "") {
   expectEvents();
 }
 
-follow(new URLSearchParams(location.search).has("overlay") ? new Overlay() : new Reader());
+follow(query.has("overlay") ? new Overlay() : new Reader());

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import PurePath
 from string import Template
@@ -25,9 +26,8 @@ def router(service: Service) -> APIRouter:
     routes = APIRouter()
     folder = files("whisper_live.server") / "page"
     assets = {file.name: file.read_bytes() for file in folder.iterdir() if PurePath(file.name).suffix in _MEDIA_TYPES}
-    languages = sorted((name.title(), code) for code, name in LANGUAGE_NAMES.items())
     html = Template(read_page("index.html")).substitute(
-        languages="".join(f'<option value="{code}">{name}</option>' for name, code in languages),
+        languages=language_options(LANGUAGE_NAMES),
         key_hidden="" if service.settings.needs_key else "hidden",
     )
 
@@ -42,6 +42,11 @@ def router(service: Service) -> APIRouter:
         return Response(assets[name], headers=_HEADERS, media_type=_MEDIA_TYPES[PurePath(name).suffix])
 
     return routes
+
+
+def language_options(codes: Iterable[str]) -> str:
+    names = sorted((LANGUAGE_NAMES[code].title(), code) for code in codes)
+    return "".join(f'<option value="{code}">{name}</option>' for name, code in names)
 
 
 def read_page(name: str) -> str:

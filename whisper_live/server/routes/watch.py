@@ -2,7 +2,9 @@
 
 import io
 import secrets
+from collections.abc import AsyncIterator
 from contextlib import suppress
+from string import Template
 
 import segno
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -10,8 +12,9 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from whisper_live.server.broadcast import Broadcast, link_id
-from whisper_live.server.routes.page import html_response, read_page
+from whisper_live.server.routes.page import html_response, language_options, read_page
 from whisper_live.server.service import Service
+from whisper_live.whisper.languages import LANGUAGE_NAMES
 
 MAX_VIEWERS_OF_ONE_BROADCAST = 1000
 MAX_VIEWERS = 4000
@@ -21,7 +24,13 @@ _MAX_URL_CHARACTERS = 300
 
 def router(service: Service) -> APIRouter:
     routes = APIRouter(prefix="/watch/{id}")
-    broadcasts, html = service.broadcasts, read_page("watch.html")
+    broadcasts, html = service.broadcasts, Template(read_page("watch.html"))
+
+    def languages() -> list[str]:
+        """Return the languages that the translator has together with English, in either direction."""
+        if (translator := service.translator) is None:
+            return []
+        return [code for code in LANGUAGE_NAMES if translator.supports("en", code) or translator.supports(code, "en")]
 
     def find(id: str) -> Broadcast:
         if (broadcast := broadcasts.by_id.get(id)) is None:
@@ -33,10 +42,13 @@ def router(service: Service) -> APIRouter:
     @routes.get("")
     async def page() -> Response:
         """The page is served for any id, so that it can wait for a speaker who has yet to reconnect."""
-        return html_response(html)
+        codes = languages()
+        return html_response(
+            html.substitute(languages=language_options(codes), languages_hidden="" if codes else "hidden")
+        )
 
     @routes.get("/events")
-    async def events(id: str, request: Request) -> Response:
+    async def events(id: str, request: Request, language: str = "") -> Response:
         broadcast, last_id = find(id), 0
         viewers = sum(one.viewers for one in broadcasts.by_id.values())
         if broadcasts.closed or broadcast.viewers >= MAX_VIEWERS_OF_ONE_BROADCAST or viewers >= MAX_VIEWERS:
@@ -44,7 +56,13 @@ def router(service: Service) -> APIRouter:
             raise HTTPException(503, cause, {"Retry-After": "5"})
         with suppress(ValueError):
             last_id = int(request.headers.get("last-event-id") or request.query_params.get("after", ""))
-        return _EventStream(broadcast, last_id)
+        if not language:
+            return _EventStream(broadcast, broadcast.events(last_id))
+        if (translator := service.broadcast_translator) is None or language not in languages():
+            raise HTTPException(400, f"This server cannot translate into {language!r:.20}")
+        if not translator.has_room(broadcast, language):
+            raise HTTPException(503, "The limit on this broadcast's languages is reached", {"Retry-After": "60"})
+        return _EventStream(broadcast, translator.events(id, broadcast, language, last_id))
 
     @routes.get("/qr.svg")
     async def qr_code(id: str, url: str = "") -> Response:
@@ -70,9 +88,9 @@ def router(service: Service) -> APIRouter:
 class _EventStream(StreamingResponse):
     """Counts as a viewer for as long as it is being sent."""
 
-    def __init__(self, broadcast: Broadcast, last_id: int) -> None:
+    def __init__(self, broadcast: Broadcast, events: AsyncIterator[bytes]) -> None:
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no", "Access-Control-Allow-Origin": "*"}
-        super().__init__(broadcast.events(last_id), headers=headers, media_type="text/event-stream")
+        super().__init__(events, headers=headers, media_type="text/event-stream")
         self._broadcast = broadcast
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
