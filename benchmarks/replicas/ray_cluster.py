@@ -52,6 +52,7 @@ def _environment():
         "RAY_AUTH_TOKEN": _TOKEN,
         "RAY_metrics_report_interval_ms": "1000",
         "RAY_SERVE_QUEUE_LENGTH_RESPONSE_DEADLINE_S": "5",  # On a busy machine a slow answer would skew the spread.
+        "RAY_worker_niceness": "0",  # At Ray's default of 15, any other busy process starves the replicas.
         "PYTHONDONTWRITEBYTECODE": "",  # Or each of some twenty processes compiles Ray anew.
         "PYTHONUNBUFFERED": "1",
     }
