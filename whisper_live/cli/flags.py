@@ -38,7 +38,7 @@ def add_flags(parser: argparse.ArgumentParser, *classes: Any, only: Collection[s
                 details: dict[str, Any] = {"action": "store_true"}
             else:
                 details = {"type": _parser(field.type, option), "metavar": option.metavar, "choices": option.choices}
-            if option.metavar == "KEY":
+            if field.name == "api_key":
                 details["action"] = _KeepEveryKey
             names = f"--{field.name}", *option.aliases
             text = (
