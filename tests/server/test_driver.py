@@ -34,7 +34,7 @@ async def test_a_waiting_partial_takes_newer_audio_and_keeps_its_turn_and_a_clos
     def waiting():
         return [ticket for ticket in monitor.tickets if not ticket.started_at]
 
-    async with service.open_stream(OPTIONS) as first, service.open_stream(OPTIONS) as second:
+    async with service.admit() as place, place.open_stream(OPTIONS) as first, place.open_stream(OPTIONS) as second:
         await first.feed(SPEECH[: to_samples(1)])
         await until(lambda: backend.ticket)
         await second.feed(SPEECH[: to_samples(1)])

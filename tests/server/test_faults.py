@@ -164,7 +164,7 @@ async def test_slow_hooks_hold_up_no_other_work_in_threads(backend):
     service = Service(ServerSettings(model="tiny", hooks=Hooks(audio_preprocessor=slow)))
     await service.start()
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
-    async with service.open_stream(SessionOptions()) as stream:
+    async with service.admit() as admission, admission.open_stream(SessionOptions()) as stream:
         feeding = asyncio.create_task(stream.feed(TURN))
         await asyncio.sleep(0)
         await asyncio.wait_for(asyncio.to_thread(release.set), 10)

@@ -31,20 +31,16 @@ def add_flags(parser: argparse.ArgumentParser, *classes: Any, only: Collection[s
     groups = {topic: parser.add_argument_group(topic) for topic in _FIRST_TOPICS}
     actions = []
     for field in (field for each in classes for field in fields(each) if not only or field.name in only):
-        if option := field.metadata.get("option"):
-            if option.topic not in groups:
-                groups[option.topic] = parser.add_argument_group(option.topic)
-            if field.type is bool:
-                details: dict[str, Any] = {"action": "store_true"}
-            else:
-                details = {"type": _parser(field.type, option), "metavar": option.metavar, "choices": option.choices}
-            if field.name == "api_key":
-                details["action"] = _KeepEveryKey
-            names = f"--{field.name}", *option.aliases
-            text = (
-                option.help if field.default in (None, ()) or field.type is bool else option.with_default(field.default)
-            )
-            actions.append(groups[option.topic].add_argument(*names, default=field.default, help=text, **details))
+        if not (option := field.metadata.get("option")):
+            continue
+        details: dict[str, Any] = {"action": "store_true", "default": field.default, "help": option.help}
+        if field.type is not bool:
+            details["action"] = _KeepEveryKey if field.name == "api_key" else "store"
+            details |= {"type": _parser(field.type, option), "metavar": option.metavar, "choices": option.choices}
+            if field.default not in (None, ()):
+                details["help"] += f" (default: {str(field.default).strip('(,)')})"
+        group = groups[option.topic] = groups.get(option.topic) or parser.add_argument_group(option.topic)
+        actions.append(group.add_argument(f"--{field.name}", *option.aliases, **details))
     default_to_environment(parser, actions)
 
 

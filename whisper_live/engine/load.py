@@ -22,7 +22,7 @@ _FIRST_LEVEL_LAG_S = 0.4
 _LAST_LEVEL_LAG_S = 3.0
 """The load level leaves 0 at the first lag and reaches its top at the last. Those between lie at equal ratios."""
 _LOWER_BELOW = 0.6
-"""The level falls at this share of the lag that raised it, or the lag that it saves would at once undo it."""
+"""A level is left only at this share of the lag that raised it, because raising it lowers the lag by itself."""
 _RAISE_AFTER_S = 1.0
 _LOWER_AFTER_S = 4.0
 
@@ -72,10 +72,11 @@ class LoadMonitor:
         self._throughput = throughput
         self._max_lag_s = max_lag_s
         self._cost_factor = 1.0
-        """What a stream is seen to cost, over the first guess."""
+        """The cost of a stream as the lag shows it, divided by the first guess."""
         self._demands: set[Demand] = set()
         self._streams = 0
         self._lag_s = self._lag_load = 0.0
+        """The smoothed age of the oldest live job, in seconds and as a share of what is allowed."""
         self._settled_speakers = 0.0
         self._changed_s = -math.inf
 
@@ -102,7 +103,7 @@ class LoadMonitor:
         self._streams += demand.live_streams
 
     def leave(self, demand: Demand, now_s: float) -> None:
-        """The smoothed lag falls at once by the leaver's share, or it would turn away the next client."""
+        """Remove a connection. The smoothed lags fall by its share at once, or they would turn away the next client."""
         self._demands.discard(demand)
         if self._streams and now_s < demand.counts_until_s:
             remaining = max(0, self._streams - demand.live_streams)

@@ -37,9 +37,6 @@ class Option(NamedTuple):
     most: float | None = None
     choices: Collection[str] | None = None
 
-    def with_default(self, default: object) -> str:
-        return f"{self.help} (default: {','.join(map(str, default)) if isinstance(default, tuple) else default})"
-
 
 def option(topic: str, default: object, help: str, metavar: str | None = None, *aliases: str, **limits: Any) -> Any:
     """A dataclass field that is also a flag, an environment variable and a row of the reference in docs/server.md."""

@@ -44,7 +44,7 @@ class CountRequest(Question):
 
 
 class Publish(Message):
-    """Passed on to every other front end."""
+    """Passed on to every other front end, in order. One that has stopped reading misses it."""
 
     content: dict[str, Any]
 

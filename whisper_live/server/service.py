@@ -57,7 +57,7 @@ T = TypeVar("T")
 
 
 class Service:
-    """Call `start`, open streams, and at the end call `drain` and `close`, all on one event loop.
+    """Call `start`, admit connections, and at the end call `drain` and `close`, all on one event loop.
 
     By default it runs its own engine and coordinator. A front-end process is given links to those of the server.
     """
@@ -88,10 +88,8 @@ class Service:
         self._draining = False
         self._admissions: set[Admission] = set()
         self._pending = 0
-        self._subscribers: list[Callable[[dict[str, Any]], None]] = []
-        self.broadcasts = Broadcasts(self.publish)
-        self.subscribe(self.broadcasts.apply)
         self.broadcast_translator: BroadcastTranslator | None = None
+        self.broadcasts = Broadcasts(lambda content: self._connect().send(Publish(content)))
         self._shared: Shared | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self.metrics.measure_process("front_end" if engines else "server")
@@ -196,17 +194,6 @@ class Service:
             self._admissions.remove(admission)
             admission.close()
 
-    @asynccontextmanager
-    async def open_stream(
-        self, options: SessionOptions, model: str | None = None, on_shutdown: OnShutdown = OnShutdown.FLUSH
-    ) -> AsyncIterator[Stream]:
-        """Admit a connection that has a single stream, and open that stream."""
-        async with (
-            self.admit(model, live=options.live) as admission,
-            admission.open_stream(options, model, on_shutdown) as stream,
-        ):
-            yield stream
-
     def set_keys(self, keys: tuple[Key, ...]) -> None:
         """Replace the keys, and end the sessions of those that are gone or have a new secret."""
         self.keys = keys
@@ -226,13 +213,6 @@ class Service:
     async def run_hook(self, hook: Callable[..., T], *arguments: Any) -> T:
         """Run the operator's code in threads that nothing else uses, so that a slow hook delays only its own client."""
         return await asyncio.get_running_loop().run_in_executor(self._hook_threads, hook, *arguments)
-
-    def publish(self, content: dict[str, Any]) -> None:
-        """Send plain data to the subscribers of every other front end, in order. One that is stuck misses it."""
-        self._connect().send(Publish(content))
-
-    def subscribe(self, subscriber: Callable[[dict[str, Any]], None]) -> None:
-        self._subscribers.append(subscriber)
 
     async def collect_metrics(self) -> list[Family]:
         """The metrics of the whole server."""
@@ -272,8 +252,7 @@ class Service:
             case Collect():
                 self._connect().send(Collected(message.id, self.metrics.collect()))
             case Publish():
-                for subscriber in self._subscribers:
-                    subscriber(message.content)
+                self.broadcasts.apply(message.content)
             case SetKeys():
                 self.set_keys(message.keys)
             case Drain():
