@@ -89,7 +89,8 @@ class Service:
         self._admissions: set[Admission] = set()
         self._pending = 0
         self.broadcast_translator: BroadcastTranslator | None = None
-        self.broadcasts = Broadcasts(lambda content: self._connect().send(Publish(content)))
+        self.broadcasts = Broadcasts(self._publish)
+        self._subscribers: list[Callable[[dict[str, Any]], None]] = [self.broadcasts.apply]
         self._shared: Shared | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self.metrics.measure_process("front_end" if engines else "server")
@@ -119,8 +120,8 @@ class Service:
             load_translator, settings.translation_model, settings.translation_url, settings.translation_api_key
         )
         if self.translator:
-            self.broadcast_translator = BroadcastTranslator(self.broadcasts, self.translator, self.publish)
-            self.subscribe(self.broadcast_translator.apply)
+            self.broadcast_translator = BroadcastTranslator(self.broadcasts, self.translator, self._publish)
+            self._subscribers.append(self.broadcast_translator.apply)
         for engine in self._engines:
             self.models = await engine.describe()
         hook = self.settings.hooks.audio_preprocessor
@@ -222,6 +223,9 @@ class Service:
                 families += await engine.collect()
         return combine(families)
 
+    def _publish(self, content: dict[str, Any]) -> None:
+        self._connect().send(Publish(content))
+
     def _connect(self) -> Link:
         """The link to the coordinator. A service on its own creates the coordinator and its engine on first use."""
         if self._coordinator is None:
@@ -252,7 +256,8 @@ class Service:
             case Collect():
                 self._connect().send(Collected(message.id, self.metrics.collect()))
             case Publish():
-                self.broadcasts.apply(message.content)
+                for subscriber in self._subscribers:
+                    subscriber(message.content)
             case SetKeys():
                 self.set_keys(message.keys)
             case Drain():
