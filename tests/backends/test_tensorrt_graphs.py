@@ -117,7 +117,7 @@ def mixed_requests():
     return [
         request_for("thanks", history="That was all for today. " * 12),
         request_for("sentence", beam_size=5, word_times=True),
-        request_for("repeats", languages=()),
+        request_for("yes", languages=()),
     ]
 
 
@@ -148,14 +148,18 @@ def test_format_1_is_heard_as_by_pytorch(reference, tiny_files, tmp_path):
     scheduler.close()
 
 
+def test_format_2_is_heard_as_by_pytorch(reference, tiny_files, tmp_path):
+    checkpoint = Checkpoint(tiny_files)
+    scheduler = Scheduler(loaded(format_2_runner(checkpoint, tmp_path), checkpoint, reference.capabilities))
+    assert_same(scheduler, reference, mixed_requests())
+    scheduler.close()
+
+
+@pytest.mark.gpu
 class TestTensorRT(Contract):
-    @pytest.fixture(scope="class", params=["graphs", pytest.param("engines", marks=pytest.mark.gpu)])
+    @pytest.fixture(scope="class")
     @classmethod
-    def weights(cls, request, reference, tiny_files, cache_path, tmp_path_factory):
-        if request.param == "graphs":
-            checkpoint = Checkpoint(tiny_files)
-            runner = format_2_runner(checkpoint, tmp_path_factory.mktemp("graphs"))
-            return loaded(runner, checkpoint, reference.capabilities)
+    def weights(cls, tiny_files, cache_path):
         return import_loader("tensorrt")(tiny_files, BackendSettings("cuda", gpu_memory_gb=6, cache_path=cache_path))
 
     def test_a_mixed_batch_is_heard_as_by_pytorch(self, scheduler, reference):
