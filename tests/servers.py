@@ -1,5 +1,6 @@
 """Real servers for the tests, and a bare client of WhisperLive's protocol."""
 
+import math
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -24,7 +25,7 @@ from whisper_live.server.settings import ServerSettings
 @contextmanager
 def thread_server(**settings):
     """Yield the URL of a server in this process, with whisper-tiny unless told otherwise."""
-    defaults = {"port": 0, "model": "tiny", "max_lag": PATIENT_LAG_S}
+    defaults = {"port": 0, "model": "tiny", "max_lag": math.inf}  # Nobody waits, and no throughput is measured.
     stop, url = threading.Event(), Future()
 
     def run():

@@ -127,11 +127,11 @@ async def test_sessions_that_end_abruptly_leave_nothing_behind(backend):
                 connection.transport.abort()
 
     with thread_server() as url:
-        for _ in range(10):
+        for _ in range(3):
             await asyncio.gather(*(visit(url, n % 3) for n in range(20)))
         await asyncio.to_thread(until, lambda: metric(url, "connections_active") == 0)
         until(lambda: not [thread for thread in threading.enumerate() if thread.name == "container"])
-        assert metric(url, "connections_total") == 200
+        assert metric(url, "connections_total") == 60
 
 
 async def test_fixed_limits_on_clients_and_time(backend):

@@ -182,12 +182,10 @@ class ModelHost:
                 max_lag_s = settings.max_lag / 2 if on_gpu else settings.max_lag
                 throughput = measure_throughput(model, settings.full_window, hardware) if max_lag_s < math.inf else 1
                 monitor = LoadMonitor(throughput, max_lag_s)
-                self.monitors = self.monitors | {
-                    files.fingerprint: monitor
-                }  # The event loop iterates over the old one.
-                logger.debug(
-                    "%s encodes %.0f s a second: about %.0f live streams", files.name, throughput, monitor.capacity
-                )
+                # A new dictionary, because the event loop may be iterating over the old one.
+                self.monitors = self.monitors | {files.fingerprint: monitor}
+                if monitor.capacity < math.inf:
+                    logger.info("The model %s is expected to hold %d live streams", files.name, monitor.capacity)
         except BaseException:
             model.close()
             raise
