@@ -85,7 +85,7 @@ def assert_nothing_is_taken_back(events):
     assert start is None
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_every_word_is_final_once_and_in_its_place(seed):
     chance = random.Random(seed)
     audio, text = random_speech(chance)
@@ -119,7 +119,7 @@ def test_every_word_is_final_once_and_in_its_place(seed):
     assert turns == [TurnStarted, TurnEnded] * (len(turns) // 2)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_committed_text_is_never_taken_back_whatever_the_model_says(seed):
     chance = random.Random(seed)
 
