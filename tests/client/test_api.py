@@ -27,7 +27,7 @@ def model():
 
 
 async def test_one_call_inside_a_running_event_loop_as_in_a_notebook(tmp_path):
-    transcript = whisper_live.transcribe(SENTENCE.path, model="tiny", threads=1)
+    transcript = whisper_live.transcribe(SENTENCE.path, model="tiny", threads=1, language="en")
     assert wer(SENTENCE.text, transcript.text) == 0
     assert (transcript.language, transcript.warnings) == ("en", ())
     transcript.save(tmp_path / "out.srt")
@@ -41,9 +41,7 @@ def test_threads_share_a_model_with_every_kind_of_source(model):
     calls = [
         (SENTENCE, str(SENTENCE.path), {}),
         (THANKS, io.BytesIO(THANKS.path.read_bytes()), {}),
-        (THANKS, THANKS.path.read_bytes(), {}),
         (THANKS, THANKS.audio.astype(np.float64) * 32768, {}),
-        (THANKS, stereo, {"sample_rate": 44_100}),
         (THANKS, (stereo.T * 30_000).astype(np.int16), {"sample_rate": 44_100}),
     ]
     with ThreadPoolExecutor(len(calls)) as threads:

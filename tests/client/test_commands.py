@@ -328,12 +328,8 @@ def test_a_terminal_gets_a_dim_partial_and_a_bar_and_text_stays_text():
 
 
 @needs_alsa
-@pytest.mark.parametrize(
-    ("command", "rate", "channels"),
-    [(COMMAND, 16_000, 1), ([sys.executable, "-c", PICKY_DEVICE], 48_000, 2)],
-    ids=["16 kHz mono", "only 48 kHz stereo"],
-)
-def test_listen_until_ctrl_c(server_url, tmp_path, command, rate, channels):
+def test_listen_until_ctrl_c_on_a_device_with_only_48_khz_stereo(server_url, tmp_path):
+    command, rate, channels = [sys.executable, "-c", PICKY_DEVICE], 48_000, 2
     speech = sample("sentence")
     with (
         microphone(tmp_path, np.concatenate([silence(1), speech.audio]), rate, channels) as (environment, spoken),

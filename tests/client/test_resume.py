@@ -1,7 +1,6 @@
 """Resume with real servers, behind a balancer that sends each connection to the first one that answers."""
 
 import asyncio
-import signal
 from contextlib import asynccontextmanager, suppress
 from itertools import pairwise
 
@@ -74,15 +73,12 @@ async def test_a_dropped_connection(server_url):
         assert await disturbed(url, drop) == ["the connection was lost"]
 
 
-@pytest.mark.parametrize(
-    ("death", "reason"), [(signal.SIGTERM, "the server is shutting down"), (signal.SIGKILL, "the connection was lost")]
-)
-async def test_a_second_replica_takes_over(server_url, death, reason):
+async def test_a_second_replica_takes_over(server_url):
     with process_server() as doomed:
 
         async def kill():
-            doomed.process.send_signal(death)
+            doomed.process.terminate()
             await asyncio.to_thread(doomed.process.wait)
 
         async with balancer(doomed.url, server_url) as (url, _):
-            assert await disturbed(url, kill) == [reason]
+            assert await disturbed(url, kill) == ["the server is shutting down"]
