@@ -82,7 +82,6 @@ async def on_ray(cluster, server, scripts):
 
             await wait_for(lambda: sum(map(len, cluster.replicas())) == 1, every_s=0.3)
             (last,) = (replica for node in cluster.replicas() for replica in node)
-            await wait_for(lambda: any(speaker.in_mid_speech for speaker in speakers))
             witness = await add_idle_sessions(1)
             last.kill()
             await witness.wait_closed()

@@ -1,17 +1,17 @@
 """Clients that go on talking, at the pace of speech, while replicas come and go."""
 
 import asyncio
-import itertools
 import time
 from contextlib import asynccontextmanager
 
 import jiwer
 
 from benchmarks.support import words
-from whisper_live.audio import to_samples
+from whisper_live.audio import to_samples, to_seconds
 from whisper_live.client import AsyncTranscriber, Final, Options, Partial, Ready, Reconnecting
 
 _FRAME_S = 0.1
+_MOST_AHEAD_S = 10
 
 
 class Speaker:
@@ -38,6 +38,10 @@ class Speaker:
         last = next((e for e in reversed(self.events) if isinstance(e, Partial | Final | Reconnecting)), None)
         return isinstance(last, Partial) and bool(last.segment.text)
 
+    @property
+    def _final_until_s(self):
+        return max((event.segment.end for event in self.events if isinstance(event, Final)), default=0)
+
     def errors(self):
         said = " ".join(speech.text for speech in self.said)
         return jiwer.process_words(" ".join(words(said)), " ".join(words(self.text)))
@@ -54,8 +58,14 @@ class Speaker:
 
     async def _frames(self):
         clock = asyncio.get_running_loop().time
-        due_s = clock()
-        for speech in itertools.takewhile(lambda _: not self.stopping, self._passages):
+        for speech in self._passages:
+            # A speaker pauses between passages while the text is far behind, so a slow machine gathers no backlog.
+            sent_s = to_seconds(sum(len(passage.audio) for passage in self.said))
+            while not self.stopping and self._final_until_s < sent_s - _MOST_AHEAD_S:
+                await asyncio.sleep(_FRAME_S)
+            if self.stopping:
+                return
+            due_s = clock()
             self.said.append(speech)
             for at in range(0, len(speech.audio), size := to_samples(_FRAME_S)):
                 due_s += _FRAME_S

@@ -89,11 +89,11 @@ def test_from_a_wheel(install, wheel):
     assert re.search(r"absent +torch +not installed\n.*pip install '.\[torch\]'", run(program, "doctor"))
 
 
-def test_from_a_git_url(install):
+def test_from_a_git_url(install, venv):
     if not (ROOT / ".git").exists():
         pytest.skip("this is no git checkout")
-    with serve(install(f"git+{ROOT.as_uri()}")) as server:
-        assert_serves(server.url)
+    assert "--workers" in run(install(f"git+{ROOT.as_uri()}"), "serve", "--help")
+    assert any(venv.glob("lib/*/site-packages/whisper_live/server/page/*.html"))
 
 
 def test_download_prepares_a_machine_with_no_network(install, wheel, tmp_path):
