@@ -184,13 +184,13 @@ class Protocol(ABC):
         """A completed segment, which `encode` has already had, is now available in a language of `translate_to`."""
         return ()
 
-    @abstractmethod
     def finish(self, ending: Ending) -> Iterable[Outgoing]:
         """The last messages, after all text."""
+        return ()
 
-    @abstractmethod
     def fail(self, failure: Failure) -> Iterable[Outgoing]:
-        """The last messages to a client that has been accepted."""
+        """The last messages to a client that has been accepted. The default suits an upload."""
+        return [self.refuse(failure)]
 
     def refuse(self, failure: Failure) -> Reply:
         """The HTTP response to a client that has not been accepted."""

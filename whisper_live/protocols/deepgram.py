@@ -10,11 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import accumulate
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
-from pydantic import field_validator
-
-from whisper_live.audio import to_samples, to_seconds
+from whisper_live.audio import to_samples
 from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols.base import (
@@ -44,6 +42,7 @@ from whisper_live.protocols.fields import (
     bare_word,
     checked,
     multi_fields,
+    seconds,
     typed_message,
 )
 from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
@@ -67,11 +66,6 @@ class Query(EnrichmentFields):
     keyterm: Terms = ()
     diarize: bool = False
     profanity_filter: bool = False
-
-    @field_validator("endpointing", mode="before")
-    @classmethod
-    def _ignore_booleans(cls, value: Any) -> Any:
-        return None if str(value).lower() in ("true", "false") else value
 
     def audio(self) -> AudioFormat:
         if self.encoding not in _PCM:
@@ -104,7 +98,8 @@ def parse_query(items: Sequence[tuple[str, str]], model: type[_Query], **more: o
     # A keyword may end in a weight, which we have no use for.
     keywords = [re.sub(r":-?[\d.]+$", "", value) for value in fields.get("keywords", ())]
     fields["keyterm"] = fields.get("keyterm", []) + keywords
-    fields["marks_turns"] = fields.get("endpointing", "").lower() != "false"
+    if fields.get("endpointing", "").lower() in ("true", "false"):
+        fields["marks_turns"] = fields.pop("endpointing")
     fields.setdefault("separate_channels", fields.get("multichannel"))
     fields.setdefault("diarize", "diarize_model" in fields)
     return checked(model, fields | more)
@@ -301,10 +296,6 @@ def words_of(segment: Segment) -> list[Message]:
         for text, start, end, probability in words
         if text.strip()
     ]
-
-
-def seconds(sample: float) -> float:
-    return round(to_seconds(round(sample)), 3)
 
 
 def _confidence(segment: Segment) -> float:

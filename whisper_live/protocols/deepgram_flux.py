@@ -10,9 +10,18 @@ from pydantic import Field, model_validator
 from whisper_live.audio import to_samples
 from whisper_live.audio.format import CONTAINER
 from whisper_live.errors import OptionError
-from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Opened, Setup
-from whisper_live.protocols.deepgram import DeepgramRequest, Query, parse_query, seconds, words_of
-from whisper_live.protocols.fields import Fields, Language, Message, Terms, checked, multi_fields, typed_message
+from whisper_live.protocols.base import Command, Context, Control, Failure, Opened, Setup
+from whisper_live.protocols.deepgram import DeepgramRequest, Query, parse_query, words_of
+from whisper_live.protocols.fields import (
+    Fields,
+    Language,
+    Message,
+    Terms,
+    checked,
+    multi_fields,
+    seconds,
+    typed_message,
+)
 from whisper_live.session.events import (
     Event,
     Final,
@@ -118,9 +127,6 @@ class Flux(DeepgramRequest):
                     yield from self._resume()
                 case TurnEnded():
                     yield from self._end_turn(event, forced=isinstance(following, Flushed))
-
-    def finish(self, ending: Ending) -> list[Message]:
-        return []
 
     def fail(self, failure: Failure) -> Iterator[Message]:
         yield {

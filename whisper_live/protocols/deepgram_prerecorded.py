@@ -14,7 +14,7 @@ from pydantic import Field
 from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.audio.headers import begins_container
 from whisper_live.errors import OptionError
-from whisper_live.protocols.base import Command, Context, Ending, Failure, Reply
+from whisper_live.protocols.base import Command, Context, Ending, Reply
 from whisper_live.protocols.deepgram import DeepgramRequest, Query, parse_query, words_of
 from whisper_live.protocols.fields import FieldError, Language, Message
 from whisper_live.session.events import Event, Final, Notice, Segment
@@ -78,9 +78,6 @@ class DeepgramPrerecorded(DeepgramRequest):
         yield Reply(
             lambda: json.dumps({"metadata": self._metadata(ending), "results": self._results()}), headers=self.headers
         )
-
-    def fail(self, failure: Failure) -> Iterator[Reply]:
-        yield self.refuse(failure)
 
     def _metadata(self, ending: Ending) -> Message:
         self._file.seek(0)

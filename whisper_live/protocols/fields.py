@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from whisper_live.audio import to_seconds
 from whisper_live.audio.format import MAX_CHANNELS, MAX_RATE, MIN_RATE
 from whisper_live.enrich import Enrichment
 from whisper_live.enrich.redaction import KINDS
@@ -19,8 +20,6 @@ Message: TypeAlias = dict[str, Any]
 
 MIN_PAUSE_MS = LATENCIES["low"].pause_ms
 """Clients written for word-by-word models ask for 25 ms, which would split sentences and cost Whisper its context."""
-
-
 MAX_TERMS = 4000
 MAX_TERM_CHARACTERS = 64_000
 """For all hotwords together."""
@@ -116,9 +115,8 @@ class EnrichmentFields(Fields):
         BeforeValidator(_spellings),
     ] = {}
 
-    def enrichment(self, translate_to: Iterable[str | None] = ()) -> Enrichment:
-        targets = tuple(dict.fromkeys(filter(None, translate_to)))
-        return Enrichment(self.separate_channels, self.redact, self.replace, targets)
+    def enrichment(self, translate_to: Iterable[str] = ()) -> Enrichment:
+        return Enrichment(self.separate_channels, self.redact, self.replace, tuple(dict.fromkeys(translate_to)))
 
 
 _Model = TypeVar("_Model", bound=Fields)
@@ -159,6 +157,10 @@ def typed_message(text: str | bytes) -> Message:
     if not isinstance((message := json_object(text)).get("type"), str):
         raise OptionError("A message must be a JSON object with a 'type'")
     return message
+
+
+def seconds(sample: float) -> float:
+    return round(to_seconds(round(sample)), 3)
 
 
 def bare_word(word: str) -> str:

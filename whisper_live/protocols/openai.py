@@ -7,7 +7,6 @@ from typing import Annotated, Any, BinaryIO, Literal
 
 from pydantic import Field
 
-from whisper_live.audio import to_seconds
 from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.enrich.translation import Translation
 from whisper_live.protocols import transcripts
@@ -24,6 +23,7 @@ from whisper_live.protocols.fields import (
     Terms,
     checked,
     multi_fields,
+    seconds,
 )
 from whisper_live.session.events import Event, Final, Notice, Segment
 from whisper_live.session.options import SessionOptions
@@ -101,13 +101,8 @@ class Transcriptions(Protocol):
             raise FieldError("file", "it must hold the recording, sent as a file")
         if upload.translate_to and not upload.response_format.endswith("json"):
             raise FieldError("translate_to", "it needs the response_format json or verbose_json")
-        yield Setup(
-            upload.options(self.translate),
-            AudioFormat(CONTAINER),
-            self.context.offered(upload.model),
-            file,
-            upload.enrichment(upload.translate_to),
-        )
+        model, enrichment = self.context.offered(upload.model), upload.enrichment(upload.translate_to)
+        yield Setup(upload.options(self.translate), AudioFormat(CONTAINER), model, file, enrichment)
 
     def opened(self, opened: Opened) -> list[Reply]:
         if self.translate and not opened.options.translate:
@@ -138,15 +133,9 @@ class Transcriptions(Protocol):
             yield Reply("data: [DONE]\n\n")
         else:
             media_type = _MEDIA_TYPES.get(self._upload.response_format, "application/json")
-            headers = (
-                {WARNING_HEADER: header_value("; ".join(self._warnings))[:_MAX_HEADER_CHARACTERS]}
-                if self._warnings
-                else {}
-            )
-            yield Reply(lambda: self._body(to_seconds(ending.received_samples)), 200, media_type, headers)
-
-    def fail(self, failure: Failure) -> Iterator[Reply]:
-        yield self.refuse(failure)
+            warning = header_value("; ".join(self._warnings))[:_MAX_HEADER_CHARACTERS]
+            headers = {WARNING_HEADER: warning} if warning else {}
+            yield Reply(lambda: self._body(ending.received_samples), 200, media_type, headers)
 
     def refuse(self, failure: Failure) -> Reply:
         body = json.dumps(error(failure.message, failure.status, failure.field))
@@ -166,13 +155,13 @@ class Transcriptions(Protocol):
             delta |= {"duration": round(self.file_duration_s, 3)} if self.file_duration_s else {}
         return delta if channel is None else delta | {"channel": channel}
 
-    def _body(self, seconds: float) -> str:
+    def _body(self, sample_count: int) -> str:
         upload, segments, form = self._upload, self._segments, self._upload.response_format
         if form == "text":
             return text_of(segments) + "\n"
         if form in ("srt", "vtt"):
             return transcripts.render(list(map(_in_seconds, segments, self._channels)), form)
-        reply: Message = {"text": text_of(segments), "usage": usage(seconds)}
+        reply: Message = {"text": text_of(segments), "usage": usage(sample_count)}
         if form == "json":
             reply |= {} if self.translate else languages_of(segments)
         else:
@@ -180,7 +169,7 @@ class Transcriptions(Protocol):
             reply |= {
                 "task": "translate" if self.translate else "transcribe",
                 "language": LANGUAGE_NAMES.get(code or "", ""),
-                "duration": round(seconds, 3),
+                "duration": seconds(sample_count),
                 "segments": [
                     _verbose(index, segment, self._channels[index], upload) for index, segment in enumerate(segments)
                 ],
@@ -194,11 +183,7 @@ class Transcriptions(Protocol):
         for language in self._upload.translate_to:
             parts = [part for part in self._translations if part.language == language]
             segments = [
-                {
-                    "start": round(to_seconds(part.source.start_sample), 3),
-                    "end": round(to_seconds(part.source.end_sample), 3),
-                    "text": part.text,
-                }
+                {"start": seconds(part.source.start_sample), "end": seconds(part.source.end_sample), "text": part.text}
                 | ({"channel": part.channel} if self._upload.separate_channels else {})
                 for part in parts
             ]
@@ -219,8 +204,8 @@ def model(name: str) -> Message:
     return {"id": name, "object": "model", "created": 0, "owned_by": "whisper-live"}
 
 
-def usage(seconds: float) -> Message:
-    return {"type": "duration", "seconds": round(seconds, 3)}
+def usage(sample_count: int) -> Message:
+    return {"type": "duration", "seconds": seconds(sample_count)}
 
 
 def text_of(segments: Iterable[Segment]) -> str:
@@ -232,9 +217,6 @@ def languages_of(segments: Iterable[Segment]) -> Message:
 
 
 def _in_seconds(segment: Segment, channel: int | None) -> transcripts.Segment:
-    def seconds(sample: int) -> float:
-        return round(to_seconds(sample), 3)
-
     words = tuple(
         transcripts.Word(word.text, seconds(word.start_sample), seconds(word.end_sample), round(word.probability, 4))
         for word in segment.words

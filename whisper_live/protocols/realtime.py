@@ -213,7 +213,7 @@ class Realtime(Protocol):
         return [self._transcription_event("delta", delta=text)]
 
     def _complete(self, at_sample: int) -> list[Message]:
-        usage = openai.usage(to_seconds(max(0, at_sample - self._item_start_sample)))
+        usage = openai.usage(max(0, at_sample - self._item_start_sample))
         messages = [
             self._buffer_event("committed", previous_item_id=self._previous_item_id),
             self._transcription_event("completed", transcript=openai.text_of(self._finals), usage=usage)

@@ -7,7 +7,6 @@ result. So text is sent only as such a reply, and a fault only closes the socket
 import math
 from collections.abc import Iterator, Sequence
 
-from whisper_live.audio import to_seconds
 from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Protocol, Setup
@@ -23,6 +22,7 @@ from whisper_live.protocols.fields import (
     checked,
     json_object,
     multi_fields,
+    seconds,
 )
 from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded
 from whisper_live.session.options import SessionOptions
@@ -115,8 +115,8 @@ class Vosk(Protocol):
             result["result"] = [
                 {
                     "word": self._text(word.text),
-                    "start": round(to_seconds(word.start_sample), 3),
-                    "end": round(to_seconds(word.end_sample), 3),
+                    "start": seconds(word.start_sample),
+                    "end": seconds(word.end_sample),
                     "conf": round(word.probability, 4),
                 }
                 for word in words
