@@ -3,9 +3,8 @@
     pip install piper-tts
     python -m benchmarks.hotwords FOLDER --prefix read
 
-Piper's voices speak the first terms of the list, each in a sentence. FOLDER holds other speech, in which no term
-occurs: see benchmarks/corpus.py. Everything is transcribed as `whisper_live.transcribe` does, with no hotwords, with
-only the spoken terms, and with the whole list.
+Three Piper voices take turns to speak the first terms of the list, each in a sentence. FOLDER holds other speech: see
+benchmarks/corpus.py. Both are transcribed as files, with the whole list, with none, and with only the spoken terms.
 
 The terms of hotword_terms.json are shuffled and halved, and so are the recordings. The constants in
 whisper/hotwords.py were chosen on `--half tuning`, so figures are to be quoted from the default half.
@@ -15,18 +14,20 @@ import argparse
 import json
 import random
 import re
+import tempfile
 import time
+from functools import cache
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-import soxr
+import soundfile
 from huggingface_hub import hf_hub_download
 from piper import PiperVoice, SynthesisConfig
 
 import whisper_live
 from benchmarks import corpus
 from benchmarks.support import wer
-from whisper_live.audio import SAMPLE_RATE
 
 LIST_TERMS = 500
 VOICES = "en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high"
@@ -43,13 +44,19 @@ def terms_with_sentences(half):
     return pairs[half * LIST_TERMS :][:LIST_TERMS]
 
 
-def speak(sentences, voice_name):
-    stem = f"en/{voice_name.replace('-', '/')}/{voice_name}.onnx"
-    voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", stem + end) for end in ("", ".json")))
-    for sentence in sentences:
-        chunks = list(voice.synthesize(sentence, SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0)))
-        audio = np.concatenate([chunk.audio_float_array for chunk in chunks]) / 2
-        yield soxr.resample(audio, chunks[0].sample_rate, SAMPLE_RATE)
+@cache
+def piper_voice(name):
+    stem = f"en/{name.replace('-', '/')}/{name}.onnx"
+    return PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", stem + end) for end in ("", ".json")))
+
+
+def speak(sentence, voice, folder):
+    """The file in `folder` in which the voice says the sentence. It is made only once, and is the same every time."""
+    if not (file := folder / f"{voice} {re.sub(r'[^A-Za-z]+', ' ', sentence)}.wav").is_file():
+        chunks = list(piper_voice(voice).synthesize(sentence, SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0)))
+        folder.mkdir(parents=True, exist_ok=True)
+        soundfile.write(file, np.concatenate([chunk.audio_float_array for chunk in chunks]) / 2, chunks[0].sample_rate)
+    return file
 
 
 def count(term, text):
@@ -60,34 +67,33 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     corpus.add_arguments(parser)
     parser.add_argument("--half", choices=["reported", "tuning"], default="reported")
-    parser.add_argument("--spoken", type=int, default=30, help="how many of the terms are spoken, by each voice")
-    parser.add_argument("--voices", nargs="+", default=VOICES)
+    parser.add_argument("--spoken", type=int, default=30, help="how many of the terms are spoken")
+    parser.add_argument("--lists", type=int, nargs="+", default=[LIST_TERMS, 0, 30], help="the lengths to try")
+    parser.add_argument("--only", choices=["terms", "other"], help="measure only this")
+    parser.add_argument("--clips", type=Path, default=Path(tempfile.gettempdir(), "hotword-clips"))
     parser.add_argument("--backend")
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
 
     half = int(arguments.half == "tuning")
-    terms, sentences = zip(*terms_with_sentences(half), strict=True)
-    spoken = terms[: arguments.spoken]
-    clips = [clip for voice in arguments.voices for clip in speak(sentences[: len(spoken)], voice)]
+    pairs = terms_with_sentences(half)
+    terms, spoken = [term for term, _ in pairs], zip(pairs[: arguments.spoken], cycle(VOICES))
+    clips = {term: speak(sentence, voice, arguments.clips) for (term, sentence), voice in spoken}
     others = corpus.recordings(arguments.folder, arguments.prefix)[half::2]
     with whisper_live.Model(arguments.model, backend=arguments.backend, threads=arguments.threads) as model:
-        for listed in (), spoken, terms:
-            options = {"language": "en", "hotwords": ", ".join(sorted(listed, key=str.lower)) or None}
-            texts = [model.transcribe(clip, **options).text for clip in clips]
-            missed = [
-                term for term, text in zip(spoken * len(arguments.voices), texts, strict=True) if not count(term, text)
-            ]
-            began_s = time.process_time()
-            other_text = " ".join(model.transcribe(other.audio, **options).text for other in others)
-            figures = {
-                "hotwords": len(listed),
-                "right": f"{len(clips) - len(missed)} of {len(clips)}",
-                "other_wer_%": round(100 * wer(" ".join(other.text for other in others), other_text), 2),
-                "other_cpu_s": round(time.process_time() - began_s, 1),
-                "terms_in_other": [term for term in terms if count(term, other_text)],
-                "missed": sorted(set(missed)) if listed else "",
-            }
+        for length in arguments.lists:
+            options = {"language": "en", "hotwords": ", ".join(sorted(terms[:length], key=str.lower)) or None}
+            figures = {"hotwords": length}
+            if arguments.only != "other":
+                texts = {term: model.transcribe(clip, **options).text for term, clip in clips.items()}
+                missed = {term: text for term, text in texts.items() if not count(term, text)}
+                figures |= {"right": f"{len(clips) - len(missed)} of {len(clips)}", "missed": missed}
+            if arguments.only != "terms":
+                began_s = time.process_time()
+                text = " ".join(model.transcribe(other.audio, **options).text for other in others)
+                figures["other_cpu_s"] = round(time.process_time() - began_s, 1)
+                figures["other_wer_%"] = round(100 * wer(" ".join(other.text for other in others), text), 2)
+                figures["terms_in_other"] = [term for term in terms if count(term, text)]
             print(json.dumps(figures), flush=True)
 
 
