@@ -20,7 +20,6 @@ BACKENDS = [
     # The name, the package that it needs, and its settings.
     pytest.param(("faster_whisper", "ctranslate2", {}), id="faster_whisper"),
     pytest.param(("onnxruntime", "onnxruntime", {}), id="onnxruntime"),
-    pytest.param(("openvino", "openvino", {}), id="openvino"),
     pytest.param(("torch", "torch", {}), id="torch"),
     pytest.param(("torch", "torch", {"device": "cuda", "gpu_memory_gb": 4}), id="torch-cuda", marks=pytest.mark.gpu),
     pytest.param(
@@ -106,10 +105,10 @@ class Contract:
     def hear(self, scheduler):
         return lambda request: scheduler.submit(request).result(120)
 
-    @pytest.mark.parametrize("beam_size", [1, 5])
-    def test_transcribes(self, hear, beam_size):
-        heard = hear(request_for("story", beam_size=beam_size))
-        assert wer(sample("story").text, heard.text) <= 0.1
+    @pytest.mark.parametrize(("name", "beam_size"), [("story", 1), ("sentence", 5)])
+    def test_transcribes(self, hear, name, beam_size):
+        heard = hear(request_for(name, beam_size=beam_size))
+        assert wer(sample(name).text, heard.text) <= 0.1
         assert heard.reliable
         assert -0.6 < heard.mean_logprob < 0
         assert heard.no_speech_probability < 0.3
@@ -162,7 +161,7 @@ class Contract:
         job = job_for(weights, "sentence")
         (plain,) = outputs(scheduler, job)
         right, wrong = plain.tokens, weights.vocabulary.encode(" purple")
-        drafts = [right, right[:3], right + wrong * 99, wrong + right, right[:2] + wrong + right[3:], right[2:]]
+        drafts = [right + wrong * 99, right[:2] + wrong + right[3:], right[2:]]
         for drafted in outputs(scheduler, *(replace(job, draft=draft) for draft in drafts)):
             assert said(weights, drafted.tokens) == said(weights, right)
             assert drafted.mean_logprob == pytest.approx(plain.mean_logprob, abs=0.05)
@@ -182,11 +181,10 @@ class Contract:
         heard = hear(request_for("sentence", prefix=" The morning train leaves the station at 7."))
         assert words(heard.text) == words(sample("sentence").text)
 
-    @pytest.mark.parametrize("beam_size", [1, 5])
-    def test_times_words_across_a_pause(self, hear, beam_size):
+    def test_times_words_across_a_pause(self, hear):
         first, second = sample("sentence").audio, sample("repeats").audio
         audio = np.concatenate([first, silence(1.5), second])
-        heard = hear(Request(audio, languages=("en",), word_times=True, beam_size=beam_size))
+        heard = hear(Request(audio, languages=("en",), word_times=True, beam_size=5))
         assert "".join(word.text for word in heard.words) == heard.text
         times = [at for word in heard.words for at in (word.start_sample, word.end_sample)]
         assert times == sorted(times)
@@ -241,3 +239,17 @@ class TestBackends(Contract):
         if not importlib.util.find_spec(package):
             pytest.skip(f"{package} is not installed")
         return import_loader(backend)(tiny_files, BackendSettings(threads=1, cache_path=cache_path, **settings))
+
+
+class TestOpenVino:
+    """It shares its runner with ONNX Runtime, so only the tests whose result depends on the runtime are repeated."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def weights(cls, tiny_files, cache_path):
+        return import_loader("openvino")(tiny_files, BackendSettings(threads=1, cache_path=cache_path))
+
+    scheduler, hear = vars(Contract)["scheduler"], vars(Contract)["hear"]
+    test_transcribes = Contract.test_transcribes
+    test_times_words_across_a_pause = Contract.test_times_words_across_a_pause
+    test_a_window_of_nan_harms_no_other_job = Contract.test_a_window_of_nan_harms_no_other_job

@@ -12,6 +12,7 @@ from contextlib import closing
 import pytest
 
 from tests.backends.test_contract import job_for, request_for, serve
+from tests.release.stored import small_checkpoint  # noqa: F401
 from tests.support import sample, words
 from whisper_live.backends.cpu import runner
 from whisper_live.backends.cpu.core_pool import CorePool
@@ -21,6 +22,7 @@ from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
+from whisper_live.whisper.files import locate
 from whisper_live.whisper.recognizer import Priority
 
 
@@ -132,13 +134,13 @@ def test_names_what_it_cannot_do(tiny_files, settings, message):
         load(tiny_files, BackendSettings(**settings))
 
 
-def test_names_a_damaged_cache(tiny_files, tmp_path):
-    settings = BackendSettings(threads=1, cache_path=tmp_path)
-    load(tiny_files, settings).contexts[0].close()
+def test_names_a_damaged_cache(small_checkpoint, tmp_path):  # noqa: F811
+    files, settings = locate(str(small_checkpoint), tmp_path), BackendSettings(threads=1, cache_path=tmp_path)
+    load(files, settings).contexts[0].close()
     (file,) = tmp_path.rglob("decoder.onnx.data")
     file.write_bytes(b"short")
     with pytest.raises(ModelError, match="damaged, delete it") as caught:
-        load(tiny_files, settings)
+        load(files, settings)
     assert str(file.parent) in str(caught.value)
 
 

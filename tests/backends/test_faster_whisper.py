@@ -56,7 +56,7 @@ converted(Checkpoint(locate("tiny", cache)), "int8", cache)
 def test_a_ctranslate2_folder_is_used_as_it_is(their_conversion, cache_path):
     with closing(Scheduler(loader.load(locate(str(their_conversion), cache_path), BackendSettings()))) as model:
         assert (model.capabilities.translates, model.capabilities.device) == (True, "cpu (int8)")
-        assert wer(sample("story").text, model.submit(Request(sample("story").audio)).result().text) < 0.1
+        assert wer(sample("sentence").text, model.submit(Request(sample("sentence").audio)).result().text) == 0
 
 
 def test_a_job_that_makes_its_batch_raise_fails_alone(tiny_files, cache_path):
