@@ -72,6 +72,7 @@ def script_of(events):
         ("pci", " It costs $250.| Are you really sure about that?| Yes, in 2024.", None),
         ("pci", " 4539 then 1488 then 0343.", " # then # then #."),
         ("pci", " 4539 okay.| 1488 0343.| And on the back it says 123.", " # okay.| #.| And on the back it says #."),
+        ("pci", " It has 5 million people, or two billion.", None),
         ("ssn", " It is 078 dash 05 dash 1120.", " It is # dash # dash #."),
         ("ssn", " The last four of my social?| 1120.", " The last four of my social?| #."),
         ("ssn", " I was born in 1984.", None),
@@ -155,6 +156,11 @@ def test_replacements_keep_the_times_of_their_words():
     assert done.segment.text == "  run kubectl on cubes of a Kube in Tokyo都 \\1."
     word = next(word for word in done.segment.words if word.text == " kubectl")
     assert (word.start_sample, word.end_sample, done.segment.tokens) == (2 * WORD_SAMPLES, 4 * WORD_SAMPLES, ())
+
+
+def test_words_that_may_begin_a_phrase_are_not_committed():
+    output = run(Replacer({"new york city": "NYC"}), speech(" We live in New York City with all of our friends."))
+    assert 0 < output[-3].committed < len(output[-3].segment.text)
 
 
 def processed(hook, text):

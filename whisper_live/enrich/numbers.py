@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -51,22 +52,15 @@ def _is_number(word: str, language: str) -> bool:
     if word.isdecimal() or (len(word) == 1 and unicodedata.numeric(word, None) is not None):
         return True
     for code in {language, "en"}:
-        try:
-            text2num(word, code)
-        except ValueError:
-            continue
-        return True
+        with suppress(ValueError):
+            return text2num(word, code) < 10**6  # "5 million" is an amount, not a string of seven digits.
     return False
 
 
 def _digit_count(text: str, language: str) -> int:
     for code in dict.fromkeys([language, "en"]):
         text = alpha2digit(text, code, 0)
-    tokens = _TOKEN.findall(text)
-    # "20 to 30" is a range. Only in a longer string of digits is a word like "to" taken for one.
-    alikes = sum(
-        token.lower() in ("oh", "double", "triple") or len(tokens) > 3
-        for token in tokens
-        if token.lower() in _SOUND_ALIKES
-    )
-    return alikes + sum(len(token) if token.isdecimal() else token.lower() not in _SOUND_ALIKES for token in tokens)
+    tokens = _TOKEN.findall(text.lower())
+    if len(tokens) <= 3:  # "20 to 30" is a range. Only in a longer string is a word like "to" taken for a digit.
+        tokens = [token for token in tokens if token not in _SOUND_ALIKES - {"oh", "double", "triple"}]
+    return sum(len(token) if token.isdecimal() else 1 for token in tokens)
