@@ -25,6 +25,7 @@ from whisper_live.server.settings import Hooks
 # Spoken by the same voice as the other samples: "The number is four five three nine. One four eight eight. Seven
 # three two six."
 DIGITS = soundfile.read(Path(__file__).with_name("digits.flac"), dtype="float32")[0]
+FIRST_GROUP = DIGITS[:52_000]
 
 
 def wav(audio):
@@ -99,9 +100,9 @@ def check_redacted(messages):
 
 @pytest.mark.parametrize("route", ROUTES)
 async def test_a_client_asks_for_redaction_and_replacement(server_url, route):
-    messages = await route(server_url, DIGITS, {"redact": "pci", "replace": "number:PAN"})
+    messages = await route(server_url, FIRST_GROUP, {"redact": "numbers", "replace": "number:PAN"})
     check_redacted(messages)
-    assert route is not native or messages[0]["redact"] == ["pci"]
+    assert route is not native or messages[0]["redact"] == ["numbers"]
     assert ("pan" in all_text(messages), "number" in all_text(messages)) == (True, False)
 
 
@@ -123,7 +124,7 @@ async def test_held_text_comes_when_the_audio_stops_without_a_marker(server_url,
     monkeypatch.setattr("whisper_live.server.output.MAX_HOLD_S", 0.1)
     async with websockets.connect(server_url) as socket:
         await socket.send(hello(redact=["ssn"]))
-        await socket.send(DIGITS[:52_000].tobytes())
+        await socket.send(FIRST_GROUP.tobytes())
         check_redacted((await Talk().hear(socket, lambda heard: heard.finals)).messages)
 
 

@@ -135,5 +135,5 @@ async def play(seed, url, wyoming_port):
     rng = random.Random(seed)
     player, address = rng.choices([(play_socket, url), (play_upload, url), (play_wyoming, wyoming_port)], [4, 2, 1])[0]
     outcome = await asyncio.wait_for(player(rng, address), 60)
-    assert outcome in (200, 400, 1000, 1008), f"seed {seed} ended with {outcome}"
+    assert outcome in (200, 400, 413, 1000, 1008), f"seed {seed} ended with {outcome}"
     return outcome

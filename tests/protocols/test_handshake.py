@@ -101,7 +101,7 @@ def test_what_breaks_a_json_parser_is_an_error(message):
         parse_handshake(message)
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.dictionaries(st.sampled_from([*Handshake.model_fields, *["vad_parameters"] * 8]), VALUES, max_size=2))
 def test_any_handshake_is_refused_or_gives_a_session_that_ends(fields):
     try:

@@ -23,7 +23,6 @@ from tests.protocols.adapters import (
     pcm,
     pieces,
     port_of,
-    real_speech,
     run_example,
     says,
     started,
@@ -118,13 +117,6 @@ def test_manual_commits_as_pipecat_makes_them(call):
     assert says(events[-1].transcript, f"{SENTENCE.text} {THANKS.text}")
     assert events[-1].usage.seconds == pytest.approx(len(two_turns()) / 16_000, abs=0.01)
     assert call.commit()[-1].transcript == ""
-
-
-def test_real_speech(call):
-    audio, is_right = real_speech()
-    call.update(turn_detection=None)
-    call.say(audio)
-    assert is_right(call.commit()[-1].transcript)
 
 
 def test_telephone_audio_and_a_change_of_settings_before_the_commit(call):

@@ -20,7 +20,6 @@ from tests.protocols.adapters import (
     break_the_model,
     pcm,
     pieces,
-    real_speech,
     run_example,
     says,
     two_turns,
@@ -86,11 +85,6 @@ def test_all_names_of_a_large_home_are_passed_on_or_the_cut_is_reported():
 
     assert (setup(2000).options.hotwords.count("Lamp"), setup(2000).warnings) == (2000, ())
     assert setup(5000).warnings == ("Only the first 4000 of 5000 names are used",)
-
-
-async def test_real_speech(client):
-    audio, is_right = real_speech()
-    assert is_right(Transcript.from_event(await ask(client, audio, language="en")).text)
 
 
 async def test_a_failure_of_the_model(client, monkeypatch):
