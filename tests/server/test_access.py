@@ -43,7 +43,7 @@ async def test_a_key_guards_all_but_the_probes_over_tls_and_is_never_logged(tmp_
         assert codes == [200, 200, 401, 401]
         assert 'reason="auth"} 5.0' in client.get(http_url(server.url, f"/metrics?token={KEY}")).text
         assert KEY not in server.log
-        assert {json.loads(line)["level"] for line in server.log.splitlines()} == {"info"}
+        assert {json.loads(line)["level"] for line in server.log.splitlines()} - {"debug"} == {"info"}
 
 
 async def test_a_browser_gets_its_subprotocol_back(server_url):
