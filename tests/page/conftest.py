@@ -39,7 +39,9 @@ def browser(microphone_wav):
 def page(browser):
     """A fresh tab. A script's error, or anything that the content policy had to stop, fails the test."""
     permissions = ["microphone", "clipboard-read", "clipboard-write"]
-    with closing(browser.new_context(ignore_https_errors=True, permissions=permissions)) as context:
+    # Drawing is done in software, so a small window with no animation is much quicker.
+    display = {"viewport": {"width": 900, "height": 560}, "reduced_motion": "reduce"}
+    with closing(browser.new_context(**display, ignore_https_errors=True, permissions=permissions)) as context:
         faults = []
         context.set_default_timeout(WAIT_MS)
         context.add_init_script(KEEP_MICROPHONES)

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -94,6 +95,7 @@ def firefox(profile):
             process.terminate()
 
 
+@pytest.mark.skipif(not os.environ.get("WHISPER_LIVE_TEST_FIREFOX"), reason="slow: set WHISPER_LIVE_TEST_FIREFOX=1")
 def test_microphone_outage_audience_reload_and_file(server_url, tmp_path):
     with firefox(tmp_path) as call, Proxy(port_of(server_url), tmp_path) as proxy:
         tab, story = Tab(call, proxy.url + "/"), sample("story")

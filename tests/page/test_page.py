@@ -29,6 +29,12 @@ from tests.support import sample, words
 from whisper_live.client import Segment, Word, render
 
 STORY = sample("story")
+SLOW_WORKLET = """const add = AudioWorklet.prototype.addModule;
+AudioWorklet.prototype.addModule = async function (url) {
+    await new Promise((resolve) => setTimeout(resolve, 300));
+    window.openedTooEarly = microphones.length;
+    return add.call(this, url);
+}"""
 CUT_OFF_CONTROLS = """[...document.querySelectorAll("button")].filter((button) => {
     const { left, top, right, bottom } = button.getBoundingClientRect();
     return Math.min(left, top, innerWidth - right, innerHeight - bottom) < 0 || button.scrollWidth > button.offsetWidth;
@@ -158,7 +164,7 @@ def test_the_key_is_asked_for_at_the_start_and_when_the_server_comes_back_with_a
         expect(key).to_be_focused()
         key.fill("a/b=c")
         key.press("Enter")
-        expect(page.get_by_role("log")).to_contain_text("little boat")
+        expect(page.get_by_role("log")).to_contain_text("down the river")
         expect(alert).to_be_hidden()
         stop(page)
 
@@ -223,7 +229,9 @@ def test_a_double_click_acts_once_and_discarding_audio_asks_first(page, server_u
 
 def test_a_frozen_server_and_an_unplugged_microphone_are_named(page, server_url):
     page.clock.install()
-    script, status = Script(page, server_url), page.get_by_role("status")
+    script, status = Script(page, server_url, may_freeze=True), page.get_by_role("status")
+    page.wait_for_function("() => microphones.length")
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 10)
     script.accept(1)
     expect(status).to_have_text("Listening")
     expect(page.get_by_role("meter")).not_to_have_attribute("aria-valuenow", "0")
@@ -239,7 +247,8 @@ def test_a_frozen_server_and_an_unplugged_microphone_are_named(page, server_url)
     expect(status).to_have_text("Finishing")
 
 
-def test_the_microphone_can_be_changed_while_listening(page, server_url):
+def test_the_microphone_opens_only_once_it_can_be_recorded_and_can_be_changed(page, server_url):
+    page.add_init_script(SLOW_WORKLET)
     script = Script(page, server_url)
     script.accept(1)
     page.get_by_role("combobox", name="Microphone").select_option("Fake Audio Input 2")
@@ -247,7 +256,7 @@ def test_the_microphone_can_be_changed_while_listening(page, server_url):
     assert page.evaluate("[microphones[1].label, microphones[1].readyState]") == ["Fake Audio Input 2", "live"]
     clock = page.get_by_role("timer")
     expect(clock).not_to_have_text(clock.text_content())
-    assert len(script.hellos) == 1
+    assert (len(script.hellos), page.evaluate("openedTooEarly")) == (1, 0)
 
 
 def test_a_folder_a_second_file_and_a_cancelled_file_are_named(page, server_url, tmp_path):

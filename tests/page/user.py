@@ -57,7 +57,9 @@ def assert_accessible(page):
 class Script:
     """Stands in for the server's WebSocket, to say what no model would. It opens the page and starts the microphone."""
 
-    def __init__(self, page, url):
+    def __init__(self, page, url, may_freeze=False):
+        if not may_freeze:  # On a slow machine, the page would take the gaps in a script for a frozen server.
+            page.add_init_script("setInterval = () => 0")
         self._page, self._sockets, self.hellos = page, [], []
         page.route_web_socket(re.compile(""), self._connected)
         page.goto(http_url(url))

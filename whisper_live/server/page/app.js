@@ -1,6 +1,6 @@
 // The speaker's page: what each control does.
 
-import { INSECURE, listMicrophones, openMicrophone, openTab, release } from "./capture.js";
+import { capture, INSECURE, listMicrophones, openMicrophone, openTab } from "./capture.js";
 import { KeyError } from "./connection.js";
 import { $, $$, element, setting, showState } from "./dom.js";
 import { listen } from "./live.js";
@@ -71,16 +71,17 @@ async function startLive(open) {
   clearNotices();
   showState("waiting", "Waiting for permission");
   awaitingPermission = true;
-  const [media] = await Promise.all([open().catch(report), restored]);
+  await restored;
+  const source = await capture(open).catch(report);
   awaitingPermission = false;
   // A file's text has the file's times, so live text cannot be added to it.
-  if (!media || (transcript.file && !clear())) {
-    if (media) release(media);
+  if (!source || (transcript.file && !clear())) {
+    source?.stop();
     return showIdle();
   }
   showRunning(false);
   transcript.scroll.resume();
-  await run(listen(media, choices, transcript, meter), () => startLive(open));
+  await run(listen(source, choices, transcript, meter), () => startLive(open));
 }
 
 async function startFile(file, otherFiles = []) {

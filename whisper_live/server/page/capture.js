@@ -23,7 +23,6 @@ export async function listMicrophones() {
 
 /** An empty `deviceId` means the system's default. */
 export async function openMicrophone(deviceId) {
-  if (!isSecureContext) throw new Error(INSECURE);
   try {
     // These filters are made for calls. They cut into speech, and remove any that comes from a loudspeaker.
     const audio = { echoCancellation: false, noiseSuppression: false, ...(deviceId && { deviceId: { exact: deviceId } }) };
@@ -34,7 +33,6 @@ export async function openMicrophone(deviceId) {
 }
 
 export async function openTab() {
-  if (!isSecureContext) throw new Error(INSECURE);
   // Browsers share no audio without a picture. The picture is never read.
   const request = { video: { frameRate: 1 }, audio: true, systemAudio: "include" };
   const media = await navigator.mediaDevices.getDisplayMedia(request).catch((error) => {
@@ -49,32 +47,45 @@ export function release(media) {
   for (const track of media.getTracks()) track.stop();
 }
 
-/** Calls `onBlock` with each Int16Array. Returns the `rate`, `switchTo(media)`, and `stop`, which waits for the last block. */
-export async function capture(media, onBlock) {
+/**
+ * Opens a source with `open`, and returns its `media`, the `rate`, and the functions `start(onBlock)`, which gets each
+ * Int16Array, `switchTo(media)`, and `stop`, which waits for the last block and releases the source.
+ */
+export async function capture(open) {
+  if (!isSecureContext) throw new Error(INSECURE);
   let context = new AudioContext();
   if (context.sampleRate > MAX_RATE) {
     context.close();
     context = new AudioContext({ sampleRate: MAX_RATE / 4 });
   }
+  let media, input;
   try {
-    await context.audioWorklet.addModule(new URL("capture-worklet.js", import.meta.url));
-  } catch {
+    // The worklet is loaded first. On a slow network, the first words would otherwise be spoken before it runs.
+    await context.audioWorklet.addModule(new URL("capture-worklet.js", import.meta.url)).catch(() => {
+      throw new Error("The server cannot be reached.");
+    });
+    media = await open();
+  } catch (error) {
     context.close();
-    throw new Error("The server cannot be reached.");
+    throw error;
   }
   const node = new AudioWorkletNode(context, "capture", { channelCount: 1, channelCountMode: "explicit" });
-  const drained = new Promise((resolve) => {
-    node.port.onmessage = ({ data }) => (data ? onBlock(data) : resolve());
-  });
-  // The node's output is silent, but Safari runs only nodes that are connected to the loudspeaker.
-  node.connect(context.destination);
-  let input;
-  switchTo(media);
-  context.resume();
+  let drained;
+
+  function start(onBlock) {
+    drained = new Promise((resolve) => {
+      node.port.onmessage = ({ data }) => (data ? onBlock(data) : resolve());
+    });
+    // The node's output is silent, but Safari runs only nodes that are connected to the loudspeaker.
+    node.connect(context.destination);
+    switchTo(media);
+    context.resume();
+  }
 
   function switchTo(next) {
     input?.disconnect();
-    input = context.createMediaStreamSource(next);
+    if (next !== media) release(media);
+    input = context.createMediaStreamSource((media = next));
     input.connect(node);
   }
 
@@ -82,7 +93,8 @@ export async function capture(media, onBlock) {
     node.port.postMessage("stop");
     await Promise.race([drained, new Promise((resolve) => setTimeout(resolve, LAST_BLOCK_WAIT_MS))]);
     node.port.onmessage = null;
+    release(media);
     if (context.state !== "closed") context.close();
   }
-  return { rate: context.sampleRate, switchTo, stop };
+  return { media, rate: context.sampleRate, start, switchTo, stop };
 }

@@ -1,6 +1,6 @@
 // Transcribes a microphone or a tab, from its first sample to its last word.
 
-import { capture, release } from "./capture.js";
+import { release } from "./capture.js";
 import { Connection } from "./connection.js";
 import { ReplayBuffer } from "./replay-buffer.js";
 import { onReady } from "./share.js";
@@ -11,13 +11,15 @@ const WARN_AFTER_MUTE_SECONDS = 5;
 const NO_AUDIO_MS = 10000;
 
 /**
+ * `source` comes from `capture`.
  * Returns the promise `done`, and four functions: `stop`, which asks whether to discard the pending audio if it is
  * called again; `reconnect`; `applyChoices`; and `switchMicrophone`, which takes a function that opens one.
  */
-export function listen(media, choices, transcript, meter) {
+export function listen(source, choices, transcript, meter) {
   const startSeconds = transcript.endSeconds;
-  const isTab = media.getVideoTracks().length > 0;
-  let connection, buffer, source, wakeLock;
+  const isTab = source.media.getVideoTracks().length > 0;
+  const buffer = new ReplayBuffer(source.rate, startSeconds);
+  const connection = new Connection(buffer, choices, (finals, partial) => transcript.add(finals, partial), onReady);
   let stopping = false;
   let expectsSound = !isTab; // A tab may well be silent.
 
@@ -47,53 +49,43 @@ export function listen(media, choices, transcript, meter) {
 
   async function stop() {
     if (stopping) {
-      const seconds = Math.ceil(buffer?.pendingSeconds ?? 0);
-      if (confirm(`The last ${seconds} s of audio have no final text yet. Discard them?`)) connection?.discard();
+      const seconds = Math.ceil(buffer.pendingSeconds);
+      if (confirm(`The last ${seconds} s of audio have no final text yet. Discard them?`)) connection.discard();
       return;
     }
     stopping = true;
     showStopping();
-    await started;
     await source.stop();
-    release(media);
     connection.end();
   }
 
   function applyChoices() {
-    buffer?.forgetContext(); // Text in the old language would mislead the model.
+    buffer.forgetContext(); // Text in the old language would mislead the model.
     reconnect();
   }
 
   function reconnect() {
-    connection?.reconnect();
+    connection.reconnect();
   }
 
   async function switchMicrophone(open) {
     if (isTab || stopping) return;
-    const [next] = await Promise.all([open(), started]);
+    const next = await open();
     if (stopping) return release(next);
     source.switchTo(next);
-    release(media);
-    (media = next).getAudioTracks()[0].onended = onSourceEnded;
+    next.getAudioTracks()[0].onended = onSourceEnded;
   }
 
-  const started = capture(media, onBlock).then((opened) => {
-    source = opened;
-    buffer = new ReplayBuffer(source.rate, startSeconds);
-    connection = new Connection(buffer, choices, (finals, partial) => transcript.add(finals, partial), onReady);
-    // A phone that falls asleep stops recording.
-    wakeLock = navigator.wakeLock?.request("screen").catch(() => null);
-  });
-  media.getAudioTracks()[0].onended = onSourceEnded;
+  source.start(onBlock);
+  source.media.getAudioTracks()[0].onended = onSourceEnded;
+  // A phone that falls asleep stops recording.
+  const wakeLock = navigator.wakeLock?.request("screen").catch(() => null);
 
-  const done = started
-    .then(() => connection.done)
-    .finally(async () => {
-      stopping = true;
-      clearTimeout(noAudioTimer);
-      await source?.stop();
-      release(media);
-      (await wakeLock)?.release();
-    });
+  const done = connection.done.finally(async () => {
+    stopping = true;
+    clearTimeout(noAudioTimer);
+    await source.stop();
+    (await wakeLock)?.release();
+  });
   return { done, stop, reconnect, applyChoices, switchMicrophone };
 }
