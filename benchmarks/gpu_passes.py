@@ -15,9 +15,9 @@ from itertools import cycle
 from types import SimpleNamespace
 
 import numpy as np
-from benchmarks.simulation import Costs, simulate
 
 from benchmarks import corpus
+from benchmarks.simulation import Costs, simulate
 from whisper_live.audio import to_samples
 from whisper_live.audio.vad import Vad, VadStream
 from whisper_live.engine.registry import import_loader
