@@ -18,9 +18,9 @@ def stages(model, engines):
     torch, tensorrt = ("-b", "torch", "--model", model), ("-b", "tensorrt", "-trt", engines)
     backends = "torch,float16", "torch,fp8", f"tensorrt,,{engines}"
     return {
-        "torch": ("streams", *torch, *ADMIT_ALL, "--streams", 12, 200, "200+file", "0+file", 350, 600),
+        "torch": ("streams", *torch, *ADMIT_ALL, "--streams", 12, 200, "200+file", "0+file", 350, 500, 730),
         # The first two rounds are the first and the second minute after the server is ready.
-        "tensorrt": ("streams", *tensorrt, *ADMIT_ALL, "--streams", 300, 300, 12),
+        "tensorrt": ("streams", *tensorrt, *ADMIT_ALL, "--streams", 250, 250, 12),
         "unshared": ("streams", *tensorrt, *ADMIT_ALL, "--no_single_model", "--streams", 2),
         "overload": ("streams", *torch, "--streams", 1400),
         "tiny": ("streams", "-b", "torch", "--model", "tiny", *ADMIT_ALL, "--streams", 600),
