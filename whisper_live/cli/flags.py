@@ -74,7 +74,7 @@ def _parser(kind: Any, option: Option) -> Callable[[str], Any] | None:
     kind = next(iter(get_args(kind)), kind)
     if kind not in (int, float):
         return comma_separated if is_list else None if kind is str else kind
-    limits = Annotated[kind, Field(ge=option.least, le=option.most, allow_inf_nan=False)]  # type: ignore[valid-type]
+    limits = Annotated[kind, Field(ge=option.least, le=option.most, allow_inf_nan=False)]
     bounds = f"of at least {option.least}" if option.most is None else f"from {option.least} to {option.most}"
 
     def number(text: str) -> Any:

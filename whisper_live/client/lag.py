@@ -101,7 +101,7 @@ def summary(scores: Sequence[Score]) -> dict[str, float]:
 
     `erased` is given for each word of the result, and `never_final` in percent.
     """
-    figures = {}
+    figures: dict[str, float] = {}
     for kind in "shown", "commit", "final", "turn":
         if lags_s := [lag_s for one in scores for lag_s in getattr(one, f"{kind}_s")]:
             figures |= {f"{kind}_p{rank}_s": round(float(np.percentile(lags_s, rank)), 2) for rank in (50, 95)}

@@ -47,7 +47,7 @@ class CrosstalkGate:
         hops = samples.shape[1] // _HOP_SAMPLES - 1
         is_open = np.concatenate([self._open, self._judge(samples)], axis=1) if hops else self._open
         self._tail, self._open = samples[:, hops * _HOP_SAMPLES :], is_open[:, -1:]
-        return audio * is_open.repeat(_HOP_SAMPLES, axis=1)[:, offset : offset + audio.shape[1]]
+        return np.asarray(audio * is_open.repeat(_HOP_SAMPLES, axis=1)[:, offset : offset + audio.shape[1]])
 
     def _judge(self, samples: Channels) -> np.typing.NDArray[np.bool_]:
         """For each channel and each new hop, whether the hop after it may pass."""

@@ -53,7 +53,7 @@ def _is_number(word: str, language: str) -> bool:
         return True
     for code in {language, "en"}:
         with suppress(ValueError):
-            return text2num(word, code) < 10**6  # "5 million" is an amount, not a string of seven digits.
+            return int(text2num(word, code)) < 10**6  # "5 million" is an amount, not a string of seven digits.
     return False
 
 

@@ -78,7 +78,8 @@ class LocalTranslator(Translator):
 
                 tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
                 self._encode = lambda text: tokenizer.encode(text, add_special_tokens=False).tokens
-                self._decode = lambda tokens: tokenizer.decode(list(map(tokenizer.token_to_id, tokens)))
+                ids = tokenizer.get_vocab()
+                self._decode = lambda tokens: tokenizer.decode([ids[token] for token in tokens])
             else:
                 raise ValueError("its vocabulary is that of another kind of model")
             threads = min(4, max(1, usable_cores() // 4))  # Most cores are left to the speech.

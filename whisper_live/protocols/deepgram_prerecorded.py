@@ -7,7 +7,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated, BinaryIO, TypeVar
+from typing import Annotated, Any, BinaryIO, TypeVar, cast
 
 from pydantic import Field
 
@@ -81,7 +81,7 @@ class DeepgramPrerecorded(DeepgramRequest):
 
     def _metadata(self, ending: Ending) -> Message:
         self._file.seek(0)
-        digest = hashlib.file_digest(self._file, "sha256")  # type: ignore[arg-type]
+        digest = hashlib.file_digest(cast(Any, self._file), "sha256")  # BinaryIO does not declare readinto.
         metadata = self.summary(digest.hexdigest(), ending)
         metadata |= {"models": [self.model_uuid], "model_info": {self.model_uuid: self.model_info}}
         warnings = [{"parameter": "", "type": "warning", "message": warning} for warning in self._warnings]

@@ -144,10 +144,10 @@ class Connection:
                 self._speaker = stack.enter_context(closing(speaker))
             output = Output(self._service, protocol, setup, self._send)
             stream = await self._transcribe(admission, setup, output, deadline)
-            while (setup := self._next_setup()) and not stream.interrupted:
+            while (changed := self._next_setup()) and not stream.interrupted:
                 self._commands.popleft()
-                options = replace(setup.options, start_sample=stream.received_samples)
-                stream = await self._transcribe(admission, replace(setup, options=options), output, deadline)
+                options = replace(changed.options, start_sample=stream.received_samples)
+                stream = await self._transcribe(admission, replace(changed, options=options), output, deadline)
             if self._input_error:
                 raise self._input_error
 
