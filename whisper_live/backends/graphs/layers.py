@@ -43,6 +43,10 @@ class Layers:
         x = self.convolutions(mel)
         length = self.graph.op("Shape", x, start=1, end=2)
         x = self.add(x, self.graph.op("Slice", self.weight("encoder.embed_positions.weight"), [0], length, [0]))
+        return self.encoder_layers(x, mask)
+
+    def encoder_layers(self, x: Value, mask: Value | None) -> Value:
+        """The encoder after its convolutions and position embeddings."""
         for layer in range(self.shape.encoder_layers):
             queries, keys, values = self.split(self._queries_keys_values(x, f"encoder.layers.{layer}"), 3)
             x = self.encoder_layer_end(x, self.attend(queries, keys, values, mask), layer)

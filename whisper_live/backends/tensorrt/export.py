@@ -46,13 +46,7 @@ def export_encoder(checkpoint: Checkpoint, precision: str, file: Path, advance: 
     x = layers.convolution(op("Mul", layers.convolution(mel, "encoder.conv1", 1), inside), "encoder.conv2", 2)
     embedded = op("Gather", layers.weight("encoder.embed_positions.weight"), positions)
     x = layers.add(op("Transpose", x, perm=[0, 2, 1]), embedded)
-    for layer in range(shape.encoder_layers):
-        name = f"encoder.layers.{layer}"
-        normed = layers.norm(x, f"{name}.self_attn_layer_norm")
-        queries, keys, values = layers.split(layers.linear(normed, *(f"{name}.self_attn.{p}_proj" for p in "qkv")), 3)
-        x = layers.encoder_layer_end(x, layers.attend(queries, keys, values, mask), layer)
-        advance()
-    graph.output(layers.norm(x, "encoder.layer_norm"), "encoded", precision, ["rows", "positions", shape.width])
+    graph.output(layers.encoder_layers(x, mask), "encoded", precision, ["rows", "positions", shape.width])
     graph.save()
 
 
