@@ -37,7 +37,7 @@ def correct(tiny_vocabulary):
                 else:
                     answer = [[said[len(row) - len(forced)]]], [[-0.5]], probe
         except StopIteration as stop:
-            run.output = stop.value[0]
+            run.output = stop.value
             return vocabulary.decode(run.output.tokens)
 
     return run

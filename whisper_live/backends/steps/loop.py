@@ -188,7 +188,7 @@ class StepContext(Generic[Slot]):
             try:
                 task.inputs = task.search.send((tokens[at:after], logprobs[at:after], probe))
             except StopIteration as stop:
-                output, _ = stop.value
+                output = stop.value
                 if task.ticket.job.align and output.tokens:
                     unaligned[task] = output, _alignment_input(task, output)
                 else:

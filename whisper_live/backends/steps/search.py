@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Generator, Sequence
-from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -35,7 +34,7 @@ class Text(NamedTuple):
         return self.logprob / (len(self.tokens) + 1)
 
 
-Search: TypeAlias = Generator[list[DecoderInput[Slot]], Answer, tuple[Output, Text]]
+Search: TypeAlias = Generator[list[DecoderInput[Slot]], Answer, Output]
 
 
 def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
@@ -62,8 +61,14 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
         text = yield from _greedy(job, slot, len(forced), answer, vocabulary.end, draft)
     if job.hotwords and 0 < len(text.tokens) < job.max_tokens:
         text = yield from _correct_hotwords(job, slot, forced, text, vocabulary)
-    output = Output(text.tokens, text.mean_logprob, no_speech_probability, language, language_probability)
-    return replace(output, token_probabilities=tuple(map(math.exp, text.logprobs))), text
+    return Output(
+        text.tokens,
+        text.mean_logprob,
+        no_speech_probability,
+        language,
+        language_probability,
+        token_probabilities=tuple(map(math.exp, text.logprobs)),
+    )
 
 
 def _greedy(
