@@ -71,6 +71,8 @@ class EndOfTurn:
 class Progress:
     final_until: float
     """All audio before this second is final or silent."""
+    transcribed_until: float | None = None
+    """How far the server has come in a file with speaker labels, whose finals all come at the end."""
 
 
 @dataclass(frozen=True, slots=True)

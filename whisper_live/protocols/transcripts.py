@@ -20,6 +20,7 @@ class Word:
     start: float
     end: float
     probability: float = 1.0
+    speaker: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,8 @@ class Segment:
     language: str | None = None
     channel: int | None = None
     """The audio channel, counted from 0, if the channels were transcribed separately."""
+    speaker: str | None = None
+    """With speaker labels: "SPEAKER_00", "SPEAKER_01" and so on, or the name of a known speaker."""
 
 
 def label(segment: Segment) -> str | None:
