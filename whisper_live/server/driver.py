@@ -69,6 +69,8 @@ class Stream:
         self.received_samples = options.start_sample
         self.interrupted = False
         """Whether the server, not the client, ended the input."""
+        self.on_audio: Callable[[Samples, Probabilities], None] | None = None
+        """Gets the audio and its scores just before the session does."""
         self._session = Session(options, self.capabilities)
         self._lease = lease
         self._shared = shared
@@ -136,6 +138,8 @@ class Stream:
             if isinstance(probabilities, Exception):
                 raise probabilities
             now_s = time.monotonic()
+            if self.on_audio:
+                self.on_audio(samples, probabilities)
             self._session.feed(samples, probabilities, now_s)
             for counter in self._audio_counters:
                 counter.inc(to_seconds(len(samples)))
