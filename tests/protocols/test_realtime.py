@@ -12,7 +12,7 @@ import soundfile
 import soxr
 from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
-from websockets import ConnectionClosed, InvalidStatus
+from websockets import ConnectionClosed
 from websockets.sync.client import connect
 
 from tests.protocols.adapters import (
@@ -181,9 +181,8 @@ def test_a_browsers_key_a_full_server_and_a_shutdown():
         first.send(json.dumps({"type": "input_audio_buffer.append", "audio": audio}))
         heard = [json.loads(first.recv())["type"].rpartition(".")[2] for _ in range(4)]
         assert heard == ["created", "error", "updated", "delta"]
-        with pytest.raises(InvalidStatus, match="503") as refusal, dial(url):
-            pass
-        assert "limit of 1 clients" in json.loads(refusal.value.response.body)["error"]["message"]
+        with dial(url) as second, pytest.raises(ConnectionClosed, match=r"1013.*limit of 1 clients"):
+            second.recv()  # It gets no `session.created`.
         first.send(json.dumps({"type": "session.update", "session": session(transcription={"prompt": "A train."})}))
         while json.loads(first.recv())["type"] != "session.updated":  # The call keeps its place on the full server.
             pass

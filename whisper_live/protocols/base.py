@@ -141,6 +141,8 @@ class Protocol(ABC):
 
     admit_first = True
     """Whether the client is admitted before it is accepted. Otherwise that waits for the first Setup."""
+    closes_when_busy = False
+    """Whether a client that is not admitted gets a close code, which takes an accepted socket, rather than HTTP 503."""
     sends_warnings = False
     """Whether `encode` passes Notice events on. Otherwise the server logs them."""
     takes_form = True

@@ -98,6 +98,8 @@ class Settings(Fields):
 class Realtime(Protocol):
     """An item is one turn or, with manual commits, all audio since the last commit."""
 
+    closes_when_busy = True  # The first release answered with 1013, and its clients retry on that code.
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._session_id = _new_id("sess")

@@ -45,6 +45,8 @@ class _Config(Fields):
 
 
 class Vosk(Protocol):
+    closes_when_busy = True  # A socket without a query is accepted before its protocol is known.
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._config = _Config()

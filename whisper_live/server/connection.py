@@ -117,10 +117,13 @@ class Connection:
 
     async def fail(self, failure: Failure) -> None:
         """Tell the client why the connection ends, and close it."""
-        if not self._accepted:
+        if self._accepted:
+            await self._send(self._protocol.fail(failure))
+        elif self._protocol.closes_when_busy and failure.close is Close.TRY_LATER:
+            await self._transport.accept(self._protocol.headers)
+        else:
             await self._transport.send(self._protocol.refuse(failure))
             return
-        await self._send(self._protocol.fail(failure))
         await asyncio.sleep(self._protocol.linger_s)
         await self._transport.close(failure.close, failure.message)
 

@@ -18,11 +18,11 @@ _GONE = WebSocketDisconnect, OSError, RuntimeError
 
 async def serve_socket(service: Service, protocol: type[Protocol], socket: WebSocket) -> None:
     await Connection(
-        service, _Socket(socket), protocol, socket.query_params.multi_items(), socket.scope["api_key"]
+        service, SocketTransport(socket), protocol, socket.query_params.multi_items(), socket.scope["api_key"]
     ).run()
 
 
-class _Socket(Transport):
+class SocketTransport(Transport):
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
         self.base_url = str(socket.base_url).replace("ws", "http", 1)
