@@ -162,3 +162,19 @@ def test_languages_are_understood_as_people_spell_them(spelling, code):
 def test_an_unknown_language_is_an_error():
     with pytest.raises(OptionError, match="'xx'"):
         language_code("xx")
+
+
+LYRICS = " He wore blue silk stockings and a jacket with gold buckles."
+
+
+@pytest.mark.parametrize(("backwards", "kept"), [(" and then the end.", True), (LYRICS[13:], False)])
+def test_a_second_opinion_is_believed_unless_the_sound_backwards_gives_the_same_text(run, backwards, kept):
+    request = {"second_opinion": True, "evidence": Evidence.NONE, "beam_size": 5, "history": " Before."}
+    (first, second), hypothesis = run(LYRICS, backwards, **request)
+    assert (first.beam_size, len(first.head), len(second.prefix)) == (1, 1, 3)
+    assert hypothesis.text == LYRICS * kept
+
+
+@pytest.mark.parametrize(("text", "logprob"), [(" Thank you.", -0.1), (LYRICS, -0.9), (LYRICS * 9, -0.1)])
+def test_a_second_opinion_that_is_short_or_unlikely_or_a_loop_costs_one_pass_and_gives_no_text(run, text, logprob):
+    assert run(text, second_opinion=True, evidence=Evidence.NONE, scores=(logprob, 0.0))[1].text == ""

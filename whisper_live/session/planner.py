@@ -172,6 +172,7 @@ class RequestBuilder:
         samples = np.concatenate([*(phrase.samples for phrase in known), *new])
         beams = self.budget is BUDGETS[0] or self._capabilities.beams_under_load
         beam_size = min(self._timing.beam_size, self.budget.max_beam_size, self._capabilities.max_beam_size)
+        evidence = Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack)
         request = Request(
             samples=samples,
             languages=(language.current,) if language.confirmed else language.candidates,
@@ -187,7 +188,8 @@ class RequestBuilder:
             padding_s=max(PADDING_S, self.budget.min_window_s - to_seconds(len(samples))),
             word_times=self._options.word_times or self.splits_by_words,
             retry=len(pack) == 1,
-            evidence=Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack),
+            evidence=evidence,
+            second_opinion=evidence is Evidence.NONE and self._options.use_vad,
         )
         return Pass(kind, request, pack, forced, prefix_samples - (known_end - first.start_sample))
 
@@ -329,11 +331,14 @@ class Backlog:
         taken = room = 0
         for at, item in enumerate(self._waiting):
             if isinstance(item, Utterance):
+                alone = item.evidence is Evidence.NONE  # Beside speech, its text would escape the stricter checks.
+                if pack and alone:
+                    break
                 if pack and (len(item.samples) > room or item.start_sample - pack[0].start_sample > _PACK_SPAN_SAMPLES):
                     break
                 pack.append(item if pack else item.following(lead))
                 taken, room = at + 1, (room if len(pack) > 1 else WINDOW_SAMPLES) - len(pack[-1].samples)
-                if item.unbroken or not self._joins_utterances:
+                if alone or item.unbroken or not self._joins_utterances:
                     break
             elif pack and (isinstance(item, Flushed) or (isinstance(item, TurnEnded) and not self._joins_turns)):
                 break

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import TypeAlias
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from whisper_live.audio import Samples, to_samples
 from whisper_live.audio.vad import FRAME_SAMPLES, Probabilities
 from whisper_live.session.events import TurnEnded, TurnStarted
-from whisper_live.session.options import MAX_UTTERANCE_S, SessionOptions, Timing
+from whisper_live.session.missed_speech import BLOCK_SAMPLES, TRACE_PROBABILITY, RejectedSound, VoiceTrace, power_of
+from whisper_live.session.options import MAX_UTTERANCE_S, SessionOptions, Timing, VadOptions
 from whisper_live.whisper.recognizer import Evidence
 
 _TAIL_SAMPLES = 5 * FRAME_SAMPLES
@@ -17,6 +19,8 @@ _TAIL_SAMPLES = 5 * FRAME_SAMPLES
 _SEMANTIC_TAIL_SAMPLES = 3 * FRAME_SAMPLES
 """A turn that ends by its meaning waits for nothing but the tail and the model, so the tail is shorter."""
 _SHORTEST_PAUSE_SAMPLES = 2 * FRAME_SAMPLES
+_LONGEST_CUT_PAUSE_SAMPLES = to_samples(2)
+"""This much silence ends an utterance, even if a turn needs more."""
 _BLIP_PAUSE_SAMPLES = to_samples(0.3)
 """A sound that is too short to be speech is forgotten after this much silence."""
 _LONGEST_LEAD_SAMPLES = to_samples(1)
@@ -30,7 +34,14 @@ _CLEAR_SHARE = 0.6
 _MERGE_PIECES = 64
 _POWER_SMOOTHING = 0.1
 _PAUSE_POWER_SHARE = 0.2
-"""Without `use_vad`, a pause must be this much quieter than the speech before it."""
+"""Where the detector cannot be trusted, a pause must be this much quieter than the speech before it."""
+_LEVEL_SAMPLES = to_samples(2)
+"""The level of speech is measured over this much of its end."""
+_SHORTEST_SOUND_SAMPLES = to_samples(2.2)
+"""Less rejected sound than this cannot hold enough words for the model's second opinion to be believed."""
+_SHORTEST_LEAD_IN_SAMPLES = to_samples(1.2)
+_LONGEST_LEAD_IN_SAMPLES = to_samples(3)
+"""Rejected sound just before speech is decoded with it if its length is between these. A breath is shorter."""
 _DIGITAL_SILENCE = 2**-15
 _SEPARATE_SOUND_SAMPLES = to_samples(3)
 """Without `use_vad`, speech that follows this much other sound starts an utterance of its own."""
@@ -79,12 +90,17 @@ Cut: TypeAlias = Utterance | TurnStarted | TurnEnded
 
 
 class Segmenter:
-    """Holds the audio of the open utterance, and drops silence."""
+    """Holds the audio of the open utterance, and drops silence.
+
+    The voice detector does not have the last word. A masked voice keeps its utterance open for as long as the sound
+    stays loud. Other sustained sound becomes an utterance with `Evidence.NONE`, which starts no turn.
+    """
 
     def __init__(self, options: SessionOptions, timing: Timing) -> None:
         vad, start_sample = options.vad, options.start_sample
         self._begin_above = vad.threshold
         self._end_below = max(vad.threshold - 0.15, 0.01) if vad.end_threshold is None else vad.end_threshold
+        self._sure_above = float(max(self._begin_above, self._end_below, TRACE_PROBABILITY))
         self._confirming_frames = max(2, round(to_samples(min(vad.min_speech_ms / 1000, 2)) / FRAME_SAMPLES))
         self._pause = max(_SHORTEST_PAUSE_SAMPLES, to_samples((vad.pause_ms or timing.pause_ms) / 1000))
         self._tail = _SEMANTIC_TAIL_SAMPLES if options.semantic_turns else _TAIL_SAMPLES
@@ -116,6 +132,16 @@ class Segmenter:
         self.detected = True
         """Whether the voice detector has heard speech in the open utterance."""
         self._recent: deque[float] = deque(maxlen=_CUT_CHOICE_FRAMES)
+        self._finds_missed = options.use_vad and vad.threshold <= VadOptions().threshold
+        """Whether to look for speech that the detector missed. A client that raises the threshold wants less text."""
+        self._trace = VoiceTrace()
+        self._masked_frames = 0
+        """How many frames of the open utterance count as speech against the detector's word."""
+        self._rejected = RejectedSound(start_sample)
+        self._rejected_continues = False
+        """Whether the rejected sound was cut for its length, so that its rest must be decoded too."""
+        self._lead_start = start_sample
+        """Where the audio of the next utterance would start if there were no rejected sound before it."""
 
     @property
     def speaking(self) -> bool:
@@ -155,9 +181,14 @@ class Segmenter:
         self._pieces.append(samples)
         self.received += len(samples)
         cuts: list[Cut] = []
-        for probability in probabilities.tolist():
-            self._step(self._keep_sound(probability, cuts) if self._keeps_all else probability, cuts)
-        if self._speech_start is None or len(self._pieces) > _MERGE_PIECES or cuts:
+        for sure, run in groupby(probabilities.tolist(), self._sure_above.__le__):
+            frames = list(run)
+            while frames:
+                if not (taken := self._extend_speech(frames) if sure else 0):
+                    self._step(self._corrected(frames[0], cuts), cuts)
+                del frames[: taken or 1]
+        idle = self._speech_start is None and not self._rejected.changing_samples
+        if idle or len(self._pieces) > _MERGE_PIECES or cuts:
             self._pieces, self._pieces_start = [self._audio(self.received).copy()], self.floor
         return cuts
 
@@ -170,13 +201,44 @@ class Segmenter:
             if self.voiced:
                 self.speech_end = self._turn_end = self.received
             cuts.append(self._close(self.open_end))
-        self._speech_start, self.floor = None, self.received
+        elif self._rejected_is_worth_decoding:
+            cuts.append(self._close_rejected(self.received))
+        self._restart(self.received)
         self._pieces, self._pieces_start = [], self.received
         return cuts + self._end_turn()
 
     def end_turn(self) -> list[Cut]:
         """End the turn at the pause that has begun, without waiting for it to last."""
         return [*([self._close(self.open_end)] if self.speaking else ()), *self._end_turn()]
+
+    def _extend_speech(self, probabilities: list[float]) -> int:
+        """Add frames of sure speech to the open utterance, short of its length limit, and return how many.
+
+        This does what `_step` would do for each. Most frames of a recording come this way, which spares the event loop.
+        """
+        if self._keeps_all or not (self.voiced and self.speaking and self.in_turn):
+            return 0
+        taken = probabilities[: max(0, (self._longest - self.spoken_samples - 1) // FRAME_SAMPLES)]
+        if taken:
+            start, self._scored = self._scored, self._scored + len(taken) * FRAME_SAMPLES
+            self._trace.add(taken, start)
+            self._recent.extend(taken)
+            self._doubt = range(self._doubt.start if self._doubt else start, self._scored)
+            self._sure_frames += len(taken)
+            self._peak = max(self._peak, *taken)
+            self.speech_end = self._turn_end = self._scored
+        return len(taken)
+
+    def _corrected(self, probability: float, cuts: list[Cut]) -> float:
+        """The probability to use for the next frame, given the detector's."""
+        if self._keeps_all:
+            return self._keep_sound(probability, cuts)
+        if probability >= TRACE_PROBABILITY:
+            self._trace.add([probability], self._scored)
+        if self._finds_missed and probability < self._begin_above and self._is_masked_frame():
+            self._masked_frames += 1
+            return self._begin_above
+        return probability
 
     def _keep_sound(self, probability: float, cuts: list[Cut]) -> float:
         """The next frame's probability when `use_vad` is off. Any sound between two turns then counts as speech."""
@@ -201,6 +263,15 @@ class Segmenter:
         still_loud = self.speaking and power > _PAUSE_POWER_SHARE * self._speech_power
         return probability if self.detected and not still_loud else 1.0
 
+    def _is_masked_frame(self) -> bool:
+        """Whether the next frame continues a masked voice, though the detector rejects it."""
+        end = self._scored + FRAME_SAMPLES
+        if not self._trace.is_masked(end) or not self.speaking:
+            return False
+        audio = self._audio(end)
+        power, speech_power = power_of(audio[-FRAME_SAMPLES:]), power_of(audio[-_LEVEL_SAMPLES:])
+        return power > _PAUSE_POWER_SHARE * speech_power and self._rejected.is_loud(speech_power, end)
+
     def _step(self, probability: float, cuts: list[Cut]) -> None:
         frame_start, self._scored = self._scored, self._scored + FRAME_SAMPLES
         self._recent.append(probability)
@@ -216,6 +287,8 @@ class Segmenter:
             if probability > self._peak:
                 self._peak = probability
             self.speech_end = self._scored
+            if self._sure_frames == self._confirming_frames and probability >= self._begin_above:
+                self._settle_rejected(cuts)
 
         if self._speech_start is not None:
             silence, length = self._scored - self.speech_end, self.speech_end - self._speech_start
@@ -232,15 +305,56 @@ class Segmenter:
 
         if self._speech_start is None:
             onset = self._doubt.start if self._doubt else self._scored
-            if self._sound_end <= self.floor:
-                self.floor = max(self.floor, onset - self._lead, self._scored - _LONGEST_DOUBT_SAMPLES)
+            self._lead_start = max(self._lead_start, onset - self._lead, self._scored - _LONGEST_DOUBT_SAMPLES)
+            if self._finds_missed:
+                self._follow_rejected(cuts)
+                self.floor = min(self._lead_start, self._rejected.start_sample)
+            elif self._sound_end <= self.floor:
+                self.floor = self._lead_start
             if self._turn_end is not None and self._scored - self._turn_end >= self._pause:
                 cuts += self._end_turn()
+
+    @property
+    def _rejected_is_worth_decoding(self) -> bool:
+        return self._rejected_continues or self._rejected.changing_samples >= _SHORTEST_SOUND_SAMPLES
+
+    def _follow_rejected(self, cuts: list[Cut]) -> None:
+        """Examine the audio that the detector has rejected, and close a stretch of sound that has ended or is long."""
+        rejected = self._rejected
+        while (start := rejected.examined_sample) + BLOCK_SAMPLES <= self._scored:
+            rejected.examine(self._audio(start + BLOCK_SAMPLES)[-BLOCK_SAMPLES:])
+            if rejected.has_ended:
+                if self._rejected_is_worth_decoding:
+                    cuts.append(self._close_rejected(rejected.end_sample + BLOCK_SAMPLES))
+                rejected.drop()
+            elif rejected.end_sample - rejected.start_sample >= self._long:
+                cuts.append(self._close_rejected(start, unbroken=True))
+                rejected.start_sample, rejected.changing_samples = start, BLOCK_SAMPLES
+
+    def _settle_rejected(self, cuts: list[Cut]) -> None:
+        """Speech has begun. Divide the rejected sound before it between this utterance and one of its own."""
+        assert self._speech_start is not None
+        rejected, start = self._rejected, self._lead_start
+        if self._rejected_continues or rejected.changing_samples >= _SHORTEST_LEAD_IN_SAMPLES:
+            if self._trace.is_masked(self._scored):
+                self._speech_start = min(self._speech_start, max(self._trace.start_sample, self.floor))
+                start = min(start, self._speech_start - self._lead)
+            if start - self.floor >= _LONGEST_LEAD_IN_SAMPLES:
+                cuts.append(self._close_rejected(start))
+        elif self._finds_missed:
+            self.floor = start
+        self._rejected_continues = False
+        rejected.drop()
+
+    def _close_rejected(self, end: int, unbroken: bool = False) -> Utterance:
+        start, samples = self.floor, self._audio(end).copy()
+        self.floor, self._lead_start, self._rejected_continues = end, max(self._lead_start, end), unbroken
+        return Utterance(start, samples, start, end, unbroken, Evidence.NONE)
 
     def _needed_pause(self, length: int) -> float:
         """The longer the speech has gone on, the shorter a pause is taken for a cut."""
         urgency = min(1.0, max(0.0, (length / self._long - 0.25) / 0.75))
-        return min(self._pause, to_samples(2)) * (1 - urgency) + _SHORTEST_PAUSE_SAMPLES * urgency
+        return min(self._pause, _LONGEST_CUT_PAUSE_SAMPLES) * (1 - urgency) + _SHORTEST_PAUSE_SAMPLES * urgency
 
     def _cut_unbroken(self) -> Utterance:
         choices = list(self._recent)[:-2]
@@ -252,8 +366,16 @@ class Segmenter:
 
     def _close(self, end: int) -> Utterance:
         utterance = self._utterance(end)
-        self._speech_start, self.floor = None, end
+        if self._finds_missed and utterance.evidence is Evidence.CLEAR and not self._trace.is_masked(end):
+            self._rejected.note_voice(power_of(utterance.samples[-_LEVEL_SAMPLES:]), end)
+        self._restart(end)
         return replace(utterance, samples=utterance.samples.copy())
+
+    def _restart(self, at_sample: int) -> None:
+        """Let go of the audio before this position."""
+        self._speech_start, self.floor, self._lead_start = None, at_sample, at_sample
+        self._masked_frames = 0
+        self._rejected.restart(at_sample)
 
     def _close_sound(self, end: int) -> Utterance:
         """Make an utterance of sound that `use_vad` keeps, though no speech has followed it."""
@@ -268,7 +390,8 @@ class Segmenter:
         assert self._speech_start is not None
         speech = self._speech_start, min(self.speech_end, end)
         clear = self._peak >= self._begin_above + _CLEAR_SHARE * (1 - self._begin_above)
-        evidence = Evidence.NONE if not self.detected else Evidence.CLEAR if clear else Evidence.WEAK
+        guessed = self._masked_frames * FRAME_SAMPLES >= _SHORTEST_SOUND_SAMPLES and not clear
+        evidence = Evidence.NONE if guessed or not self.detected else Evidence.CLEAR if clear else Evidence.WEAK
         return Utterance(self.floor, self._audio(end), *speech, evidence=evidence)
 
     def _audio(self, end: int) -> Samples:

@@ -8,7 +8,17 @@ from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities
 from whisper_live.session.committer import Committer, UtteranceText, after_overlap, misread, was_passed_over
 from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, phrases
-from whisper_live.session.events import Event, Final, Flushed, Notice, Partial, Progress, TurnEnded, TurnEvent
+from whisper_live.session.events import (
+    Event,
+    Final,
+    Flushed,
+    Notice,
+    Partial,
+    Progress,
+    TurnEnded,
+    TurnEvent,
+    TurnStarted,
+)
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
 from whisper_live.session.planner import BUDGETS, Backlog, Kind, OpenUtterancePlanner, Pass, RequestBuilder
 from whisper_live.session.segmenter import Segmenter, Utterance
@@ -58,7 +68,7 @@ class Session:
         self._spoken_sample = self._reported_sample = options.start_sample
         self._textless_samples = 0
         """How much sound has come since the last text."""
-        self._ended = self._suspended = self._warned = False
+        self._ended = self._suspended = self._warned = self._in_turn = False
         self._events: list[Event] = []
 
     @property
@@ -257,7 +267,13 @@ class Session:
         self._pass_events()
         while self._finals and (hypothesis := self._finals[0].hypothesis):
             self._backlog.pop_utterance()
-            self._finish(self._finals.pop(0), hypothesis)
+            final = self._finals.pop(0)
+            # Sound that the detector rejected starts no turn, unless the model finds words in it.
+            if own_turn := bool(hypothesis.text) and not self._in_turn:
+                self._pass_turn(TurnStarted(final.pack[0].speech_start_sample))
+            self._finish(final, hypothesis)
+            if own_turn:
+                self._pass_turn(TurnEnded(self._spoken_sample))
             self._pass_events()
         if self._backlog:
             return
@@ -281,7 +297,11 @@ class Session:
                 self._announce_turns(self._judge.wait_until(event.at_sample) if self._judge else ())
                 self._events.append(event)
             else:
-                self._announce_turns(self._judge.translate(event) if self._judge else [event])
+                self._pass_turn(event)
+
+    def _pass_turn(self, event: TurnStarted | TurnEnded) -> None:
+        self._in_turn = isinstance(event, TurnStarted)
+        self._announce_turns(self._judge.translate(event) if self._judge else [event])
 
     def _announce_turns(self, events: Iterable[TurnEvent]) -> None:
         for event in events:

@@ -23,6 +23,8 @@ _HISTORY_TOKENS = 48
 _PARTIAL_HISTORY_TOKENS = 16
 _MAX_TEXT_TOKENS = MAX_POSITIONS // 2
 _RETRY_TEMPERATURE = 0.4
+_SECOND_OPINION_LOGPROB = -0.8
+_OPENING_TOKENS = 3
 _GUESS_PROBABILITY = 0.15
 """A partial holds back its last words from one that is less likely than this."""
 _GUESSED_WORDS = 2
@@ -37,6 +39,8 @@ def attempts(request: Request, vocabulary: Vocabulary, full_window: bool) -> Att
     """Yield jobs, and be sent the output of each, until one is good enough or none is left to try."""
     if _is_partial(request):
         return _partial((yield from _attempt(request, vocabulary, full_window)), vocabulary)
+    if request.second_opinion:
+        return (yield from _second_opinion(request, vocabulary, full_window))
     counts = isinstance(request.draft, str) and quality.has_digit_string(request.draft)
     if counts and request.priority is Priority.FINAL:  # `_mended` would ask for this pass, after a wasted one.
         request, full_window = replace(request, beam_size=1), True
@@ -62,6 +66,32 @@ def _attempt(request: Request, vocabulary: Vocabulary, full_window: bool, **chan
     job = replace(_job(request, vocabulary, full_window), **changes)
     output = yield job
     return _Attempt(request, job, output, reliable=not _failed(job, output))
+
+
+def _second_opinion(request: Request, vocabulary: Vocabulary, full_window: bool) -> Attempts:
+    """Decode sound that the voice detector rejected, in one greedy pass, and keep only text that comes from the sound.
+
+    The model is sure of the stock phrases that it invents for music, such as a subtitler's credit. But given their
+    opening, it also completes them for the same sound played backwards, which it cannot do for words that it heard.
+    """
+    languages = (request.expected_language,) if request.expected_language else request.languages
+    plain = replace(_without_context(request), languages=languages, beam_size=1, padding_s=None)
+    first = yield from _attempt(plain, vocabulary, full_window)
+    hypothesis = _hypothesis(first, vocabulary, skipped_samples=request.prefix_samples)
+    job, output = first.job, first.output
+    if hypothesis.text and first.reliable and output.mean_logprob >= _SECOND_OPINION_LOGPROB:
+        opening, rest = output.tokens[:_OPENING_TOKENS], output.tokens[_OPENING_TOKENS:]
+        backwards = yield replace(
+            job,
+            samples=job.samples[::-1].copy(),
+            languages=job.languages if output.language is None else (output.language,),
+            prefix=opening,
+            max_tokens=len(rest),
+            align=False,
+        )
+        if len(set(rest) - set(backwards.tokens)) > len(set(rest)) / 2:
+            return hypothesis
+    return Hypothesis("", language=hypothesis.language)
 
 
 def _first_attempt(request: Request, vocabulary: Vocabulary, full_window: bool) -> _Tries:

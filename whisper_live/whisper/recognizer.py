@@ -54,6 +54,8 @@ class Request:
     retry: bool = True
     """Whether a result that fails a quality check is decoded again in another way, or comes back as unreliable."""
     evidence: Evidence = Evidence.CLEAR
+    second_opinion: bool = False
+    """Whether the voice detector rejected this audio. It then gets a cheap pass, whose text must pass strict checks."""
 
 
 @dataclass(frozen=True, slots=True)

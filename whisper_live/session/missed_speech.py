@@ -1,0 +1,117 @@
+"""Signs that the voice detector is missing a voice, as it does with singing and with speech over loud music."""
+
+from collections import deque
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import numpy.typing as npt
+
+from whisper_live.audio import SAMPLE_RATE, Samples, to_samples
+from whisper_live.audio.vad import FRAME_SAMPLES
+
+BLOCK_SAMPLES = 12 * FRAME_SAMPLES
+"""Rejected audio is examined in blocks of this length."""
+
+TRACE_PROBABILITY = 0.15
+"""A masked voice often passes this probability. Noise and instruments seldom do."""
+_TRACE_GAP_SAMPLES = to_samples(2)
+_MIN_TRACE_FRAMES = 15
+_TRACE_MEMORY_FRAMES = 100
+_SURE_PROBABILITY = 0.75
+
+_MIN_POWER = 0.003**2
+_VOICE_POWER_SHARE = 0.2
+"""Sound that is this far below a recent clear voice is background."""
+_VOICE_MEMORY_SAMPLES = to_samples(10)
+_BAND_EDGES_HZ = 125, 375, 625, 875, 1250, 1750, 2375, 3125, 4000
+_BAND_RANGE = 0.001
+"""A band with less than this share of the block's power is too weak to show a change."""
+_MIN_CHANGE_DB = 1.5
+"""Between two blocks of steady noise, such as a fan's, the bands differ by about half of this."""
+_SOUND_GAP_SAMPLES = to_samples(1.5)
+
+
+class VoiceTrace:
+    """The latest run of frames in which the detector found at least a trace of a voice."""
+
+    def __init__(self) -> None:
+        self.start_sample = 0
+        self._end_sample = -_TRACE_GAP_SAMPLES
+        self._probabilities: deque[float] = deque(maxlen=_TRACE_MEMORY_FRAMES)
+        self._unsure: bool | None = None
+        """None until it is asked for, which happens in pauses."""
+
+    def add(self, probabilities: Sequence[float], start_sample: int) -> None:
+        """Take the consecutive frames from `start_sample` on. Each must reach TRACE_PROBABILITY."""
+        if start_sample - self._end_sample >= _TRACE_GAP_SAMPLES:
+            self.start_sample = start_sample
+            self._probabilities.clear()
+        self._end_sample = start_sample + len(probabilities) * FRAME_SAMPLES
+        self._probabilities.extend(probabilities)
+        self._unsure = None
+
+    def is_masked(self, at_sample: int) -> bool:
+        """Whether there has been a voice until just now, of which the detector was mostly unsure."""
+        if self._unsure is None:
+            count = len(self._probabilities)
+            self._unsure = count >= _MIN_TRACE_FRAMES and sum(self._probabilities) < _SURE_PROBABILITY * count
+        return self._unsure and at_sample - self._end_sample <= _TRACE_GAP_SAMPLES
+
+
+class RejectedSound:
+    """The latest stretch of rejected audio that is loud and keeps changing, and so could hold a voice."""
+
+    def __init__(self, start_sample: int) -> None:
+        self._voice_power, self._voice_end_sample = 0.0, start_sample
+        self.restart(start_sample)
+
+    def restart(self, at_sample: int) -> None:
+        """Examine the audio from here on."""
+        self.examined_sample = at_sample
+        self.drop()
+        self._bands_db: npt.NDArray[np.float64] | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return not self.changing_samples or self.examined_sample - self.end_sample >= _SOUND_GAP_SAMPLES
+
+    def drop(self) -> None:
+        """Forget the stretch."""
+        self.start_sample = self.end_sample = self.examined_sample
+        self.changing_samples = 0
+        """How much of the stretch is loud and changing. The rest is short gaps."""
+
+    def note_voice(self, power: float, end_sample: int) -> None:
+        """Take the level of speech that the detector was sure of."""
+        self._voice_power, self._voice_end_sample = power, end_sample
+
+    def is_loud(self, power: float, at_sample: int) -> bool:
+        recent = at_sample - self._voice_end_sample <= _VOICE_MEMORY_SAMPLES
+        return power >= max(_MIN_POWER, _VOICE_POWER_SHARE * self._voice_power * recent)
+
+    def examine(self, block: Samples) -> None:
+        """Take the block that starts at `examined_sample`."""
+        self.examined_sample += len(block)
+        before = self._bands_db
+        self._bands_db = now = _bands_db(block) if self.is_loud(power_of(block), self.examined_sample) else None
+        if now is not None and (before is None or np.sqrt(np.mean((now - before) ** 2)) >= _MIN_CHANGE_DB):
+            self.end_sample = self.examined_sample
+            self.changing_samples += len(block)
+
+
+def power_of(samples: Samples) -> float:
+    """The mean power without the DC offset."""
+    count = max(1, len(samples))
+    return float(samples @ samples) / count - (float(samples.sum()) / count) ** 2
+
+
+@cache
+def _window() -> Samples:
+    return np.hanning(BLOCK_SAMPLES).astype(np.float32)
+
+
+def _bands_db(block: Samples) -> npt.NDArray[np.float64]:
+    spectrum = np.abs(np.fft.rfft(block * _window())) ** 2
+    bands = np.add.reduceat(spectrum, np.array(_BAND_EDGES_HZ) * len(block) // SAMPLE_RATE)[:-1]
+    return np.asarray(10 * np.log10(bands + _BAND_RANGE * bands.sum() + _MIN_POWER))
