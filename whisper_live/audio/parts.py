@@ -27,6 +27,7 @@ _PART_SAMPLES = 2**21
 """The usual length of a part, over all its channels: 24 s of CD audio."""
 _MAX_PART_SAMPLES = 8 * _PART_SAMPLES
 _PART_BYTES = range(2**17, 2**23)
+_SHORT_PARTS = 4
 _LEAD_FRAMES = {"flac": 1, "mp3": 14}
 """Decoded before each part and dropped: an MP3 frame may use the data of many earlier ones."""
 _CUT_SEARCH_BYTES = {"flac": 2**17, "mp3": 2**15}
@@ -69,9 +70,16 @@ def decode_parts(reader: headers.Reader, track: Track, separate: bool, workers: 
     part_bytes = round((size_bytes - first_byte) * _PART_SAMPLES / max(sample_count, 1))
     part_bytes = min(max(part_bytes, _PART_BYTES.start), _PART_BYTES.stop)
     search_bytes = _CUT_SEARCH_BYTES[track.format]
-    offsets = [0, *range(first_byte + part_bytes, size_bytes - search_bytes, part_bytes), size_bytes]
-    if len(offsets) < 3 or first_byte > _PART_BYTES.stop:
+    if first_byte + part_bytes >= size_bytes - search_bytes or first_byte > _PART_BYTES.stop:
         raise IrregularFileError
+    # The model waits for the first audio, so the file begins with short parts, which are done sooner.
+    short_bytes = max(part_bytes // _SHORT_PARTS, _PART_BYTES.start)
+    offsets = [
+        0,
+        *range(first_byte + short_bytes, first_byte + part_bytes - short_bytes + 1, short_bytes),
+        *range(first_byte + part_bytes, size_bytes - search_bytes, part_bytes),
+        size_bytes,
+    ]
     # A FLAC part gets the file's STREAMINFO block, marked as the last block.
     header = b"fLaC\x80" + reader.peek(headers.id3_end(reader.head) + 5, 37) if track.format == "flac" else b""
     source = _Source(track.format, header, stream.sample_rate, stream.layout)

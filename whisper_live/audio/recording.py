@@ -7,7 +7,7 @@ import numpy as np
 
 from whisper_live.audio import Channels, Samples, to_seconds
 from whisper_live.audio.files import AudioFile
-from whisper_live.audio.vad import FRAME_SAMPLES, MEMORY_SAMPLES, Probabilities, Vad, VadStream
+from whisper_live.audio.vad import FRAME_SAMPLES, MEMORY_SAMPLES, Probabilities, Vad
 
 _PIECE_SAMPLES = 12 * MEMORY_SAMPLES
 
@@ -28,5 +28,4 @@ def score_recording(file: AudioFile, vad: Vad) -> Generator[tuple[Samples, Proba
 
 
 def _score(vad: Vad, lead: Samples, piece: Samples) -> tuple[Samples, Probabilities]:
-    [probabilities] = vad.score([(VadStream(), np.concatenate([lead, piece]))])
-    return piece, probabilities[len(lead) // FRAME_SAMPLES :]
+    return piece, vad.score_whole(lead, piece)[len(lead) // FRAME_SAMPLES :]

@@ -194,9 +194,10 @@ class Track:
 
 
 def to_block(frame: av.AudioFrame, layout: av.AudioLayout) -> Block:
-    """The samples of a frame of interleaved floats."""
+    """The samples of a frame of interleaved floats, without a copy."""
     names = tuple(channel.name for channel in layout.channels) if layout.nb_channels > 2 else ()
-    samples = np.asarray(frame.to_ndarray(), np.float32).reshape(frame.samples, -1)
+    count = frame.samples * frame.layout.nb_channels
+    samples = np.frombuffer(memoryview(frame.planes[0]), np.float32, count).reshape(frame.samples, -1)
     return Block(samples.T, frame.sample_rate, names if "FL" in names else ())
 
 

@@ -70,11 +70,22 @@ class Vad:
                 by_length[length].append((index, stream, signal[: 4 * (OVERLAP_SAMPLES + length * FRAME_SAMPLES)]))
         for members in by_length.values():
             indices, streams, signals = zip(*members, strict=True)
-            frames, recent_peaks = _framed(streams, _stacked(signals))
-            probabilities = self._decode(streams, self._encode(frames, recent_peaks.max(axis=2)))
-            for index, row in zip(indices, _lowered_in_pauses(probabilities, recent_peaks), strict=True):
+            for index, row in zip(indices, self._score_signals(streams, _stacked(signals)), strict=True):
                 scores[index] = row
         return scores
+
+    def score_whole(self, *pieces: Samples) -> Probabilities:
+        """What `score` gives for a new stream of these pieces, but without holding the GIL while they are copied."""
+        signal = np.concatenate([np.zeros(OVERLAP_SAMPLES, np.float32), *pieces])
+        if len(signal) < OVERLAP_SAMPLES + FRAME_SAMPLES:
+            return np.zeros(0, np.float32)
+        return np.asarray(self._score_signals([VadStream()], signal[None])[0])
+
+    def _score_signals(self, streams: Sequence[VadStream], signals: _Floats) -> Probabilities:
+        """Score a row of samples for each stream. A row begins with the overlap of its first frame."""
+        frames, recent_peaks = _framed(streams, signals)
+        probabilities = self._decode(streams, self._encode(frames, recent_peaks.max(axis=2)))
+        return _lowered_in_pauses(probabilities, recent_peaks)
 
     def _encode(self, frames: _Floats, levels: _Floats) -> _Floats:
         """The features of each frame, as [streams, frames, width], after the gain that its level calls for."""
