@@ -5,15 +5,18 @@ BIN := $(VENV)/bin
 # Extras for `make run`, such as EXTRAS=torch. A machine with an NVIDIA driver gets the CUDA libraries.
 EXTRAS ?= $(if $(shell command -v nvidia-smi),cuda)
 
-.PHONY: run test lint
+.PHONY: run test lint dev
 
 run: $(VENV)/.run-$(EXTRAS)
 	@$(BIN)/python run_server.py $(ARGS)
 
+# Three workers keep two cores busy, because many tests wait for audio that plays in real time.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-lint: $(VENV)/.dev
+dev: $(VENV)/.dev
+
+lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,6 +30,8 @@ $(VENV)/.run-$(EXTRAS): pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.$(if $(EXTRAS),[$(EXTRAS)])'
 	@touch $@
 
+# uv installs these gigabytes several times as fast as pip. It also looks in the folders of wheels that pip is given.
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --system-certs --python $(VENV) $(addprefix --find-links=,$(PIP_FIND_LINKS)) --editable '.[dev]'
 	@touch $@

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,40 @@ from whisper_live.whisper.files import locate
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 if not cuda_device_count():
     os.environ["TRITON_INTERPRET"] = "1"  # It is read when Triton is first imported, which other libraries may do.
+# The workers of pytest-xdist share the cores, so a library's spinning threads would only hold up the others.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+SLOW_FILES = (
+    "deploy/test_ray.py",
+    "backends/test_contract.py",
+    "server/test_speech.py",
+    "deploy/test_install.py",
+    "protocols/test_openai.py",
+    "page/test_page.py",
+    "server/test_workers.py",
+    "server/test_faults.py",
+    "server/test_protocol.py",
+    "server/test_drop_in.py",
+    "release/test_surface.py",
+)
+"""These run first, so that no worker is left alone with one at the end. The browser waits until Ray has started."""
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from scanning torch and the SDKs, as it would whenever a test loads a model."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {Path(__file__).parent / name: rank for rank, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path, len(ranks)))
 
 
 def pytest_runtest_setup(item):

@@ -34,6 +34,6 @@ def write(file, audio, container, codec, rate=48_000, layout="stereo", video_sec
 
 def likeness(audio, original):
     """The correlation at the best alignment, which codecs shift."""
-    size = len(audio) + len(original)
+    size = 2 ** (len(audio) + len(original)).bit_length()  # At most other sizes the transform is far slower.
     products = np.fft.irfft(np.fft.rfft(audio, size) * np.fft.rfft(original, size).conj(), size)
     return products.max() / np.linalg.norm(audio) / np.linalg.norm(original)

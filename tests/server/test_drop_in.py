@@ -31,10 +31,11 @@ TranscriptionServer().run(
 """
 
 THEIR_CLIENT = """
-import importlib.metadata, sys
+import importlib.metadata, sys, time
 from whisper_live.client import TranscriptionClient
 assert importlib.metadata.version("whisper-live") == "0.10.0"
 port, file = sys.argv[1:]
+time.time = lambda clock=time.time: time.sleep(0.005) or clock()  # It ends with 15 s in a loop that reads the clock.
 TranscriptionClient("127.0.0.1", port, lang="en", output_transcription_path="out.srt", mute_audio_playback=True)(file)
 """
 
