@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
+from whisper_live.cli.abbreviations import expand_abbreviations
 from whisper_live.errors import WhisperLiveError
 
 _COMMANDS = {
@@ -50,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = parser.parse_args(argv[1:] if argv[1:] == ["--version"] else argv[:1]).command
     # Only the chosen command is imported: a client should not wait for the server's libraries.
     module = importlib.import_module(f"whisper_live.cli.{name.replace('-', '_')}")
-    return run_command(module, f"whisper-live {name}", argv[1:])
+    return run_command(module, f"whisper-live {name}", expand_abbreviations(name, argv[1:]))
 
 
 def run_command(module: ModuleType, program: str, argv: Sequence[str]) -> int:
