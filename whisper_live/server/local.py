@@ -8,13 +8,15 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
 
 import uvicorn
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.server import ServerState
 
 from whisper_live.server.app import create_app
+from whisper_live.server.listen import POLL_S
 from whisper_live.server.service import Service
 from whisper_live.server.settings import ServerSettings
 
@@ -22,16 +24,23 @@ _PING_INTERVAL_S = 5.0
 """Pings keep a client from timing out while a slow model works on its audio."""
 _CLOSE_TIMEOUT_S = 5.0
 
+T = TypeVar("T")
+
+
+def local_server(settings: ServerSettings) -> AbstractContextManager[Callable[[], socket.socket]]:
+    """Load the model, and serve in a thread. Yield a function that returns a new connected socket, in any thread."""
+    return in_thread(lambda stop, on_ready: asyncio.run(_serve(settings, stop, on_ready)))
+
 
 @contextmanager
-def local_server(settings: ServerSettings) -> Iterator[Callable[[], socket.socket]]:
-    """Load the model, and serve in a thread. Yield a function that returns a new connected socket, in any thread."""
-    started: Future[Callable[[], socket.socket]] = Future()
-    stop: Future[None] = Future()
+def in_thread(serve: Callable[[threading.Event, Callable[[T], None]], None]) -> Iterator[T]:
+    """Run `serve(stop, on_ready)` in a thread. Yield what it gives to `on_ready`, or raise the error of its start."""
+    started: Future[T] = Future()
+    stop = threading.Event()
 
     def run() -> None:
         try:
-            asyncio.run(_serve(settings, started, stop))
+            serve(stop, started.set_result)
         except BaseException as error:
             if started.done():
                 raise
@@ -42,12 +51,14 @@ def local_server(settings: ServerSettings) -> Iterator[Callable[[], socket.socke
     try:
         yield started.result()
     finally:
-        stop.set_result(None)
+        stop.set()
         if started.done():  # After Ctrl-C during a download, do not wait for the download.
             thread.join()
 
 
-async def _serve(settings: ServerSettings, started: Future[Callable[[], socket.socket]], stop: Future[None]) -> None:
+async def _serve(
+    settings: ServerSettings, stop: threading.Event, on_ready: Callable[[Callable[[], socket.socket]], None]
+) -> None:
     loop, service, state = asyncio.get_running_loop(), Service(settings), ServerState()
     config = uvicorn.Config(
         create_app(service), log_config=None, ws_ping_interval=_PING_INTERVAL_S, ws_ping_timeout=None
@@ -61,8 +72,9 @@ async def _serve(settings: ServerSettings, started: Future[Callable[[], socket.s
 
     try:
         await service.start()
-        started.set_result(connect)
-        await asyncio.wrap_future(stop)
+        on_ready(connect)
+        while not stop.is_set():  # A thread that waited for it would keep Python from exiting.
+            await asyncio.sleep(POLL_S)
     finally:
         for connection in list(state.connections):
             connection.transport.abort()
