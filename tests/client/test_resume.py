@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from websockets.uri import parse_uri
 
+from tests.client.test_splice import assert_committed_text_stays
 from tests.servers import process_server
 from tests.support import sample, silence, wer, words
 from whisper_live.audio import to_samples, to_seconds
@@ -63,6 +64,7 @@ async def disturbed(url, disturb):
     text, truth = "".join(segment.text for segment in segments), f"{sample('sentence').text} {sample('story').text}"
     assert wer(truth, text) < 0.1, text
     assert len(words(text)) == len(words(truth)), text
+    assert_committed_text_stays(events)
     assert all(before.end <= after.start for before, after in pairwise(segments))
     assert segments[-1].end == pytest.approx(to_seconds(len(first) + len(story)), abs=0.6)
     return [event.reason for event in events if isinstance(event, Reconnecting)]

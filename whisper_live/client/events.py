@@ -39,10 +39,7 @@ class Partial:
     settled: int = 0
     """How many leading characters of the text are unlikely to change."""
     committed: int = 0
-    """How many leading characters will never change: the Final begins with exactly these. It is at most `settled`.
-
-    A Reconnecting event voids this, since the new connection decodes all audio after the last Final again.
-    """
+    """How many leading characters will never change: the Final begins with exactly these. It is at most `settled`."""
 
 
 @dataclass(frozen=True, slots=True)

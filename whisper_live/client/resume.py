@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +17,7 @@ from whisper_live.client import events
 from whisper_live.client.connection import Connection, Endpoint, InterruptionError, UnreachableError, retry_delays
 from whisper_live.client.events import Event, ServerError
 from whisper_live.client.options import SAMPLE_BYTES, Options
+from whisper_live.client.splice import Splice
 from whisper_live.protocols.transcripts import Segment, Word, printable
 
 _CONTEXT_CHARACTERS = 1000
@@ -41,7 +43,13 @@ class ReplayBuffer:
         self._context = ""
         self._last_finals: dict[int | None, Segment] = {}
         self._partials: dict[int | None, events.Partial] = {}
-        """These two are by channel, which is None unless the channels are separate."""
+        self._splices: dict[int | None, Splice] = {}
+        self._latest_start_seconds: dict[int | None, float] = {}
+        """The start of the last final that was received. A separate channel may go back in time after a resume.
+
+        These four are by channel, which is None unless the channels are separate.
+        """
+        self._speaker_state: str | None = None
         self._translated_until: dict[tuple[str | None, int | None], float] = {}
         """The end of the last translation, by language and channel."""
         self._sample_bytes = SAMPLE_BYTES * options.channels
@@ -49,6 +57,11 @@ class ReplayBuffer:
     @property
     def seconds(self) -> float:
         return len(self._pcm) / self._sample_bytes / self._options.sample_rate
+
+    @property
+    def unsent_seconds(self) -> float:
+        """The buffered audio that has not been sent on the current connection."""
+        return self.seconds - (self._sent_sample - self.start_sample) / self._options.sample_rate
 
     @property
     def awaits_translation(self) -> bool:
@@ -65,7 +78,13 @@ class ReplayBuffer:
     def rewind(self) -> dict[str, Any]:
         """Mark all buffered audio as unsent, and return the handshake for a connection that starts with it."""
         self._sent_sample = self.start_sample
+        self._splices = {channel: Splice(partial) for channel, partial in self._partials.items() if partial.committed}
+        self._latest_start_seconds = {None: last.start} if (last := self._last_finals.get(None)) else {}
         handshake = {"uid": self._uid, **self._options.handshake()}
+        if self._options.separate_channels and self._last_finals:
+            handshake["word_timestamps"] = True  # They show which words of a final are repeated.
+        if self._speaker_state:
+            handshake["speaker_state"] = self._speaker_state
         if self.start_sample:
             handshake |= {"time_offset": self.start_sample / self._options.sample_rate, "context": self._context}
         # A language detected from the text so far is more reliable than one detected from the next few words.
@@ -84,6 +103,7 @@ class ReplayBuffer:
     def read(self, message: Mapping[str, Any]) -> Iterator[Event]:
         """Yield the new events in a transcript or progress message, and drop the audio that it makes final."""
         final_until = float(message.get("final_until") or 0)
+        self._speaker_state = message.get("speaker_state") or self._speaker_state
         partials = {}
         for fields in message.get("segments") or ():
             segment = _parse_segment(fields)
@@ -91,14 +111,16 @@ class ReplayBuffer:
                 counts = int(fields.get("settled") or 0), int(fields.get("committed") or 0)
                 partials[segment.channel] = events.Partial(segment, *counts)
             elif not segment.text:
+                yield from self._end_splice(segment.channel, segment.end)
                 yield from self._withdraw_partial(segment.channel, segment.end)
-            elif self._is_new(segment):
-                self._last_finals[segment.channel] = segment
-                self._partials.pop(segment.channel, None)
-                self._context = (self._context + segment.text)[-_CONTEXT_CHARACTERS:]
+            elif segment.start > self._latest_start_seconds.get(segment.channel, -1):  # Messages repeat the last final.
+                self._latest_start_seconds[segment.channel] = segment.start
                 if segment.channel is None:
                     final_until = max(final_until, segment.end)
-                yield events.Final(segment)
+                yield from self._take_final(segment)
+        for channel in list(self._splices):
+            turn_ended = message.get("end_of_turn") and message.get("channel") == channel
+            yield from self._end_splice(channel, math.inf if turn_ended else final_until)
         for fields in message.get("translated_segments") or ():
             segment = _parse_segment({**fields, "language": fields["target_language"]})
             if (segment.start + segment.end) / 2 >= self._translated_until.get((segment.language, segment.channel), 0):
@@ -108,10 +130,54 @@ class ReplayBuffer:
             yield events.EndOfTurn(message.get("channel"))
         for channel in self._partials.keys() - partials.keys():
             yield from self._withdraw_partial(channel, final_until)
-        for channel, partial in partials.items():
-            if partial != self._partials.get(channel) and self._is_new(partial.segment):
-                self._partials[channel] = partial
-                yield partial
+        for partial in partials.values():
+            yield from self._take_partial(partial)
+        yield from self._drop_audio(final_until)
+
+    def _take_final(self, heard: Segment) -> Iterator[Event]:
+        yield from self._end_splice(heard.channel, heard.start)
+        final = _after(heard, last.end) if (last := self._last_finals.get(heard.channel)) else heard
+        if final and (splice := self._splices.get(heard.channel)):
+            final = splice.final(final)
+        if final:
+            yield self._completed(final)
+
+    def _take_partial(self, partial: events.Partial) -> Iterator[Event]:
+        channel = partial.segment.channel
+        if partial.segment.start <= self._latest_start_seconds.get(channel, -1):
+            return
+        if channel is not None and (last := self._last_finals.get(channel)) and partial.segment.start < last.end:
+            return  # It repeats some final words, and has no word times by which to remove them.
+        yield from self._end_splice(channel, partial.segment.start)
+        if splice := self._splices.get(channel):
+            partial = splice.partial(partial)
+        if partial != self._partials.get(channel):
+            self._partials[channel] = partial
+            yield partial
+
+    def _completed(self, final: Segment) -> events.Final:
+        self._last_finals[final.channel] = final
+        self._partials.pop(final.channel, None)
+        self._splices.pop(final.channel, None)
+        self._context = (self._context + final.text)[-_CONTEXT_CHARACTERS:]
+        if self._options.separate_channels and not self._options.word_timestamps:
+            final = replace(final, words=())
+        return events.Final(final)
+
+    def _end_splice(self, channel: int | None, passed_seconds: float) -> Iterator[Event]:
+        """Complete committed text that the new connection has passed without a final that covers it."""
+        if (splice := self._splices.get(channel)) and passed_seconds >= splice.shown.segment.end:
+            yield self._completed(splice.unconfirmed_final(self._options.word_timestamps))
+
+    def _withdraw_partial(self, channel: int | None, before_seconds: float) -> Iterator[Event]:
+        partial = self._partials.get(channel)
+        if partial and partial.segment.start < before_seconds and channel not in self._splices:
+            del self._partials[channel]
+            yield events.Partial(replace(partial.segment, text="", words=()))
+
+    def _drop_audio(self, final_until: float) -> Iterator[Event]:
+        if self._splices:  # Their text is not final yet, so another connection would need its audio.
+            return
         # Audio that was never sent cannot be final, whatever the server says.
         final_sample = round(min(final_until * self._options.sample_rate, self._sent_sample))
         if final_sample > self.start_sample:
@@ -119,25 +185,29 @@ class ReplayBuffer:
             self.start_sample = final_sample
             yield events.Progress(final_sample / self._options.sample_rate)
 
-    def _is_new(self, final: Segment) -> bool:
-        """Messages repeat the last final. After a resume, a channel that was ahead of the others also repeats text."""
-        if (last := self._last_finals.get(final.channel)) is None:
-            return True
-        return final.start > last.start and (final.channel is None or (final.start + final.end) / 2 >= last.end)
 
-    def _withdraw_partial(self, channel: int | None, before_seconds: float) -> Iterator[Event]:
-        if (partial := self._partials.get(channel)) and partial.segment.start < before_seconds:
-            del self._partials[channel]
-            yield events.Partial(replace(partial.segment, text="", words=()))
+def _after(final: Segment, seconds: float) -> Segment | None:
+    """The part of a final that follows a time. After a resume, a channel that was ahead of the others repeats text."""
+    if final.channel is None or final.start >= seconds:
+        return final
+    if not final.words:
+        return final if (final.start + final.end) / 2 >= seconds else None
+    words = tuple(word for word in final.words if (word.start + word.end) / 2 >= seconds)
+    text = "".join(word.text for word in words)
+    return replace(final, text=text, start=words[0].start, words=words) if words else None
 
 
 def _parse_segment(fields: Mapping[str, Any]) -> Segment:
     words = tuple(
-        Word(str(word["word"]), float(word["start"]), float(word["end"]), float(word["probability"]))
+        Word(
+            str(word["word"]), float(word["start"]), float(word["end"]), float(word["probability"]), word.get("speaker")
+        )
         for word in fields.get("words") or ()
     )
     times = float(fields["start"]), float(fields["end"])
-    return Segment(str(fields["text"]), *times, words, fields.get("language"), channel=fields.get("channel"))
+    return Segment(
+        str(fields["text"]), *times, words, fields.get("language"), fields.get("channel"), fields.get("speaker")
+    )
 
 
 class ResumingStream:

@@ -1,0 +1,116 @@
+"""What the client makes of a new connection that hears the same audio differently."""
+
+import random
+from itertools import pairwise
+
+import pytest
+
+from tests.client.scripted import counting, segment
+from whisper_live.client import Final, Options, Partial
+from whisper_live.client.resume import ReplayBuffer
+
+
+def assert_committed_text_stays(events):
+    committed = ""
+    for event in (event for event in events if isinstance(event, Partial | Final)):
+        assert event.segment.text.startswith(committed), event
+        if isinstance(event, Partial):
+            assert len(committed) <= event.committed <= event.settled <= len(event.segment.text), event
+        committed = event.segment.text[: event.committed] if isinstance(event, Partial) else ""
+
+
+def timed(texts, start, **more):
+    """A final whose words take a second each."""
+    words = [{"word": text, "start": at, "end": at + 1, "probability": 1} for at, text in enumerate(texts, start)]
+    return segment("".join(texts), start, start + len(texts), words=words, **more)
+
+
+def guess(committed, rest, start, end, **more):
+    return segment(committed + rest, start, end, False, committed=len(committed), settled=len(committed), **more)
+
+
+class Reader:
+    def __init__(self, **options):
+        self.buffer, self.events = ReplayBuffer(options := Options(**options)), []
+        self.buffer.add(counting(60).repeat(options.channels).tobytes())
+        self.reconnect()
+
+    def reconnect(self):
+        handshake = self.buffer.rewind()
+        while self.buffer.next_frame():
+            pass
+        return handshake
+
+    def read(self, *segments, **message):
+        self.events += self.buffer.read({"segments": segments, **message})
+
+    @property
+    def finals(self):
+        return [event.segment for event in self.events if isinstance(event, Final)]
+
+
+@pytest.mark.parametrize(
+    ("committed", "rest", "heard", "expected"),
+    [
+        (" A farmer", " watched", [" A farmer watched it."], " A farmer watched it."),
+        (" A farmer", " watch", [" The former watched it."], " A farmer watched it."),
+        (" A farmer", " watched", [" A The farmer watched it."], " A farmer watched it."),
+        (" A farmer", " watched", [" Watched it."], " A farmer Watched it."),
+        (" at seven", " the", [" at 7, the boat"], " at seven the boat"),
+        (" at seven", " the", [" at 7."], " at seven"),
+        (" No, no, no,", " that", [" No no no that is"], " No, no, no, that is"),
+        (" A farmer watched it", " from", [" A farmer.", " Watched it from here."], " A farmer watched it from here."),
+        (" A farmer watched it", " from", [" A farmer."], " A farmer watched it"),
+        (" A farmer", " watched", [], " A farmer"),
+        ("今日は、天気", "が", ["きょうは天気がいい。"], "今日は、天気がいい。"),
+    ],
+)
+def test_committed_words_outlive_a_reconnection(committed, rest, heard, expected):
+    reader, language = Reader(), "en" if committed[0] == " " else "ja"
+    reader.read(guess(committed, rest, 0, 3, language=language))
+    reader.reconnect()
+    for at, text in enumerate(heard):
+        reader.read(guess("", text[:4], 2 * at, 2 * at + 1, language=language))
+        reader.read(final := segment(text, 2 * at, 2 * at + 2, language=language), final_until=final["end"])
+    reader.read(final_until=9)
+    assert [final.text for final in reader.finals] == [expected]
+    assert_committed_text_stays(reader.events)
+    assert reader.buffer.start_sample == 9 * 16_000
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_reconnections_lose_and_double_no_word(seed):
+    """Each connection spells the words in its own way, and ends its segments in other places."""
+    generator, reader, count = random.Random(seed), Reader(word_timestamps=True), 30
+    end = 0
+    while end < count:
+        start = end = round(reader.reconnect().get("time_offset", 0))
+        words = [generator.choice([" w{}", " W{}", " w{},"]).format(at) for at in range(count)]
+        while end < count and generator.random() > 0.1:
+            end += 1
+            if end == count or generator.random() < 0.15:
+                reader.read(timed(words[start:end], start), final_until=end)
+                start = end
+            else:
+                firm = max(start, end - 2)
+                reader.read(guess("".join(words[start:firm]), "".join(words[firm:end]), start, end), final_until=start)
+    assert_committed_text_stays(reader.events)
+    heard = [(word.text.lower().strip(" ,"), word.start) for final in reader.finals for word in final.words]
+    assert heard == [(f"w{at}", at) for at in range(count)]
+    assert all(final.text == "".join(word.text for word in final.words) for final in reader.finals)
+    assert all(before.end <= after.start for before, after in pairwise(reader.finals))
+
+
+@pytest.mark.parametrize("new_words", [[" new"], [f" new{at}" for at in range(9)]])
+def test_a_channel_that_was_ahead_neither_loses_nor_repeats_words_that_now_share_a_final(new_words):
+    reader, old_words = Reader(channels=2, separate_channels=True), [" one", " two", " three"]
+    reader.read(segment("".join(old_words), 1, 4, channel=0), final_until=1)
+    assert reader.reconnect()["word_timestamps"]
+    reader.read(guess(" one", " two", 1, 3, channel=0))
+    for _ in range(2):  # Messages repeat the last final.
+        reader.read(timed(old_words + new_words, 1, channel=0))
+    assert [(final.text, final.start, final.words) for final in reader.finals] == [
+        ("".join(old_words), 1, ()),
+        ("".join(new_words), 4, ()),
+    ]
+    assert not any(isinstance(event, Partial) for event in reader.events)

@@ -1,0 +1,101 @@
+"""Keeps the committed text of a partial when a new connection transcribes the same audio again."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rapidfuzz.distance import Levenshtein
+
+from whisper_live.client.events import Partial
+from whisper_live.protocols.transcripts import Segment, Word
+from whisper_live.whisper.languages import UNSPACED_LANGUAGES
+
+
+class Splice:
+    """Puts the committed text in place of the new connection's words for the same speech, until a final covers it.
+
+    The audio is not cut after the committed words instead, because a cut in mid-speech can lose or double a word.
+    """
+
+    def __init__(self, shown: Partial) -> None:
+        self.shown = shown
+        """The latest partial that the reader has seen."""
+        self._held: Segment | None = None
+        """The new finals so far, if they end within the committed text."""
+
+    def partial(self, new: Partial) -> Partial:
+        """Return the partial to show in place of `new`."""
+        heard = self._after_held(new.segment)
+        spliced, kept_length = self._spliced(heard)
+        if kept_length:  # Until the new text passes the committed words, the old guess is the better one.
+            held_length, shift = len(heard.text) - len(new.segment.text), len(spliced.text) - len(heard.text)
+            committed, settled = (
+                max(self.shown.committed, held_length + count + shift) for count in (new.committed, new.settled)
+            )
+            self.shown = Partial(spliced, settled, committed)
+        return self.shown
+
+    def final(self, new: Segment) -> Segment | None:
+        """Return the final to report in place of `new`, or None if the next one is needed to complete it."""
+        heard = self._after_held(new)
+        if heard.end < self.shown.segment.end and len(self._split(heard.text)) < len(self._split(self._committed)):
+            self._held = heard
+            return None
+        return self._spliced(heard)[0]
+
+    def unconfirmed_final(self, with_words: bool) -> Segment:
+        """Return the committed text as a final, because the new connection has passed its audio without covering it."""
+        heard = self._held or replace(self.shown.segment, text="", words=())
+        spliced = self._spliced(heard)[0]
+        return replace(spliced, words=self._timed((), spliced)) if with_words and not spliced.words else spliced
+
+    @property
+    def _committed(self) -> str:
+        return self.shown.segment.text[: self.shown.committed]
+
+    def _after_held(self, new: Segment) -> Segment:
+        held = self._held
+        return replace(held, text=held.text + new.text, end=new.end, words=held.words + new.words) if held else new
+
+    def _spliced(self, heard: Segment) -> tuple[Segment, int]:
+        """Return `heard` with the committed text at its start, and how many of its own characters follow that."""
+        heard = replace(heard, start=min(heard.start, self.shown.segment.start))
+        if heard.text.startswith(self._committed):
+            return heard, len(heard.text) - len(self._committed)
+        words = [word.text for word in heard.words] or self._split(heard.text)
+        count = self._count_repeated(words)
+        rest = "".join(words[count:])
+        timed = heard.words
+        if timed:
+            timed = (*self._timed(timed[:count], replace(heard, end=timed[0].start)), *timed[count:])
+        return replace(heard, text=self._committed + rest, words=timed), len(rest)
+
+    def _count_repeated(self, words: Sequence[str]) -> int:
+        """How many of the leading words stand for the committed text. The old guess at the next word is a hint."""
+        old, new = [_plain(word) for word in self._split(self._committed)], [_plain(word) for word in words]
+        following = [_plain(word) for word in self._split(self.shown.segment.text[self.shown.committed :])[:1]]
+
+        def misfit(count: int) -> tuple[int, int, int]:
+            goes_on = bool(following) and new[count : count + 1] == following
+            letters = Levenshtein.distance("".join(old), "".join(new[:count]))
+            return Levenshtein.distance(old, new[:count]) - goes_on, letters, abs(count - len(old))
+
+        return min(range(len(new) + 1), key=misfit)
+
+    def _timed(self, replaced: Sequence[Word], segment: Segment) -> tuple[Word, ...]:
+        """The committed words, with the times of those that they replace, or else sharing the segment's evenly."""
+        texts = self._split(self._committed)
+        if len(texts) == len(replaced):
+            return tuple(replace(word, text=text) for word, text in zip(replaced, texts, strict=True))
+        start, end = (replaced[0].start, replaced[-1].end) if replaced else (segment.start, segment.end)
+        edges = [min(end, start + (end - start) * at / len(texts)) for at in range(len(texts) + 1)]
+        return tuple(Word(text, edges[at], edges[at + 1], speaker=segment.speaker) for at, text in enumerate(texts))
+
+    def _split(self, text: str) -> list[str]:
+        """Words, or characters in a language without spaces. They add up to the text."""
+        unspaced = self.shown.segment.language in UNSPACED_LANGUAGES
+        return re.findall(r"\W*\w[^\w\s]*|\W+" if unspaced else r"\s*\S+|\s+", text)
+
+
+def _plain(word: str) -> str:
+    return re.sub(r"\W", "", word.lower())
