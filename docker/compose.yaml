@@ -25,7 +25,10 @@ services:
 
   proxy:
     image: haproxy:lts-alpine
+    # Usually only its owner may read a TLS key. So HAProxy reads it as root, and then changes to the image's own user.
+    user: root
     environment:
+      RUN_AS: haproxy
       CERTIFICATE: ${CERTIFICATE:+/etc/ssl/proxy.pem}
       PREFIX: ${PREFIX:-}
     volumes:

@@ -39,13 +39,13 @@ class Proxy:
 
 
 @contextmanager
-def haproxy(folder, hosts, port, tls=True, prefix="/speech"):
+def haproxy(folder, hosts, port, tls=True, prefix="/speech", run_as=""):
     """Before the servers that listen on `port` at each of `hosts`."""
     listen, pem, log_file = f"127.0.0.1:{free_port()}", folder / "proxy.pem", folder / "haproxy.log"
     trust = certify(pem) if tls else None
     with _nameserver(hosts) as nameserver, log_file.open("w") as log:
         variables = {"LISTEN": listen, "REPLICAS": f"server:{port}", "NAMESERVER": nameserver}
-        variables |= {"CERTIFICATE": str(pem) if tls else "", "PREFIX": prefix}
+        variables |= {"CERTIFICATE": str(pem) if tls else "", "PREFIX": prefix, "RUN_AS": run_as}
         command = [HAPROXY, "-db", "-f", ROOT / "docker/haproxy.cfg"]
         process = subprocess.Popen(command, env=variables, stdout=log, stderr=log)
         try:
@@ -60,6 +60,7 @@ def certify(pem):
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     options = "-addext subjectAltName=IP:127.0.0.1 -keyout -"
     pem.write_bytes(subprocess.run(f"{request} {options}".split(), capture_output=True, check=True).stdout)
+    pem.chmod(0o600)
     return ssl.create_default_context(cafile=pem)
 
 

@@ -1,10 +1,14 @@
+import os
+
 import httpx
+import psutil
 import pytest
+import yaml
 
 from benchmarks.replicas import faults
 from benchmarks.replicas.proxy import HAPROXY, haproxy
 from tests.deploy.support import assert_whole, endless_scripts
-from tests.servers import http_url
+from tests.servers import ROOT, http_url
 
 pytestmark = pytest.mark.skipif(not HAPROXY, reason="haproxy is not installed")
 
@@ -30,3 +34,13 @@ def test_routes(tmp_path, server_url, tls, prefix):
     log = proxy.log_file.read_text()
     assert "/ready" in log
     assert "secret" not in log
+
+
+def test_as_compose_starts_it_the_proxy_reads_a_private_key_and_then_gives_up_root(tmp_path, server_url):
+    if os.geteuid():
+        pytest.skip("only root can start it as root")
+    service = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]["proxy"]
+    assert service["user"] == "root"
+    with haproxy(tmp_path, ["127.0.0.1"], httpx.URL(server_url).port, run_as=service["environment"]["RUN_AS"]) as proxy:
+        proxy.wait_for_replicas(1)
+        assert psutil.Process(proxy.process.pid).username() == "haproxy"
