@@ -25,6 +25,8 @@ BODY_WAIT_S = 60.0
 MAX_TEXT_BYTES = 2**22
 """For all of a form's fields other than the file."""
 _FORM_LIMITS = {"max_files": 1, "max_fields": MAX_TERMS + 512, "max_part_size": 2**20}
+_WRITE_BYTES = 2**21
+"""The body is stored in pieces of this size. Handing each of the socket's to a thread costs more than writing it."""
 _CLIENT_LEFT = 499
 """nginx's status for a client that left before the answer. Only the metrics see it."""
 
@@ -66,7 +68,7 @@ class _Upload(Transport):
 
     async def receive(self) -> list[tuple[str, str | BinaryIO]] | BinaryIO:
         try:
-            async with aclosing(self._body()) as body:
+            async with aclosing(self._body()) as pieces, aclosing(_gathered(pieces)) as body:
                 return await (self._read_form(body) if self._is_form else self._read_file(body))
         except MultiPartException as error:
             raise OptionError(f"The form cannot be read: {error.message}") from None
@@ -135,3 +137,17 @@ class _Upload(Transport):
                 size_bytes += len(piece)
                 yield piece
         raise LimitError(f"The upload is larger than the limit of {MAX_UPLOAD_BYTES / 2**30:g} GiB")
+
+
+async def _gathered(pieces: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+    """The same bytes in pieces of about _WRITE_BYTES, and then an empty one, as Starlette ends a body."""
+    held: list[bytes] = []
+    held_bytes = 0
+    async for piece in pieces:
+        held.append(piece)
+        held_bytes += len(piece)
+        if held_bytes >= _WRITE_BYTES:
+            yield b"".join(held)
+            held, held_bytes = [], 0
+    yield b"".join(held)
+    yield b""
