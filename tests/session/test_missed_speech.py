@@ -65,6 +65,12 @@ def test_an_utterance_that_is_mostly_a_guess_gets_the_strict_checks():
     assert spans((tune(8), np.minimum(SCRAPS, 0.6)), QUIET) == [(0, 8, Evidence.NONE)]
 
 
+@pytest.mark.parametrize("use_vad", [True, False])
+def test_a_dip_in_the_music_does_not_cut_a_masked_voice(use_vad):
+    parts = (tune(11), SCRAPS), (hiss(0.2, 0.0001), 0), (tune(3), SCRAPS), (np.zeros(to_samples(1)), 0)
+    assert spans(*parts, use_vad=use_vad) == [(0, 14, Evidence.CLEAR)]
+
+
 def test_a_clear_voice_ends_on_time_though_loud_music_goes_on():
     assert spans((tune(4), 1), (tune(6), 0)) == [(0, 4, Evidence.CLEAR), (4, 10, Evidence.NONE)]
 

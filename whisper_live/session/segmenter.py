@@ -42,6 +42,7 @@ _SHORTEST_SOUND_SAMPLES = to_samples(2.2)
 _SHORTEST_LEAD_IN_SAMPLES = to_samples(1.2)
 _LONGEST_LEAD_IN_SAMPLES = to_samples(3)
 """Rejected sound just before speech is decoded with it if its length is between these. A breath is shorter."""
+_MANY_MASKED_FRAMES = _SHORTEST_SOUND_SAMPLES // FRAME_SAMPLES
 _DIGITAL_SILENCE = 2**-15
 _SEPARATE_SOUND_SAMPLES = to_samples(3)
 """Without `use_vad`, speech that follows this much other sound starts an utterance of its own."""
@@ -232,7 +233,9 @@ class Segmenter:
     def _corrected(self, probability: float, cuts: list[Cut]) -> float:
         """The probability to use for the next frame, given the detector's."""
         if self._keeps_all:
-            return self._keep_sound(probability, cuts)
+            corrected = self._keep_sound(probability, cuts)
+            self._masked_frames += probability < self._begin_above <= corrected
+            return corrected
         if probability >= TRACE_PROBABILITY:
             self._trace.add([probability], self._scored)
         if self._finds_missed and probability < self._begin_above and self._is_masked_frame():
@@ -354,6 +357,8 @@ class Segmenter:
     def _needed_pause(self, length: int) -> float:
         """The longer the speech has gone on, the shorter a pause is taken for a cut."""
         urgency = min(1.0, max(0.0, (length / self._long - 0.25) / 0.75))
+        if self._masked_frames >= _MANY_MASKED_FRAMES:  # A short dip in the music may well lie within a word.
+            urgency = 0.0
         return min(self._pause, _LONGEST_CUT_PAUSE_SAMPLES) * (1 - urgency) + _SHORTEST_PAUSE_SAMPLES * urgency
 
     def _cut_unbroken(self) -> Utterance:
@@ -390,7 +395,7 @@ class Segmenter:
         assert self._speech_start is not None
         speech = self._speech_start, min(self.speech_end, end)
         clear = self._peak >= self._begin_above + _CLEAR_SHARE * (1 - self._begin_above)
-        guessed = self._masked_frames * FRAME_SAMPLES >= _SHORTEST_SOUND_SAMPLES and not clear
+        guessed = self._masked_frames >= _MANY_MASKED_FRAMES and not clear
         evidence = Evidence.NONE if guessed or not self.detected else Evidence.CLEAR if clear else Evidence.WEAK
         return Utterance(self.floor, self._audio(end), *speech, evidence=evidence)
 
