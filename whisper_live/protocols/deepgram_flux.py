@@ -43,7 +43,7 @@ _THRESHOLDS = {"eot_threshold", "eager_eot_threshold", "eot_timeout_ms"}
 class _Settings(Fields):
     """What the query sets and `Configure` can change."""
 
-    eot_threshold: Annotated[float, Field(ge=0.5, le=1)] = 0.7
+    eot_threshold: Annotated[float, Field(ge=0.5, le=1)] = SemanticTurns().threshold
     eager_eot_threshold: Annotated[float, Field(ge=0.3, le=0.9)] | None = None
     eot_timeout_ms: Annotated[int, Field(ge=500, le=60_000)] = 5000
     keyterms: Terms = ()

@@ -41,6 +41,9 @@ _COMMIT_LENGTH_PER_INTERVAL = 3
 """A pass waits for new audio in proportion to its length, which bounds the cost where no word becomes stable."""
 _MAX_DELAY_SAMPLES = to_samples(0.5)
 _MAX_OVERDUE_SAMPLES = to_samples(3)
+_TURN_CONTEXT_S = 4.0
+_TURN_WINDOW_S = 8.0
+"""With `semantic_turns`, a final has at most this context, and is padded to at most this length."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,14 +138,22 @@ class RequestBuilder:
         return built
 
     def commit(self, utterance: Utterance) -> Pass:
-        built = self.live_final([utterance])
+        built = self._timed([utterance], self.budget.max_context_s)
         request = replace(built.request, priority=Priority.PARTIAL)
         return replace(built, kind=Kind.COMMIT, request=request)
 
     def live_final(self, pack: Sequence[Utterance]) -> Pass:
         """A final for utterances before which all is final. It continues that speech."""
-        context_s = min(self._timing.context_s, self.budget.max_context_s)
-        return self._final(pack, self._committer.committed, context_s)
+        if not self._options.semantic_turns:
+            return self._timed(pack, self.budget.max_context_s)
+        # The end of the turn waits for this pass, so it is short, and greedy so that the shown text can be its draft.
+        built = self._timed(pack, min(self.budget.max_context_s, _TURN_CONTEXT_S))
+        padding_s = min(self.budget.min_window_s, _TURN_WINDOW_S) - to_seconds(len(built.request.samples))
+        built.request = replace(built.request, beam_size=1, padding_s=max(PADDING_S, padding_s))
+        return built
+
+    def _timed(self, pack: Sequence[Utterance], max_context_s: float) -> Pass:
+        return self._final(pack, self._committer.committed, min(self._timing.context_s, max_context_s))
 
     def file_final(self, pack: Sequence[Utterance], follows: bool) -> Pass:
         """A final without context, which need not wait for any result. It `follows` if all before it is final."""
@@ -207,6 +218,8 @@ class OpenUtterancePlanner:
         committer: Committer,
     ) -> None:
         self._partials = options.partials
+        self._judges_pauses = options.semantic_turns is not None
+        """Whether a pause's final decides the end of the turn. It then starts at once, whatever the load."""
         self._timing = timing
         self._segmenter = segmenter
         self._builder = builder
@@ -232,10 +245,11 @@ class OpenUtterancePlanner:
         interval_s = max(self._timing.partial_interval_ms / 1000 * stretch, budget.min_partial_interval_s)
         self._interval_samples = max(to_samples(interval_s), round(self._delay_samples * _INTERVAL_PER_DELAY))
         if self.current and self.current.kind is Kind.FINAL:
-            if self.current.hypothesis is None or self.current.pack[0].speech_end_sample == segmenter.speech_end:
+            awaited = self.current.hypothesis is None and not (self._judges_pauses and segmenter.pausing)
+            if awaited or self.current.pack[0].speech_end_sample == segmenter.speech_end:
                 return
             self.current = None
-        if segmenter.pausing and budget.early_finals:
+        if segmenter.pausing and (budget.early_finals or self._judges_pauses):
             self.current = builder.live_final([segmenter.so_far().following(left_over)])
         elif self.current is None and (kind := self._due()):
             utterance = segmenter.so_far().following(left_over)

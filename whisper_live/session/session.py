@@ -202,7 +202,7 @@ class Session:
         if not self._judge or not last or not last.hypothesis or not segmenter.in_turn or self._backlog:
             return
         paused = last.pack[0].speech_end_sample == segmenter.speech_end and not segmenter.voiced
-        if paused and self._judge.is_sure(last.hypothesis):
+        if paused and self._judge.is_sure(last.hypothesis, last.request.prefix):
             self._backlog.extend(segmenter.end_turn())
             self._deliver()
 
@@ -315,7 +315,7 @@ class Session:
     def _finish(self, final: Pass, hypothesis: Hypothesis) -> None:
         self._weigh_language(final, hypothesis, final=True)
         if self._judge:
-            self._judge.hear(hypothesis)
+            self._judge.hear(hypothesis, final.request.prefix)
             self._last_final = final
         [heard] = final.texts()
         if self._left_over and heard.utterance.start_sample < self._left_over.utterance.start_sample:

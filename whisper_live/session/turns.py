@@ -1,5 +1,6 @@
 """Decides from the words whether a speaker who pauses has finished."""
 
+import math
 import re
 
 from whisper_live.audio import to_samples
@@ -7,58 +8,72 @@ from whisper_live.session.events import TurnEnded, TurnEvent, TurnPaused, TurnRe
 from whisper_live.session.options import SemanticTurns
 from whisper_live.whisper.recognizer import Hypothesis
 
+_CONFIDENCE_EXPONENT = 1.6
+"""Whisper leans towards a full stop at any pause, so a probability of 0.8 best separates finished speech from
+unfinished. This maps it to the default threshold of 0.7, which is the default of Flux's clients too."""
+_FALSE_STOP_CONFIDENCE = 0.25
+"""Under the silence rule, a full stop with less confidence is taken to mark only a pause."""
+
 _OPEN_ENDING = re.compile(
-    r"\b(an?|the|and|or|but|of|to|for|with|from|at|by|as|if|than|which|while|because|my|your|our|their|uh|um)\.$",
+    r"\b(an?|the|and|or|but|of|to|for|with|from|at|by|as|if|than|which|while|because|my|your|our|their|uh|um"
+    r"|(number|name|address|code) is)\.?$",
     re.IGNORECASE,
 )
 """English words after which a sentence nearly always goes on, though Whisper puts a full stop at a pause."""
-_GROUP_ENDING = re.compile(
-    r"(?<![$\u20ac\u00a3\d,:])(\d[ -]?){3,}\.$|\d+ (\w+ ){1,3}(Street|Avenue|Road|Lane|Drive)\.$"
-)
-"""A group of digits or a street, after which more of a number or an address may follow."""
 _OPEN_CONFIDENCE = 0.1
+
+_DIGIT_GROUP = r"(?<![$\u20ac\u00a3\d,.:])(\d(, |[ -])?){3,}|(?<![:.,])\b0\d|(number|code) is \d+"
+_SPELLED_GROUP = r"(\b(zero|oh|one|two|three|four|five|six|seven|eight|nine)\b[, -]*){3}"
+_STREET = r"\d+,? (\w+ ){1,3}(street|st|avenue|ave|road|rd|lane|drive|boulevard|blvd)"
+_GROUP_ENDING = re.compile(rf"({_DIGIT_GROUP}|{_SPELLED_GROUP}|{_STREET})[.,]?$", re.IGNORECASE)
+"""A group of digits or a street, after which more of a number or an address may follow."""
 _GROUP_CONFIDENCE = 0.3
-_FALSE_STOP_CONFIDENCE = 0.2
+_MAX_GROUP_WORDS = 3
+"""After a group, this few words are taken for the next one, such as a town or two more digits."""
 
 
-def finish_confidence(hypothesis: Hypothesis) -> float:
-    """How likely it is that the speaker has finished, if a pause follows this text."""
-    text = hypothesis.text
+def finish_confidence(hypothesis: Hypothesis, prefix: str = "") -> float:
+    """How likely it is that the speaker has finished, if a pause follows this text. `prefix` is the text before it."""
+    text = prefix + hypothesis.text
     limit = _OPEN_CONFIDENCE if _OPEN_ENDING.search(text) else _GROUP_CONFIDENCE if _GROUP_ENDING.search(text) else 1
-    return min(hypothesis.full_stop_probability, limit)
+    return min(math.pow(hypothesis.full_stop_probability, _CONFIDENCE_EXPONENT), limit)
 
 
 def has_false_stop(hypothesis: Hypothesis, options: SemanticTurns | None) -> bool:
     """Whether the text ends in dots that mark only a pause. In later context, the model would imitate them."""
-    least = min(options.threshold, 1) if options else _FALSE_STOP_CONFIDENCE
+    # A client's high threshold must not strip every full stop, or the model would stop writing them.
+    least = SemanticTurns().threshold if options else _FALSE_STOP_CONFIDENCE
     return hypothesis.text.endswith(".") and finish_confidence(hypothesis) < least
 
 
 class TurnJudge:
-    """Turns the segmenter's turns, which end at any long pause, into turns that end when the speaker has finished."""
+    """Joins the segmenter's turns, which end at any long pause, into turns that end when the speaker has finished."""
 
     def __init__(self, options: SemanticTurns) -> None:
         self._threshold = options.threshold
         self._max_pause_samples = to_samples(options.max_pause_ms / 1000)
         self._confidence = 1.0
-        """Of the turn's last text. A turn without text is not kept open."""
+        """The confidence that the turn's last text is finished. A turn without text is not kept open."""
+        self._in_groups = False
+        """Whether the turn's last text was a part of a number or an address."""
         self.paused: TurnPaused | None = None
         self._closed_sample = -1
 
-    def is_sure(self, hypothesis: Hypothesis) -> bool:
-        """Whether to end the turn after this text at once. Short pauses are many, so this takes more confidence."""
-        return bool(hypothesis.text) and finish_confidence(hypothesis) >= (1 + self._threshold) / 2
+    def is_sure(self, hypothesis: Hypothesis, prefix: str) -> bool:
+        """Whether to end the turn at once after this text. Short pauses are frequent, so this takes more confidence."""
+        return bool(hypothesis.text) and self._judge(hypothesis, prefix)[0] >= (1 + self._threshold) / 2
 
-    def hear(self, hypothesis: Hypothesis) -> None:
-        """Take the result of a final."""
+    def hear(self, hypothesis: Hypothesis, prefix: str) -> None:
+        """Take the result of a final, and the known text that it continues."""
         if hypothesis.text:
-            self._confidence = finish_confidence(hypothesis)
+            self._confidence, self._in_groups = self._judge(hypothesis, prefix)
 
     def close(self, at_sample: int) -> None:
         """Note that the audio has stopped here, so a turn that paused before it is not waited for."""
         self._closed_sample = at_sample
 
     def translate(self, event: TurnStarted | TurnEnded) -> list[TurnEvent]:
+        """The events to send in place of one of the segmenter's. All text before it must have been heard."""
         if isinstance(event, TurnStarted):
             expired = self.wait_until(event.at_sample)
             paused, self.paused = self.paused, None
@@ -75,6 +90,14 @@ class TurnJudge:
             return self._end(paused)
         return []
 
+    def _judge(self, hypothesis: Hypothesis, prefix: str) -> tuple[float, bool]:
+        """The confidence that the speaker has finished, and whether the text is a group of a number or an address."""
+        confidence = finish_confidence(hypothesis, prefix)
+        next_group = self._in_groups and len(hypothesis.text.split()) <= _MAX_GROUP_WORDS
+        if next_group or _GROUP_ENDING.search(prefix + hypothesis.text):
+            return min(confidence, _GROUP_CONFIDENCE), True
+        return confidence, False
+
     def _end(self, paused: TurnPaused) -> list[TurnEvent]:
-        self.paused, self._confidence = None, 1.0
+        self.paused, self._confidence, self._in_groups = None, 1.0, False
         return [TurnEnded(paused.at_sample, paused.confidence)]

@@ -11,6 +11,7 @@ from whisper_live.audio import to_samples, to_seconds
 from whisper_live.audio.level import levelled
 from whisper_live.whisper import quality, windows
 from whisper_live.whisper.alignment import BROKEN_CHARACTER, timed_words
+from whisper_live.whisper.endings import full_stop_probability
 from whisper_live.whisper.hotwords import prompt_tokens
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
@@ -304,6 +305,6 @@ def _hypothesis(attempt: _Attempt, vocabulary: Vocabulary, skipped_samples: int 
         language_probability=output.language_probability,
         mean_logprob=output.mean_logprob,
         no_speech_probability=output.no_speech_probability,
-        full_stop_probability=(0.0, *output.token_probabilities)[-1] if quality.ends_sentence(text) else 0.0,
+        full_stop_probability=full_stop_probability(output, text),
         reliable=reliable,
     )

@@ -55,6 +55,8 @@ class Output:
     """With `align`: the sample at which each of `tokens` begins, and then the one at which the last ends."""
     token_probabilities: tuple[float, ...] = ()
     """With `align`: one for each of `tokens`."""
+    stop_probability: float | None = None
+    """From the step loop, with `align` and a greedy search: that a sentence ends after the last word."""
 
     def without(self, positions: range) -> "Output":
         start, stop = positions.start, positions.stop
@@ -63,4 +65,5 @@ class Output:
             tokens=self.tokens[:start] + self.tokens[stop:],
             token_starts=self.token_starts[:start] + self.token_starts[stop:],
             token_probabilities=self.token_probabilities[:start] + self.token_probabilities[stop:],
+            stop_probability=self.stop_probability if stop < len(self.tokens) else None,
         )

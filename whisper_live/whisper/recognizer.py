@@ -83,7 +83,7 @@ class Hypothesis:
     mean_logprob: float = 0.0
     no_speech_probability: float = 0.0
     full_stop_probability: float = 0.0
-    """If the text ends a sentence: the probability of its last punctuation mark."""
+    """That a sentence ends after the last word, whichever punctuation the text has there."""
     reliable: bool = True
     """False if every attempt failed a quality check. Such text must not condition later requests."""
 

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from whisper_live.backends.steps.runner import DecoderInput, Slot, probed_tokens, row_count
+from whisper_live.backends.steps.runner import MAX_BEAM_SIZE, DecoderInput, Slot, probed_tokens, row_count
+from whisper_live.whisper.endings import Ranking, ranked_stop_probability
 from whisper_live.whisper.hotwords import Candidate, term_list
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.vocabulary import Vocabulary
@@ -28,6 +29,8 @@ class Text(NamedTuple):
     """The sum of `logprobs`, plus the end token's if the text has ended."""
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...]
+    rankings: Sequence[Ranking] = ()
+    """Of a greedy text that has ended: one for each token, and one for the end token."""
 
     @property
     def mean_logprob(self) -> float:
@@ -50,7 +53,7 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
     forced, width = job.forced_tokens(language), row_count(job)
     draft = () if width > 1 or job.temperature else job.draft[: job.max_tokens - 1]
     first = DecoderInput(slot, (*forced, *draft), 0, scored=len(draft) + 1, probe=len(job.head) - 1)
-    first.candidates = width + 1 if width > 1 else 1
+    first.candidates = width + 1 if width > 1 else _greedy_candidates(job)
     first.suppress_first, first.temperature = not job.prefix, job.temperature
     answer = yield [first]
     assert answer[2] is not None
@@ -59,6 +62,8 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
         text = yield from _beam(job, slot, len(forced), answer, vocabulary.end)
     else:
         text = yield from _greedy(job, slot, len(forced), answer, vocabulary.end, draft)
+    weighs_ending = text.rankings and first.candidates > 1
+    stop_probability = ranked_stop_probability(text.tokens, text.rankings, vocabulary) if weighs_ending else None
     if job.hotwords and 0 < len(text.tokens) < job.max_tokens:
         text = yield from _correct_hotwords(job, slot, forced, text, vocabulary)
     return Output(
@@ -68,7 +73,13 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
         language,
         language_probability,
         token_probabilities=tuple(map(math.exp, text.logprobs)),
+        stop_probability=stop_probability,
     )
+
+
+def _greedy_candidates(job: Job) -> int:
+    """A pass with word times may end a turn, so it also wants the alternatives to its last punctuation."""
+    return MAX_BEAM_SIZE + 1 if job.align and not job.temperature else 1
 
 
 def _greedy(
@@ -77,12 +88,14 @@ def _greedy(
     """Decode greedily, checking many draft tokens in each call. The result is the same as without a draft."""
     tokens: list[int] = []
     logprobs: list[float] = []
-    guess, guessed_from, used = draft, 0, 0
+    rankings: list[Ranking] = []
+    guess, guessed_from, used, candidates = draft, 0, 0, _greedy_candidates(job)
     while True:
         for at, ranking in enumerate(answer[0]):
             token, logprob = ranking[0], answer[1][at][0]
+            rankings.append((ranking[:candidates], answer[1][at][:candidates]))
             if token == end:
-                return Text(sum(logprobs) + logprob, tuple(tokens), tuple(logprobs))
+                return Text(sum(logprobs) + logprob, tuple(tokens), tuple(logprobs), rankings)
             tokens.append(token)
             logprobs.append(logprob)
             if at == len(guess) or token != guess[at]:
@@ -95,9 +108,9 @@ def _greedy(
         if token in draft[used : used + _REJOIN_TOKENS]:
             guessed_from = draft.index(token, used) + 1
             guess = draft[guessed_from:][: job.max_tokens - len(tokens) - 1]
-        answer = yield [
-            DecoderInput(slot, (token, *guess), offset + len(tokens) - 1, len(guess) + 1, temperature=job.temperature)
-        ]
+        read = DecoderInput(slot, (token, *guess), offset + len(tokens) - 1, len(guess) + 1, candidates)
+        read.temperature = job.temperature
+        answer = yield [read]
 
 
 def _beam(
