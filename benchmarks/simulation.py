@@ -78,7 +78,9 @@ class CachedModel:
         threading.Thread(target=self._serve, args=[loaded.contexts[0]], daemon=True).start()
 
     def run(self, job):
-        key = hashlib.sha1(job.samples.tobytes() + repr(replace(job, draft=())).encode()).digest()
+        key = hashlib.sha1(
+            job.samples.tobytes() + repr(replace(job, draft=())).encode() + bytes(job.weigh_ending)
+        ).digest()
         with self._changed:
             if row := self._cache.execute("select out from passes where job = ?", [key]).fetchone():
                 return Output(**{k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(row[0]).items()})

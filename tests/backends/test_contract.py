@@ -113,6 +113,12 @@ class Contract:
         assert -0.6 < heard.mean_logprob < 0
         assert heard.no_speech_probability < 0.3
 
+    def test_tells_a_finished_sentence_from_one_that_breaks_off(self, hear):
+        whole = request_for("sentence", word_times=True, weigh_ending=True)
+        heard = hear(whole)
+        cut = hear(replace(whole, samples=whole.samples[: heard.words[1].end_sample], draft=heard.text))
+        assert cut.full_stop_probability < 0.8 < heard.full_stop_probability
+
     def test_doubts_silence(self, scheduler, weights):
         quiet, spoken = job_for(weights, "yes", samples=silence(1), window_frames=1000), job_for(weights, "sentence")
         quiet, spoken = outputs(scheduler, replace(quiet, max_tokens=2), replace(spoken, max_tokens=2))

@@ -242,6 +242,7 @@ def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
         draft=draft if request.beam_size == 1 else (),
         beam_size=request.beam_size,
         align=request.word_times,
+        weigh_ending=request.weigh_ending,
         hotwords=request.hotwords,
     )
 

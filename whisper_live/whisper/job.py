@@ -32,6 +32,8 @@ class Job:
     """Above zero, tokens are sampled, and there is no beam."""
     align: bool = False
     """Whether the output is to have token times and probabilities."""
+    weigh_ending: bool = field(default=False, repr=False)
+    """Whether the output is to have a `stop_probability`. Only the step loop's greedy search gives one."""
     hotwords: str = ""
     """The client's list of terms. The step loop corrects the text towards them, even with suppressed tokens."""
 
@@ -56,7 +58,7 @@ class Output:
     token_probabilities: tuple[float, ...] = ()
     """With `align`: one for each of `tokens`."""
     stop_probability: float | None = None
-    """From the step loop, with `align` and a greedy search: that a sentence ends after the last word."""
+    """With `weigh_ending`: that a sentence ends after the last word."""
 
     def without(self, positions: range) -> "Output":
         start, stop = positions.start, positions.stop

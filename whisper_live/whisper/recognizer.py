@@ -49,6 +49,8 @@ class Request:
     """The text or the tokens of an earlier hypothesis. A draft saves time, and never changes the result."""
     beam_size: int = 1
     word_times: bool = False
+    weigh_ending: bool = False
+    """Whether to take `full_stop_probability` from all the likely endings, rather than from the chosen one alone."""
     padding_s: float | None = None
     """The silence after the samples. By default a partial gets less than a final."""
     retry: bool = True

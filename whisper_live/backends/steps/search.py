@@ -30,7 +30,7 @@ class Text(NamedTuple):
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...]
     rankings: Sequence[Ranking] = ()
-    """Of a greedy text that has ended: one for each token, and one for the end token."""
+    """With `weigh_ending`, if the text has ended: one for each token, and one for the end token."""
 
     @property
     def mean_logprob(self) -> float:
@@ -62,8 +62,7 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
         text = yield from _beam(job, slot, len(forced), answer, vocabulary.end)
     else:
         text = yield from _greedy(job, slot, len(forced), answer, vocabulary.end, draft)
-    weighs_ending = text.rankings and first.candidates > 1
-    stop_probability = ranked_stop_probability(text.tokens, text.rankings, vocabulary) if weighs_ending else None
+    stop_probability = ranked_stop_probability(text.tokens, text.rankings, vocabulary) if text.rankings else None
     if job.hotwords and 0 < len(text.tokens) < job.max_tokens:
         text = yield from _correct_hotwords(job, slot, forced, text, vocabulary)
     return Output(
@@ -78,8 +77,7 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
 
 
 def _greedy_candidates(job: Job) -> int:
-    """A pass with word times may end a turn, so it also wants the alternatives to its last punctuation."""
-    return MAX_BEAM_SIZE + 1 if job.align and not job.temperature else 1
+    return MAX_BEAM_SIZE + 1 if job.weigh_ending and not job.temperature else 1
 
 
 def _greedy(
@@ -93,7 +91,8 @@ def _greedy(
     while True:
         for at, ranking in enumerate(answer[0]):
             token, logprob = ranking[0], answer[1][at][0]
-            rankings.append((ranking[:candidates], answer[1][at][:candidates]))
+            if candidates > 1:
+                rankings.append((ranking[:candidates], answer[1][at][:candidates]))
             if token == end:
                 return Text(sum(logprobs) + logprob, tuple(tokens), tuple(logprobs), rankings)
             tokens.append(token)
