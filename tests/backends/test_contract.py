@@ -116,7 +116,7 @@ class Contract:
     def test_tells_a_finished_sentence_from_one_that_breaks_off(self, hear):
         whole = request_for("sentence", word_times=True, weigh_ending=True)
         heard = hear(whole)
-        cut = hear(replace(whole, samples=whole.samples[: heard.words[1].end_sample], draft=heard.text))
+        cut = hear(replace(whole, samples=whole.samples[: heard.words[4].end_sample], draft=heard.text))
         assert cut.full_stop_probability < 0.8 < heard.full_stop_probability
 
     def test_doubts_silence(self, scheduler, weights):
