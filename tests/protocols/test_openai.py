@@ -32,8 +32,8 @@ from tests.server.faults import FaultyBackend
 from tests.servers import free_port, http_url, metric, talk, thread_server, until
 from tests.support import recordings, sample, silence
 from whisper_live.protocols.openai import parse_form
-from whisper_live.server import audio_input
 from whisper_live.server.routes import uploads
+from whisper_live.server.settings import ServerSettings
 
 PATH = "/v1/audio/transcriptions"
 FORM_END = b"\r\n--boundary--\r\n"
@@ -201,7 +201,7 @@ def test_a_playlist_opens_no_file_and_no_url(server_url, tmp_path, monkeypatch):
 
 
 def test_the_limits_admit_three_hours_of_uncompressed_stereo():
-    assert audio_input.MAX_UPLOAD_S > 3 * 3600
+    assert ServerSettings().max_upload_hours > 3
     assert uploads.MAX_UPLOAD_BYTES > 3 * 3600 * 48_000 * 2 * 2
 
 
@@ -213,13 +213,14 @@ def test_the_limit_on_size(server_url, monkeypatch):
         assert "larger than" in complaint(httpx.post(request.url, content=body, headers=kind), 413)["message"]
 
 
-def test_the_limit_on_duration(server_url, monkeypatch):
-    monkeypatch.setattr(audio_input, "MAX_UPLOAD_S", 9)
-    assert "longer than" in complaint(post(server_url, flac(silence(10))), 413)["message"]
-    unstated = "a.mp3", encode(silence(20), "mp3", "mp3", rate=16_000, layout="mono")
-    assert "longer than" in complaint(post(server_url, unstated), 413)["message"]
-    with pytest.raises(openai.APIError, match="longer than"):
-        list(transcribe(server_url, unstated, stream=True).parse())
+def test_the_limit_on_duration():
+    with thread_server(max_upload_hours=9 / 3600) as url:
+        assert post(url, flac(silence(8))).status_code == 200
+        assert "--max_upload_hours" in complaint(post(url, flac(silence(10))), 413)["message"]
+        unstated = "a.mp3", encode(silence(20), "mp3", "mp3", rate=16_000, layout="mono")
+        assert "longer than" in complaint(post(url, unstated), 413)["message"]
+        with pytest.raises(openai.APIError, match="longer than"):
+            list(transcribe(url, unstated, stream=True).parse())
 
 
 def begin_upload(url, file, whole=True, **fields):

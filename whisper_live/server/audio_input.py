@@ -17,7 +17,6 @@ from whisper_live.protocols.fields import LimitError
 from whisper_live.server.driver import Stream
 from whisper_live.session.events import Notice
 
-MAX_UPLOAD_S = 6 * 3600
 _ESTIMATED_DURATIONS = "mp3", "aac"
 """These formats may state no duration. FFmpeg then estimates it from the first frames, and can be far out."""
 
@@ -61,14 +60,17 @@ class AudioInput:
     async def finish(self) -> None:
         await self._feed_all(self._decoder.finish())
 
-    async def feed_file(self, file: BinaryIO, on_opened: Callable[[float | None], None]) -> None:
-        """Feed a whole upload, and end the streams. `on_opened` gets the duration that its container states."""
+    async def feed_file(self, file: BinaryIO, on_opened: Callable[[float | None], None], max_hours: float) -> None:
+        """Feed a whole upload, and end the streams. `on_opened` gets the duration that its container states.
+
+        Raises LimitError once the audio is known to be longer than `max_hours`.
+        """
         if self._setup.audio.encoding == CONTAINER:
-            await self._feed_recording(file, on_opened)
+            await self._feed_recording(file, on_opened, max_hours)
         else:
             while data := await _in_thread(lambda: file.read(_RAW_PIECE_BYTES)):
                 await self.push(data)
-                _check_duration(self._streams[0].received_samples)
+                _check_duration(self._streams[0].received_samples, max_hours)
             await self.finish()
         for stream in self._streams:
             stream.end()
@@ -85,24 +87,26 @@ class AudioInput:
         while decoder.warnings:
             self._streams[0].notify(Notice(decoder.warnings.pop(0), blocks_text=decoder.muted))
 
-    async def _feed_recording(self, file: BinaryIO, on_opened: Callable[[float | None], None]) -> None:
+    async def _feed_recording(
+        self, file: BinaryIO, on_opened: Callable[[float | None], None], max_hours: float
+    ) -> None:
         # As a file object, so that a playlist in it opens no other file and no URL.
         with await _in_thread(lambda: AudioFile(file, name="The upload")) as recording:
             on_opened(recording.duration_seconds)
             if recording.format not in _ESTIMATED_DURATIONS:
-                _check_duration(to_samples(recording.duration_seconds or 0))
+                _check_duration(to_samples(recording.duration_seconds or 0), max_hours)
             stream, separate = self._streams[0], self._setup.enrichment.separate_channels
             if self._vad is None or (separate and recording.channel_count > 1):
                 # A hook or the crosstalk gate changes the audio before the voice detector, so it cannot run ahead.
                 pieces = recording.read_channels(separate)
                 while (piece := await _in_thread(lambda: next(pieces, None))) is not None:
                     await self._feed(piece)
-                    _check_duration(stream.received_samples)
+                    _check_duration(stream.received_samples, max_hours)
             else:
                 with closing(score_recording(recording, self._vad)) as scored:
                     while next_piece := await _in_thread(lambda: next(scored, None)):
                         await stream.feed_scored(*next_piece)
-                        _check_duration(stream.received_samples)
+                        _check_duration(stream.received_samples, max_hours)
         for warning in recording.warnings:
             self._streams[0].notify(Notice(warning))
 
@@ -117,9 +121,9 @@ class AudioInput:
             await stream.feed(samples)
 
 
-def _check_duration(sample_count: int) -> None:
-    if sample_count > to_samples(MAX_UPLOAD_S):
-        raise LimitError(f"The upload is longer than the limit of {MAX_UPLOAD_S / 3600:g} hours")
+def _check_duration(sample_count: int, max_hours: float) -> None:
+    if sample_count > max_hours * to_samples(3600):
+        raise LimitError(f"The upload is longer than the limit of {max_hours:g} hours (--max_upload_hours)")
 
 
 async def _in_thread(read: Callable[[], _Result]) -> _Result:

@@ -216,7 +216,9 @@ class Connection:
                 async with asyncio.TaskGroup() as tasks:
                     if setup.file:
                         readers = [
-                            audio.feed_file(setup.file, self._protocol.file_opened),
+                            audio.feed_file(
+                                setup.file, self._protocol.file_opened, self._service.settings.max_upload_hours
+                            ),
                             self._transport.wait_closed(),
                         ]
                     else:

@@ -51,6 +51,7 @@ class ServerSettings(EngineSettings):
     raw_pcm_input: bool = sessions(False, "take int16 from clients that name no audio_format")
     max_clients: int | None = sessions(None, "a fixed limit on connections", "N", least=1)
     max_connection_time: float | None = sessions(None, "end each session after this long", "S")
+    max_upload_hours: float = sessions(6.0, "refuse an upload whose audio is longer", "H")
     drain_s: float = sessions(30.0, "how long a shutdown waits for sessions to complete their text", "S")
 
     translation_model: str | None = models(
