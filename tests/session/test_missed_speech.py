@@ -71,6 +71,10 @@ def test_a_dip_in_the_music_does_not_cut_a_masked_voice(use_vad):
     assert spans(*parts, use_vad=use_vad) == [(0, 14, Evidence.CLEAR)]
 
 
+def test_a_voice_that_becomes_clear_after_an_unsure_start_counts_as_clear():
+    assert spans((tune(0.3), 0.6), (tune(2), 1), QUIET) == [(0, 2, Evidence.CLEAR)]
+
+
 def test_a_clear_voice_ends_on_time_though_loud_music_goes_on():
     assert spans((tune(4), 1), (tune(6), 0)) == [(0, 4, Evidence.CLEAR), (4, 10, Evidence.NONE)]
 
