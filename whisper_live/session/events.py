@@ -1,5 +1,6 @@
 """What a session tells its client, in the order of the audio. Positions count samples from the stream's start."""
 
+import re
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -19,6 +20,19 @@ class Segment:
     no_speech_probability: float = 0.0
     tokens: tuple[int, ...] = ()
     """Empty if the segment is only a part of what one pass decoded."""
+    speaker: str | None = None
+    """In finals, with speaker labels: who said all of its words."""
+
+
+def speaker_label(number: int) -> str:
+    """The label of a speaker who has no name, as WhisperLive spells it."""
+    return f"SPEAKER_{number:02}"
+
+
+def speaker_number(label: str) -> int | None:
+    """The inverse of `speaker_label`. A known speaker's name gives None."""
+    found = re.fullmatch(r"SPEAKER_([0-9]{2,4})", label)
+    return int(found[1]) if found else None
 
 
 @dataclass(frozen=True, slots=True)
