@@ -44,6 +44,8 @@ _MODEL_SETTINGS = (
     "translation_model",
     "translation_url",
     "translation_api_key",
+    "speaker_model",
+    "segmentation_model",
 )
 """The flags of `whisper-live serve` that Model takes as keywords."""
 
@@ -158,6 +160,8 @@ def local_endpoint(model: str | os.PathLike[str] | None, **settings: Any) -> Ite
             raise OptionError(f"{setting} is one of {', '.join(choices)}, not {settings[setting]!r}")
     if "cache_path" in settings:
         settings["cache_path"] = Path(settings["cache_path"])
+    for setting in "speaker_model", "segmentation_model":
+        settings[setting] = settings.get(setting) and os.fspath(settings[setting])
     name = None if model is None else os.fspath(model)
     # With no limit on the lag, work waits for its turn and is never refused.
     with local_server(ServerSettings(model=name, max_lag=math.inf, **settings)) as connect:

@@ -22,13 +22,14 @@ from whisper_live.client import AsyncTranscriber, AudioFile, Event, Final, Optio
 from whisper_live.client.display import Display
 from whisper_live.client.options import API_KEY_VARIABLE, DEFAULT_URL, RETRY_SECONDS, api_key_from_environment
 from whisper_live.client.outputs import OutputFiles, check_writable, format_of
-from whisper_live.errors import OptionError, WhisperLiveError
+from whisper_live.enrich.speakers.analyser import read_clip
+from whisper_live.errors import AudioError, OptionError, WhisperLiveError
 from whisper_live.session.options import LATENCIES
 from whisper_live.whisper.languages import language_code
 
 _SAVE_PAUSE_FACTOR = 10
 """Saving takes at most about a tenth of the time that a recording is being transcribed."""
-_LOCAL_SETTINGS = "translation_model", "translation_url"
+_LOCAL_SETTINGS = "translation_model", "translation_url", "speaker_model"
 _TRANSLATION_KEY_VARIABLE = "WHISPER_LIVE_TRANSLATION_API_KEY"
 _Transcriber = TypeVar("_Transcriber", Transcriber, AsyncTranscriber)
 
@@ -53,6 +54,10 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         help="always write this phrase in this way; may be repeated")  # fmt: skip
     add("--redact", metavar="KINDS", type=lambda text: text.split(","), action="extend", default=[],
         help="remove numbers, pci (payment cards) or ssn from the text; several go with commas")  # fmt: skip
+    add("--speakers", action="store_true", help="say who speaks; a file's text then comes at its end")
+    add("--max_speakers", metavar="N", type=int, help="the most people that --speakers tells apart")
+    add("--known_speaker", dest="known_speakers", metavar="NAME:FILE", type=_known_speaker, action="append", default=[],
+        help="use this name for the voice in this recording; may be repeated, and implies --speakers")  # fmt: skip
     add("--no_vad", dest="use_vad", action="store_false", help="also decode what does not sound like speech")
     add("-m", "--model", help="such as small or turbo (default: the server's)")
     add("--latency", choices=LATENCIES, help="how soon text is final (default: the server's)")
@@ -64,6 +69,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("flags of `serve`, which make the model run in this process").add_argument
     add("--translation_model", metavar="MODEL", help="the translator for --translate_to")
     add("--translation_url", metavar="URL", help=f"or a chat endpoint, with its key in {_TRANSLATION_KEY_VARIABLE}")
+    add("--speaker_model", metavar="MODEL", help="the ONNX file or hub id of the embedding model for --speakers")
 
 
 def _languages(text: str) -> tuple[str, ...]:
@@ -78,6 +84,20 @@ def _replacement(text: str) -> tuple[str, str]:
     if not colon or not phrase.strip():
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form PHRASE:SPELLING")
     return phrase, spelling
+
+
+def _known_speaker(text: str) -> tuple[str, bytes]:
+    name, _, path = text.partition(":")
+    if not name.strip() or not path:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME:FILE")
+    try:
+        content = Path(path).expanduser().read_bytes()
+        read_clip(name, content)
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot read {path}: {error.strerror}") from error
+    except AudioError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    return name, content
 
 
 def _output_path(text: str) -> Path:
@@ -108,6 +128,7 @@ def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
     """Build the options from the flags. A flag sets the option of the same name."""
     values = {each.name: getattr(arguments, each.name) for each in fields(Options) if hasattr(arguments, each.name)}
     values |= {"redact": tuple(arguments.redact), "replace": dict(arguments.replace)}
+    values["known_speakers"] = dict(arguments.known_speakers)
     values["translate_to"] = tuple(dict.fromkeys(arguments.translate_to))
     if len(arguments.languages) == 1:
         values |= {"language": arguments.languages[0], "languages": ()}

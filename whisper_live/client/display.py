@@ -80,8 +80,8 @@ class Display:
                 if not segment.text:
                     del self._partials[segment.channel]
                 self._redraw()
-            case Progress(final_until):
-                self.set_progress(final_until)
+            case Progress(final_until, transcribed_until):
+                self.set_progress(transcribed_until or final_until)
             case Notice(message):
                 self.warn(message)
             case Reconnecting(reason):

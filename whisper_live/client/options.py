@@ -1,11 +1,17 @@
 """The options of a stream, and the client's defaults."""
 
+import base64
+import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+import soundfile
+
 from whisper_live.audio import SAMPLE_RATE
+from whisper_live.audio.files import AudioFile
+from whisper_live.enrich.speakers.analyser import read_clip
 from whisper_live.errors import OptionError
 
 DEFAULT_PORT = 9090
@@ -50,6 +56,11 @@ class Options:
     """How many channels the audio has. The server mixes them, unless `separate_channels` is set."""
     separate_channels: bool = False
     """Whether to transcribe each channel on its own."""
+    speakers: bool = False
+    """Whether to say who speaks, in `Segment.speaker`. With `live=False`, all finals then come at the end."""
+    max_speakers: int | None = None
+    known_speakers: Mapping[str, str | os.PathLike[str] | bytes] = field(default_factory=dict, repr=False)
+    """Maps names to recordings of those people, as paths or as a file's bytes. It implies `speakers`."""
     use_vad: bool = True
     """False gives the model all the audio, even what the voice detector does not take for speech."""
     redact: Sequence[str] = ()
@@ -65,14 +76,29 @@ class Options:
         for name, value in ("sample_rate", self.sample_rate), ("channels", self.channels):
             if not isinstance(value, int) or value <= 0:
                 raise OptionError(f"{name} must be a positive whole number, not {value!r}")
+        if self.max_speakers is not None and not self.labels_speakers:
+            raise OptionError("max_speakers goes with speakers")
+
+    @property
+    def labels_speakers(self) -> bool:
+        return self.speakers or bool(self.known_speakers)
 
     def handshake(self) -> dict[str, Any]:
         keys = {each.name: getattr(self, each.name) for each in fields(self)}
         keys["languages"] = list(self.languages) or None
         keys["replace"] = dict(self.replace)
+        keys["speakers"] = self.labels_speakers
+        keys["known_speakers"] = [_known_speaker(*pair) for pair in self.known_speakers.items()]
         keys["task"] = "translate" if keys.pop("translate") else "transcribe"
         keys["initial_prompt"] = keys.pop("prompt")
         extra = keys.pop("extra")
         # Resuming depends on these values, so `extra` cannot override them.
         fixed = {"audio_format": "int16", "send_last_n_segments": 1, "progress": True}
         return {**keys, **extra, **fixed, "sample_rate": self.sample_rate, "channels": self.channels}
+
+
+def _known_speaker(name: str, recording: str | os.PathLike[str] | bytes) -> dict[str, str]:
+    """Only the part that the server uses is sent, so that a recording of any size fits in the handshake."""
+    clip = read_clip(name, recording if isinstance(recording, bytes) else AudioFile(recording))
+    soundfile.write(file := io.BytesIO(), clip.clip(-1, 1), SAMPLE_RATE, format="FLAC")
+    return {"name": name, "audio_base64": base64.b64encode(file.getvalue()).decode()}

@@ -126,6 +126,8 @@ class ReplayBuffer:
             if (segment.start + segment.end) / 2 >= self._translated_until.get((segment.language, segment.channel), 0):
                 self._translated_until[segment.language, segment.channel] = segment.end
                 yield events.Translation(segment)
+        if held_until := message.get("transcribed_until"):
+            yield events.Progress(self.start_sample / self._options.sample_rate, float(held_until))
         if message.get("end_of_turn"):
             yield events.EndOfTurn(message.get("channel"))
         for channel in self._partials.keys() - partials.keys():

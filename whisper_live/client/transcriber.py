@@ -49,6 +49,7 @@ class AsyncTranscriber:
         endpoint = url if isinstance(url, Endpoint) else Endpoint(url, api_key, ssl)
         options = options or Options()
         self._channels = options.channels
+        self._finals_at_end = options.labels_speakers and not options.live
         self._stream = ResumingStream(endpoint, options, retry_seconds, self._enqueue)
         self._buffer = self._stream.buffer
         self._events: deque[Event] = deque()
@@ -83,7 +84,7 @@ class AsyncTranscriber:
         """Send audio of any length. This waits while five minutes of audio are not yet final."""
         pcm = to_pcm(audio, self._channels)
         for start in range(0, len(pcm), _PIECE_BYTES):
-            await self._wait_until(lambda: self._buffer.seconds < MAX_BUFFERED_SECONDS or self._buffer.ended)
+            await self._wait_until(lambda: self._waiting_seconds < MAX_BUFFERED_SECONDS or self._buffer.ended)
             self._raise_failure()
             if self._buffer.ended:
                 raise _EndedError("audio was sent after the end of the stream")
@@ -130,6 +131,11 @@ class AsyncTranscriber:
                     await self.send(chunk)
         finally:
             await self.end()
+
+    @property
+    def _waiting_seconds(self) -> float:
+        """A file with speaker labels gets no final before its end, so only its unsent audio can be limited."""
+        return self._buffer.unsent_seconds if self._finals_at_end else self._buffer.seconds
 
     def _enqueue(self, event: Event) -> None:
         # A Partial or Progress replaces an unread one, so that a slow reader's queue grows only with the final text.

@@ -51,10 +51,12 @@ def _as_fields(segment: Segment, completed: bool) -> Fields:
     def times(start: float, end: float) -> Fields:
         return {"start": f"{start:.3f}", "end": f"{end:.3f}"}
 
+    speaker = {"speaker": segment.speaker} if segment.speaker else {}
     words = [
-        {"word": word.text, **times(word.start, word.end), "probability": word.probability} for word in segment.words
+        {"word": word.text, **times(word.start, word.end), "probability": word.probability, **speaker}
+        for word in segment.words
     ]
-    fields = {**times(segment.start, segment.end), "text": segment.text, "completed": completed}
+    fields = {**times(segment.start, segment.end), "text": segment.text, "completed": completed, **speaker}
     return fields | ({"words": words} if words else {})
 
 
@@ -132,6 +134,8 @@ class Client:
                 "enable_translation": enable_translation,
                 "target_language": target_language,
                 "enable_diarization": enable_diarization,
+                "max_speakers": max_speakers,
+                "known_speakers": known_speakers,
             },
         )
         self._last_n = send_last_n_segments or 0
@@ -373,6 +377,7 @@ class TranscriptionClient(TranscriptionTeeClient):
             enable_timestamps=enable_timestamps,
             hotwords=hotwords,
             enable_diarization=enable_diarization,
+            max_speakers=max_speakers,
             word_timestamps=word_timestamps,
             initial_prompt=initial_prompt,
             vad_parameters=vad_parameters,

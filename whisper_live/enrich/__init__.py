@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from whisper_live.enrich.speakers.options import SpeakerOptions
 from whisper_live.session.events import Event
 
 
@@ -17,6 +18,7 @@ class Enrichment:
     replace: Mapping[str, str] = field(default_factory=dict)
     """A spelling for each phrase."""
     translate_to: tuple[str, ...] = ()
+    speakers: SpeakerOptions | None = None
 
 
 class Enricher(ABC):

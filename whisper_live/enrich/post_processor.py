@@ -45,7 +45,7 @@ class PostProcessor(Enricher):
             fields.pop("words", None)
             fields |= _word_fields(segment)
         kept = {name: getattr(segment, name) for name in Segment.__dataclass_fields__}
-        kept["text"] = text
+        kept |= {"text": text, "speaker": str(fields["speaker"]) if fields.get("speaker") else None}
         if isinstance(event, Partial):
             event = replace(event, settled=min(event.settled, len(text)))
         return replace(event, segment=_Processed(**kept, fields=fields))
@@ -60,7 +60,11 @@ def segment_fields(event: Partial | Final) -> dict[str, Any]:
     if isinstance(segment, _Processed):
         return segment.fields | state
     fields = {**_times(segment.start_sample, segment.end_sample), "text": segment.text, "language": segment.language}
-    return fields | state | _word_fields(segment)
+    return fields | state | speaker_field(segment) | _word_fields(segment)
+
+
+def speaker_field(segment: Segment) -> dict[str, Any]:
+    return {"speaker": segment.speaker} if segment.speaker else {}
 
 
 def format_seconds(sample: int) -> str:
@@ -70,6 +74,7 @@ def format_seconds(sample: int) -> str:
 def _word_fields(segment: Segment) -> dict[str, Any]:
     words = [
         {"word": word.text, **_times(word.start_sample, word.end_sample), "probability": round(word.probability, 4)}
+        | speaker_field(segment)
         for word in segment.words
     ]
     return {"words": words} if words else {}

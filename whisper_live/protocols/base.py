@@ -44,7 +44,7 @@ class Setup:
     file: BinaryIO | None = None
     """All of the audio, for an upload. Otherwise the audio follows as commands."""
     enrichment: Enrichment = field(default_factory=Enrichment)
-    """Only that of a connection's first Setup counts."""
+    """Only that of a connection's first Setup counts, except that a later one can turn speakers on."""
     format_declared: bool = True
     """If false, a container's header in the first bytes overrides `audio`."""
     resumable: bool = False

@@ -32,6 +32,7 @@ from whisper_live.protocols.fields import (
     Channels,
     EnrichmentFields,
     FieldError,
+    Fields,
     Language,
     Message,
     Milliseconds,
@@ -42,10 +43,11 @@ from whisper_live.protocols.fields import (
     bare_word,
     checked,
     multi_fields,
+    refuse,
     seconds,
     typed_message,
 )
-from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
+from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted, speaker_number
 from whisper_live.session.options import SessionOptions, VadOptions
 
 _PCM = {"linear16": "int16", "linear32": "float32", "mulaw": "mulaw", "alaw": "alaw"}
@@ -64,7 +66,6 @@ class Query(EnrichmentFields):
     utterance_end_ms: Milliseconds | None = None
     vad_events: bool = False
     keyterm: Terms = ()
-    diarize: bool = False
     profanity_filter: bool = False
 
     def audio(self) -> AudioFormat:
@@ -74,19 +75,23 @@ class Query(EnrichmentFields):
             raise FieldError("sample_rate", f"it is required with the encoding {self.encoding}")
         return AudioFormat(_PCM[self.encoding], self.sample_rate, self.channels)
 
-    def setup(self, context: Context, audio: AudioFormat) -> Setup:
+    def setup(self, context: Context, audio: AudioFormat, live: bool = True) -> Setup:
         options = SessionOptions(
             languages=(self.language,) if self.language else (),
             language_per_turn=not self.language,
             hotwords=", ".join(self.keyterm),
             word_times=True,
             vad=VadOptions(pause_ms=self.endpointing),
-            partials=self.interim_results,
+            live=live,
+            partials=self.interim_results and live,
         )
-        warnings = tuple(
-            f"This server does not offer {name}" for name in ("diarize", "profanity_filter") if getattr(self, name)
-        )
-        return Setup(options, audio, context.offered(self.model), enrichment=self.enrichment(), warnings=warnings)
+        warnings = ("This server does not offer profanity_filter",) * self.profanity_filter
+        enrichment = self.enrichment(whole=not live)
+        return Setup(options, audio, context.offered(self.model), enrichment=enrichment, warnings=warnings)
+
+
+class _Diarize(Fields):
+    diarize: bool = False
 
 
 _Query = TypeVar("_Query", bound=Query)
@@ -101,7 +106,8 @@ def parse_query(items: Sequence[tuple[str, str]], model: type[_Query], **more: o
     if fields.get("endpointing", "").lower() in ("true", "false"):
         fields["marks_turns"] = fields.pop("endpointing")
     fields.setdefault("separate_channels", fields.get("multichannel"))
-    fields.setdefault("diarize", "diarize_model" in fields)
+    refuse(fields, "Deepgram's API", "translate_to")
+    fields.setdefault("speakers", checked(_Diarize, {"diarize": "diarize_model" in fields} | fields).diarize)
     return checked(model, fields | more)
 
 
@@ -193,7 +199,8 @@ class Deepgram(DeepgramRequest):
                     if self._query.vad_events:
                         messages.append({"type": "SpeechStarted", "channel": index, "timestamp": seconds(at_sample)})
                 case Partial(segment):
-                    messages += self._committed(segment, event.committed, channel)
+                    if not self._query.speakers:  # A final word needs its speaker, which only a Final has.
+                        messages += self._committed(segment, event.committed, channel)
                     if (rest := _unsent(segment, state)).text:
                         messages.append(self._results(replace(rest, words=()), channel, is_final=False))
                 case Final(segment):
@@ -282,6 +289,7 @@ def words_of(segment: Segment) -> list[Message]:
     words: list[tuple[str, float, float, float]] = [
         (word.text, word.start_sample, word.end_sample, word.probability) for word in segment.words
     ]
+    speaker = speaker_number(segment.speaker or "")
     if not words:
         pieces = spread(Piece(segment.text, segment.start_sample, segment.end_sample))
         words = [(piece.text, piece.start, piece.end, _confidence(segment)) for piece in pieces]
@@ -293,6 +301,7 @@ def words_of(segment: Segment) -> list[Message]:
             "confidence": round(probability, 4),
             "punctuated_word": text.strip(),
         }
+        | ({} if speaker is None else {"speaker": speaker})
         for text, start, end, probability in words
         if text.strip()
     ]

@@ -61,8 +61,9 @@ class DeepgramPrerecorded(DeepgramRequest):
         message.seek(0)
         if head.lstrip().startswith(b'{"') or head.split()[:1] == [b"{"]:
             raise OptionError("This server fetches no URL for a client. Send the audio itself as the body")
-        setup = query.setup(self.context, AudioFormat(CONTAINER) if begins_container(head) else query.audio())
-        options = replace(setup.options, live=False, partials=False)
+        audio = AudioFormat(CONTAINER) if begins_container(head) else query.audio()
+        setup = query.setup(self.context, audio, live=False)
+        options = setup.options
         if query.detect:
             options = replace(options, languages=tuple(filter(None, query.detect_language)), language_per_turn=False)
         yield replace(setup, options=options, file=message)
@@ -84,10 +85,16 @@ class DeepgramPrerecorded(DeepgramRequest):
         digest = hashlib.file_digest(cast(Any, self._file), "sha256")  # BinaryIO does not declare readinto.
         metadata = self.summary(digest.hexdigest(), ending)
         metadata |= {"models": [self.model_uuid], "model_info": {self.model_uuid: self.model_info}}
+        if any(segment.speaker for segments in self._segments.values() for segment in segments):
+            metadata["diarize_info"] = {"model_uuid": self.model_uuid, "arch": "embedding clustering"}
         warnings = [{"parameter": "", "type": "warning", "message": warning} for warning in self._warnings]
         return metadata | ({"warnings": warnings} if warnings else {})
 
     def _results(self) -> Message:
+        def ends_utterance(words: list[Message], following: Message) -> bool:
+            pause_s: float = following["start"] - words[-1]["end"]
+            return pause_s >= query.utt_split or _speaker(following) != _speaker(words[-1])
+
         query = self._query
         channels: list[Message] = []
         utterances: list[Message] = []
@@ -102,7 +109,8 @@ class DeepgramPrerecorded(DeepgramRequest):
             channels.append({"alternatives": [best]} | ({"detected_language": language} if query.detect else {}))
             utterances += [
                 {"id": str(uuid.uuid4()), "channel": channel, **_times(group), **_passage(group, space)}
-                for group in _groups(words, lambda group, word: word["start"] - group[-1]["end"] >= query.utt_split)
+                | _speaker(group[0])
+                for group in _groups(words, ends_utterance)
             ]
         utterances.sort(key=lambda utterance: utterance["start"])
         return {"channels": channels} | ({"utterances": utterances} if query.utterances else {})
@@ -111,9 +119,14 @@ class DeepgramPrerecorded(DeepgramRequest):
 def _paragraphs(words: list[Message], space: str) -> Message:
     def ends_paragraph(sentences: list[list[Message]], following: list[Message]) -> bool:
         pause_s: float = following[0]["start"] - sentences[-1][-1]["end"]
-        return pause_s >= _PARAGRAPH_PAUSE_S or len(sentences) >= _PARAGRAPH_SENTENCES
+        other_speaker = _speaker(following[0]) != _speaker(sentences[-1][-1])
+        return pause_s >= _PARAGRAPH_PAUSE_S or len(sentences) >= _PARAGRAPH_SENTENCES or other_speaker
 
-    sentences = _groups(words, lambda group, _: group[-1]["punctuated_word"].rstrip("\"')").endswith(_SENTENCE_ENDS))
+    def ends_sentence(sentence: list[Message], following: Message) -> bool:
+        text: str = sentence[-1]["punctuated_word"]
+        return text.rstrip("\"')").endswith(_SENTENCE_ENDS) or _speaker(following) != _speaker(sentence[-1])
+
+    sentences = _groups(words, ends_sentence)
     paragraphs: list[Message] = [
         {
             "start": group[0][0]["start"],
@@ -121,9 +134,14 @@ def _paragraphs(words: list[Message], space: str) -> Message:
             "num_words": sum(map(len, group)),
             "sentences": [{"text": _passage(sentence, space)["transcript"], **_times(sentence)} for sentence in group],
         }
+        | _speaker(group[0][0])
         for group in _groups(sentences, ends_paragraph)
     ]
-    texts = (space.join(sentence["text"] for sentence in paragraph["sentences"]) for paragraph in paragraphs)
+    texts = (
+        (f"Speaker {paragraph['speaker']}: " if "speaker" in paragraph else "")
+        + space.join(sentence["text"] for sentence in paragraph["sentences"])
+        for paragraph in paragraphs
+    )
     return {"transcript": "\n\n".join(texts), "paragraphs": paragraphs}
 
 
@@ -142,6 +160,10 @@ def _passage(words: list[Message], space: str) -> Message:
         "confidence": round(statistics.fmean(word["confidence"] for word in words), 4) if words else 0.0,
         "words": words,
     }
+
+
+def _speaker(word: Message) -> Message:
+    return {"speaker": word["speaker"]} if "speaker" in word else {}
 
 
 def _times(words: list[Message]) -> Message:

@@ -1,5 +1,6 @@
 """Validation of the options that clients send, shared by all protocols."""
 
+import base64
 import json
 import unicodedata
 from collections.abc import Iterable
@@ -12,7 +13,9 @@ from whisper_live.audio import to_seconds
 from whisper_live.audio.format import MAX_CHANNELS, MAX_RATE, MIN_RATE
 from whisper_live.enrich import Enrichment
 from whisper_live.enrich.redaction import KINDS
+from whisper_live.enrich.speakers.options import MAX_SPEAKERS, SpeakerOptions
 from whisper_live.errors import OptionError
+from whisper_live.session.events import speaker_number
 from whisper_live.session.options import LATENCIES, MAX_PROMPT_CHARACTERS
 from whisper_live.whisper.languages import language_code
 
@@ -56,12 +59,33 @@ def _spellings(given: Any) -> Any:
     return dict(str(pair).partition(":")[::2] for pair in (given if isinstance(given, list) else [given]))
 
 
+def _split_at_commas(given: Any) -> Any:
+    parts = [given] if isinstance(given, str) else given
+    return [name for part in parts for name in str(part).split(",")] if isinstance(parts, list) else given
+
+
+def _speaker_name(name: str) -> str:
+    if not (name := " ".join(name.split())) or speaker_number(name) is not None:
+        raise OptionError("a name must not be empty, or be of the form SPEAKER_00")
+    return name
+
+
+def _clip(given: Any) -> Any:
+    """Decode an audio file that is given as base64 or as a data URL."""
+    if not isinstance(given, str):
+        return given
+    try:
+        return base64.b64decode("".join(given.rpartition(",")[2].split()), validate=True)
+    except ValueError:
+        raise OptionError("it must be an audio file in base64, or a data URL of one") from None
+
+
 Name = Annotated[str, Field(max_length=256)]
 Language = Annotated[Name | None, AfterValidator(language_code)]
 Targets = Annotated[
     tuple[Annotated[Name, AfterValidator(target_language)], ...],
     Field(max_length=MAX_TARGETS),
-    BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names),
+    BeforeValidator(_split_at_commas),
 ]
 Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
 Terms = Annotated[
@@ -74,6 +98,8 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 Milliseconds = Annotated[int, Field(ge=0, le=60_000)]
 Pause = Annotated[Milliseconds, AfterValidator(lambda pause_ms: max(pause_ms, MIN_PAUSE_MS))]
 Rate = Annotated[int, Field(ge=MIN_RATE, le=MAX_RATE)]
+SpeakerName = Annotated[Name, AfterValidator(_speaker_name)]
+Clip = Annotated[bytes, BeforeValidator(_clip)]
 Channels = Annotated[int, Field(ge=1, le=MAX_CHANNELS)]
 
 
@@ -114,9 +140,25 @@ class EnrichmentFields(Fields):
         Field(max_length=MAX_REPLACEMENTS),
         BeforeValidator(_spellings),
     ] = {}
+    translate_to: Targets = ()
+    speakers: bool = False
+    max_speakers: Annotated[int, Field(ge=1, le=MAX_SPEAKERS)] = SpeakerOptions().most
+    diarization_threshold: Probability = SpeakerOptions().threshold
 
-    def enrichment(self, translate_to: Iterable[str] = ()) -> Enrichment:
-        return Enrichment(self.separate_channels, self.redact, self.replace, tuple(dict.fromkeys(translate_to)))
+    def enrichment(self, **speaker_options: Any) -> Enrichment:
+        """`speaker_options` are further fields of SpeakerOptions."""
+        speakers = SpeakerOptions(self.max_speakers, self.diarization_threshold, **speaker_options)
+        targets = tuple(dict.fromkeys(self.translate_to))
+        return Enrichment(
+            self.separate_channels, self.redact, self.replace, targets, speakers if self.speakers else None
+        )
+
+
+def refuse(fields: Message, protocol: str, *names: str) -> None:
+    """Raise a FieldError if one of these options is asked for, because the protocol could not carry its result."""
+    for name in names:
+        if str(fields.get(name) or "").lower() not in ("", "false", "0"):
+            raise FieldError(name, f"{protocol} has no place for this. The native protocol and uploads have")
 
 
 _Model = TypeVar("_Model", bound=Fields)
@@ -136,7 +178,7 @@ def multi_fields(items: Iterable[tuple[str, str]], *lists: str) -> Message:
     """The fields of a query or a form, where a list repeats its name, with or without brackets."""
     fields: Message = {}
     for name, value in items:
-        if (name := name.removesuffix("[]")) not in (*lists, "redact", "replace"):
+        if (name := name.removesuffix("[]")) not in (*lists, "redact", "replace", "translate_to"):
             fields[name] = value
         elif value:
             fields.setdefault(name, []).append(value)

@@ -11,10 +11,12 @@ from pydantic import AfterValidator, AliasChoices, Field
 
 from whisper_live.audio import to_samples
 from whisper_live.audio.format import CONTAINER, PCM_WIDTHS, AudioFormat
+from whisper_live.enrich.speakers.options import MAX_SPEAKERS, unpack_state
 from whisper_live.errors import OptionError
 from whisper_live.protocols.base import Context, Setup
 from whisper_live.protocols.fields import (
     Channels,
+    Clip,
     EnrichmentFields,
     FieldError,
     Fields,
@@ -23,7 +25,7 @@ from whisper_live.protocols.fields import (
     Probability,
     Prompt,
     Rate,
-    Targets,
+    SpeakerName,
     Terms,
     checked,
     target_language,
@@ -67,6 +69,11 @@ def _unguessable(broadcast: bool | str) -> bool | str:
     return broadcast
 
 
+def _readable_state(state: str) -> str:
+    unpack_state(state)
+    return state
+
+
 class VadParameters(Fields):
     """The fields of VadOptions, read from the keys that faster-whisper's versions use for them."""
 
@@ -76,6 +83,11 @@ class VadParameters(Fields):
     pause_ms: _Milliseconds | None = _named("min_silence_duration_ms")
     lead_ms: _Milliseconds | None = _named("speech_pad_ms")
     max_speech_s: Annotated[float, Field(gt=0)] | None = _named("max_speech_duration_s")
+
+
+class KnownSpeaker(Fields):
+    name: SpeakerName
+    audio_base64: Annotated[Clip, Field(repr=False)]
 
 
 class Handshake(EnrichmentFields):
@@ -101,10 +113,11 @@ class Handshake(EnrichmentFields):
     time_offset: Annotated[float, Field(ge=0, le=1e9)] = 0
     context: Prompt = ""
     broadcast: Annotated[bool | Name, AfterValidator(_unguessable)] = False
-    translate_to: Targets = ()
     enable_translation: bool = False
     target_language: Name = "fr"
     enable_diarization: bool = False
+    known_speakers: Annotated[tuple[KnownSpeaker, ...], Field(max_length=MAX_SPEAKERS)] = ()
+    speaker_state: Annotated[str, Field(repr=False), AfterValidator(_readable_state)] = ""
 
     def setup(self, context: Context) -> Setup:
         warnings, targets, into_english = [], self.translate_to, False
@@ -114,8 +127,13 @@ class Handshake(EnrichmentFields):
             into_english = self.target_language.lower().partition("-")[0] in ("en", "english")
             if not into_english:
                 warnings.append("This server translates only into English (task 'translate'), so it transcribes")
-        if self.enable_diarization:
-            warnings.append("This server does not label speakers, so it only transcribes")
+        speakers = self.speakers or self.enable_diarization or bool(self.known_speakers)
+        enrichment = self.model_copy(update={"translate_to": targets, "speakers": speakers}).enrichment(
+            known=tuple((each.name, each.audio_base64) for each in self.known_speakers),
+            saved=unpack_state(self.speaker_state),
+            # A client that follows `final_until` may wait for it. One that knows the key `speakers` does not.
+            whole=not self.live and (self.speakers or not self.progress),
+        )
         options = SessionOptions(
             languages=(self.language,) if self.language else tuple(dict.fromkeys(filter(None, self.languages))),
             language_per_turn=self.language_per_turn,
@@ -135,7 +153,7 @@ class Handshake(EnrichmentFields):
             options,
             AudioFormat(_ENCODINGS[self.audio_format or context.default_encoding], self.sample_rate, self.channels),
             self.model,
-            enrichment=self.enrichment(targets),
+            enrichment=enrichment,
             format_declared=self.audio_format is not None,
             resumable=self.progress,
             broadcast=self.broadcast,

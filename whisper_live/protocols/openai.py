@@ -3,15 +3,19 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from string import ascii_uppercase
 from typing import Annotated, Any, BinaryIO, Literal
 
 from pydantic import Field
 
 from whisper_live.audio.format import CONTAINER, AudioFormat
+from whisper_live.enrich.post_processor import speaker_field
+from whisper_live.enrich.speakers.options import MAX_SPEAKERS
 from whisper_live.enrich.translation import Translation
 from whisper_live.protocols import transcripts
 from whisper_live.protocols.base import Command, Context, Ending, Failure, Opened, Protocol, Reply, Setup, header_value
 from whisper_live.protocols.fields import (
+    Clip,
     EnrichmentFields,
     FieldError,
     Fields,
@@ -19,13 +23,13 @@ from whisper_live.protocols.fields import (
     Message,
     Name,
     Prompt,
-    Targets,
+    SpeakerName,
     Terms,
     checked,
     multi_fields,
     seconds,
 )
-from whisper_live.session.events import Event, Final, Notice, Segment
+from whisper_live.session.events import Event, Final, Notice, Segment, Transcribed, speaker_number
 from whisper_live.session.options import SessionOptions
 from whisper_live.whisper.languages import LANGUAGE_NAMES
 
@@ -33,6 +37,8 @@ WARNING_HEADER = "X-Warning"
 _MAX_HEADER_CHARACTERS = 2000
 """Proxies refuse a response whose headers are much longer."""
 _LISTS = "timestamp_granularities", "languages", "keywords", "hotwords", "translate_to"
+_NAMES, _REFERENCES = "known_speaker_names", "known_speaker_references"
+MAX_REFERENCE_BYTES = 2**22
 _MEDIA_TYPES = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}
 
 
@@ -53,12 +59,13 @@ class Hints(Fields):
 
 
 class Upload(Hints, EnrichmentFields):
-    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"] = "json"
     timestamp_granularities: tuple[Literal["word", "segment"], ...] = ()
     temperature: Annotated[float, Field(ge=0, le=1)] = 0
     stream: bool = False
     use_vad: bool = True
-    translate_to: Targets = ()
+    known_speaker_names: Annotated[tuple[SpeakerName, ...], Field(max_length=MAX_SPEAKERS)] = ()
+    known_speaker_references: Annotated[tuple[Clip, ...], Field(max_length=MAX_SPEAKERS, repr=False)] = ()
 
     @property
     def wants_words(self) -> bool:
@@ -70,13 +77,26 @@ class Upload(Hints, EnrichmentFields):
         return self.session(translate=translate, word_times=word_times, use_vad=self.use_vad, live=False)
 
 
-def parse_form(items: Iterable[tuple[str, str]]) -> Upload:
-    """Validate a form's text fields, or raise a FieldError. The items of a list may also be joined by commas."""
-    fields = multi_fields(items, *_LISTS)
+def parse_form(items: Sequence[tuple[str, str | BinaryIO]]) -> Upload:
+    """Validate a form's fields, or raise a FieldError. The items of most lists may also be joined by commas."""
+    fields = multi_fields(((name, value) for name, value in items if isinstance(value, str)), *_LISTS, _NAMES)
+    # OpenAI's clients send these recordings as data URLs, and WhisperLive's as files.
+    fields[_REFERENCES] = [_reference(value) for name, value in items if name.removesuffix("[]") == _REFERENCES]
+    if len(fields[_REFERENCES]) != len(fields.get(_NAMES, ())):
+        raise FieldError(_REFERENCES, f"there must be one for each of {_NAMES}")
+    implied = bool(fields[_REFERENCES]) or fields.get("response_format") == "diarized_json"
+    fields["speakers"] = implied or fields.get("speakers") or fields.get("enable_diarization")
     for name in fields.keys() & _LISTS:
         fields[name] = [part.strip() for value in fields[name] for part in value.split(",")]
     fields["keywords"] = fields.get("hotwords", []) + fields.get("keywords", [])
     return checked(Upload, fields)
+
+
+def _reference(given: str | BinaryIO) -> str | bytes:
+    content = given if isinstance(given, str) else given.read(MAX_REFERENCE_BYTES + 1)
+    if len(content) > MAX_REFERENCE_BYTES:
+        raise FieldError(_REFERENCES, f"one is larger than the limit of {MAX_REFERENCE_BYTES // 2**20} MiB")
+    return content
 
 
 class Transcriptions(Protocol):
@@ -96,12 +116,17 @@ class Transcriptions(Protocol):
         self._streaming = False
 
     def receive(self, message: Sequence[tuple[str, str | BinaryIO]]) -> Iterator[Command]:
-        self._upload = upload = parse_form((name, value) for name, value in message if isinstance(value, str))
+        self._upload = upload = parse_form(message)
+        if sum(not isinstance(value, str) for name, value in message if name.removesuffix("[]") != _REFERENCES) > 1:
+            raise FieldError("file", "a request can hold only one recording to transcribe")
         if isinstance(file := dict(message).get("file", ""), str):
             raise FieldError("file", "it must hold the recording, sent as a file")
         if upload.translate_to and not upload.response_format.endswith("json"):
-            raise FieldError("translate_to", "it needs the response_format json or verbose_json")
-        model, enrichment = self.context.offered(upload.model), upload.enrichment(upload.translate_to)
+            raise FieldError("translate_to", "it needs the response_format json, verbose_json or diarized_json")
+        known = tuple(zip(upload.known_speaker_names, upload.known_speaker_references, strict=True))
+        if upload.speakers and upload.response_format == "json":
+            raise FieldError("response_format", "json has no place for speakers. Use diarized_json or verbose_json")
+        model, enrichment = self.context.offered(upload.model), upload.enrichment(known=known, whole=True)
         yield Setup(upload.options(self.translate), AudioFormat(CONTAINER), model, file, enrichment)
 
     def opened(self, opened: Opened) -> list[Reply]:
@@ -118,8 +143,14 @@ class Transcriptions(Protocol):
                 self._channels.append(channel if self._upload.separate_channels else None)
                 if self._upload.stream:
                     yield self._event(self._delta(len(self._segments) - 1))
-        if self._upload.stream and not isinstance(events[-1], Notice):
-            yield self._event(None)
+                if self._upload.stream and self._upload.response_format == "diarized_json":
+                    yield self._event(self._diarized(len(self._segments) - 1))
+        if self._upload.stream and not isinstance(last := events[-1], Notice):
+            # A comment keeps proxies from timing out in a long silence, or while the text waits for its speakers.
+            comment = ""
+            if isinstance(last, Transcribed) and self.file_duration_s:
+                comment = f" transcribed {seconds(last.until_sample)} of {self.file_duration_s:.3f} s"
+            yield self._event(comment)
 
     def translated(self, translation: Translation) -> list[Reply]:
         self._translations.append(translation)
@@ -141,10 +172,10 @@ class Transcriptions(Protocol):
         body = json.dumps(error(failure.message, failure.status, failure.field))
         return Reply(f"data: {body}\n\n" if self._streaming else body, failure.status, headers=failure.headers)
 
-    def _event(self, message: Message | None) -> Reply:
-        """A server-sent event. None gives a comment, which keeps proxies from timing out in a long silence."""
+    def _event(self, message: Message | str) -> Reply:
+        """A server-sent event. A string gives a comment."""
         self._streaming = True
-        text = f"data: {json.dumps(message)}\n\n" if message else ":\n\n"
+        text = f"data: {json.dumps(message)}\n\n" if isinstance(message, dict) else f":{message}\n\n"
         return Reply(text, 200, "text/event-stream", {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}, False)
 
     def _delta(self, index: int) -> Message:
@@ -153,17 +184,27 @@ class Transcriptions(Protocol):
         if self._upload.response_format == "verbose_json":
             delta["segment"] = _verbose(index, segment, channel, self._upload)
             delta |= {"duration": round(self.file_duration_s, 3)} if self.file_duration_s else {}
+        elif self._upload.response_format == "diarized_json":
+            delta["segment_id"] = f"seg_{index}"
         return delta if channel is None else delta | {"channel": channel}
+
+    def _diarized(self, index: int) -> Message:
+        fields = {"type": "transcript.text.segment", **diarized(self._segments[index], f"seg_{index}")}
+        return fields if self._channels[index] is None else fields | {"channel": self._channels[index]}
 
     def _body(self, sample_count: int) -> str:
         upload, segments, form = self._upload, self._segments, self._upload.response_format
-        if form == "text":
+        if form == "text" and not upload.speakers:
             return text_of(segments) + "\n"
-        if form in ("srt", "vtt"):
-            return transcripts.render(list(map(_in_seconds, segments, self._channels)), form)
+        if form in _MEDIA_TYPES:
+            timed = list(map(_in_seconds, segments, self._channels))
+            return transcripts.render(timed, "txt" if form == "text" else form)
         reply: Message = {"text": text_of(segments), "usage": usage(sample_count)}
         if form == "json":
             reply |= {} if self.translate else languages_of(segments)
+        elif form == "diarized_json":
+            reply |= {"task": "translate" if self.translate else "transcribe", "duration": seconds(sample_count)}
+            reply["segments"] = list(map(self._diarized, range(len(segments))))
         else:
             code = "en" if self.translate else segments[-1].language if segments else upload.language
             reply |= {
@@ -178,12 +219,17 @@ class Transcriptions(Protocol):
                 reply["words"] = [word for segment in reply["segments"] for word in segment["words"]]
         return json.dumps(reply | self._translation_fields(), ensure_ascii=False)
 
+    def _speaker(self, segment: Segment) -> Message:
+        lettered = self._upload.response_format == "diarized_json"
+        return {"speaker": _speaker_letter(segment)} if lettered else speaker_field(segment)
+
     def _translation_fields(self) -> Message:
         translations = {}
         for language in self._upload.translate_to:
             parts = [part for part in self._translations if part.language == language]
             segments = [
                 {"start": seconds(part.source.start_sample), "end": seconds(part.source.end_sample), "text": part.text}
+                | self._speaker(part.source)
                 | ({"channel": part.channel} if self._upload.separate_channels else {})
                 for part in parts
             ]
@@ -216,13 +262,27 @@ def languages_of(segments: Iterable[Segment]) -> Message:
     return {"languages": [{"code": code} for code in dict.fromkeys(segment.language for segment in segments)]}
 
 
+def diarized(segment: Segment, segment_id: str) -> Message:
+    """The fields of a segment with a speaker, which uploads and Realtime sessions share."""
+    times = {"start": seconds(segment.start_sample), "end": seconds(segment.end_sample)}
+    return {"id": segment_id, **times, "speaker": _speaker_letter(segment), "text": segment.text}
+
+
+def _speaker_letter(segment: Segment) -> str:
+    """A, B and so on, then AA, as at OpenAI. Its clients require a string even where there is no label."""
+    if (number := speaker_number(segment.speaker or "")) is None:
+        return segment.speaker or "unknown"
+    rounds, letter = divmod(number, len(ascii_uppercase))
+    return ascii_uppercase[letter] * (rounds + 1)
+
+
 def _in_seconds(segment: Segment, channel: int | None) -> transcripts.Segment:
     words = tuple(
         transcripts.Word(word.text, seconds(word.start_sample), seconds(word.end_sample), round(word.probability, 4))
         for word in segment.words
     )
     return transcripts.Segment(
-        segment.text, seconds(segment.start_sample), seconds(segment.end_sample), words, channel=channel
+        segment.text, seconds(segment.start_sample), seconds(segment.end_sample), words, None, channel, segment.speaker
     )
 
 
@@ -240,10 +300,12 @@ def _verbose(index: int, segment: Segment, channel: int | None, upload: Upload) 
         "avg_logprob": round(segment.mean_logprob, 4),
         "compression_ratio": round(len(text) / len(zlib.compress(text)), 4),
         "no_speech_prob": round(segment.no_speech_probability, 4),
+        **speaker_field(segment),
     }
     if upload.wants_words:  # WhisperLive's users read them here, and OpenAI's at the top.
         fields["words"] = [
             {"word": word.text.strip(), "start": word.start, "end": word.end, "probability": word.probability}
+            | speaker_field(segment)
             for word in timed.words
         ]
     return fields if channel is None else fields | {"channel": channel}

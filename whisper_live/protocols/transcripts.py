@@ -2,6 +2,7 @@
 
 import html
 import json
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 
 from whisper_live.errors import OptionError
 from whisper_live.protocols.cues import Piece, columns, schedule, split, spread
+from whisper_live.session.events import speaker_number
 
 FORMATS = ("txt", "json", "srt", "vtt")
 
@@ -41,7 +43,10 @@ class Segment:
 
 def label(segment: Segment) -> str | None:
     """Return the name of the segment's source for a reader, if the transcript has several."""
-    return None if segment.channel is None else f"Channel {segment.channel + 1}"
+    channel = None if segment.channel is None else f"Channel {segment.channel + 1}"
+    number = speaker_number(segment.speaker or "")
+    speaker = printable(segment.speaker or "") if number is None else f"Speaker {number + 1}"
+    return ", ".join(filter(None, [channel, speaker])) or None
 
 
 def printable(text: str) -> str:
@@ -77,10 +82,15 @@ class Renderer:
             content = json.dumps(_as_json(segment), ensure_ascii=False, indent=2)
             self._json_objects.append(f"\n{content}".replace("\n", "\n    "))
         else:
-            # Cues of two channels alternate on the screen, so each names its source.
-            pieces, voice = _pieces(segment), f"<v {html.escape(name)}>" if name and self._form == "vtt" else ""
-            if name and self._form == "srt":
-                cues = [cue._replace(text=f"{name}: {cue.text}") for cue in split(pieces, indent=columns(f"{name}: "))]
+            pieces, voice = (
+                _pieces(segment),
+                f"<v {html.escape(name, quote=False)}>" if name and self._form == "vtt" else "",
+            )
+            # Cues of two channels alternate on the screen, so each names its source. A speaker is named once.
+            named = math.inf if segment.channel is not None else bool(prefix)
+            if name and named and self._form == "srt":
+                cues = split(pieces, indent=columns(f"{name}: "))
+                cues = [cue._replace(text=f"{name}: " * (at < named) + cue.text) for at, cue in enumerate(cues)]
             else:
                 cues = split(pieces)
             escaped = (cue._replace(text=voice + self._escape(cue.text)) for cue in cues)
@@ -121,11 +131,13 @@ def timestamp(seconds: float, point: str = ".") -> str:
 
 
 def _as_json(segment: Segment) -> dict[str, Any]:
+    speaker = {"speaker": segment.speaker} if segment.speaker else {}
     words = [
-        {"word": word.text, "start": word.start, "end": word.end, "probability": word.probability}
+        {"word": word.text, "start": word.start, "end": word.end, "probability": word.probability, **speaker}
         for word in segment.words
     ]
     fields = {"start": segment.start, "end": segment.end, "text": segment.text, "language": segment.language}
+    fields |= speaker
     return (
         fields | ({} if segment.channel is None else {"channel": segment.channel}) | ({"words": words} if words else {})
     )

@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from whisper_live.enrich.post_processor import format_seconds, segment_fields
+from whisper_live.enrich.post_processor import format_seconds, segment_fields, speaker_field
+from whisper_live.enrich.speakers.options import pack_state
 from whisper_live.enrich.translation import Translation
 from whisper_live.protocols.base import (
     Close,
@@ -20,7 +21,17 @@ from whisper_live.protocols.base import (
 )
 from whisper_live.protocols.fields import Message
 from whisper_live.protocols.handshake import Handshake, HandshakeError, parse_handshake
-from whisper_live.session.events import Event, Final, LanguageDetected, Notice, Partial, Progress, TurnEnded
+from whisper_live.session.events import (
+    Event,
+    Final,
+    LanguageDetected,
+    Notice,
+    Partial,
+    Progress,
+    SpeakerState,
+    Transcribed,
+    TurnEnded,
+)
 
 _END_MARKERS = "END_OF_AUDIO", b"END_OF_AUDIO"
 _WAIT_MINUTES = 0.5
@@ -42,6 +53,8 @@ class WhisperLive(Protocol):
         """By channel."""
         self._translations: dict[str, deque[Message]] = {}
         """By language."""
+        self._speaker_states: dict[int, str] = {}
+        """By channel."""
         self._separate = False
         self._until_sample = 0
         self._transcript: list[Message] = []
@@ -68,7 +81,11 @@ class WhisperLive(Protocol):
         )
         self._completed = deque(maxlen=handshake.send_last_n_segments or None)
         self._owes_language = handshake.language is None
-        return (handshake.setup(self.context),)
+        setup = handshake.setup(self.context)
+        if setup.enrichment.speakers and handshake.progress:  # A channel that stays silent keeps its speakers too.
+            saved = setup.enrichment.speakers.saved
+            self._speaker_states = {channel: pack_state(channel, each) for channel, each in saved.items()}
+        return (setup,)
 
     def opened(self, opened: Opened) -> Iterator[Outgoing]:
         self._until_sample = opened.options.start_sample
@@ -99,6 +116,10 @@ class WhisperLive(Protocol):
                     if not messages or "segments" not in messages[-1]:
                         messages.append(self._segments())
                     messages[-1] |= {"end_of_turn": True, **self._mark(channel)}
+                case SpeakerState(state) if self._tracks_progress:
+                    self._speaker_states[channel] = state
+                case Transcribed(until_sample) if self._tracks_progress and not channel:
+                    messages.append(self._message(transcribed_until=format_seconds(until_sample)))
                 case Progress(until_sample):
                     self._until_sample = until_sample
                     messages += self._progress()
@@ -109,7 +130,7 @@ class WhisperLive(Protocol):
         latest = self._translations.setdefault(language, deque(maxlen=self._completed.maxlen))
         times = {"start": format_seconds(source.start_sample), "end": format_seconds(source.end_sample)}
         fields = {"text": translation.text, "completed": True, "target_language": language}
-        latest.append(times | fields | self._mark(translation.channel))
+        latest.append(times | fields | speaker_field(source) | self._mark(translation.channel))
         yield self._message(translated_segments=list(latest))
 
     def finish(self, ending: Ending) -> Iterator[Outgoing]:
@@ -150,7 +171,8 @@ class WhisperLive(Protocol):
         self._completed.append(segment_fields(final) | self._mark(channel))
         if self.context.transcript_finalizer:
             self._transcript.append(self._completed[-1])
-        yield self._segments()
+        state = ".".join(self._speaker_states.values())
+        yield self._segments() | ({"speaker_state": state} if state else {})
 
     def _segments(self) -> Message:
         segments = [*self._completed, *self._partials.values()]

@@ -145,7 +145,7 @@ class Connection:
                     self._service.broadcasts, setup.broadcast, transport.base_url, setup.options.translate
                 )
                 self._speaker = stack.enter_context(closing(speaker))
-            output = Output(self._service, protocol, setup, self._send)
+            output = stack.enter_context(closing(Output(self._service, protocol, setup, self._send)))
             stream = await self._transcribe(admission, setup, output, deadline)
             while (changed := self._next_setup()) and not stream.interrupted:
                 self._commands.popleft()
@@ -189,6 +189,7 @@ class Connection:
         """Run the sessions of one Setup until all their text is sent. Return the first channel's stream."""
         on_shutdown = OnShutdown.RESUME if setup.resumable else OnShutdown.FLUSH
         on_shutdown = OnShutdown.FINISH if self._transport.one_request else on_shutdown
+        options = replace(setup.options, word_times=True) if setup.enrichment.speakers else setup.options
         streams: list[Stream] = []
         writers: list[asyncio.Task[None]] = []
 
@@ -198,8 +199,9 @@ class Connection:
         async def open_channels(count: int) -> None:
             output.set_channel_count(count)
             for channel in range(len(streams), count):
-                opening = admission.open_stream(setup.options, setup.model, on_shutdown)
+                opening = admission.open_stream(options, setup.model, on_shutdown)
                 streams.append(await stack.enter_async_context(opening))
+                await output.attach(streams[channel], channel, setup)
                 if channel:
                     writers.append(tasks.create_task(output.write(streams[channel], channel, is_complete)))
 

@@ -1,8 +1,8 @@
-"""The way from a connection's sessions to its client: enrichers, the merging of channels, and translation."""
+"""The way from a connection's sessions to its client: speakers, enrichers, merging channels, and translation."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from functools import partial
 
 from whisper_live.enrich import Chain, Enricher
@@ -10,6 +10,8 @@ from whisper_live.enrich.channels import TimeOrder
 from whisper_live.enrich.post_processor import PostProcessor
 from whisper_live.enrich.redaction import Redactor
 from whisper_live.enrich.replacement import Replacer
+from whisper_live.enrich.speakers.analyser import read_clip
+from whisper_live.enrich.speakers.labeller import Labeller
 from whisper_live.enrich.translation import TranslationQueue
 from whisper_live.protocols.base import Outgoing, Protocol, Setup
 from whisper_live.protocols.fields import redaction_kinds
@@ -40,6 +42,8 @@ class Output:
         self._send = send
         self._enrichers: list[Enricher] = []
         """A chain for each channel."""
+        self._labellers: dict[int, Labeller] = {}
+        """By channel, with speaker labels."""
         self._order = TimeOrder(setup.options.start_sample, setup.options.live)
         self._sending = asyncio.Lock()
         self._warned: set[Notice] = set()
@@ -50,15 +54,30 @@ class Output:
             self._enrichers.append(self._new_chain())
             self._order.add_channel()
 
+    async def attach(self, stream: Stream, channel: int, setup: Setup) -> None:
+        """Prepare for a stream that has no audio yet. Raises AudioError for a known speaker's bad recording."""
+        if (speakers := setup.enrichment.speakers) and channel not in self._labellers:
+            clips = [(name, await asyncio.to_thread(read_clip, name, file)) for name, file in speakers.known]
+            self._labellers[channel] = Labeller(self._service.speakers, speakers, clips, channel)
+        if labeller := self._labellers.get(channel):
+            labeller.follow(aiter(stream), stream.options, keeps_words=setup.options.word_times)
+            stream.on_audio = labeller.hear
+
+    def close(self) -> None:
+        for labeller in self._labellers.values():
+            labeller.close()
+
     async def write(self, stream: Stream, channel: int, is_complete: Callable[[], bool]) -> None:
         """Send a stream's events until it ends. `is_complete` then says whether the speech has ended too."""
-        enricher, batches = self._enrichers[channel], aiter(stream)
+        # Speakers come before the other enrichers, which then see the segments as the client will.
+        source: AsyncIterable[list[Event]] = self._labellers.get(channel, stream)
+        enricher, batches = self._enrichers[channel], aiter(source)
         while True:
             try:
                 async with asyncio.timeout(MAX_HOLD_S if stream.options.live and enricher.holding else None):
                     events = await anext(batches, None)
             except TimeoutError:
-                batches = aiter(stream)
+                batches = aiter(source)
                 await self._deliver(await enricher.release(last=False), channel)
                 continue
             if events is None:

@@ -20,6 +20,7 @@ from whisper_live.engine.link import Link, LocalLink, closed_error
 from whisper_live.engine.messages import Catalog, Collect, Collected
 from whisper_live.engine.metrics import Family
 from whisper_live.engine.shared_audio import SharedAudio
+from whisper_live.enrich.speakers.analyser import Analyser
 from whisper_live.enrich.translators import Translator, load_translator
 from whisper_live.errors import AudioError, BusyError, DeviceLostError, ModelError, OptionError
 from whisper_live.server.broadcast import Broadcasts
@@ -77,6 +78,7 @@ class Service:
         self.vad: Vad
         """Set by `start`."""
         self.translator: Translator | None = None
+        self.speakers = Analyser(settings.speaker_model, settings.segmentation_model, usable_cores())
         self._coordinator = coordinator
         vocabularies = Vocabularies()
         self._engines = [
@@ -112,6 +114,8 @@ class Service:
     async def start(self) -> None:
         """Wait until the default model is loaded. Connections that arrive meanwhile wait for this."""
         self._connect()
+        if self.settings.speaker_model:
+            self.speakers.load()
         if self._own_engine:
             await self._own_engine.start()
         self.vad = await asyncio.to_thread(Vad, usable_cores())
@@ -151,6 +155,7 @@ class Service:
         if self._shared:
             self._shared.vad.close()
         self._hook_threads.shutdown(wait=False)
+        self.speakers.close()
         if self.translator:
             await self.translator.close()
         if self._own_engine:

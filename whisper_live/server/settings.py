@@ -60,6 +60,9 @@ class ServerSettings(EngineSettings):
     translation_url: str | None = models(None, "translate with this OpenAI-compatible chat endpoint", "URL")
     translation_api_key: str | None = models(None, "the key for --translation_url", "KEY")
 
+    speaker_model: str | None = models(None, "the speaker embedding's ONNX file or hub id; by default CAM++", "MODEL")
+    segmentation_model: str | None = models(None, "the same for speaker changes; by default pyannote's", "MODEL")
+
     hooks: Hooks = Hooks()
     earlier_api_keys: tuple[str, ...] = field(default=(), repr=False)
     """If --api_key was repeated, all its values but the last."""

@@ -1,7 +1,7 @@
 """What a session tells its client, in the order of the audio. Positions count samples from the stream's start."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from whisper_live.whisper.recognizer import Word
@@ -50,7 +50,10 @@ class Partial:
     settled: int
     """How many characters of the text the last two passes agreed on. It is never less than `committed`."""
     committed: int = 0
-    """How many leading characters of `segment.text` will never change. The Final begins with exactly those."""
+    """How many leading characters of `segment.text` will never change. The Final begins with exactly those.
+
+    With speaker labels it may be split into several Finals, which together begin with them.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,5 +123,21 @@ class Notice:
     """Whether it explains why no text will come."""
 
 
+@dataclass(frozen=True, slots=True)
+class Transcribed:
+    """The text before this is known, but is held until the speakers of the whole recording are."""
+
+    until_sample: int
+
+
+@dataclass(frozen=True, slots=True)
+class SpeakerState:
+    """What a client needs in order to resume with the same speaker labels. It comes before the finals that use them."""
+
+    state: str = field(repr=False)
+
+
 TurnEvent: TypeAlias = TurnStarted | TurnPaused | TurnResumed | TurnEnded
-Event: TypeAlias = TurnEvent | Partial | Final | Progress | Flushed | LanguageDetected | Notice
+Event: TypeAlias = (
+    TurnEvent | Partial | Final | Progress | Flushed | LanguageDetected | Notice | Transcribed | SpeakerState
+)

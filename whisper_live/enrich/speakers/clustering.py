@@ -25,6 +25,8 @@ _TWO_PARTY_RAISE = 0.9
 """The same for the last two speakers, because a call seldom has only one."""
 _PARTY_S = 1.5
 """A cluster with this much speech counts as a party to the call."""
+_SAME_VOICE_COSINE = 0.82
+"""From this cosine on, even the last two are one speaker. Otherwise a long voicemail would be split."""
 _BATCH = 256
 """A long recording is clustered so many embeddings at a time, which keeps time and memory linear."""
 
@@ -62,7 +64,9 @@ def cluster(prints: Sequence[Voiceprint], distinct: int, threshold: float, most:
     long = [index for index in others if prints[index].seconds >= _SHORTEST_S] or list(others[: not distinct])
     for start in range(0, len(long), _BATCH):
         groups += [[index] for index in long[start : start + _BATCH]]
-        groups = _merge(groups, _table(speakers()), distinct, threshold, most if start + _BATCH >= len(long) else _BATCH)
+        groups = _merge(
+            groups, _table(speakers()), distinct, threshold, most if start + _BATCH >= len(long) else _BATCH
+        )
     # This places the short prints, and corrects early merges now that the speakers are known.
     nearest = similarities(prints, speakers()).argmax(axis=1)
     nearest[:distinct] = range(distinct)
@@ -87,7 +91,7 @@ def _merge(groups: list[list[int]], table: Floats, distinct: int, threshold: flo
             return [group for group, kept in zip(groups, remains, strict=True) if kept]
         if not too_many and np.flatnonzero(remains & (table[:, -2] >= _PARTY_S)).tolist() == [first, second]:
             score = _merge_scores(table[[first]], table[[second]], threshold, _TWO_PARTY_RAISE).item()
-            if score < 0:
+            if score < 0 and _cosines(table[[first]], table[[second]]).item() < _SAME_VOICE_COSINE:
                 scores[first, second] = scores[second, first] = score
                 continue
         groups[first] += groups[second]

@@ -46,6 +46,7 @@ class SpeakerModels:
         with file.open("rb") as content:
             self.fingerprint = hashlib.file_digest(content, "sha256").hexdigest()[:8]
         """Embeddings can be compared only if they come from models with the same fingerprint."""
+        self.embedding_size = len(self.embed(np.sin(np.arange(SAMPLE_RATE // 4, dtype=np.float32))))
 
     def segment(self, samples: Samples) -> Floats:
         """For up to 10 s of audio, the probability that each of three speakers talks, as [frames, 3]."""
@@ -86,7 +87,7 @@ def _model_file(name: str) -> Path:
         return path
     parts = name.split("/")
     if len(parts) < 2 or not parts[0][:1].isalnum() or path.parent.is_dir():
-        raise ModelError(f"{name} is neither a file nor a hub id of the form OWNER/REPOSITORY/FILE.onnx")
+        raise ModelError(f"{path.name} is neither a file nor a hub id of the form OWNER/REPOSITORY/FILE.onnx")
     return download_file("/".join(parts[:2]), "/".join(parts[2:]) or "model.onnx")
 
 
@@ -101,6 +102,10 @@ def _session(file: Path, kind: str, last_output_size: int | None = None, last_in
         raise ModelError(f"{file.name} is not an ONNX model that can be loaded") from error
     inputs, output = session.get_inputs(), session.get_outputs()[0]
     fits = len(inputs) == 1 and len(inputs[0].shape) == 3
-    if not fits or last_input_size not in (None, inputs[0].shape[-1]) or last_output_size not in (None, output.shape[-1]):
+    if (
+        not fits
+        or last_input_size not in (None, inputs[0].shape[-1])
+        or last_output_size not in (None, output.shape[-1])
+    ):
         raise ModelError(f"{file.name} is not {kind}")
     return session

@@ -43,7 +43,7 @@ class Roster:
     def label(self, voices: Sequence[Voice], segments: Sequence[Segment]) -> list[list[Segment]]:
         """Take the voices that were found since the last call. Return each segment's parts, one for each turn."""
         self._recent += map(_Recent, voices)
-        if not self._recent:
+        if not self._recent or not segments:
             return [[segment] for segment in segments]
         older, recent = len(self._older), self._recent
         prints = [*self._older.values(), *(each.voice.voiceprint for each in recent)]

@@ -1,7 +1,6 @@
 """Cutting a stream's speech into steps, and finding the voices in each."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import numpy.typing as npt
@@ -20,11 +19,9 @@ _PAUSE_SAMPLES = to_samples(0.3)
 _STEP_SAMPLES = to_samples(3)
 _WINDOW_SAMPLES = to_samples(5)
 """The segmentation hears this much: a step, and the audio before it."""
-_BRIDGED_FRAMES = to_samples(0.4) // FRAME_SAMPLES
+_SHORTEST_WINDOW_SAMPLES = to_samples(2)
 _FEWEST_FRAMES = to_samples(0.15) // FRAME_SAMPLES
-_MOST_EMBEDDED_FRAMES = to_samples(3) // FRAME_SAMPLES
 _NARROWBAND_POWER_RATIO = 1e-3
-_CONTEXT = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,48 +78,43 @@ class StepCutter:
 
 
 def find_voices(models: SpeakerModels, step: Step) -> list[Voice]:
-    """The voices in a step, in the order in which they begin."""
-    window = np.pad(step.window, (max(0, to_samples(2) - len(step.window)), 0))
-    active = models.segment(window) > 0.5  # [frames, 3]
+    """The voices in a step, in the order in which they begin. One that never talks alone is left out."""
+    window = np.pad(step.window, (max(0, _SHORTEST_WINDOW_SAMPLES - len(step.window)), 0))
+    active, frames = _activity(models, window)
     first_sample = step.end_sample - len(window) + FIRST_FRAME_SAMPLE
-    frames = window[FIRST_FRAME_SAMPLE:][: len(active) * FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
-    first_new = max(0, (step.start_sample - first_sample) // FRAME_SAMPLES)
-    if active[first_new:].sum(axis=0).max() < _FEWEST_FRAMES:  # The voice detector heard speech all the same.
-        active[first_new:] = False
-        active[:first_new, 0] = False
-        active[first_new:, 0] = True
+    skipped = max(0, (step.start_sample - first_sample) // FRAME_SAMPLES)
+    active, frames, first_sample = active[skipped:], frames[skipped:], first_sample + skipped * FRAME_SAMPLES
+    if active.sum(axis=0).max() < _FEWEST_FRAMES:  # The voice detector heard speech all the same.
+        active = np.ones((len(active), 1), bool)
     voices = []
     for talks in active.T:
-        if talks[first_new:].sum() < _FEWEST_FRAMES:
-            continue
-        spans = tuple(
-            (first_sample + (first_new + start) * FRAME_SAMPLES, first_sample + (first_new + end) * FRAME_SAMPLES)
-            for start, end in _runs(talks[first_new:])
-        )
-        alone = talks & (active.sum(axis=1) == 1)
-        if not _CONTEXT:
-            alone[:first_new] = False
-        if alone.sum() < _FEWEST_FRAMES:
-            continue
-        speech = frames[alone][-max(alone[first_new:].sum(), _CONTEXT * 90):][-_MOST_EMBEDDED_FRAMES:].ravel()
-        voices.append(Voice(spans, voiceprint(models, speech)))
+        if (alone := talks & (active.sum(axis=1) == 1)).sum() >= _FEWEST_FRAMES:
+            edges = first_sample + FRAME_SAMPLES * np.flatnonzero(np.diff(talks, prepend=False, append=False))
+            spans = tuple((start, end) for start, end in edges.reshape(-1, 2).tolist())
+            voices.append(Voice(spans, _voiceprint(models, frames[alone])))
     return sorted(voices, key=lambda voice: voice.spans[0])
 
 
-def voiceprint(models: SpeakerModels, speech: Samples) -> Voiceprint:
-    seconds = to_seconds(len(speech))
-    return Voiceprint(models.embed(speech) * np.float32(seconds), seconds, seconds * _is_narrowband(speech))
+def clip_voiceprint(models: SpeakerModels, clip: Samples) -> Voiceprint | None:
+    """The print of whoever talks most in a known speaker's recording, or None if nobody does."""
+    active, frames = _activity(models, clip)
+    talks = active[:, active.sum(axis=0).argmax()]
+    return _voiceprint(models, frames[talks]) if talks.sum() >= _FEWEST_FRAMES else None
 
 
-def _is_narrowband(speech: Samples) -> bool:
+def _activity(models: SpeakerModels, window: Samples) -> tuple[npt.NDArray[np.bool_], Floats]:
+    """Who talks in each frame, as [frames, 3], and the audio as [frames, samples]."""
+    active = models.segment(window) > 0.5
+    return active, window[FIRST_FRAME_SAMPLE:][: len(active) * FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
+
+
+def _voiceprint(models: SpeakerModels, frames: Floats) -> Voiceprint:
+    seconds = to_seconds(frames.size)
+    return Voiceprint(models.embed(frames.ravel()) * np.float32(seconds), seconds, seconds * _is_narrowband(frames))
+
+
+def _is_narrowband(frames: Floats) -> bool:
     """Whether the audio has next to nothing above 4 kHz, as after a telephone line."""
-    frames = speech[: len(speech) // FRAME_SAMPLES * FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
     power = (np.abs(np.fft.rfft(frames * np.hanning(FRAME_SAMPLES))) ** 2).sum(axis=0)
     hertz = np.fft.rfftfreq(FRAME_SAMPLES, to_seconds(1))
     return bool(power[hertz > 4400].mean() < _NARROWBAND_POWER_RATIO * power[(hertz > 2000) & (hertz < 3400)].mean())
-
-
-def _runs(flags: npt.NDArray[np.bool_]) -> list[list[int]]:
-    """The start and the end of each run of true values."""
-    runs: list[list[int]] = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
-    return runs

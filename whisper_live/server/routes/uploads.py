@@ -13,18 +13,20 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from whisper_live.enrich.speakers.options import MAX_SPEAKERS
 from whisper_live.errors import OptionError, WhisperLiveError
 from whisper_live.protocols.base import Close, Failure, Protocol, Reply
 from whisper_live.protocols.fields import MAX_TERMS, LimitError, Message
+from whisper_live.protocols.openai import MAX_REFERENCE_BYTES
 from whisper_live.server.connection import ClientLeftError, Connection, Transport
 from whisper_live.server.service import Service
 
 MAX_UPLOAD_BYTES = 4 * 2**30
 BODY_WAIT_S = 60.0
 """The longest wait for the next piece of the body."""
-MAX_TEXT_BYTES = 2**22
-"""For all of a form's fields other than the file."""
-_FORM_LIMITS = {"max_files": 1, "max_fields": MAX_TERMS + 512, "max_part_size": 2**20}
+MAX_TEXT_BYTES = 2**24
+"""For all of a form's fields other than files. Known speakers' recordings may be among them, as data URLs."""
+_FORM_LIMITS = {"max_files": 1 + MAX_SPEAKERS, "max_fields": MAX_TERMS + 512, "max_part_size": MAX_REFERENCE_BYTES}
 _WRITE_BYTES = 2**21
 """The body is stored in pieces of this size. Handing each of the socket's to a thread costs more than writing it."""
 _CLIENT_LEFT = 499
