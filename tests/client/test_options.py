@@ -7,6 +7,7 @@ from typing import get_args, get_type_hints
 
 import pytest
 
+from tests.support import SAMPLES
 from whisper_live.cli.client_common import stream_options
 from whisper_live.cli.transcribe import add_arguments
 from whisper_live.client import Options
@@ -14,6 +15,7 @@ from whisper_live.protocols.base import Context
 from whisper_live.protocols.handshake import parse_handshake
 from whisper_live.session.options import LATENCIES
 
+ADA = SAMPLES / "sentence.flac"
 # For each option: a value other than its default, and the flags that ask for it.
 EXAMPLES = {
     "language": ("fr", "-l French"),
@@ -30,6 +32,9 @@ EXAMPLES = {
     "sample_rate": (8000, None),
     "channels": (2, None),
     "separate_channels": (True, "--separate_channels"),
+    "speakers": (True, "--speakers"),
+    "max_speakers": (2, "--max_speakers 2 --speakers"),
+    "known_speakers": ({"Ada": ADA.read_bytes()}, f"--known_speaker Ada:{ADA}"),
     "use_vad": (False, "--no_vad"),
     "redact": (("pci", "ssn", "numbers"), "--redact pci,ssn --redact numbers"),
     "replace": ({"sequel": "SQL", "noon": "12:00"}, "--replace sequel:SQL --replace noon:12:00"),
@@ -46,8 +51,9 @@ def as_the_server_reads(handshake):
 @pytest.mark.parametrize("name", [field.name for field in fields(Options)])
 def test_each_option_has_an_effect_on_the_server_and_its_flag_sets_it(name):
     value, flags = EXAMPLES[name]
-    options = Options(**{name: value})
-    assert as_the_server_reads(options.handshake()) != as_the_server_reads(Options().handshake())
+    needs = {"speakers": True} if name == "max_speakers" else {}
+    options = Options(**{name: value}, **needs)
+    assert as_the_server_reads(options.handshake()) != as_the_server_reads(Options(**needs).handshake())
     if flags:
         add_arguments(parser := argparse.ArgumentParser())
         assert stream_options(parser.parse_args(flags.split()), live=True) == options

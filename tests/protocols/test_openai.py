@@ -148,12 +148,12 @@ def test_lists_as_whisperlives_users_send_them():
 
 def test_a_thousand_keywords_fit_in_a_form_and_megabytes_of_text_do_not(server_url):
     assert post(server_url, flac(silence(1)), **{"keywords[]": [f"term number {n}" for n in range(1000)]}).is_success
-    assert "text is larger" in complaint(post(server_url, note=["x" * 2**19] * 12), 413)["message"]
+    assert "text is larger" in complaint(post(server_url, note=["x" * 2**21] * 10), 413)["message"]
 
 
 @pytest.mark.parametrize(
     ("field", "value"),
-    [("language", "klingon"), ("response_format", "diarized_json"), ("temperature", "hot"), ("prompt", "x" * 16_001)],
+    [("language", "klingon"), ("response_format", "yaml"), ("temperature", "hot"), ("prompt", "x" * 16_001)],
     ids=lambda value: value[:16],
 )
 def test_a_bad_field_is_named(server_url, field, value):

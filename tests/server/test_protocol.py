@@ -126,11 +126,8 @@ async def test_a_resumed_stream_runs_on_and_reports_its_progress(server_url):
 
 
 async def test_what_the_server_cannot_do_gets_a_warning_and_plain_text(server_url):
-    heard = await talk(server_url, SENTENCE.audio, enable_translation=True, enable_diarization=True, hf_token="secret")
-    assert [("English" in warning, "speakers" in warning) for warning in heard.statuses("WARNING")] == [
-        (True, False),
-        (False, True),
-    ]
+    heard = await talk(server_url, SENTENCE.audio, enable_translation=True, hf_token="secret")
+    assert ["English" in warning for warning in heard.statuses("WARNING")] == [True]
     assert words(heard.text) == words(SENTENCE.text)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -44,6 +45,7 @@ def run(sources: Sequence[str], arguments: argparse.Namespace) -> int:
     formats += [f"{language}.{form}" for language in dict.fromkeys(arguments.translate_to) for form in formats]
     options = asdict(stream_options(arguments, live=False)) | {"audio_track": arguments.audio_track}
     options |= local_settings(arguments)
+    options["known_speakers"] = {name: hashlib.sha256(clip).hexdigest() for name, clip in arguments.known_speakers}
     # Only options that are set count, so that one added in a later version does not make all outputs stale.
     defaults = asdict(Options(live=False, word_timestamps=options["word_timestamps"]))
     chosen = {name: value for name, value in options.items() if value != defaults.get(name)}
@@ -190,8 +192,8 @@ class _Batch:
                             segments[""].append(segment)
                         case Translation(segment):
                             segments[str(segment.language)].append(segment)
-                        case Progress(final_until) if file.duration_seconds:
-                            advance(final_until / file.duration_seconds)
+                        case Progress(final_until, transcribed_until) if file.duration_seconds:
+                            advance((transcribed_until or final_until) / file.duration_seconds)
                         case Notice(message) | Reconnecting(message):
                             self._display.warn(f"{file.name}: {message}")
         finally:

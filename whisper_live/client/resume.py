@@ -223,6 +223,8 @@ class ResumingStream:
     ) -> None:
         self.buffer = ReplayBuffer(options)
         self.buffer_changed = asyncio.Event()
+        self.on_sent: Callable[[], None] = lambda: None
+        """Called whenever `buffer.unsent_seconds` has fallen."""
         self._endpoint = endpoint
         self._options = options
         self._retry_seconds = retry_seconds
@@ -289,6 +291,7 @@ class ResumingStream:
             while True:
                 if frame := self.buffer.next_frame():
                     await connection.send(frame)
+                    self.on_sent()
                 elif self.buffer.ended:
                     self._end_sent = True
                     return await connection.send(b"END_OF_AUDIO")

@@ -54,6 +54,7 @@ class AsyncTranscriber:
         self._buffer = self._stream.buffer
         self._events: deque[Event] = deque()
         self._changed = asyncio.Event()
+        self._stream.on_sent = self._changed.set
         self._task: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:

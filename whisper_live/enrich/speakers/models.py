@@ -40,8 +40,12 @@ class SpeakerModels:
     def __init__(self, speaker_model: str, segmentation_model: str) -> None:
         """Each name is an ONNX file or a hub id. This blocks while they are downloaded, and raises ModelError."""
         file = _model_file(speaker_model)
-        self._embedding = _session(file, "a speaker embedding model", last_input_size=_MEL_BINS)
-        self._segmentation = _session(_model_file(segmentation_model), "pyannote's segmentation model", 7)
+        self._embedding = _session(file)
+        if [each.shape[2:] for each in self._embedding.get_inputs()] != [[_MEL_BINS]]:
+            raise ModelError(f"{file.name} is not a speaker embedding model that takes [batch, frames, {_MEL_BINS}]")
+        self._segmentation = _session(segmentation_file := _model_file(segmentation_model))
+        if self._segmentation.get_outputs()[0].shape[2:] != [len(_CLASS_SPEAKERS)]:
+            raise ModelError(f"{segmentation_file.name} is not a segmentation model of pyannote's third version")
         self._input_name = self._embedding.get_inputs()[0].name
         with file.open("rb") as content:
             self.fingerprint = hashlib.file_digest(content, "sha256").hexdigest()[:8]
@@ -91,21 +95,12 @@ def _model_file(name: str) -> Path:
     return download_file("/".join(parts[:2]), "/".join(parts[2:]) or "model.onnx")
 
 
-def _session(file: Path, kind: str, last_output_size: int | None = None, last_input_size: int | None = None) -> Any:
+def _session(file: Path) -> Any:
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
     options.enable_mem_pattern = False  # It would keep a plan for each length of input.
     try:
-        session = runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+        return runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors have no common base.
         raise ModelError(f"{file.name} is not an ONNX model that can be loaded") from error
-    inputs, output = session.get_inputs(), session.get_outputs()[0]
-    fits = len(inputs) == 1 and len(inputs[0].shape) == 3
-    if (
-        not fits
-        or last_input_size not in (None, inputs[0].shape[-1])
-        or last_output_size not in (None, output.shape[-1])
-    ):
-        raise ModelError(f"{file.name} is not {kind}")
-    return session
