@@ -7,7 +7,6 @@ import { listen } from "./live.js";
 import { Meter } from "./meter.js";
 import { Player } from "./player.js";
 import { broadcastChoice, revoke, setUpSharing, share } from "./share.js";
-import { render } from "./subtitles.js";
 import { Transcript } from "./transcript.js";
 import { upload } from "./upload.js";
 import { askForKey, clearNotices, showClock, showFact, showIdle, showNotice, showOptions, showRunning } from "./view.js";
@@ -33,6 +32,7 @@ function choices() {
   return {
     language: text("#language"),
     translate: $("#translate").checked,
+    speakers: $("#speakers").checked,
     hotwords: text("#hotwords"),
     broadcast: broadcastChoice(),
     key: text("#key"),
@@ -107,7 +107,7 @@ async function startFile(file, otherFiles = []) {
 
 async function copy() {
   try {
-    await navigator.clipboard.writeText(render(transcript.segments, "txt"));
+    await navigator.clipboard.writeText(transcript.render("txt"));
   } catch {
     // An insecure page has only the old clipboard interface, which copies the selection.
     getSelection().selectAllChildren($("#lines"));
@@ -124,7 +124,7 @@ async function copy() {
 }
 
 function download(format) {
-  const href = URL.createObjectURL(new Blob([render(transcript.segments, format)], { type: "application/octet-stream" }));
+  const href = URL.createObjectURL(new Blob([transcript.render(format)], { type: "application/octet-stream" }));
   element("a", { href, download: `${transcript.file?.name.replace(/\.\w+$/, "") || "transcript"}.${format}` }).click();
   setTimeout(URL.revokeObjectURL, 60000, href);
   transcript.markSaved();
@@ -176,6 +176,11 @@ for (const name of ["language", "hotwords"]) {
   };
 }
 $("#translate").onchange = () => job?.applyChoices?.();
+$("#speakers").checked = setting("localStorage", "speakers") === "true";
+$("#speakers").onchange = ({ target }) => {
+  setting("localStorage", "speakers", target.checked);
+  job?.reconnect?.();
+};
 $("#microphone").onchange = ({ target }) => {
   setting("localStorage", "microphone", target.value);
   job?.switchMicrophone?.(microphone).catch(report);

@@ -80,12 +80,13 @@ export class Connection {
 
   #connect() {
     this.#disconnect();
-    const { language, translate, hotwords, broadcast, key } = this.#choices();
+    const { language, translate, speakers, hotwords, broadcast, key } = this.#choices();
     const handshake = {
       language,
       language_per_turn: !language,
       task: translate ? "translate" : "transcribe",
       word_timestamps: !translate,
+      speakers,
       hotwords,
       broadcast,
     };

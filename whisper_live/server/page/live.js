@@ -18,7 +18,7 @@ const NO_AUDIO_MS = 10000;
 export function listen(source, choices, transcript, meter) {
   const startSeconds = transcript.endSeconds;
   const isTab = source.media.getVideoTracks().length > 0;
-  const buffer = new ReplayBuffer(source.rate, startSeconds);
+  const buffer = new ReplayBuffer(source.rate, startSeconds, transcript.speakers);
   const connection = new Connection(buffer, choices, (finals, partial) => transcript.add(finals, partial), onReady);
   let stopping = false;
   let expectsSound = !isTab; // A tab may well be silent.

@@ -12,8 +12,10 @@ export class ReplayBuffer {
   #lastStart = -1;
   #context = "";
   #partial = null;
+  #speakers;
 
-  constructor(rate, startSeconds) {
+  constructor(rate, startSeconds, speakers) {
+    this.#speakers = speakers;
     this.#rate = rate;
     this.#startSeconds = startSeconds;
   }
@@ -44,19 +46,21 @@ export class ReplayBuffer {
       send_last_n_segments: 1,
       time_offset: this.#startSeconds + this.#finalSample / this.#rate,
       context: this.#context,
+      speaker_state: this.#speakers.state,
     };
   }
 
   /** Returns a message's new finals, the current partial, and whether more audio is final. Segments get `extra`. */
   read(message, extra) {
     const finals = [];
+    this.#speakers.state = message.speaker_state ?? this.#speakers.state;
     let until = Number(message.final_until);
     for (const fields of message.segments ?? []) {
       const segment = { ...timed(fields), ...extra, words: fields.words?.map(timed) };
       if (!segment.completed) {
         this.#partial = segment;
       } else if (segment.start > this.#lastStart) {
-        finals.push(segment);
+        finals.push(this.#speakers.renumbered(segment));
         this.#lastStart = segment.start;
         this.#partial = null;
         this.#context = [...(this.#context + segment.text)].slice(-CONTEXT_CHARACTERS).join("");

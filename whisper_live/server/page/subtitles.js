@@ -8,17 +8,33 @@ const WIDE = /[\u1100-\u115f\u2e80-\u303e\u3041-\ud7a3\uf900-\ufaff\uff01-\uff60
 const UNSPACED = /[\u0e00-\u109f\u1780-\u17ff\u2e80-\u3002\u3005-\u3007\u3041-\u30ff\u3400-\u9fff\uff01-\uff60\u{20000}-\u{3fffd}]/u;
 
 export function render(segments, format) {
-  if (format === "txt") return segments.map(({ text }) => `${printable(text).trim()}\n`).join("");
-  const cues = segments.flatMap((segment) => split(pieces(segment)));
+  const names = segments.map(({ speaker }) => speakerName(speaker));
+  const prefixes = names.map((name, at) => (name && name !== names[at - 1] ? `${name}: ` : ""));
+  if (format === "txt") return segments.map(({ text }, at) => `${prefixes[at]}${printable(text).trim()}\n`).join("");
+  const cues = segments.flatMap((segment, at) => {
+    const [prefix, voice] = format === "srt" ? [prefixes[at], ""] : ["", names[at] && `<v ${vttText(names[at])}>`];
+    return split(pieces(segment), columns(prefix)).map((cue, index) => ({ ...cue, voice, text: (index ? "" : prefix) + cue.text }));
+  });
   let end = 0;
   const blocks = cues.map((cue, index) => {
     const start = Math.max(cue.start, end);
     end = Math.max(Math.min(Math.max(cue.end, start + SHORTEST_SECONDS), cues[index + 1]?.start ?? Infinity), start + 0.002);
     return format === "srt"
       ? `${index + 1}\n${timestamp(start, ",")} --> ${timestamp(end, ",")}\n${srtText(cue.text)}\n\n`
-      : `${timestamp(start, ".")} --> ${timestamp(end, ".")}\n${vttText(cue.text)}\n\n`;
+      : `${timestamp(start, ".")} --> ${timestamp(end, ".")}\n${cue.voice}${vttText(cue.text)}\n\n`;
   });
   return (format === "vtt" ? "WEBVTT\n\n" : "") + blocks.join("");
+}
+
+/** The number in a label such as SPEAKER_00, or NaN for a name. */
+export function speakerNumber(label) {
+  return Number(label?.match(/^SPEAKER_(\d{2,4})$/)?.[1]);
+}
+
+/** A speaker's label as a reader sees it. It is empty if there is none. */
+export function speakerName(label) {
+  const number = speakerNumber(label);
+  return Number.isNaN(number) ? printable(label ?? "") : `Speaker ${number + 1}`;
 }
 
 /** Formats seconds as m:ss, or as h:mm:ss. */
@@ -51,16 +67,16 @@ function mayBreak(before, character) {
   return UNSPACED.test(character + [...before].at(-1));
 }
 
-function split(pieces) {
+function split(pieces, indent) {
   const edges = edgesOf(pieces.map(({ text }) => text));
   const breaks = [0, ...pieces.slice(1).map((after, at) => breakCost(pieces[at], after)), 0];
   const width = (first, after) => edges[after] - edges[first] - pieces[first].text.startsWith(" ");
 
   function lineBreak(first, after) {
-    if (width(first, after) <= LINE_COLUMNS || after - first === 1) return after;
+    if (indent + width(first, after) <= LINE_COLUMNS || after - first === 1) return after;
     let best = { cost: Infinity };
     for (let at = first + 1; at < after; at++) {
-      const [upper, lower] = [width(first, at), width(at, after)];
+      const [upper, lower] = [indent + width(first, at), width(at, after)];
       const cost = Math.abs(upper - lower) / LINE_COLUMNS + breaks[at] / 2;
       if (Math.max(upper, lower) <= LINE_COLUMNS && cost < best.cost) best = { cost, at };
     }

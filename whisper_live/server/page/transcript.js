@@ -1,8 +1,9 @@
 // The transcript: its segments, their lines on the page, the user's corrections, and the stored copy.
 
 import { $, $$, AutoScroll, element, partialNodes } from "./dom.js";
+import { askForName, Speakers } from "./speakers.js";
 import { TranscriptStore } from "./storage.js";
-import { clockTime, pieces } from "./subtitles.js";
+import { clockTime, pieces, render } from "./subtitles.js";
 import { showFact, showNotice } from "./view.js";
 
 const LARGE_TYPE_SEGMENTS = 24;
@@ -13,6 +14,7 @@ export class Transcript {
   file = null;
   /** Whether there is text that was neither copied nor downloaded. */
   unsaved = false;
+  speakers = new Speakers();
   scroll = new AutoScroll($("#scroller"), $("#latest"));
   #partial = null;
   #correcting = false;
@@ -22,7 +24,8 @@ export class Transcript {
 
   constructor() {
     const indexOf = (node) => Number(node.closest(".line").dataset.index);
-    $("#lines").oninput = ({ target }) => this.#correct(indexOf(target), target.textContent);
+    $("#lines").oninput = ({ target }) => target.isContentEditable && this.#correct(indexOf(target), target.textContent);
+    $("#lines").addEventListener("click", ({ target }) => target.matches("button.speaker") && this.#rename(target, indexOf(target)));
     $("#lines").onkeydown = (event) => {
       if (event.key !== "Enter" || event.isComposing || !event.target.isContentEditable) return;
       event.preventDefault();
@@ -52,12 +55,18 @@ export class Transcript {
     $("#lines").replaceChildren(...this.segments.map((segment, index) => this.#line(segment, index)));
   }
 
+  /** The content of a "txt", "srt" or "vtt" file, with the user's corrections and names. */
+  render(format) {
+    return render(this.segments.map((segment) => ({ ...segment, speaker: this.speakers.name(segment.speaker) })), format);
+  }
+
   /** Shows the stored transcript, and returns whether there was one. */
   async restore() {
     const { summary, segments } = (await this.#store.restore()) ?? {};
     if (!summary) return false;
     ({ file: this.file, unsaved: this.unsaved, partial: this.#partial } = summary);
     this.segments = segments;
+    this.speakers = new Speakers(summary.names, segments);
     this.correcting = false;
     this.finish();
     return this.segments.length > 0;
@@ -88,6 +97,7 @@ export class Transcript {
   clear() {
     this.#store.clear();
     this.segments = [];
+    this.speakers = new Speakers();
     this.file = this.#partial = null;
     this.unsaved = this.correcting = false;
     this.scroll.resume();
@@ -95,7 +105,29 @@ export class Transcript {
   }
 
   #save(first, segments) {
-    this.#store.save({ file: this.file, unsaved: this.unsaved, partial: this.#partial }, first, segments);
+    const summary = { file: this.file, unsaved: this.unsaved, partial: this.#partial, names: [...this.speakers.names] };
+    this.#store.save(summary, first, segments);
+  }
+
+  async #rename(button, index) {
+    const name = await askForName(button);
+    if (name === null) return;
+    this.speakers.rename(this.segments[index].speaker, name, this.segments);
+    this.unsaved = true;
+    this.#save();
+    [...$("#lines").children].forEach((node, at) => this.#showSpeaker(node, at));
+  }
+
+  /** Colours a line, and names its speaker if the line before has another. */
+  #showSpeaker(node, index) {
+    const { speaker } = this.segments[index];
+    if (!speaker) return;
+    const name = this.speakers.name(speaker);
+    const button = node.querySelector("button.speaker") ?? element("button", { className: "speaker", title: "Rename", dir: "auto" });
+    button.textContent = name;
+    button.hidden = name === this.speakers.name(this.segments[index - 1]?.speaker);
+    if (!button.parentNode) node.prepend(button);
+    node.dataset.colour = this.speakers.colour(speaker);
   }
 
   #correct(index, typed) {
@@ -132,6 +164,7 @@ export class Transcript {
     }
     const node = line(segment, time, content);
     node.dataset.index = index;
+    this.#showSpeaker(node, index);
     if (this.#correcting) {
       const ariaLabel = `Text at ${clockTime(segment.start)}`;
       Object.assign(node.lastChild, { contentEditable: "plaintext-only", role: "textbox", ariaLabel });

@@ -8,7 +8,7 @@ import { showClock, showNotice, showProgress } from "./view.js";
 const HEALTH_CHECK_MS = 5000;
 
 /** Returns the promise `done`, and `stop`. */
-export function upload(file, { language, translate, hotwords, key }, transcript) {
+export function upload(file, { language, translate, speakers, hotwords, key }, transcript) {
   const request = new XMLHttpRequest(); // Unlike fetch, it reports the progress of sending.
   let state = ["waiting", "Uploading"];
   let cancelled = false;
@@ -18,6 +18,9 @@ export function upload(file, { language, translate, hotwords, key }, transcript)
   function readEvents() {
     for (const line of request.responseText.slice(readUntil).split("\n").slice(0, -1)) {
       readUntil += line.length + 1;
+      // With speakers the text comes at the end, and comments tell the progress.
+      const [, doneSeconds, totalSeconds] = line.match(/^: transcribed (\S+) of (\S+) s$/) ?? [];
+      if (doneSeconds) showProgress(doneSeconds / totalSeconds);
       if (!line.startsWith("data: {")) continue;
       lastEvent = JSON.parse(line.slice("data: ".length));
       if (!lastEvent.segment) continue;
@@ -36,9 +39,8 @@ export function upload(file, { language, translate, hotwords, key }, transcript)
 
   async function send() {
     const form = new FormData();
-    for (const [name, value] of Object.entries({ language, hotwords, stream: "true", response_format: "verbose_json" })) {
-      form.set(name, value);
-    }
+    const fields = { language, speakers, hotwords, stream: true, response_format: "verbose_json" };
+    for (const [name, value] of Object.entries(fields)) form.set(name, value);
     if (!translate) form.set("timestamp_granularities[]", "word");
     form.set("file", file);
     request.open("POST", `v1/audio/${translate ? "translations" : "transcriptions"}`);

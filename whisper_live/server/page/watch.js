@@ -2,6 +2,7 @@
 
 import { $, AutoScroll, element, partialNodes, setting, showState } from "./dom.js";
 import { Overlay } from "./overlay.js";
+import { speakerName } from "./subtitles.js";
 
 const TYPE_SIZES_REM = [1, 1.25, 1.5, 2, 2.5, 3.25, 4.25, 5.5];
 const KEPT_LINES = 1000;
@@ -57,7 +58,7 @@ class Reader {
 }
 
 function paragraph({ language, speaker }, content) {
-  const name = speaker === undefined || speaker === null ? [] : [element("b", {}, element("bdi", {}, speaker), ": ")];
+  const name = speaker ? [element("b", {}, element("bdi", {}, speakerName(speaker)), ": ")] : [];
   return element("p", { dir: "auto", lang: language ?? "" }, ...name, ...content);
 }
 
