@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.protocols.adapters import started
 from tests.servers import ROOT
 from tests.session.fakes import CAPABILITIES, Rig, speak
+from whisper_live.enrich.speakers.options import SavedSpeakers, pack_state
 from whisper_live.protocols.base import Context
 from whisper_live.protocols.handshake import Handshake, HandshakeError, VadParameters, parse_handshake
 from whisper_live.protocols.whisperlive import WhisperLive
@@ -20,6 +21,10 @@ VAD_KEYS = [key for field in VadParameters.model_fields.values() for key in fiel
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.floats(0, 1) | st.text(max_size=5)
 VALUES = SCALARS | st.lists(SCALARS, max_size=2) | st.dictionaries(st.sampled_from(VAD_KEYS), SCALARS, max_size=2)
 OTHER_VALUES = {
+    "diarization_threshold": 0.7,
+    "known_speakers": [{"name": "Ada", "audio_base64": "AAAA"}],
+    "max_speakers": 2,
+    "speaker_state": pack_state(0, SavedSpeakers("model", 3, {})),
     "language": "fr",
     "languages": ["fr", "de"],
     "task": "translate",
@@ -63,6 +68,7 @@ def test_every_key_has_an_effect(key):
     default = getattr(Handshake(), key)
     value = OTHER_VALUES.get(key, not default if isinstance(default, bool) else "en")
     others = {"enable_translation": True} if key == "target_language" else {}
+    others |= {"speakers": True} if key in ("diarization_threshold", "max_speakers", "speaker_state") else {}
     assert parse(**{key: value}, **others) != parse(**others)
 
 
