@@ -183,3 +183,11 @@ async def test_unspaced_scripts_have_whole_characters_and_no_added_spaces(server
     assert not any("\ufffd" in segment["text"] for segment in heard.partials)
     assert heard.text.count(" ") < len(heard.text) / 4  # The model writes a few of its own.
     assert all("".join(word["word"] for word in segment["words"]) == segment["text"] for segment in heard.finals)
+
+
+async def test_a_resumed_stream_keeps_its_first_sentence_though_its_context_resembles_what_follows(server_url):
+    """With this context, the model goes straight to the words that the context begins with."""
+    earlier, _, _ = STORY.text.rpartition(" Nobody")
+    audio = np.concatenate([STORY.audio[91_648:], SENTENCE.audio, STORY.audio[:91_648]])
+    heard = await talk(server_url, audio, live=False, time_offset=9, context=f" {SENTENCE.text} {earlier}")
+    assert words(heard.text)[:9] == words("Nobody knew where it had come from. The morning")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Generator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,6 +32,8 @@ _GUESS_PROBABILITY = 0.15
 _GUESSED_WORDS = 2
 _ONSET_SHARE = 0.15
 """Sound is taken to begin where the samples first reach this share of their peak."""
+_OPENING_TOKENS = 3
+"""Alignment gives the sound of a skipped opening to one of this many tokens."""
 _WORD_ENDING = re.compile(r"['\u2019]?[a-z]{0,3}")
 _WORD_SAMPLES = to_samples(0.8)
 _PUNCTUATION = ".,!?;:\u3001\u3002\uff0c\uff01\uff1f"
@@ -132,14 +135,18 @@ def _mended(first: _Attempt, vocabulary: Vocabulary, full_window: bool) -> _Trie
     new_samples = len(request.samples) - request.prefix_samples
     gave_up = bool(job.prefix) and new_samples > _WORD_SAMPLES and not _spoken(output, vocabulary)
     best = _Attempt(request, job, output, reliable=not (gave_up or echo or _failed(job, output)))
-    if not request.retry or request.evidence is Evidence.NONE:
+    if request.evidence is Evidence.NONE:
         return best
 
-    if best.reliable and (request.prompt or request.hotwords) and _skips_opening(best):
-        # A prompt that resembles the opening words makes the model take them for already written.
+    # A prompt that resembles the speech makes the model take the opening words for already written. So does earlier
+    # text, unless a prefix shows the model its place. A resumed stream begins without one.
+    prompted = request.prompt or request.hotwords or (request.history and not request.prefix)
+    if best.reliable and prompted and _skips_opening(best):
         unprompted = yield from _attempt(request, vocabulary, full_window, head=(vocabulary.start,))
         if unprompted.reliable and len(unprompted.output.tokens) > len(output.tokens) + 1:
             best = unprompted
+    if not request.retry:
+        return best
     text = vocabulary.decode(best.output.tokens)
     still_counting = not final and quality.ends_in_digit(text)
     if best.reliable and not _is_full(job) and not still_counting and quality.may_be_miscounted(text):
@@ -168,13 +175,14 @@ def _plain_attempt(failed: _Attempt, vocabulary: Vocabulary) -> _Tries:
 
 
 def _skips_opening(attempt: _Attempt) -> bool:
-    """Whether the first new token is aligned with more sound than a token takes."""
+    """Whether one of the first new tokens is aligned with more sound than a token takes."""
     request, starts = attempt.request, attempt.output.token_starts
     loudness = np.abs(request.samples[request.prefix_samples :])
     if not len(loudness) or (attempt.output.tokens and not starts):
         return False
     onset = request.prefix_samples + int(np.argmax(loudness >= loudness.max() * _ONSET_SHARE))
-    return (starts[1] if len(starts) > 1 else len(request.samples)) - onset > _WORD_SAMPLES
+    ends = starts[1 : _OPENING_TOKENS + 1] or (len(request.samples),)
+    return any(end - max(start, onset) > _WORD_SAMPLES for start, end in pairwise((onset, *ends)))
 
 
 def _is_partial(request: Request) -> bool:
