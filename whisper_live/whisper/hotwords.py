@@ -31,9 +31,9 @@ _UNSPACED_SCRIPTS = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-
 """Thai, Lao, Tibetan, Burmese, Khmer, kana and Han. Without word boundaries, only the prompt can help such a term."""
 
 # These were tuned on whisper-base, with the `tuning` half of benchmarks/hotwords.py. Bonuses are log-probabilities.
-_BONUS_PER_LETTER = 1.25
+_BONUS_PER_LETTER = 1.6
 _BONUS_PER_TOKEN = 3.0
-_MAX_BONUS = 16.0
+_MAX_BONUS = 22.0
 _PROMPTED_SHARE = 0.5
 """A term that is in the prompt is favoured already, and gets only this share of its bonus."""
 _MIN_SIMILARITY = 0.65
