@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import silence
+from whisper_live.audio import to_samples
 from whisper_live.errors import OptionError
 from whisper_live.whisper.attempts import attempts
 from whisper_live.whisper.job import Output
@@ -15,7 +16,7 @@ SENTENCE = " The train leaves the station at seven."
 
 @pytest.fixture
 def run(tiny_vocabulary):
-    def run(*texts, seconds=4, full_window=False, scores=(-0.2, 0.0), probabilities=(), **request):
+    def run(*texts, seconds=4, full_window=False, scores=(-0.2, 0.0), probabilities=(), starts_s=(), **request):
         """The jobs that are asked for and the hypothesis, if the model answers with these texts in turn.
 
         A text may come as [text, detected language, probability of that language].
@@ -27,7 +28,7 @@ def run(tiny_vocabulary):
             language = tiny_vocabulary.language_tokens.get(language, jobs[-1].languages[0])
             tokens = (tiny_vocabulary.encode(text) if isinstance(text, str) else text)[: jobs[-1].max_tokens]
             times = (tuple(range(0, 320 * len(tokens) + 1, 320)), (1.0,) * len(tokens))
-            times = times[0] * jobs[-1].align, probabilities or times[1]
+            times = tuple(map(to_samples, starts_s)) or times[0] * jobs[-1].align, probabilities or times[1]
             try:
                 jobs.append(plan.send(Output(tokens, *scores, language, sureness, *times)))
             except StopIteration as done:
@@ -70,6 +71,23 @@ def test_a_partial_is_not_tried_again_but_loses_its_echo(run):
     stutter = " He wore blue silk stocking. He wore blue silk stockings and"
     assert run(stutter, priority=Priority.PARTIAL)[1].text == " He wore blue silk stocking."
     assert run(" so" * 100, priority=Priority.PARTIAL)[1].text == " so"
+
+
+@pytest.mark.parametrize(
+    ("starts_s", "probability", "options", "text"),
+    [
+        ((3.5, 3.85, 3.95), 0.3, {}, " He sat on"),
+        ((3.5, 3.95, 3.95), 0.7, {}, " He sat on"),
+        ((3.5, 3.8, 3.85), 0.7, {}, " He sat on the floor"),  # Likely, and with time enough to be spoken.
+        ((3.2, 3.4, 3.6), 0.3, {}, " He sat on the floor"),
+        ((2.5, 3.95, 3.95), 0.3, {}, " He sat on the floor"),  # The alignment gave their sound to "on".
+        ((3.5, 3.85, 3.95), 0.3, {"translate": True}, " He sat on the floor"),
+    ],
+)
+def test_words_that_complete_an_open_sentence_without_any_sound_are_dropped(run, starts_s, probability, options, text):
+    output = {"starts_s": (2, 2.3, *starts_s, 3.98), "probabilities": (1, 1, 1, probability, probability)}
+    hypothesis = run(" He sat on the floor", word_times=True, **output, **options)[1]
+    assert hypothesis.text == "".join(word.text for word in hypothesis.words) == text
 
 
 @pytest.mark.parametrize(("last", "text"), [(0.1, " The train"), (0.9, " The train leaves")])

@@ -22,7 +22,7 @@ from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
 
 _HISTORY_TOKENS = 48
-_PARTIAL_HISTORY_TOKENS = 16
+_PARTIAL_HISTORY_TOKENS = 8
 _MAX_TEXT_TOKENS = MAX_POSITIONS // 2
 _RETRY_TEMPERATURE = 0.4
 _SECOND_OPINION_LOGPROB = -0.8
@@ -36,6 +36,8 @@ _OPENING_TOKENS = 3
 """Alignment gives the sound of a skipped opening to one of this many tokens."""
 _WORD_ENDING = re.compile(r"['\u2019]?[a-z]{0,3}")
 _WORD_SAMPLES = to_samples(0.8)
+_UNHEARD = (to_samples(0.27), 0.5), (to_samples(0.12), 0.8)
+"""A word was not spoken if it begins this close to the end of the audio, and is less likely than this."""
 _PUNCTUATION = ".,!?;:\u3001\u3002\uff0c\uff01\uff1f"
 
 
@@ -289,6 +291,22 @@ def _after_last_word(output: Output, vocabulary: Vocabulary, spaced: bool) -> Ou
     )
 
 
+def _without_unheard_end(request: Request, output: Output, vocabulary: Vocabulary) -> Output:
+    """Drop the words with which the model completes a sentence that the speaker has left open.
+
+    No sound is left for them, so alignment crowds them into the last moment. It does the same to spoken words when it
+    fails, but then it gives their sound to the token before them.
+    """
+    starts = output.token_starts
+    for at in range(0 if request.prefix else 1, len(starts) - 1):
+        left, probability = len(request.samples) - starts[at], output.token_probabilities[at]
+        unheard = any(left <= most and probability < least for most, least in _UNHEARD)
+        if unheard and vocabulary.decode(output.tokens[at : at + 1]).startswith(" "):
+            misaligned = starts[at] - (starts[at - 1] if at else request.prefix_samples) > _WORD_SAMPLES
+            return output if misaligned else output.without(range(at, len(output.tokens)))
+    return output
+
+
 def _hypothesis(attempt: _Attempt, vocabulary: Vocabulary, skipped_samples: int = 0) -> Hypothesis:
     job, output, reliable = attempt.job, attempt.output, attempt.reliable
     # The words that continue clear speech may be few and hard, so the prefix counts as a part of their sound.
@@ -304,6 +322,8 @@ def _hypothesis(attempt: _Attempt, vocabulary: Vocabulary, skipped_samples: int 
     spaced = language not in UNSPACED_LANGUAGES or vocabulary.translate in job.tail
     if job.prefix:
         output = _after_last_word(output, vocabulary, spaced)
+    if spaced and vocabulary.translate not in job.tail:  # A translation's words do not follow the sound.
+        output = _without_unheard_end(attempt.request, output, vocabulary)
     text = vocabulary.decode(output.tokens).replace(BROKEN_CHARACTER, "")
     words = timed_words(output, vocabulary, spaced) if output.token_starts else ()
     return Hypothesis(
