@@ -245,7 +245,7 @@ def measure(model, speech, level, arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_arguments(parser)
-    parser.add_argument("--levels", nargs="+", default=["0"], help="load levels, or `file`")
+    parser.add_argument("--levels", nargs="+", default=["0"], help="load levels from -1 (much to spare), or `file`")
     parser.add_argument("--latency", choices=LATENCIES)
     parser.add_argument("--wait", type=float, default=0, help="seconds that each request spends in the queue")
     parser.add_argument("--full_window", action="store_true")

@@ -4,7 +4,7 @@ import pytest
 
 from whisper_live.engine.load import NEWCOMER_S, SAMPLE_INTERVAL_S, SPEAKER_S, Demand, LoadMonitor
 from whisper_live.engine.queue import Ticket
-from whisper_live.whisper.recognizer import LOAD_LEVELS, Priority
+from whisper_live.whisper.recognizer import LOAD_LEVELS, SPARE_LEVEL, Priority
 
 
 class Model:
@@ -50,6 +50,18 @@ def test_the_capacity_is_learnt_from_the_lag(true_capacity):
         model.run(1, lag_s=2 * (len(model.demands) / true_capacity) ** 2)
     model.leave(len(model.demands))
     assert model.offer(400) == pytest.approx(true_capacity, rel=0.15)
+
+
+def test_only_a_fast_model_with_few_streams_and_no_lag_has_capacity_to_spare():
+    slow, fast = Model(throughput=200), Model(throughput=6000)
+    slow.offer(1)
+    fast.offer(50)
+    assert (slow.monitor.session_level, fast.monitor.session_level) == (0, SPARE_LEVEL)
+    fast.offer(100)
+    assert fast.monitor.session_level == 0
+    fast.leave(100)
+    fast.run(5, lag_s=1.5)
+    assert fast.monitor.session_level == fast.monitor.level > 0
 
 
 def test_silent_connections_hold_no_capacity():

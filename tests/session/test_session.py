@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.session.fakes import CAPABILITIES, Rig, hear, punctuate, speak
-from whisper_live.audio import to_samples
+from whisper_live.audio import to_samples, to_seconds
 from whisper_live.session.events import (
     Final,
     Flushed,
@@ -20,7 +20,7 @@ from whisper_live.session.events import (
 from whisper_live.session.options import SemanticTurns, VadOptions
 from whisper_live.session.planner import BUDGETS
 from whisper_live.session.turns import finish_confidence
-from whisper_live.whisper.recognizer import LOAD_LEVELS, Evidence, Hypothesis, Priority
+from whisper_live.whisper.recognizer import LOAD_LEVELS, SPARE_LEVEL, Evidence, Hypothesis, Priority
 
 
 def finals_asked(rig):
@@ -90,6 +90,31 @@ def test_the_final_starts_when_the_pause_begins_and_is_not_asked_twice():
     assert not rig.of(Final)
     rig.play(audio[to_samples(2.1) :], model=None)
     assert (rig.text, len(finals_asked(rig))) == (text, 1)
+
+
+@pytest.mark.parametrize(("delay_s", "finals"), [(0, 1), (0.3, 0)])
+def test_a_slow_model_risks_no_final_on_a_short_pause_just_after_a_commit_pass(delay_s, finals):
+    rig = Rig()
+    audio, due_s = speak(10, 0.3, 3)[0], None
+    for at in range(0, len(audio), to_samples(0.1)):
+        rig.feed(audio[at : at + to_samples(0.1)])
+        if rig.running and rig.now_s >= (due_s := due_s or rig.now_s + delay_s - 0.01):
+            due_s = None
+            rig.answer()
+    assert any(request.word_times and request.priority is Priority.PARTIAL for request in rig.asked)
+    assert len(finals_asked(rig)) == finals
+
+
+@pytest.mark.parametrize(
+    ("load_level", "commit_padding_s", "commit_s", "final_s"),
+    [(0, 1, 3, 10), (0, None, 10, 10), (SPARE_LEVEL, None, 30, 30)],
+)
+def test_windows_are_padded_as_the_model_and_its_load_allow(load_level, commit_padding_s, commit_s, final_s):
+    rig = Rig(replace(CAPABILITIES, commit_padding_s=commit_padding_s))
+    rig.load_level = load_level
+    rig.play(speak(9, 1.0)[0])
+    windows_s = [to_seconds(len(request.samples)) + request.padding_s for request in rig.asked if request.word_times]
+    assert windows_s == pytest.approx([commit_s, final_s], abs=0.35)
 
 
 def test_an_early_final_is_dropped_if_the_speech_goes_on():

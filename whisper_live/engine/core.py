@@ -129,7 +129,7 @@ class Engine(Observer):
             model.monitor.join(lease.demand)
             self._lease_count += 1
             capabilities, tokenizer_file = model.scheduler.capabilities, str(model.scheduler.vocabulary.file)
-            level = model.monitor.level
+            level = model.monitor.session_level
             front_end.link.send(
                 messages.Opened(message.id, model.name, capabilities, tokenizer_file, level, model.warning)
             )
@@ -210,7 +210,7 @@ class Engine(Observer):
             if isinstance(result, Exception):
                 link.send(Failed.of(ticket.id, result))
             else:
-                link.send(messages.Done(ticket.id, result, ticket.started_at, ticket.model.monitor.level))
+                link.send(messages.Done(ticket.id, result, ticket.started_at, ticket.model.monitor.session_level))
 
     async def _sample_load(self) -> None:
         while True:

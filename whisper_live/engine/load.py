@@ -12,7 +12,7 @@ from whisper_live.engine.queue import Ticket
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.whisper.attempts import attempts
-from whisper_live.whisper.recognizer import LOAD_LEVELS, Priority, Request
+from whisper_live.whisper.recognizer import LOAD_LEVELS, SPARE_LEVEL, Priority, Request
 from whisper_live.whisper.windows import FRAMES_PER_S
 
 SAMPLE_INTERVAL_S = 0.1
@@ -25,6 +25,11 @@ _LOWER_BELOW = 0.6
 """A level is left only at this share of the lag that raised it, because raising it lowers the lag by itself."""
 _RAISE_AFTER_S = 1.0
 _LOWER_AFTER_S = 4.0
+
+_SPARE_THROUGHPUT = 600.0
+"""In window seconds a second. A full window then takes 50 ms."""
+_SPARE_WINDOW_S_PER_STREAM = 60.0
+"""About twice what a stream costs with full windows."""
 
 _WINDOW_S_PER_UPDATE = 9.0
 _UNAVOIDABLE_LAG_S = 1.0
@@ -79,6 +84,12 @@ class LoadMonitor:
         """The smoothed age of the oldest live job, in seconds and as a share of what is allowed."""
         self._settled_speakers = 0.0
         self._changed_s = -math.inf
+
+    @property
+    def session_level(self) -> int:
+        """The level that sessions are told: `level`, or SPARE_LEVEL."""
+        needed = max(_SPARE_THROUGHPUT, self._streams * _SPARE_WINDOW_S_PER_STREAM)
+        return SPARE_LEVEL if not self.level and self._throughput >= needed else self.level
 
     @property
     def capacity(self) -> float:

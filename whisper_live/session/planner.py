@@ -31,7 +31,7 @@ _PARTIAL_CONTEXT_S = 1.2
 """The known speech before a partial's new audio. It lets the model find its place, and keeps it from looping."""
 _INTERVAL_AFTER_NEW_WORD = 1.5
 """Just after a word has appeared, the next needs some time to be spoken, so the interval is this much longer."""
-_INTERVAL_PER_DELAY = 1.5
+_INTERVAL_PER_DELAY = 2
 """The interval is at least this multiple of the time that the last partial took, or a slow machine would never rest."""
 _FIRST_PARTIAL_SAMPLES = to_samples(0.25)
 _DETECTION_SAMPLES = to_samples(1)
@@ -39,6 +39,10 @@ _DETECTION_SAMPLES = to_samples(1)
 _PARTIAL_LENGTH_PER_INTERVAL = 14
 _COMMIT_LENGTH_PER_INTERVAL = 3
 """A pass waits for new audio in proportion to its length, which bounds the cost where no word becomes stable."""
+_RECENT_PASS_SAMPLES = to_samples(1.2)
+_SURER_PAUSE_SAMPLES = to_samples(0.35)
+_SLOW_DELAY_SAMPLES = to_samples(0.2)
+"""Where a partial takes this long, a final that soon after a commit pass waits for that much of a pause."""
 _MAX_DELAY_SAMPLES = to_samples(0.5)
 _MAX_OVERDUE_SAMPLES = to_samples(3)
 _TURN_CONTEXT_S = 4.0
@@ -56,18 +60,23 @@ class DecodeBudget:
     min_commit_interval_s: float
     max_context_s: float
     min_window_s: float
-    """Finals and commit passes are padded to this length. The shortest windows are those that Whisper misreads."""
+    """Finals are padded to this length. The shortest windows are those that Whisper misreads."""
     max_beam_size: int
 
 
 BUDGETS = (
-    DecodeBudget(True, 0.0, 0.0, max_context_s=30, min_window_s=12, max_beam_size=5),
+    DecodeBudget(True, 0.0, 0.0, max_context_s=30, min_window_s=10, max_beam_size=5),
     DecodeBudget(False, 0.4, 2.0, max_context_s=6, min_window_s=10, max_beam_size=5),
     DecodeBudget(False, 0.8, 2.4, max_context_s=5, min_window_s=8, max_beam_size=3),
-    DecodeBudget(False, 1.4, 2.8, max_context_s=3.5, min_window_s=0, max_beam_size=2),
-    DecodeBudget(False, 2.0, 4.0, max_context_s=0, min_window_s=0, max_beam_size=1),
+    DecodeBudget(False, 1.4, 2.8, max_context_s=4, min_window_s=0, max_beam_size=3),
+    DecodeBudget(False, 2.0, 4.0, max_context_s=4, min_window_s=0, max_beam_size=3),
 )
-"""One budget for each of the engine's LOAD_LEVELS."""
+"""One budget for each of the engine's LOAD_LEVELS.
+
+Even the last keeps some context and a beam. Without them, whisper-base saves a sixth and makes a third more errors.
+"""
+SPARE_BUDGET = replace(BUDGETS[0], min_window_s=FULL_WINDOW_S)
+"""For SPARE_LEVEL. Whisper reads best in the window that it was trained on, and turbo then matches its offline text."""
 
 
 class Kind(Enum):
@@ -139,7 +148,8 @@ class RequestBuilder:
 
     def commit(self, utterance: Utterance) -> Pass:
         built = self._timed([utterance], self.budget.max_context_s)
-        request = replace(built.request, priority=Priority.PARTIAL)
+        padding_s = self._capabilities.commit_padding_s or built.request.padding_s
+        request = replace(built.request, priority=Priority.PARTIAL, padding_s=padding_s)
         return replace(built, kind=Kind.COMMIT, request=request)
 
     def live_final(self, pack: Sequence[Utterance]) -> Pass:
@@ -181,7 +191,7 @@ class RequestBuilder:
         history, known = self._context.recall(room, phrases(first, self._committer.stable[:forced], known_end))
         prefix_samples = sum(len(phrase.samples) for phrase in known)
         samples = np.concatenate([*(phrase.samples for phrase in known), *new])
-        beams = self.budget is BUDGETS[0] or self._capabilities.beams_under_load
+        beams = self.budget in (SPARE_BUDGET, BUDGETS[0]) or self._capabilities.beams_under_load
         beam_size = min(self._timing.beam_size, self.budget.max_beam_size, self._capabilities.max_beam_size)
         evidence = Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack)
         request = Request(
@@ -249,7 +259,7 @@ class OpenUtterancePlanner:
             if awaited or self.current.pack[0].speech_end_sample == segmenter.speech_end:
                 return
             self.current = None
-        if segmenter.pausing and (budget.early_finals or self._judges_pauses):
+        if segmenter.pausing and (self._judges_pauses or (budget.early_finals and self._final_is_worth_the_risk())):
             self.current = builder.live_final([segmenter.so_far().following(left_over)])
         elif self.current is None and (kind := self._due()):
             utterance = segmenter.so_far().following(left_over)
@@ -279,6 +289,14 @@ class OpenUtterancePlanner:
         early, self.current = self.current, None
         fits = early and early.kind is Kind.FINAL and early.pack[0].end_sample == utterance.end_sample
         return early if fits and not utterance.unbroken else None
+
+    def _final_is_worth_the_risk(self) -> bool:
+        """Most short pauses do not end the utterance. Their final is wasted unless a commit pass was due anyway."""
+        segmenter, current = self._segmenter, self.current
+        timed = current.pack[0].end_sample if current and current.kind is Kind.COMMIT else self._timed_sample
+        recent = max(segmenter.speech_end - segmenter.spoken_samples, segmenter.open_end - _RECENT_PASS_SAMPLES) < timed
+        costly = recent and self._delay_samples >= _SLOW_DELAY_SAMPLES
+        return not costly or segmenter.received - segmenter.speech_end >= _SURER_PAUSE_SAMPLES
 
     def _due(self) -> Kind | None:
         segmenter, budget = self._segmenter, self._builder.budget

@@ -20,11 +20,19 @@ from whisper_live.session.events import (
     TurnStarted,
 )
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
-from whisper_live.session.planner import BUDGETS, Backlog, Kind, OpenUtterancePlanner, Pass, RequestBuilder
+from whisper_live.session.planner import (
+    BUDGETS,
+    SPARE_BUDGET,
+    Backlog,
+    Kind,
+    OpenUtterancePlanner,
+    Pass,
+    RequestBuilder,
+)
 from whisper_live.session.segmenter import Segmenter, Utterance
 from whisper_live.session.turns import TurnJudge, has_false_stop
 from whisper_live.whisper.quality import ends_in_digit, ends_sentence
-from whisper_live.whisper.recognizer import Capabilities, Evidence, Hypothesis, Priority, Request, Word
+from whisper_live.whisper.recognizer import SPARE_LEVEL, Capabilities, Evidence, Hypothesis, Priority, Request, Word
 
 _MID_WORD_WAIT_S = 1.2
 """Audio that stops within a word has more likely been held up than ended, and a cut there would split the word."""
@@ -156,9 +164,9 @@ class Session:
     def requests(self, load_level: int = 0, partial_stretch: float = 1.0) -> list[Request]:
         """What should be running now. Start what is new here, and cancel what is missing.
 
-        `load_level` is an index into BUDGETS, and `partial_stretch` multiplies the time between partials.
+        `load_level` is SPARE_LEVEL or an index into BUDGETS. `partial_stretch` multiplies the time between partials.
         """
-        self._builder.budget = BUDGETS[load_level]
+        self._builder.budget = SPARE_BUDGET if load_level == SPARE_LEVEL else BUDGETS[load_level]
         self._deliver()
         self._end_turn_early()
         self._plan_finals()

@@ -7,6 +7,8 @@ from whisper_live.audio import Samples
 
 LOAD_LEVELS = 5
 """The engine reports a load level from 0 (idle) to one less than this. A session spends less at each higher level."""
+SPARE_LEVEL = -1
+"""Sessions are told this in place of 0 while the model has so much to spare that full windows would delay nobody."""
 
 
 class Priority(IntEnum):
@@ -106,6 +108,8 @@ class Capabilities:
     """False where the number of decoder steps limits the capacity, as on a GPU. Load then drops the beam first."""
     partial_padding_s: float = 0.5
     """The least silence after a partial's audio. More gives steadier partials, at the cost of encoding it."""
+    commit_padding_s: float | None = 1.0
+    """The same for a commit pass, whose last words are not kept. With None, it is padded as a final is."""
     checks_drafts: bool = False
     """Whether a draft or a prefix costs one pass, rather than a step for each token."""
     file_windows: int = 6

@@ -84,7 +84,8 @@ def capabilities(
     )
     if places[0].type != "cuda":
         return found
-    return replace(found, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False, partial_padding_s=1)
+    padded = replace(found, partial_padding_s=1, commit_padding_s=None)
+    return replace(padded, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False)
 
 
 def _is_turbo(shape: Shape) -> bool:
