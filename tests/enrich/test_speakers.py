@@ -10,9 +10,11 @@ import pytest
 import soundfile
 from openai import OpenAI
 from openai.types.audio import TranscriptionDiarized
+from openai.types.realtime import ConversationItemInputAudioTranscriptionSegment as Segment
+from websockets.exceptions import InvalidStatus
 
 import whisper_live
-from tests.enrich.test_routes import deepgram, post, wav
+from tests.enrich.test_routes import deepgram, exchange, post, realtime, wav
 from tests.protocols.adapters import SENTENCE, says
 from tests.servers import http_url, talk, thread_server
 from tests.support import sample, silence
@@ -108,6 +110,30 @@ async def test_deepgram(url):
     assert_dialogue(turns(results["utterances"], "transcript"), 0, 1)
     paragraphs = results["channels"][0]["alternatives"][0]["paragraphs"]["paragraphs"]
     assert [paragraph["speaker"] for paragraph in paragraphs] == [0, 1, 0]
+
+
+async def test_realtime(url):
+    events = await realtime(url, DIALOGUE, {"model": "gpt-4o-transcribe-diarize"})
+    segments = [Segment.model_validate(event).to_dict() for event in events if event["type"].endswith(".segment")]
+    assert_dialogue(turns(segments), "A", "B")
+    assert "".join(event.get("delta", "") for event in events) == events[-1]["transcript"]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/vosk?speakers",
+        "/vosk?translate_to",
+        "/v2/listen?diarize",
+        "/v2/listen?translate_to",
+        "/v1/realtime?translate_to",
+    ],
+)
+async def test_a_protocol_refuses_what_it_has_no_place_for(url, path):
+    name = path.partition("?")[2]
+    with pytest.raises(InvalidStatus) as refusal:
+        await exchange(f"{url}{path}={'de' if name == 'translate_to' else 'true'}")
+    assert f"{name}: " in refusal.value.response.body.decode()
 
 
 def test_openai(url):

@@ -19,6 +19,7 @@ from whisper_live.protocols.fields import (
     Terms,
     checked,
     multi_fields,
+    refuse,
     seconds,
     typed_message,
 )
@@ -75,6 +76,7 @@ class Flux(DeepgramRequest):
     def start(self) -> Iterator[Command]:
         self._query = parse_query(self.context.query, Query)
         fields = multi_fields(self.context.query, "language_hint")
+        refuse(fields, "Flux", "speakers", "diarize", "diarize_model")
         fields |= {"keyterms": self._query.keyterm, "language_hints": fields.get("language_hint")}
         self._settings = checked(_Settings, fields)
         self._running = self._wanted = self._setup()

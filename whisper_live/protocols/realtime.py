@@ -24,6 +24,7 @@ from whisper_live.protocols.fields import (
     Rate,
     checked,
     multi_fields,
+    refuse,
     typed_message,
 )
 from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
@@ -145,8 +146,13 @@ class Realtime(Protocol):
                     self._sent_characters = max(self._sent_characters, event.committed)
                 case Final(segment):
                     messages += self._delta(segment.text[self._sent_characters :])
-                    self._sent_characters = 0
+                    # With speakers, a partial may be completed as several segments.
+                    self._sent_characters = max(0, self._sent_characters - len(segment.text))
                     self._finals += [segment] if segment.text else []
+                    if segment.speaker:
+                        messages.append(
+                            self._transcription_event("segment", **openai.diarized(segment, _new_id("seg")))
+                        )
                 case TurnEnded(at_sample) if not self._manual:
                     messages.append(self._buffer_event("speech_stopped", audio_end_ms=_ms(at_sample)))
                     # A turn that a commit or a clear cut short is left to the Flushed event that follows.
@@ -191,7 +197,11 @@ class Realtime(Protocol):
 
     def _setup(self) -> Setup:
         settings = self._settings
-        enrichment = checked(EnrichmentFields, multi_fields(self.context.query)).enrichment()
+        query = multi_fields(self.context.query)
+        refuse(query, "The Realtime API", "translate_to")
+        if (settings.transcription.model or query.get("model", "")).endswith("-diarize"):
+            query["speakers"] = True
+        enrichment = checked(EnrichmentFields, query).enrichment()
         return Setup(
             settings.options(),
             settings.audio(),

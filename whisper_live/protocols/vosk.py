@@ -22,6 +22,7 @@ from whisper_live.protocols.fields import (
     checked,
     json_object,
     multi_fields,
+    refuse,
     seconds,
 )
 from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded
@@ -57,7 +58,9 @@ class Vosk(Protocol):
         self._partial = ""
 
     def start(self) -> Iterator[Command]:
-        self._query = checked(_Query, multi_fields(self.context.query))
+        fields = multi_fields(self.context.query)
+        refuse(fields, "Vosk's protocol", "translate_to", "speakers", "diarize")
+        self._query = checked(_Query, fields)
         yield self._setup()
 
     def receive(self, message: str | bytes) -> Iterator[Command]:
