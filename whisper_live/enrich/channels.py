@@ -1,4 +1,4 @@
-"""What separate channels need beyond a session each: muting crosstalk, and merging their events in time order."""
+"""What separate channels need beyond a session each: removing crosstalk, and merging their events in time order."""
 
 import math
 from collections import deque
@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from whisper_live.audio import Channels, to_samples
+from whisper_live.enrich.leak_filter import BLOCK_SAMPLES, HOP_SAMPLES, LeakFilter
 from whisper_live.session.events import Event, Final, Flushed, Partial, Progress, TurnEnded, TurnStarted
 
-_HOP_SAMPLES = 256
 _BINS = slice(3, 110)
 """The speech band, from 100 to 3,400 Hz, in a spectrum of two hops."""
 _COMPARED_HOPS = 16
@@ -26,32 +26,47 @@ class CrosstalkGate:
 
     Level alone would also mute a quiet speaker who talks over a loud one. So the last 0.25 s of the channel's
     spectrogram must also resemble that of the others, at some delay of up to 0.3 s. The gate adds no latency, and its
-    result does not depend on how the audio is divided into messages.
+    result does not depend on how the audio is divided into messages. Of two channels, each also has the other's
+    leak subtracted, which matters where both people talk.
     """
 
     def __init__(self, channel_count: int) -> None:
-        self._window = np.hanning(2 * _HOP_SAMPLES).astype(np.float32)
+        self._window = np.hanning(2 * HOP_SAMPLES).astype(np.float32)
         self._emphasis = np.sqrt(np.arange(_BINS.start, _BINS.stop, dtype=np.float32))
         """Raises the higher frequencies, because all voices are much alike in the lowest, where most energy is."""
-        self._tail = np.zeros((channel_count, _HOP_SAMPLES), np.float32)
+        self._tail = np.zeros((channel_count, HOP_SAMPLES), np.float32)
         """The last whole hop, and the samples since."""
         self._others = np.zeros((channel_count, _MAX_DELAY_HOPS, _BINS.stop - _BINS.start), np.float32)
         """For each channel, the latest magnitude spectra of the other channels."""
         self._products = np.zeros((3, channel_count, _COMPARED_HOPS - 1, _MAX_DELAY_HOPS + 1), np.float32)
         """The latest inner products own x own, own x others and others x others, for each delay."""
         self._open = np.ones((channel_count, 1), bool)
+        self._filters = [LeakFilter(), LeakFilter()] if channel_count == 2 else []
+        self._sample_count = 0
 
     def apply(self, audio: Channels) -> Channels:
-        offset = self._tail.shape[1] - _HOP_SAMPLES
+        block_ends = range(BLOCK_SAMPLES - self._sample_count % BLOCK_SAMPLES, audio.shape[1], BLOCK_SAMPLES)
+        self._sample_count += audio.shape[1]
+        return np.concatenate([self._apply(piece) for piece in np.split(audio, block_ends, axis=1)], axis=1)
+
+    def _apply(self, audio: Channels) -> Channels:
+        offset = self._tail.shape[1] - HOP_SAMPLES
         samples = np.concatenate([self._tail, audio], axis=1)
-        hops = samples.shape[1] // _HOP_SAMPLES - 1
-        is_open = np.concatenate([self._open, self._judge(samples)], axis=1) if hops else self._open
-        self._tail, self._open = samples[:, hops * _HOP_SAMPLES :], is_open[:, -1:]
-        return np.asarray(audio * is_open.repeat(_HOP_SAMPLES, axis=1)[:, offset : offset + audio.shape[1]])
+        hops = samples.shape[1] // HOP_SAMPLES - 1
+        if self._filters:
+            audio = np.stack([each.subtract(audio[at], audio[1 - at]) for at, each in enumerate(self._filters)])
+        is_open = self._open
+        if hops:
+            passes = self._judge(samples)
+            for at, each in enumerate(self._filters):
+                passes[at] |= each.judge(~passes[at])
+            is_open = np.concatenate([is_open, passes], axis=1)
+        self._tail, self._open = samples[:, hops * HOP_SAMPLES :], is_open[:, -1:]
+        return np.asarray(audio * is_open.repeat(HOP_SAMPLES, axis=1)[:, offset : offset + audio.shape[1]])
 
     def _judge(self, samples: Channels) -> np.typing.NDArray[np.bool_]:
         """For each channel and each new hop, whether the hop after it may pass."""
-        frames = sliding_window_view(samples, 2 * _HOP_SAMPLES, axis=1)[:, ::_HOP_SAMPLES]
+        frames = sliding_window_view(samples, 2 * HOP_SAMPLES, axis=1)[:, ::HOP_SAMPLES]
         own = np.abs(np.fft.rfft(frames * self._window)[..., _BINS]) * self._emphasis  # [channel, hop, bin]
         others = np.concatenate([self._others, own.sum(axis=0) - own], axis=1)
         self._others = others[:, -_MAX_DELAY_HOPS:]
