@@ -10,6 +10,7 @@ every message for four successive digits of the number. `channels` joins pairs o
 some overlap, lets each side leak into the other, and compares each channel's error rate with that of the side alone.
 `calls` makes that comparison on the two-channel calls in the folder's conversations.jsonl.
 `translation` streams speech in real time, and times each German translation from its completed segment.
+Flags that are not listed here go to the server.
 """
 
 import argparse
@@ -74,7 +75,9 @@ async def measure_redaction(arguments):
         for name in VOICES
     ]
     port, results = free_port(), {protocol: [] for protocol in PROTOCOLS}
-    with process_server("--model", arguments.model, "--wyoming_port", str(port), "--redact", "pci") as server:
+    with process_server(
+        *arguments.flags, "--model", arguments.model, "--wyoming_port", str(port), "--redact", "pci"
+    ) as server:
         for index in range(arguments.count):
             digits, audio = spoken_card(index, voices)
             for protocol in [PROTOCOLS[index % len(PROTOCOLS)]] if arguments.quick else PROTOCOLS:
@@ -115,7 +118,7 @@ async def channel_texts(url, audio, **options):
 async def measure_channels(arguments):
     speech = corpus.recordings(arguments.folder, "read")[: 2 * arguments.count]
     texts = {"alone": [], "separate": [], "separate, leak at -10 dB": []}
-    with process_server("--model", arguments.model) as server:
+    with process_server(*arguments.flags, "--model", arguments.model) as server:
         for first, second in zip(speech[::2], speech[1::2], strict=True):
             sides = taking_turns(first, second)
             print(f"{first.name} and {second.name}: {to_seconds(sides.shape[1]):.0f} s", flush=True)
@@ -135,7 +138,9 @@ async def measure_translation(arguments):
         await socket.send("END_OF_AUDIO")
 
     completed, translated = {}, {}
-    with process_server("--model", arguments.model, "--translation_model", arguments.translation_model) as server:
+    with process_server(
+        *arguments.flags, "--model", arguments.model, "--translation_model", arguments.translation_model
+    ) as server:
         async with websockets.connect(server.url) as socket, asyncio.TaskGroup() as tasks:
             await socket.send(hello(translate_to="de", progress=True))
             tasks.create_task(send())
@@ -152,7 +157,7 @@ async def measure_translation(arguments):
 async def measure_calls(arguments):
     rows = map(json.loads, (arguments.folder / "conversations.jsonl").read_text().splitlines())
     said, alone, separate = ([[], []] for _ in range(3))
-    with process_server("--model", arguments.model) as server:
+    with process_server(*arguments.flags, "--model", arguments.model) as server:
         for row in [row for row in rows if row["set"] == "calls"][: arguments.count]:
             audio, rate = soundfile.read(arguments.folder / row["path"], dtype="float32")
             texts = await channel_texts(server.url, audio, sample_rate=rate)
@@ -182,7 +187,8 @@ def main():
     parser.add_argument("--translation_model")
     parser.add_argument("--quick", action="store_true", help="for redaction: each card goes to only one route, in turn")
     parser.add_argument("--real_time", action="store_true", help="for redaction: many more partials, and much slower")
-    arguments = parser.parse_args()
+    arguments, flags = parser.parse_known_args()
+    arguments.flags = flags
     measure, default_count = measures[arguments.measure]
     arguments.count = arguments.count or default_count
     asyncio.run(measure(arguments))
