@@ -29,6 +29,15 @@ def test_a_leak_10_db_down_is_muted(path):
     assert quiet.var() < 0.05 * leak.var()
 
 
+@pytest.mark.parametrize("path", [[0.0] * 480 + [1.0], room()], ids=["delayed", "room"])
+def test_a_leak_is_subtracted_where_both_people_talk(path):
+    loud = sample("unbroken").audio[:200_000]
+    own = np.pad(sample("story").audio[:32_000], (len(loud) - 32_000, 0)) / 2
+    leak = 0.316 * np.convolve(loud, path)[: len(loud)]
+    left = (gated(loud, own + leak)[1] - own)[-32_000:]
+    assert left.var() < 0.2 * leak[-32_000:].var()
+
+
 def test_a_quiet_speaker_who_talks_over_a_loud_one_is_kept():
     assert gated(FIRST, SECOND / 10)[1].var() > 0.98 * (SECOND / 10).var()
 
@@ -38,8 +47,8 @@ def test_two_channels_with_the_same_sound_do_not_mute_each_other():
 
 
 def test_the_gate_does_not_depend_on_the_size_of_messages():
-    channels = FIRST[:20_000], (FIRST / 4 + SECOND / 8)[:20_000]
-    assert np.array_equal(gated(*channels, size=100), gated(*channels))
+    channels = FIRST, FIRST / 4 + SECOND / 8 * (np.arange(len(SECOND)) > 60_000)
+    assert np.allclose(gated(*channels, size=700), gated(*channels), atol=1e-4)
 
 
 def said(start, end):

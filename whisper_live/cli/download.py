@@ -12,12 +12,16 @@ from whisper_live.cli.flags import add_flags, from_flags
 from whisper_live.engine.host import ModelHost
 from whisper_live.engine.scheduler import Observer
 from whisper_live.engine.settings import EngineSettings
+from whisper_live.enrich.speakers.models import SpeakerModels
+from whisper_live.server.settings import ServerSettings
 from whisper_live.whisper.recognizer import Capabilities
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="+", metavar="MODEL", help="a stock name, Hugging Face id, folder or .pt file")
     add_flags(parser, EngineSettings, only=("backend", "device", "compute_type", "cache_path"))
+    parser.add_argument("--speakers", action="store_true", help="also fetch the models for speaker labels")
+    add_flags(parser, ServerSettings, only=("speaker_model", "segmentation_model"))
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -26,6 +30,9 @@ def run(arguments: argparse.Namespace) -> int:
         settings = from_flags(EngineSettings, arguments, model=model, single_model=False, max_lag=math.inf)
         capabilities = asyncio.run(_load_once(settings))
         print(f"{model} is ready for {capabilities.backend} on {capabilities.device}")
+    if arguments.speakers or arguments.speaker_model or arguments.segmentation_model:
+        SpeakerModels(arguments.speaker_model, arguments.segmentation_model)
+        print("The models for speaker labels are ready")
 
     from huggingface_hub.constants import HF_HUB_CACHE
 

@@ -20,7 +20,7 @@ _CONVERGED_RESIDUAL = 0.002
 _SPEECH_HOPS = 4
 _SPEECH_MARGIN = 8.0
 _LEAST_SPEECH_SHARE = 0.1
-"""The channel's own speaker talks if so many times more than usual is left of the last hops, and at least this share."""
+"""The channel's own speaker talks if the filter leaves 8 times its usual share of the last hops, and at least this."""
 
 Flags = npt.NDArray[np.bool_]
 
@@ -51,7 +51,7 @@ class LeakFilter:
         return self._audio[2, start : self._filled].copy()
 
     def judge(self, leak_only: Flags) -> Flags:
-        """Take the gate's opinion of the hops that `subtract` has completed. Return in which there is speech after all."""
+        """Take which of the newly completed hops the gate would mute. Return which hold the own speaker after all."""
         self._leak_only += leak_only.tolist()
         speech = np.zeros_like(leak_only)
         if self._residual < _TRUSTED_RESIDUAL:

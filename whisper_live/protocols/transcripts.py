@@ -45,7 +45,7 @@ def label(segment: Segment) -> str | None:
     """Return the name of the segment's source for a reader, if the transcript has several."""
     channel = None if segment.channel is None else f"Channel {segment.channel + 1}"
     number = speaker_number(segment.speaker or "")
-    speaker = printable(segment.speaker or "") if number is None else f"Speaker {number + 1}"
+    speaker = printable(segment.speaker or "").strip() if number is None else f"Speaker {number + 1}"
     return ", ".join(filter(None, [channel, speaker])) or None
 
 

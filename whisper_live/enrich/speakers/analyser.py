@@ -15,7 +15,7 @@ import numpy as np
 
 from whisper_live.audio import Samples, to_samples
 from whisper_live.audio.files import AudioFile
-from whisper_live.enrich.speakers.models import DEFAULT_SEGMENTATION_MODEL, DEFAULT_SPEAKER_MODEL, SpeakerModels
+from whisper_live.enrich.speakers.models import SpeakerModels
 from whisper_live.enrich.speakers.options import CLIP_S
 from whisper_live.errors import AudioError, ModelError
 
@@ -33,7 +33,7 @@ class Analyser:
     """Loads the models when they are first wanted, so that a server whose clients want no labels pays nothing."""
 
     def __init__(self, speaker_model: str | None, segmentation_model: str | None, cores: int) -> None:
-        self._names = speaker_model or DEFAULT_SPEAKER_MODEL, segmentation_model or DEFAULT_SEGMENTATION_MODEL
+        self._names = speaker_model, segmentation_model
         self._loading: Future[SpeakerModels] | None = None
         self._retry_at_s = float("inf")
         # Live streams have threads of their own, so that they never queue behind a recording.

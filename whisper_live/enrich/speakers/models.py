@@ -37,13 +37,14 @@ Floats: TypeAlias = npt.NDArray[np.float32]
 class SpeakerModels:
     """Any number of threads may use it at once. Each call runs on the calling thread alone."""
 
-    def __init__(self, speaker_model: str, segmentation_model: str) -> None:
+    def __init__(self, speaker_model: str | None, segmentation_model: str | None) -> None:
         """Each name is an ONNX file or a hub id. This blocks while they are downloaded, and raises ModelError."""
-        file = _model_file(speaker_model)
+        file = _model_file(speaker_model or DEFAULT_SPEAKER_MODEL)
         self._embedding = _session(file)
         if [each.shape[2:] for each in self._embedding.get_inputs()] != [[_MEL_BINS]]:
             raise ModelError(f"{file.name} is not a speaker embedding model that takes [batch, frames, {_MEL_BINS}]")
-        self._segmentation = _session(segmentation_file := _model_file(segmentation_model))
+        segmentation_file = _model_file(segmentation_model or DEFAULT_SEGMENTATION_MODEL)
+        self._segmentation = _session(segmentation_file)
         if self._segmentation.get_outputs()[0].shape[2:] != [len(_CLASS_SPEAKERS)]:
             raise ModelError(f"{segmentation_file.name} is not a segmentation model of pyannote's third version")
         self._input_name = self._embedding.get_inputs()[0].name

@@ -34,7 +34,7 @@ export function speakerNumber(label) {
 /** A speaker's label as a reader sees it. It is empty if there is none. */
 export function speakerName(label) {
   const number = speakerNumber(label);
-  return Number.isNaN(number) ? printable(label ?? "") : `Speaker ${number + 1}`;
+  return Number.isNaN(number) ? printable(label ?? "").trim() : `Speaker ${number + 1}`;
 }
 
 /** Formats seconds as m:ss, or as h:mm:ss. */
