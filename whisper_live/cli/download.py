@@ -19,9 +19,12 @@ from whisper_live.whisper.recognizer import Capabilities
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="+", metavar="MODEL", help="a stock name, Hugging Face id, folder or .pt file")
-    add_flags(parser, EngineSettings, only=("backend", "device", "compute_type", "cache_path"))
     parser.add_argument("--speakers", action="store_true", help="also fetch the models for speaker labels")
-    add_flags(parser, ServerSettings, only=("speaker_model", "segmentation_model"))
+    add_flags(
+        parser,
+        ServerSettings,
+        only=("backend", "device", "compute_type", "cache_path", "speaker_model", "segmentation_model"),
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
