@@ -71,6 +71,13 @@ def figures(outcomes):
         if end_s < max(one.ends_s, default=0)
     ]
     median_s, p90_s = np.percentile(delays_s or [np.nan], [50, 90]).round(3)
+    # The limit counts from where the server heard the speech end, which can be before the labelled end.
+    limit_s = SemanticTurns().max_pause_ms / 1000
+    waits = [
+        any(abs(end_s - label_s) < TOLERANCE_S and at_s - end_s >= limit_s for end_s, at_s in one.signals)
+        for one in outcomes
+        for label_s in one.ends_s
+    ]
     whole = [one for one in outcomes if one.text is not None]
     return {
         "mid_clause_pauses": len(cuts),
@@ -78,7 +85,7 @@ def figures(outcomes):
         "ended_elsewhere": sum(elsewhere),
         "finished_turns": len(ends),
         "without_signal": len(ends) - len(delays_s),
-        "waited_for_limit": sum(delay_s >= SemanticTurns().max_pause_ms / 1000 for delay_s in delays_s),
+        "waited_for_limit": sum(waits),
         "median_delay_s": median_s,
         "p90_delay_s": p90_s,
         "wer": error_rate([one.speaker for one in whole], [one.text for one in whole]),

@@ -117,7 +117,7 @@ class Contract:
         whole = request_for("sentence", word_times=True, weigh_ending=True)
         heard = hear(whole)
         cut = hear(replace(whole, samples=whole.samples[: heard.words[4].end_sample], draft=heard.text))
-        assert cut.full_stop_probability < 0.8 < heard.full_stop_probability
+        assert cut.full_stop_probability < 0.7 < heard.full_stop_probability
 
     def test_doubts_silence(self, scheduler, weights):
         quiet, spoken = job_for(weights, "yes", samples=silence(1), window_frames=1000), job_for(weights, "sentence")

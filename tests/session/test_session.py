@@ -451,11 +451,11 @@ def speak_turns(audio, full_stop_probability):
     return rig, timed
 
 
-@pytest.mark.parametrize(("probability", "delay_s"), [(0.95, 0.15), (0.85, 0.55), (0.75, 2.05)])
+@pytest.mark.parametrize(("probability", "delay_s"), [(0.95, 0.15), (0.85, 0.55), (0.65, 2.05)])
 def test_a_turn_ends_the_sooner_the_surer_its_text_is_finished(probability, delay_s):
     _, timed = speak_turns(speak(7, 3.0)[0], probability)
     [(ended_s, ended)] = [(at_s, event) for at_s, event in timed if isinstance(event, TurnEnded)]
-    assert (ended_s - 2.1, ended.confidence) == (pytest.approx(delay_s, abs=0.11), pytest.approx(probability**1.6))
+    assert (ended_s - 2.1, ended.confidence) == (pytest.approx(delay_s, abs=0.11), pytest.approx(probability))
     assert max(at_s for at_s, event in timed if isinstance(event, Final)) < 2.1 + 0.7
 
 

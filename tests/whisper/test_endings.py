@@ -40,5 +40,5 @@ def test_all_stops_are_weighed_against_the_ways_to_go_on(tokens, chances, expect
 def test_the_last_mark_stands_in_when_the_search_gave_no_figure_for_this_text():
     output = Output((1, 2, 3), 0, 0, token_probabilities=(1, 0.6, 1), stop_probability=0.1)
     assert full_stop_probability(output.without(range(1)), " Yes.") == 0.1
-    assert full_stop_probability(output.without(range(2, 3)), " Yes.") == pytest.approx(0.818, abs=0.001)
+    assert full_stop_probability(output.without(range(2, 3)), " Yes.") == pytest.approx(0.75)
     assert full_stop_probability(output.without(range(2, 3)), " Yes,") == full_stop_probability(output, "") == 0

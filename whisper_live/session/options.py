@@ -62,8 +62,8 @@ class SemanticTurns:
     """Ends a turn by what was said, rather than after a fixed silence."""
 
     threshold: float = 0.7
-    """A turn ends at the usual pause if the confidence that the speaker has finished is at least this. If the
-    confidence is halfway from here to 1, the turn ends as soon as the pause begins."""
+    """A turn ends at the usual pause if the confidence that the speaker has finished is at least this. It ends
+    sooner if the confidence is much higher."""
     max_pause_ms: float = 2000
     """The silence after which it ends anyway."""
 

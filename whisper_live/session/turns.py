@@ -1,6 +1,5 @@
 """Decides from the words whether a speaker who pauses has finished."""
 
-import math
 import re
 
 from whisper_live.audio import to_samples
@@ -8,10 +7,9 @@ from whisper_live.session.events import TurnEnded, TurnEvent, TurnPaused, TurnRe
 from whisper_live.session.options import SemanticTurns
 from whisper_live.whisper.recognizer import Hypothesis
 
-_CONFIDENCE_EXPONENT = 1.6
-"""Whisper leans towards a full stop at any pause, so a probability of 0.8 best separates finished speech from
-unfinished. This maps it to the default threshold of 0.7, which is the default of Flux's clients too."""
-_FALSE_STOP_CONFIDENCE = 0.25
+_SURE_SHARE = 2 / 3
+"""A turn ends as soon as its pause begins if the confidence is this far from the threshold towards 1."""
+_FALSE_STOP_CONFIDENCE = 0.33
 """Under the silence rule, a full stop with less confidence is taken to mark only a pause."""
 
 _OPEN_ENDING = re.compile(
@@ -27,7 +25,7 @@ _SPELLED_GROUP = r"(\b(zero|oh|one|two|three|four|five|six|seven|eight|nine)\b[,
 _STREET = r"\d+,? (\w+ ){1,3}(street|st|avenue|ave|road|rd|lane|drive|boulevard|blvd)"
 _GROUP_ENDING = re.compile(rf"({_DIGIT_GROUP}|{_SPELLED_GROUP}|{_STREET})[.,]?$", re.IGNORECASE)
 """A group of digits or a street, after which more of a number or an address may follow."""
-_GROUP_CONFIDENCE = 0.3
+_GROUP_CONFIDENCE = 0.35
 _MAX_GROUP_WORDS = 3
 """After a group, this few words are taken for the next one, such as a town or two more digits."""
 
@@ -36,7 +34,7 @@ def finish_confidence(hypothesis: Hypothesis, prefix: str = "") -> float:
     """How likely it is that the speaker has finished, if a pause follows this text. `prefix` is the text before it."""
     text = prefix + hypothesis.text
     limit = _OPEN_CONFIDENCE if _OPEN_ENDING.search(text) else _GROUP_CONFIDENCE if _GROUP_ENDING.search(text) else 1
-    return min(math.pow(hypothesis.full_stop_probability, _CONFIDENCE_EXPONENT), limit)
+    return min(hypothesis.full_stop_probability, limit)
 
 
 def has_false_stop(hypothesis: Hypothesis, options: SemanticTurns | None) -> bool:
@@ -61,7 +59,8 @@ class TurnJudge:
 
     def is_sure(self, hypothesis: Hypothesis, prefix: str) -> bool:
         """Whether to end the turn at once after this text. Short pauses are frequent, so this takes more confidence."""
-        return bool(hypothesis.text) and self._judge(hypothesis, prefix)[0] >= (1 + self._threshold) / 2
+        sure = self._threshold + _SURE_SHARE * (1 - self._threshold)
+        return bool(hypothesis.text) and self._judge(hypothesis, prefix)[0] >= sure
 
     def hear(self, hypothesis: Hypothesis, prefix: str) -> None:
         """Take the result of a final, and the known text that it continues."""

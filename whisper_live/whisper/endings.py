@@ -35,4 +35,4 @@ def full_stop_probability(output: Output, text: str) -> float:
     if text and output.stop_probability is not None:
         return output.stop_probability
     mark = (0.0, *output.token_probabilities)[-1] if ends_sentence(text) else 0.0
-    return mark / (mark + (1 - mark) / 3)  # Most of the rest goes to the end token and to other such marks.
+    return mark / (mark + (1 - mark) / 2)  # About half of the rest goes to the end token and to other such marks.
