@@ -1,5 +1,6 @@
 """The checks on a pass, with outputs that a model gives when it fails."""
 
+import numpy as np
 import pytest
 
 from tests.support import silence
@@ -21,7 +22,9 @@ def run(tiny_vocabulary):
 
         A text may come as [text, detected language, probability of that language].
         """
-        plan = attempts(Request(silence(seconds), **{"languages": ("en",)} | request), tiny_vocabulary, full_window)
+        plan = attempts(
+            Request(**{"samples": silence(seconds), "languages": ("en",)} | request), tiny_vocabulary, full_window
+        )
         jobs = [next(plan)]
         for text in texts:
             text, language, sureness = text if isinstance(text, list) else (text, None, 1.0)
@@ -82,12 +85,18 @@ def test_a_partial_is_not_tried_again_but_loses_its_echo(run):
         ((3.2, 3.4, 3.6), 0.3, {}, " He sat on the floor"),
         ((2.5, 3.95, 3.95), 0.3, {}, " He sat on the floor"),  # The alignment gave their sound to "on".
         ((3.5, 3.85, 3.95), 0.3, {"translate": True}, " He sat on the floor"),
+        ((3.5, 3.85, 3.95), 0.3, {"samples": np.sin(np.arange(64_000))}, " He sat on the floor"),  # No pause.
     ],
 )
 def test_words_that_complete_an_open_sentence_without_any_sound_are_dropped(run, starts_s, probability, options, text):
     output = {"starts_s": (2, 2.3, *starts_s, 3.98), "probabilities": (1, 1, 1, probability, probability)}
     hypothesis = run(" He sat on the floor", word_times=True, **output, **options)[1]
     assert hypothesis.text == "".join(word.text for word in hypothesis.words) == text
+
+
+def test_a_short_doubtful_answer_after_earlier_speech_is_kept(run):
+    earlier = {"prefix": " Is that right?", "prefix_samples": to_samples(3.3)}
+    assert run(" Yes", word_times=True, starts_s=(3.8, 3.9), probabilities=(0.3,), **earlier)[1].text == " Yes"
 
 
 @pytest.mark.parametrize(("last", "text"), [(0.1, " The train"), (0.9, " The train leaves")])

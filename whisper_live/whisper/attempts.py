@@ -38,6 +38,10 @@ _WORD_ENDING = re.compile(r"['\u2019]?[a-z]{0,3}")
 _WORD_SAMPLES = to_samples(0.8)
 _UNHEARD = (to_samples(0.27), 0.5), (to_samples(0.12), 0.8)
 """A word was not spoken if it begins this close to the end of the audio, and is less likely than this."""
+_PAUSE_SAMPLES = to_samples(0.08)
+_LEVEL_SAMPLES = to_samples(2)
+_PAUSE_LEVEL_SHARE = 0.3
+"""That holds only if the audio ends in a pause: if its very end has at most this share of the recent level."""
 _PUNCTUATION = ".,!?;:\u3001\u3002\uff0c\uff01\uff1f"
 
 
@@ -295,14 +299,16 @@ def _without_unheard_end(request: Request, output: Output, vocabulary: Vocabular
     """Drop the words with which the model completes a sentence that the speaker has left open.
 
     No sound is left for them, so alignment crowds them into the last moment. It does the same to spoken words when it
-    fails, but then it gives their sound to the token before them.
+    fails, but then it gives their sound to the token before them. The first word stays: it may be a short answer.
     """
-    starts = output.token_starts
-    for at in range(0 if request.prefix else 1, len(starts) - 1):
-        left, probability = len(request.samples) - starts[at], output.token_probabilities[at]
+    starts, samples = output.token_starts, request.samples
+    if not starts or samples[-_PAUSE_SAMPLES:].std() > _PAUSE_LEVEL_SHARE * samples[-_LEVEL_SAMPLES:].std():
+        return output
+    for at in range(1, len(starts) - 1):
+        left, probability = len(samples) - starts[at], output.token_probabilities[at]
         unheard = any(left <= most and probability < least for most, least in _UNHEARD)
         if unheard and vocabulary.decode(output.tokens[at : at + 1]).startswith(" "):
-            misaligned = starts[at] - (starts[at - 1] if at else request.prefix_samples) > _WORD_SAMPLES
+            misaligned = starts[at] - starts[at - 1] > _WORD_SAMPLES
             return output if misaligned else output.without(range(at, len(output.tokens)))
     return output
 
