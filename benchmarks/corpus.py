@@ -1,6 +1,6 @@
 """A folder of speech with transcripts, and faster-whisper's offline reading of it.
 
-The folder has audio files with a .txt of the same name beside each, or a manifest.jsonl whose lines have a `path`, a
+The folder has audio files with a .txt of the same name beside each, or .jsonl manifests whose lines have a `path`, a
 `text` and, if they are known, a `language` and `words` as [word, start, end]. Text files are UTF-8.
 """
 
@@ -26,6 +26,11 @@ class Recording:
     words: list | None = None
     language: str = "en"
 
+    @property
+    def set(self):
+        """The subfolder that it lies in."""
+        return self.name.rpartition("/")[0]
+
 
 def add_arguments(parser):
     parser.add_argument("folder", type=Path, help="English speech with transcripts: see benchmarks/corpus.py")
@@ -34,8 +39,11 @@ def add_arguments(parser):
 
 
 def recordings(folder, prefix=""):
-    if (manifest := folder / "manifest.jsonl").is_file():
-        rows = [json.loads(line) for line in manifest.read_text("utf-8-sig").splitlines() if line.strip()]
+    """Those whose path starts with the prefix. Channels are mixed to one."""
+    if manifests := sorted(folder.glob("*.jsonl")):
+        rows = [
+            json.loads(line) for file in manifests for line in file.read_text("utf-8-sig").splitlines() if line.strip()
+        ]
     else:
         files = [file for file in sorted(folder.rglob("*.*")) if file.suffix != ".txt"]
         rows = [
@@ -55,7 +63,7 @@ def recordings(folder, prefix=""):
         if row["path"].startswith(prefix)
     ]
     if not found:
-        raise SystemExit(f"{folder / prefix} has no audio with a transcript, in a .txt beside it or in manifest.jsonl")
+        raise SystemExit(f"{folder} has no audio under {prefix!r} with a transcript, in a .txt or a manifest")
     return found
 
 

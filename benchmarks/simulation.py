@@ -3,7 +3,7 @@
     python -m benchmarks.simulation FOLDER --model base --prefix read --levels 0 1 2 3 file --cache passes.db
 
 Prints a JSON line for each load level, or for `file`. The model is real, but the time that a pass takes comes from a
-cost model. Where the manifest names a `language` other than English, errors count characters.
+cost model. Errors are given for each subfolder. In other languages than English, they count characters.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import json
 import re
 import sqlite3
 import threading
+from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 
@@ -223,10 +224,20 @@ def load_model(arguments):
 
 
 def errors(speech, texts):
-    if all(recording.language == "en" for recording in speech):
-        return {"wer": error_rate(speech, texts)}
-    said, heard = ([re.sub(r"\W", "", text.lower()) for text in side] for side in ([one.text for one in speech], texts))
-    return {"cer": round(100 * jiwer.cer(said, heard), 2)}
+    """For each set: its word errors in percent, those of characters if it is not English, or the words in noise."""
+
+    def rate(some, texts):
+        if not any(recording.text for recording in some):
+            return len(" ".join(texts).split())
+        if all(recording.language == "en" for recording in some):
+            return error_rate(some, texts)
+        sides = [one.text for one in some], texts
+        return round(100 * jiwer.cer(*([re.sub(r"\W", "", text.lower()) for text in side] for side in sides)), 2)
+
+    sets = defaultdict(list)
+    for recording, text in zip(speech, texts, strict=True):
+        sets[recording.set or "errors"].append((recording, text))
+    return {name: rate(*zip(*pairs, strict=True)) for name, pairs in sets.items()}
 
 
 def measure(model, speech, level, arguments):
@@ -238,7 +249,7 @@ def measure(model, speech, level, arguments):
     figures = {"level": level, **errors(speech, [run.text for run in runs])}
     figures["window_s_per_audio"] = round(sum(run.window_s for run in runs) / audio_s, 1)
     figures["modelled_cpu_per_audio"] = round(sum(run.cpu_s for run in runs) / audio_s, 3)
-    scores = [lag.score(run.screens, one.words or ()) for run, one in zip(runs, speech, strict=True)]
+    scores = [lag.score(run.screens, one.words) for run, one in zip(runs, speech, strict=True) if one.words]
     return figures if level == "file" else figures | lag.summary(scores)
 
 
