@@ -385,7 +385,7 @@ def test_it_resumes_after_each_kind_of_close_and_a_new_choice(page, server_url):
         assert (hello["time_offset"], hello["context"]) == (pytest.approx(count / 5), " 1 2 3"[: 2 * count])
     page.get_by_role("combobox", name="Language").select_option("German")
     assert script.accept(5)["language"] == "de"
-    page.get_by_role("switch").check()
+    page.get_by_role("switch", name="Translate").check()
     assert script.accept(6)["task"] == "translate"
     page.get_by_label("Hotwords").fill("Ada, Zürich")
     page.keyboard.press("Enter")
