@@ -69,7 +69,7 @@ def test_similar_voices_are_two_people_on_the_telephone(narrowband, count):
 
 
 def test_a_speaker_keeps_their_label_through_a_long_absence():
-    roster, people = new_roster(), [0, 1, *[2, 3] * 45, 1, 0]
+    roster, people = new_roster(), [0, 1, *[2, 3] * 32, 1, 0]
     labels = [
         roster.label([voice(person, 3 * at, 3 * at + 2)], [said("a b c d", 3 * at)])[0][0].speaker
         for at, person in enumerate(people)

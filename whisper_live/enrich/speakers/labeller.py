@@ -32,7 +32,7 @@ from whisper_live.session.options import SessionOptions
 
 logger = logging.getLogger(__name__)
 
-MAX_WAIT_S = 2.0
+MAX_WAIT_S = 5.0
 """How long a live segment stays a partial for want of its label. Then it is completed without one."""
 _MAX_UNFINISHED_STEPS = 32
 """Each holds a few seconds of audio. With more, a recording is no longer read, and a live stream skips the oldest."""
