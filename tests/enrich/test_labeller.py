@@ -58,7 +58,8 @@ def test_a_long_recording_has_as_many_clusters_as_people():
 
 
 def test_two_known_speakers_stay_apart_however_alike_they_are():
-    assert cluster([voice(0, at, at + 9).voiceprint for at in (0, 10)], 2, 0.55, 1) == [[0], [1]]
+    groups = cluster([voice(0, at, at + 9).voiceprint for at in (0, 10, 20)], 2, 0.55, 1)
+    assert [group[0] for group in groups] == [0, 1]
 
 
 @pytest.mark.parametrize(("narrowband", "count"), [(False, 1), (True, 2)])

@@ -67,7 +67,7 @@ class LeakFilter:
         return speech
 
     def _learn(self, leak_only: Flags) -> None:
-        own, other = self._audio[0, BLOCK_SAMPLES:], np.fft.rfft(self._audio[1])
+        own, other = self._audio[0, BLOCK_SAMPLES:], np.fft.rfft(self._audio[1]).astype(np.complex64)
         # The filter is judged on audio that it has not learnt from. The median ignores a few hops of the own speaker.
         left = own - np.fft.irfft(other * self._response)[BLOCK_SAMPLES:]
         before, after = ((each.reshape(-1, HOP_SAMPLES)[leak_only] ** 2).sum(axis=1) for each in (own, left))

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities
@@ -162,7 +162,7 @@ class Labeller:
         behind = len(unfinished) > _MAX_UNFINISHED_STEPS
         if self._batches and not self._reading and not behind:
             self._reading = asyncio.ensure_future(anext(self._batches, None))
-        awaited = [task for task in (self._opening, *unfinished[:1]) if not task.done()]
+        awaited: list[asyncio.Future[Any]] = [task for task in (self._opening, *unfinished[:1]) if not task.done()]
         due_s = self._held[0].due_s if self._held and self._session.live else None
         await asyncio.wait(
             [*awaited, self._reading] if self._reading else awaited,
