@@ -7,6 +7,7 @@ The recordings are joined, repeated if they are too short, and cut into files of
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -25,12 +26,15 @@ from whisper_live.client import AudioFile
 
 
 def timed(*flags):
-    started = time.monotonic()
+    """The seconds that the command took, on the clock and of CPU time."""
+    started, cpu_before_s = time.monotonic(), sum(os.times()[2:4])
     command = [sys.executable, "-m", "whisper_live", "transcribe", *map(str, flags)]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr)
-    return time.monotonic() - started
+    if "runs in this process" not in result.stderr and "--url" not in flags:
+        sys.exit("A server on this machine took the files. Stop it, or name it with --url.")
+    return time.monotonic() - started, sum(os.times()[2:4]) - cpu_before_s
 
 
 def word_count(paths):
@@ -66,10 +70,11 @@ def main():
         ratios = []
         for number in range(arguments.rounds):
             out = folder / f"out{number}"
-            one_s = timed(folder / "one.flac", "-o", folder / "one.srt", "-o", folder / "one.txt", *flags)
-            many_s = timed(folder / "many", "--output_dir", out, "--format", "srt", "--format", "txt", *flags)
-            print(f"one file: {one_s:.1f} s, {word_count([folder / 'one.txt'])} words", end="; ")
-            print(f"{arguments.files} files: {many_s:.1f} s, {word_count(out.glob('*.txt'))} words", flush=True)
+            one_s, cpu_s = timed(folder / "one.flac", "-o", folder / "one.srt", "-o", folder / "one.txt", *flags)
+            print(f"one file: {one_s:.1f} s, {cpu_s:.1f} s of CPU, {word_count([folder / 'one.txt'])} words")
+            many_s, cpu_s = timed(folder / "many", "--output_dir", out, "--format", "srt", "--format", "txt", *flags)
+            words = word_count(out.glob("*.txt"))
+            print(f"{arguments.files} files: {many_s:.1f} s, {cpu_s:.1f} s of CPU, {words} words", flush=True)
             ratios.append(many_s / one_s)
     print(f"Many files take {statistics.median(ratios):.2f} times as long as one.")
 
