@@ -67,10 +67,10 @@ def tiny_files(cache_path):
 
 @pytest.fixture(scope="session")
 def server_url():
-    """One server with whisper-tiny and default settings, for all tests that need nothing else."""
+    """One server for all tests that need no settings of their own. Its two contexts let passes run side by side."""
     from tests.servers import thread_server
 
-    with thread_server() as url:
+    with thread_server(num_contexts=2) as url:
         yield url
 
 

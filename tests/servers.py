@@ -1,8 +1,12 @@
-"""Real servers for the tests, and a bare client of WhisperLive's protocol."""
+"""Real servers for the tests, and a bare client of WhisperLive's protocol.
+
+A server computes on one thread unless told otherwise. The other cores run other tests, so more would only cost time.
+"""
 
 import math
 from functools import partial
 
+from benchmarks import support
 from benchmarks.support import (  # noqa: F401 (Tests import these from here.)
     PATIENT_LAG_S,
     ROOT,
@@ -11,7 +15,6 @@ from benchmarks.support import (  # noqa: F401 (Tests import these from here.)
     hello,
     http_url,
     metric,
-    process_server,
     send_audio,
     talk,
     until,
@@ -23,5 +26,10 @@ from whisper_live.server.settings import ServerSettings
 
 def thread_server(**settings):
     """Yield the URL of a server in this process, with whisper-tiny unless told otherwise."""
-    defaults = {"port": 0, "model": "tiny", "max_lag": math.inf}  # Nobody waits, and no throughput is measured.
+    # With no limit on the lag, nobody waits and no throughput is measured.
+    defaults = {"port": 0, "model": "tiny", "threads": 1, "max_lag": math.inf}
     return in_thread(partial(serve, ServerSettings(**defaults | settings)))
+
+
+def process_server(*flags, **options):
+    return support.process_server("--threads", "1", *flags, **options)

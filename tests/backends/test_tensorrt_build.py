@@ -7,6 +7,7 @@ import onnx
 import pytest
 import torch
 
+from tests.release.stored import small_checkpoint  # noqa: F401
 from whisper_live.backends.tensorrt import build
 from whisper_live.backends.tensorrt.export import export_encoder
 from whisper_live.backends.tensorrt.library import import_tensorrt
@@ -34,9 +35,11 @@ def folder(built, tmp_path):
 
 
 @pytest.fixture
-def quick_builder(monkeypatch):
+def quick_builder(monkeypatch, small_checkpoint):  # noqa: F811
+    """Builds no real engine. Returns the folder of a checkpoint that is quick to export."""
     monkeypatch.setattr(build, "export_encoder", lambda *_: None)
     monkeypatch.setattr(build, "build_engine", lambda graph, engine, ranges: engine.write_text("new"))
+    return small_checkpoint
 
 
 def start(folder, **settings):
@@ -120,11 +123,11 @@ def test_an_earlier_build_stays_until_the_new_one_is_whole(folder, quick_builder
 
     with monkeypatch.context() as patch:
         patch.setattr(build, "export_encoder", interrupt)
-        assert main(["build-engine", "tiny", str(folder)]) == 130
+        assert main(["build-engine", str(quick_builder), str(folder)]) == 130
     assert checked_manifest(folder, Target.here(0), None).model == "openai/whisper-tiny"
 
-    assert main(["build-engine", "tiny", str(folder)]) == 0
-    assert checked_manifest(folder, Target.here(0), None).model == "tiny"
+    assert main(["build-engine", str(quick_builder), str(folder)]) == 0
+    assert checked_manifest(folder, Target.here(0), None).model == str(quick_builder)
     assert [path for path in folder.parent.iterdir() if path.is_dir()] == [folder]
 
 
@@ -133,7 +136,7 @@ def test_format_1_is_built_for_a_gpu_on_which_triton_cannot_run(folder, quick_bu
     monkeypatch.setattr(build, "cuda_device", lambda gpu_id: torch.device("cuda", gpu_id))
     for has_kernels, version in (False, 1), (True, 2):
         monkeypatch.setattr(build, "has_kernels", lambda gpu_id: has_kernels)  # noqa: B023
-        assert main(["build-engine", "tiny", str(folder)]) == 0
+        assert main(["build-engine", str(quick_builder), str(folder)]) == 0
         assert checked_manifest(folder, Target.here(0), None).format_version == version
         assert {path.name for path in folder.iterdir()} == {MANIFEST, *LISTED_FILES[version]}
 
@@ -156,15 +159,17 @@ def test_a_driver_that_is_too_old_is_named(folder, tmp_path, monkeypatch, cuda, 
 def test_a_fine_tune_keeps_its_language(tiny_files, tmp_path, quick_builder):
     (tuned := tmp_path / "tuned").mkdir()
     for name in "config.json", "model.safetensors", "tokenizer.json":
-        (tuned / name).symlink_to(tiny_files.folder / name)
+        (tuned / name).symlink_to(quick_builder / name)
     (tuned / "generation_config.json").write_text(json.dumps({"language": "german"}))
     assert main(["build-engine", str(tuned), str(tmp_path / "engines")]) == 0
     assert trained_language(locate(str(tmp_path / "engines"), tmp_path), Checkpoint(tiny_files).vocabulary) == "de"
 
 
-def test_a_checkpoint_is_built_once_for_each_precision(built, tiny_files, tmp_path, quick_builder):
+def test_a_checkpoint_is_built_once_for_each_precision(built, tmp_path, quick_builder):
+    checkpoint = Checkpoint(locate(str(quick_builder), tmp_path))
+
     def cached(precision):
-        folder = build.cached_engines(Checkpoint(tiny_files), precision, 0, tmp_path)
+        folder = build.cached_engines(checkpoint, precision, 0, tmp_path)
         return folder, (folder / MANIFEST).stat().st_mtime_ns
 
     assert cached(None) == cached("float16")

@@ -13,6 +13,12 @@ from benchmarks.replicas.proxy import certify
 
 INSECURE_HOST = "plain.test"
 """It leads to loopback, but the browser does not trust it as it does localhost."""
+DISABLED_FEATURES = """WebUIOmniboxPopup WebUIOmniboxAimPopup WebUIOmniboxFullPopup PreloadTopChromeWebUI InitialWebUI
+    SpareRendererForSitePerProcess AimEnabled DestroyProfileOnBrowserClose HttpsUpgrades LensOverlay MediaRouter
+    HttpsFirstBalancedModeAutoEnable NetworkTimeServiceQuerying OptimizationHints PaintHolding PreconnectToSearch
+    SkipListAccountsWithoutGaiaCookies"""
+"""The first six start hidden pages for each window, which doubles its cost. This list replaces Playwright's own, so
+the others are those of Playwright's that keep the browser off the network and its tests steady."""
 
 
 @contextmanager
@@ -26,6 +32,8 @@ def chromium(microphone_wav):
         "--disable-background-networking",
         "--disable-component-update",
         "--disable-sync",
+        "--disable-software-rasterizer",
+        f"--disable-features={','.join(DISABLED_FEATURES.split())}",
         f"--host-resolver-rules=MAP {INSECURE_HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         "--use-fake-device-for-media-stream",
         f"--use-file-for-fake-audio-capture={microphone_wav}%noloop",
