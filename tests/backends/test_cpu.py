@@ -10,6 +10,7 @@ import threading
 from contextlib import closing
 
 import pytest
+from onnx import TensorProto, helper
 
 from tests.backends.test_contract import job_for, request_for, serve
 from tests.release.stored import small_checkpoint  # noqa: F401
@@ -153,3 +154,22 @@ assert not [name for name in sys.modules if name.startswith(("openvino_telemetry
 """
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"HOME": str(tmp_path)})
     assert not list(tmp_path.iterdir())
+
+
+def test_two_threads_may_make_the_first_call_to_openvino(tmp_path):
+    values = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [None])] for name in "xy"]
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "negate", *values)
+    (tmp_path / "negate.onnx").write_bytes(helper.make_model(graph, ir_version=9).SerializeToString())
+    script = """
+import sys, threading
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+from whisper_live.backends.cpu.openvino_loader import compile_graph
+graph, together = compile_graph(sys.argv[1], 1, 8), threading.Barrier(8)
+sys.setswitchinterval(1e-6)
+def call(_):
+    together.wait()
+    return graph({"x": np.ones(1, np.float32)})["y"][0]
+assert list(ThreadPoolExecutor(8).map(call, range(8))) == [-1] * 8
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "negate.onnx"], check=True, timeout=60)

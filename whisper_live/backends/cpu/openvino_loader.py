@@ -48,7 +48,10 @@ def import_openvino() -> Any:
 @cache
 def _core() -> Any:
     """The process's one Core. Freeing it would leave the signal stack that it installs pointing at freed memory."""
-    return import_openvino().Core()
+    openvino = import_openvino()
+    # The bindings' first use of NumPy gives up the GIL while it holds a lock, so two threads at once would deadlock.
+    openvino.Type.f32.to_dtype()
+    return openvino.Core()
 
 
 def compile_graph(file: Path, threads: int, callers: int) -> CompiledGraph:
