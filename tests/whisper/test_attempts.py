@@ -56,6 +56,15 @@ def test_a_loop_or_an_echo_is_tried_again_in_a_full_window_without_context(run, 
     assert (hypothesis.text, hypothesis.reliable) == (SENTENCE, True)
 
 
+@pytest.mark.parametrize("again", [0, 1])
+def test_a_final_in_mid_sentence_gives_up_its_context_only_if_a_full_window_echoes_too(run, again):
+    echo = " the old stone bridge. A farmer watched it from the old stone bridge."
+    context = {"prefix": " A farmer watched it from", "prefix_samples": 32000}
+    jobs, hypothesis = run(echo, *[echo] * again, " the old stone bridge.", **context)
+    assert [(job.window_frames, bool(job.prefix)) for job in jobs[1:]] == [(3000, True), *[(3000, False)] * again]
+    assert hypothesis.text == " the old stone bridge."
+
+
 def test_a_loop_that_no_attempt_escapes_is_cut_to_one_round_and_marked(run):
     jobs, hypothesis = run(*[" Well" + " I mean" * 100] * 3, word_times=True)
     assert jobs[-1].temperature > 0

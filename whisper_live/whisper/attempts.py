@@ -160,6 +160,11 @@ def _mended(first: _Attempt, vocabulary: Vocabulary, full_window: bool) -> _Trie
         counted = yield from _attempt(request, vocabulary, full_window=True, head=best.job.head, beam_size=1)
         if counted.reliable and _spoken(counted.output, vocabulary):
             best = counted
+    if not best.reliable and final and job.prefix and not gave_up and not _is_full(job):
+        # The short window is the likely cause. The context stays, because the word at a cut can be lost without it.
+        full = yield from _attempt(request, vocabulary, full_window=True)
+        if full.reliable and _spoken(full.output, vocabulary) and not _echo(full.job, full.output):
+            best = full
     if not best.reliable and final:
         best = yield from _plain_attempt(best, vocabulary)
     if best.job is job:
