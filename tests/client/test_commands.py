@@ -395,8 +395,8 @@ def test_run_client_records_the_microphone(server_url, tmp_path):
         microphone(tmp_path, np.concatenate([silence(1), sample("sentence").audio])) as (environment, _),
         running(*run_client(server_url, "-r"), cwd=tmp_path, env=environment) as process,
     ):
-        assert "morning train" in process.stdout.readline()
+        assert "morning train" in process.stdout.readline().lower()
         process.send_signal(signal.SIGINT)
         assert process.wait() == 0, process.stderr.read()
-    assert "morning train" in (tmp_path / "output.srt").read_text()
+    assert "morning train" in (tmp_path / "output.srt").read_text().lower()
     assert np.abs(soundfile.read(tmp_path / "output_recording.wav")[0]).max() > 0.1

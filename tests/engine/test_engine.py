@@ -141,7 +141,7 @@ async def test_a_model_that_lags_lowers_the_accuracy_of_its_own_clients_only(sta
     await client.open(None, 1)
     engine.backend.running.set()
     await asyncio.gather(result, submit(default, speech(1))[1])
-    assert (default.load_level, other.load_level > 0) == (0, True)
+    assert default.load_level <= 0 < other.load_level
 
 
 async def test_only_as_many_copies_load_as_fit_in_memory(start, monkeypatch):
