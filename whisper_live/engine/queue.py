@@ -12,7 +12,7 @@ from operator import attrgetter, itemgetter
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.recognizer import Priority
 
-_PATIENCE_S = {Priority.FINAL: 0.0, Priority.PARTIAL: 4.0, Priority.FILE: 20.0}
+_PATIENCE_S = {Priority.FINAL: 0.0, Priority.PARTIAL: 1.5, Priority.FILE: 20.0}
 """How long newer finals may overtake a job. After that it ranks with them, so no job starves."""
 _LOOK_AHEAD = 64
 """How many tickets `take` may pass over, so that its cost does not grow with the queue."""

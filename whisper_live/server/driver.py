@@ -96,6 +96,10 @@ class Stream:
         self._closed = False
         self._error: WhisperLiveError | None = None
 
+    @property
+    def load_level(self) -> int:
+        return self._lease.load_level
+
     async def feed(self, samples: Samples) -> None:
         """Add audio, and return when there is room for more. After the end of the input, audio is ignored."""
         if self._shared.preprocess and len(samples):
@@ -218,7 +222,7 @@ class Stream:
         for request, recognition in self._running.items():
             if recognition.is_replaceable:
                 self._session.refresh(request)
-        wanted = self._session.requests(self._lease.load_level, self._shared.partial_stretch)
+        wanted = self._session.requests(self.load_level, self._shared.partial_stretch)
         for request in [request for request in self._running if request not in wanted]:
             self._running.pop(request).cancel()
         for request in wanted:

@@ -13,6 +13,8 @@ from whisper_live.audio.vad import Probabilities, Vad, VadStream
 _GAP_PER_STREAM_S = 0.0005
 _LONGEST_GAP_S = 0.05
 """A round has a fixed cost, about that of ten streams' audio. With many streams, a gap between rounds spreads it."""
+_GAPS_BY_LOAD_LEVEL_S = {2: 0.03, 3: 0.05, 4: 0.1}
+"""Text that waits for the model anyway gains more from the CPU time that a longer gap leaves to the model."""
 
 
 class Intake:
@@ -42,6 +44,9 @@ class Intake:
 
 
 class Listener(Protocol):
+    @property
+    def load_level(self) -> int: ...
+
     def unscored(self) -> tuple[VadStream, Samples] | None:
         """Return the audio to score, or None to skip this round."""
 
@@ -89,4 +94,5 @@ class VadBatcher:
             self._gap_s = min(_LONGEST_GAP_S, _GAP_PER_STREAM_S * len(self._active))
             self._active, self._counted_s = set(), now_s
         self._active.update(map(id, listeners))
-        self._next_round_s = now_s + self._gap_s
+        level = min((listener.load_level for listener in listeners), default=0)
+        self._next_round_s = now_s + max(self._gap_s, _GAPS_BY_LOAD_LEVEL_S.get(level, 0))

@@ -62,6 +62,8 @@ class DecodeBudget:
     min_window_s: float
     """Finals are padded to this length. The shortest windows are those that Whisper misreads."""
     max_beam_size: int
+    padding_s: float = PADDING_S
+    """The least silence after a final's audio, for a model that can do with less than usual."""
 
 
 BUDGETS = (
@@ -69,11 +71,11 @@ BUDGETS = (
     DecodeBudget(False, 0.4, 2.0, max_context_s=6, min_window_s=10, max_beam_size=5),
     DecodeBudget(False, 0.8, 2.4, max_context_s=5, min_window_s=8, max_beam_size=3),
     DecodeBudget(False, 1.4, 2.8, max_context_s=4, min_window_s=0, max_beam_size=3),
-    DecodeBudget(False, 2.0, 4.0, max_context_s=4, min_window_s=0, max_beam_size=3),
+    DecodeBudget(False, 3.0, 3.0, max_context_s=2, min_window_s=0, max_beam_size=2, padding_s=2),
 )
 """One budget for each of the engine's LOAD_LEVELS.
 
-Even the last keeps some context and a beam. Without them, whisper-base saves a sixth and makes a third more errors.
+Even the last keeps some context and a beam. Without either, whisper-base makes an eighth more errors there.
 """
 SPARE_BUDGET = replace(BUDGETS[0], min_window_s=FULL_WINDOW_S)
 """For SPARE_LEVEL. Whisper reads best in the window that it was trained on, and turbo then matches its offline text."""
@@ -193,6 +195,7 @@ class RequestBuilder:
         samples = np.concatenate([*(phrase.samples for phrase in known), *new])
         beams = self.budget in (SPARE_BUDGET, BUDGETS[0]) or self._capabilities.beams_under_load
         beam_size = min(self._timing.beam_size, self.budget.max_beam_size, self._capabilities.max_beam_size)
+        padding_s = self.budget.padding_s if self._capabilities.commit_padding_s else PADDING_S
         evidence = Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack)
         request = Request(
             samples=samples,
@@ -206,7 +209,7 @@ class RequestBuilder:
             prefix_samples=prefix_samples,
             draft=self._committer.text_after(forced),
             beam_size=beam_size if beams else 1,
-            padding_s=max(PADDING_S, self.budget.min_window_s - to_seconds(len(samples))),
+            padding_s=max(padding_s, self.budget.min_window_s - to_seconds(len(samples))),
             word_times=self._options.word_times or self.splits_by_words,
             retry=len(pack) == 1,
             evidence=evidence,

@@ -109,7 +109,8 @@ class Capabilities:
     partial_padding_s: float = 0.5
     """The least silence after a partial's audio. More gives steadier partials, at the cost of encoding it."""
     commit_padding_s: float | None = 1.0
-    """The same for a commit pass, whose last words are not kept. With None, it is padded as a final is."""
+    """The same for a commit pass, whose last words are not kept. With None, it is padded as a final is, and load
+    shortens the padding of neither."""
     checks_drafts: bool = False
     """Whether a draft or a prefix costs one pass, rather than a step for each token."""
     file_windows: int = 6
