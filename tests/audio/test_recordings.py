@@ -94,6 +94,12 @@ def test_24_bits_in_four_bytes(speech, route, top_byte):
     np.testing.assert_allclose(route(arecord_s24(speech, top_byte)), speech, atol=1e-4)
 
 
+def test_an_avi_is_recognised_in_messages(speech):
+    decoder = StreamDecoder(AudioFormat(), declared=False)
+    pieces = [*pushed(decoder, [piped([speech], "avi", "mp3")]), *decoder.finish()]
+    assert (likeness(np.concatenate(pieces, axis=1)[0], speech) > 0.95, decoder.warnings) == (True, [])
+
+
 def test_fragmented_mp4_is_decoded_while_it_arrives(speech):
     data = piped([speech], "mp4", "aac", options=FRAGMENTED)
     assert likeness(as_messages(data), speech) > 0.95

@@ -12,6 +12,7 @@ _SIGNATURES = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
         rb"(?:RIFF|RIFX|RF64)....WAVE",
+        rb"RIFF....AVI ",
         rb"\x1a\x45\xdf\xa3(?:[\x80-\xff]|\x01\0{6}.)\x42[\x82\x86]",
         rb"OggS\0\x02\0{8}",
         rb"fLaC[\0\x80]\0\0\x22",
@@ -92,7 +93,7 @@ class Reader:
 
 
 def signature(head: bytes) -> re.Pattern[bytes] | None:
-    """If these bytes begin a WAV, WebM, Ogg, FLAC or MP4 file, the pattern with which every such file begins."""
+    """If these bytes begin a WAV, AVI, WebM, Ogg, FLAC or MP4 file, the pattern with which every such file begins."""
     return next((pattern for pattern in _SIGNATURES if pattern.match(head)), None)
 
 

@@ -21,7 +21,7 @@ _JOINED_SAMPLES = to_samples(2)
 _MAX_WAITING_BLOCKS = 8
 _MAX_TRAILER_BYTES = 2**16
 _CONTAINER_OPTIONS = {
-    "format_whitelist": "matroska,webm,ogg,wav,flac,mp3,aac,mov",
+    "format_whitelist": "matroska,webm,ogg,wav,flac,mp3,aac,mov,avi",
     "probesize": "2048",
     "analyzeduration": "1",
 }
