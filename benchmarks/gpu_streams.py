@@ -8,12 +8,12 @@ Flags that are not listed here go to the server.
 import argparse
 import asyncio
 import json
-import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
+import traceback
 import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +30,7 @@ import uvloop
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import corpus
-from benchmarks.support import ROOT, http_url, process_server, silence, words
+from benchmarks.support import ROOT, forking_context, http_url, process_server, silence, words
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.client.bench import as_frames, play
 from whisper_live.client.connection import Endpoint
@@ -41,6 +41,8 @@ PAUSE_S = 0.3
 """A stream begins and ends in a pause this long, so that no word is cut."""
 LATE_S = 0.1
 """If the load generator sends a frame this much too late, the lags are partly its own."""
+STALL_S = 60
+"""A round that takes this much longer than its speech has stalled."""
 
 
 @dataclass
@@ -81,7 +83,12 @@ def play_share(url, streams, count, seconds, join_s, everybody):
         return await asyncio.gather(*(play(Endpoint(url), handshake, *one) for one in delayed))
 
     everybody.wait()
-    playbacks = uvloop.run(together())
+    try:
+        playbacks = uvloop.run(together())
+    except Exception:
+        traceback.print_exc()
+        everybody.abort()
+        raise
     everybody.wait()  # Scoring would take the cores from the streams that are still playing.
     texts = [
         (normalised(" ".join(word[0] for word in timed)), normalised(one.text))
@@ -125,7 +132,7 @@ def upload(url, file, seconds, reference):
 
 def counters(server):
     """The server's own counts, and the CPU seconds of each of its processes."""
-    with urllib.request.urlopen(http_url(server.url, "/metrics")) as reply:
+    with urllib.request.urlopen(http_url(server.url, "/metrics"), timeout=10) as reply:
         families = list(text_string_to_metric_families(reply.read().decode()))
     totals = Counter()
     for sample in (sample for family in families for sample in family.samples):
@@ -160,7 +167,7 @@ def sample_steady_state(server, start_s, seconds, on_gpu):
 
 def measure(server, pool, manager, count, hours, arguments):
     figures, processes = {"streams": count}, min(count, arguments.processes)
-    everybody, join_s = manager.Barrier(processes + 1), arguments.join_s
+    everybody, join_s = manager.Barrier(processes + 1, timeout=arguments.seconds + STALL_S), arguments.join_s
     shares = [
         (server.url, range(at, count, processes), count, arguments.seconds, join_s, everybody)
         for at in range(processes)
@@ -200,7 +207,7 @@ if __name__ == "__main__":
     recordings = corpus.recordings(arguments.folder, arguments.prefix)
     LOOP = Loop.of(recordings)
     words("")  # The clients inherit the loaded normaliser, and the loop.
-    forking, command = multiprocessing.get_context("fork"), [sys.executable, ROOT / "run_server.py", "--port", "0"]
+    forking, command = forking_context(), [sys.executable, ROOT / "run_server.py", "--port", "0"]
     with tempfile.TemporaryDirectory() as scratch, forking.Pool(arguments.processes) as pool:
         files = [Path(scratch, f"hour.{kind}") for kind in ("flac", "mp3") if "+file" in "".join(arguments.streams)]
         writing = pool.starmap_async(write_hour, [(recordings, file) for file in files])
@@ -208,7 +215,10 @@ if __name__ == "__main__":
         with forking.Manager() as manager, process_server(command=[*command, *flags]) as server:
             print(json.dumps({"server": " ".join(flags), "start_s": round(time.monotonic() - began)}), flush=True)
             hours = writing.get()
-            for count, _, with_file in (text.partition("+") for text in arguments.streams):
-                figures = measure(server, pool, manager, int(count), hours if with_file else [], arguments)
-                print(json.dumps(figures), flush=True)
-            print(*[line for line in server.log.splitlines() if "ended" not in line][-12:], sep="\n", file=sys.stderr)
+            try:
+                for count, _, with_file in (text.partition("+") for text in arguments.streams):
+                    figures = measure(server, pool, manager, int(count), hours if with_file else [], arguments)
+                    print(json.dumps(figures), flush=True)
+            finally:
+                lines = [line for line in server.log.splitlines() if "ended" not in line]
+                print(*lines[-40:], sep="\n", file=sys.stderr)

@@ -1,7 +1,9 @@
 """What benchmarks share: a server process, a bare client of WhisperLive's protocol, and word scoring."""
 
 import asyncio
+import gc
 import json
+import multiprocessing
 import re
 import socket
 import subprocess
@@ -85,6 +87,16 @@ def process_server(*flags, port=0, env=None, command=None):
         finally:
             process.kill()
             process.wait()
+
+
+def forking_context():
+    """For worker processes that inherit the loaded audio.
+
+    A child that collected the parent's FFmpeg decoders would wait for ever for their threads, which it does not have.
+    """
+    gc.collect()
+    gc.freeze()
+    return multiprocessing.get_context("fork")
 
 
 def free_port():

@@ -11,7 +11,6 @@ import argparse
 import asyncio
 import io
 import json
-import multiprocessing
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -24,7 +23,7 @@ import websockets
 
 from benchmarks import corpus, simulation, turn_speech
 from benchmarks.gpu_streams import Loop
-from benchmarks.support import error_rate, hello, http_url, metric, process_server
+from benchmarks.support import error_rate, forking_context, hello, http_url, metric, process_server
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.client.bench import JOINING_S, play
 from whisper_live.client.connection import Endpoint
@@ -210,7 +209,7 @@ def measure_live(url, arguments):
         clips = [
             (loop.clip(at / count, seconds)[0][: int(seconds * 10)], JOINING_S * at / count) for at in range(count)
         ]
-        with multiprocessing.get_context("fork").Pool(processes) as pool:
+        with forking_context().Pool(processes) as pool:
             playing = pool.starmap_async(play_background, [(url, clips[at::processes]) for at in range(processes)])
             time.sleep(JOINING_S)
             outcomes = asyncio.run(speak_all())
