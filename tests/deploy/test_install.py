@@ -73,8 +73,9 @@ def assert_serves(url):
         assert page_part.status_code == 200, link
 
 
-def serve(program):
-    return process_server(command=[program, "serve", "--model", "tiny", "--port", "0", "--max_lag", f"{PATIENT_LAG_S}"])
+def serve(program, *flags):
+    command = [program, "serve", "--model", "tiny", "--port", "0", "--max_lag", f"{PATIENT_LAG_S}", *flags]
+    return process_server(command=command)
 
 
 def test_the_wheel_has_every_file_of_the_package(wheel):
@@ -87,6 +88,24 @@ def test_from_a_wheel(install, wheel):
     with serve(program) as server:
         assert_serves(server.url)
     assert re.search(r"absent +torch +not installed\n.*pip install '.\[torch\]'", run(program, "doctor"))
+
+
+def test_on_a_newer_python(wheel, tmp_path):
+    """It gets newer releases of the dependencies. CI's is also from conda-forge, whose builds lack parts of `os`."""
+    if not (python := os.environ.get("NEWER_PYTHON")):
+        pytest.skip("NEWER_PYTHON names no Python")
+    run(*UV, "venv", "--python", python, folder := tmp_path / "venv")
+    run(*UV, "pip", "install", "--python", folder, wheel)
+    program = folder / "bin/whisper-live"
+    with serve(program, "--workers", "1") as server:
+        assert_serves(server.url)
+        assert wer(SPEECH.text, run(program, "transcribe", SPEECH.path, "--url", server.url)) < 0.2
+    unfinished = f"""
+import whisper_live.client
+events = whisper_live.Model("tiny").stream(whisper_live.client.AudioFile({str(SPEECH.path)!r}))
+next(events)
+"""
+    assert subprocess.run([folder / "bin/python", "-c", unfinished], capture_output=True, check=True).stderr == b""
 
 
 def test_from_a_git_url(install, venv):

@@ -1,6 +1,7 @@
 """The Python client: AsyncTranscriber for asyncio, and Transcriber, which runs it in a thread for other programs."""
 
 import asyncio
+import sys
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
@@ -200,7 +201,7 @@ class Transcriber:
         """Disconnect at once. To get the last words, call `end` and read the events first."""
         with self._lock:
             loop, self._loop = self._loop, None
-        if loop:
+        if loop and not sys.is_finalizing():  # At exit the thread no longer runs, and cannot be joined.
             loop.call_soon_threadsafe(self._closing.set)
             self._thread.join()
 

@@ -1,5 +1,6 @@
 """Memory that a front end writes its jobs' audio to, and that the engine processes read without a copy."""
 
+import ctypes
 import heapq
 import mmap
 import os
@@ -9,6 +10,7 @@ import numpy as np
 from whisper_live.audio import Samples, to_samples
 from whisper_live.whisper.windows import FULL_WINDOW_S
 
+_MFD_CLOEXEC = 1
 _SLOT_BYTES = 2**21
 _SLOT_SAMPLES = to_samples(FULL_WINDOW_S)
 _SLOT_COUNT = 1024
@@ -23,7 +25,10 @@ class SharedAudio:
     @staticmethod
     def create() -> int:
         """Return the descriptor of new memory. It has no name, so only a process that is given it can map it."""
-        descriptor = os.memfd_create("whisper-live audio")
+        libc = ctypes.CDLL(None, use_errno=True)  # Conda's Python has no `os.memfd_create`.
+        descriptor: int = libc.memfd_create(b"whisper-live audio", _MFD_CLOEXEC)
+        if descriptor < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         os.ftruncate(descriptor, _SLOT_COUNT * _SLOT_BYTES)
         return descriptor
 
