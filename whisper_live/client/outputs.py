@@ -4,6 +4,7 @@ import errno
 import os
 import secrets
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -26,10 +27,13 @@ def check_writable(path: Path) -> None:
     try:
         if not path.parent.is_dir():
             raise OptionError(f"there is no folder {path.parent}")
-        if not path.exists():
+        try:
+            mode = path.stat().st_mode  # From Python 3.14 on, `exists` hides errors such as a name that is too long.
+        except FileNotFoundError:
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
-        elif not path.is_fifo():
-            path.open("ab").close()
+        else:
+            if not stat.S_ISFIFO(mode):
+                path.open("ab").close()
     except OSError as error:
         raise OptionError(f"cannot write {path}: {error.strerror}") from error
 
