@@ -161,7 +161,9 @@ class Contract:
         expected = weights.vocabulary.decode(plain.tokens).lower().replace("morning train", "mourning trane")
         assert weights.vocabulary.decode(output.tokens).lower() == expected
         assert output.token_starts[-3:] == pytest.approx(plain.token_starts[-3:], abs=to_samples(0.1))
-        assert output.mean_logprob < plain.mean_logprob - 0.2  # The bonus is not in what is reported.
+        assert min(output.token_probabilities) < min(plain.token_probabilities) / 2  # The bonus is not reported.
+        # This decides whether a text is kept at all, so a rare term must not lower it.
+        assert output.mean_logprob == pytest.approx(plain.mean_logprob, abs=0.05)
 
     def test_a_draft_changes_nothing(self, scheduler, weights):
         job = job_for(weights, "sentence")

@@ -63,11 +63,12 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
     else:
         text = yield from _greedy(job, slot, len(forced), answer, vocabulary.end, draft)
     stop_probability = ranked_stop_probability(text.tokens, text.rankings, vocabulary) if text.rankings else None
+    mean_logprob = text.mean_logprob  # With an unlikely hotword in it, real speech could be dropped as invented.
     if job.hotwords and 0 < len(text.tokens) < job.max_tokens:
         text = yield from _correct_hotwords(job, slot, forced, text, vocabulary)
     return Output(
         text.tokens,
-        text.mean_logprob,
+        mean_logprob,
         no_speech_probability,
         language,
         language_probability,
