@@ -91,7 +91,7 @@ def test_the_reported_probabilities_are_the_models_own(correct):
     correct(" Ask Jablonsky.", "Jablonski")
     logprobs = list(map(math.log, correct.output.token_probabilities))
     assert logprobs == pytest.approx([-0.5] * 4 + [-3, -0.5])
-    assert correct.output.mean_logprob == pytest.approx((sum(logprobs) - 0.5) / 7)
+    assert correct.output.mean_logprob == pytest.approx(-0.5)  # That of the text before the correction.
 
 
 def test_a_correction_never_makes_the_text_look_cut_off(correct):
