@@ -31,6 +31,7 @@ from tests.protocols.fuzzing import play
 from tests.server.faults import FaultyBackend
 from tests.servers import Talk, free_port, hello, http_url, metric, talk, thread_server, until
 from tests.support import sample
+from whisper_live.server.service import IDLE_S
 
 MAX_CPU_S = 10
 """For one input. The watchdog ends a run that is stuck, with every thread's stack."""
@@ -104,7 +105,8 @@ async def fuzz(seeds, minutes, backend, url, wyoming_port):
     until(lambda: metric(url, "connections_active") == 0)
     until(lambda: not any(thread.name == "container" for thread in threading.enumerate()))
     assert metric(url, "errors_total", type="internal") == 0
-    gc.collect()
+    await asyncio.sleep(IDLE_S + 1 if warm_mb else 0)
+    print(f"When idle: {memory_mb('VmRSS')} MB")
     assert warm_mb is None or memory_mb("VmRSS") - warm_mb < MAX_GROWTH_MB, "the memory did not come back"
     return outcomes
 

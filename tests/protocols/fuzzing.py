@@ -71,7 +71,11 @@ def socket_conversation(rng):
                 [AUDIO, configure, {"type": "ForceEndTurn"}, AUDIO],
                 ['{"type": "CloseStream"}'],
             ),
-            (f"/vosk?{query(options(rng, vosk._Query))}", [config, AUDIO, {"reset": 1}, config], ['{"eof": 1}']),
+            (
+                f"/vosk?{query(options(rng, vosk._Query))}",
+                [config, AUDIO, {"reset": 1}, config],
+                ['{"eof": 1}', "END_OF_AUDIO"],  # A damaged `config` can pass for a native handshake on this path.
+            ),
         ]
     )
 

@@ -46,6 +46,20 @@ async def test_a_failure_for_one_client_is_told_to_it_and_touches_no_other(backe
         assert metric(url, "errors_total", type="transcription") == 1
 
 
+async def test_freed_memory_is_returned_once_the_last_client_has_left(backend, monkeypatch):
+    returns = []
+    monkeypatch.setattr("whisper_live.server.service.IDLE_S", 0.05)
+    monkeypatch.setattr("whisper_live.server.service.return_freed_memory", lambda: returns.append(True))
+    with thread_server() as url:
+        async with websockets.connect(url) as staying:
+            await staying.send(hello())
+            await staying.recv()
+            await talk(url, TURN)
+            await asyncio.sleep(0.3)
+            assert not returns
+        await asyncio.to_thread(until, lambda: returns)
+
+
 async def test_a_lost_device_is_told_and_ends_the_server_with_an_error(backend):
     url = Future()
     with ThreadPoolExecutor(1) as thread:

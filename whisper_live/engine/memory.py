@@ -27,7 +27,7 @@ def _entry(file: Path, name: str) -> float:
 
 
 def return_freed_memory() -> None:
-    """After a load or an unload, glibc would otherwise keep hundreds of megabytes for the process."""
+    """After a load, an unload or a large upload, glibc would otherwise keep hundreds of megabytes for the process."""
     gc.collect()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)

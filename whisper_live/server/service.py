@@ -17,6 +17,7 @@ from whisper_live.engine.client import EngineClient, Lease, Vocabularies
 from whisper_live.engine.core import Engine
 from whisper_live.engine.cores import usable_cores
 from whisper_live.engine.link import Link, LocalLink, closed_error
+from whisper_live.engine.memory import return_freed_memory
 from whisper_live.engine.messages import Catalog, Collect, Collected
 from whisper_live.engine.metrics import Family
 from whisper_live.engine.shared_audio import SharedAudio
@@ -52,6 +53,8 @@ _WATCH_INTERVAL_S = 0.1
 _DELAY_SMOOTHING_S = 2.0
 _DELAY_PER_STRETCH_S = 0.02
 _MAX_STRETCH = 8.0
+IDLE_S = 5.0
+"""Once no connection has been open for this long, the memory that earlier ones freed goes back to the system."""
 _KEY_REMOVED = "The API key has been removed"
 
 T = TypeVar("T")
@@ -90,6 +93,7 @@ class Service:
         self._draining = False
         self._admissions: set[Admission] = set()
         self._pending = 0
+        self._idle_timer: asyncio.TimerHandle | None = None
         self.broadcast_translator: BroadcastTranslator | None = None
         self.broadcasts = Broadcasts(self._publish)
         self._subscribers: list[Callable[[dict[str, Any]], None]] = [self.broadcasts.apply]
@@ -152,6 +156,8 @@ class Service:
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
+        if self._idle_timer:
+            self._idle_timer.cancel()
         if self._shared:
             self._shared.vad.close()
         self._hook_threads.shutdown(wait=False)
@@ -199,6 +205,9 @@ class Service:
         finally:
             self._admissions.remove(admission)
             admission.close()
+            if self._idle_timer:
+                self._idle_timer.cancel()
+            self._idle_timer = asyncio.get_running_loop().call_later(IDLE_S, self._return_memory_if_idle)
 
     def set_keys(self, keys: tuple[Key, ...]) -> None:
         """Replace the keys, and end the sessions of those that are gone or have a new secret."""
@@ -227,6 +236,10 @@ class Service:
             with suppress(DeviceLostError):
                 families += await engine.collect()
         return combine(families)
+
+    def _return_memory_if_idle(self) -> None:
+        if not self._admissions and not self._pending:
+            return_freed_memory()
 
     def _publish(self, content: dict[str, Any]) -> None:
         self._connect().send(Publish(content))
