@@ -51,13 +51,14 @@ async def test_freed_memory_is_returned_once_the_last_client_has_left(backend, m
     monkeypatch.setattr("whisper_live.server.service.IDLE_S", 0.05)
     monkeypatch.setattr("whisper_live.server.service.return_freed_memory", lambda: returns.append(True))
     with thread_server() as url:
-        async with websockets.connect(url) as staying:
-            await staying.send(hello())
-            await staying.recv()
-            await talk(url, TURN)
-            await asyncio.sleep(0.3)
-            assert not returns
-        await asyncio.to_thread(until, lambda: returns)
+        async with websockets.connect(url):  # One that never says what it wants does not count as a client.
+            async with websockets.connect(url) as staying:
+                await staying.send(hello())
+                await staying.recv()
+                await talk(url, TURN)
+                await asyncio.sleep(0.3)
+                assert not returns
+            await asyncio.to_thread(until, lambda: returns)
 
 
 async def test_a_lost_device_is_told_and_ends_the_server_with_an_error(backend):

@@ -238,7 +238,7 @@ class Service:
         return combine(families)
 
     def _return_memory_if_idle(self) -> None:
-        if not self._admissions and not self._pending:
+        if not self._admissions:
             return_freed_memory()
 
     def _publish(self, content: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from whisper_live.audio import Samples
 from whisper_live.audio.vad import Probabilities, Vad, VadStream
 
 _GAP_PER_STREAM_S = 0.0005
-_LONGEST_GAP_S = 0.05
+_MOST_GAP_FOR_STREAMS_S = 0.05
 """A round has a fixed cost, about that of ten streams' audio. With many streams, a gap between rounds spreads it."""
 _GAPS_BY_LOAD_LEVEL_S = {2: 0.03, 3: 0.05, 4: 0.1}
 """Text that waits for the model anyway gains more from the CPU time that a longer gap leaves to the model."""
@@ -91,7 +91,7 @@ class VadBatcher:
     def _pace(self, listeners: dict[Listener, None]) -> None:
         now_s = time.monotonic()
         if now_s - self._counted_s > 1:
-            self._gap_s = min(_LONGEST_GAP_S, _GAP_PER_STREAM_S * len(self._active))
+            self._gap_s = min(_MOST_GAP_FOR_STREAMS_S, _GAP_PER_STREAM_S * len(self._active))
             self._active, self._counted_s = set(), now_s
         self._active.update(map(id, listeners))
         level = min((listener.load_level for listener in listeners), default=0)
