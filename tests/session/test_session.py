@@ -187,7 +187,11 @@ def test_words_are_committed_in_mid_speech_by_passes_that_do_not_grow(load_level
     assert text.startswith(committed_text(rig))
     assert 33 <= len(committed_text(rig).split()) <= 48
     assert max(len(request.samples) - request.prefix_samples for request in rig.asked) < to_samples(5.5)
-    assert all(len(request.samples) < to_samples(5) for request in rig.asked if not request.word_times)
+    partials = [len(request.samples) for request in rig.asked if not request.word_times]
+    if load_level < LOAD_LEVELS - 1:
+        assert max(partials) < to_samples(5)
+    else:  # There, commit passes come as often as partials may.
+        assert not partials
 
 
 def test_a_lower_latency_commits_sooner():

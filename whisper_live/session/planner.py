@@ -195,7 +195,7 @@ class RequestBuilder:
         samples = np.concatenate([*(phrase.samples for phrase in known), *new])
         beams = self.budget in (SPARE_BUDGET, BUDGETS[0]) or self._capabilities.beams_under_load
         beam_size = min(self._timing.beam_size, self.budget.max_beam_size, self._capabilities.max_beam_size)
-        padding_s = self.budget.padding_s if self._capabilities.commit_padding_s else PADDING_S
+        padding_s = PADDING_S if self._capabilities.commit_padding_s is None else self.budget.padding_s
         evidence = Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack)
         request = Request(
             samples=samples,

@@ -26,7 +26,8 @@ _PARTIAL_HISTORY_TOKENS = 8
 _MAX_TEXT_TOKENS = MAX_POSITIONS // 2
 _RETRY_TEMPERATURE = 0.4
 _SECOND_OPINION_LOGPROB = -0.8
-_OPENING_TOKENS = 3
+_CUE_TOKENS = 3
+"""The model completes a stock phrase from this many of its tokens, whatever the sound."""
 _GUESS_PROBABILITY = 0.15
 """A partial holds back its last words from one that is less likely than this."""
 _GUESSED_WORDS = 2
@@ -90,7 +91,7 @@ def _second_opinion(request: Request, vocabulary: Vocabulary, full_window: bool)
     hypothesis = _hypothesis(first, vocabulary, skipped_samples=request.prefix_samples)
     job, output = first.job, first.output
     if hypothesis.text and first.reliable and output.mean_logprob >= _SECOND_OPINION_LOGPROB:
-        opening, rest = output.tokens[:_OPENING_TOKENS], output.tokens[_OPENING_TOKENS:]
+        opening, rest = output.tokens[:_CUE_TOKENS], output.tokens[_CUE_TOKENS:]
         backwards = yield replace(
             job,
             samples=job.samples[::-1].copy(),

@@ -63,16 +63,16 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
     else:
         text = yield from _greedy(job, slot, len(forced), answer, vocabulary.end, draft)
     stop_probability = ranked_stop_probability(text.tokens, text.rankings, vocabulary) if text.rankings else None
-    mean_logprob = text.mean_logprob  # With an unlikely hotword in it, real speech could be dropped as invented.
-    if job.hotwords and 0 < len(text.tokens) < job.max_tokens:
-        text = yield from _correct_hotwords(job, slot, forced, text, vocabulary)
+    tokens, token_logprobs = text.tokens, text.logprobs
+    if job.hotwords and 0 < len(tokens) < job.max_tokens:
+        tokens, token_logprobs = yield from _correct_hotwords(job, slot, forced, text, vocabulary)
     return Output(
-        text.tokens,
-        mean_logprob,
+        tokens,
+        text.mean_logprob,  # Without the hotwords. An unlikely one could get real speech dropped as invented.
         no_speech_probability,
         language,
         language_probability,
-        token_probabilities=tuple(map(math.exp, text.logprobs)),
+        token_probabilities=tuple(map(math.exp, token_logprobs)),
         stop_probability=stop_probability,
     )
 
@@ -160,10 +160,10 @@ def _beam(
 
 def _correct_hotwords(
     job: Job, slot: Slot, forced: Sequence[int], text: Text, vocabulary: Vocabulary
-) -> Generator[list[DecoderInput[Slot]], Answer, Text]:
+) -> Generator[list[DecoderInput[Slot]], Answer, tuple[tuple[int, ...], tuple[float, ...]]]:
     """Replace words by the hotwords that they sound like, where the model finds those nearly as likely.
 
-    A bonus only decides between the two spellings. The log-probabilities that are returned are the model's own.
+    Returns the tokens, and the model's own log-probabilities: a bonus only decides between the two spellings.
     """
     tokens, logprobs = [*text.tokens, vocabulary.end], [*text.logprobs, text.logprob - sum(text.logprobs)]
     cached = len(text.tokens) if row_count(job) == 1 else 0  # How much of the text row 0 is known to hold.
@@ -194,7 +194,7 @@ def _correct_hotwords(
             length += growth
     for (start, stop, term, _), term_logprobs in sorted(chosen, reverse=True):
         tokens[start:stop], logprobs[start:stop] = term, term_logprobs
-    return Text(sum(logprobs), tuple(tokens[:-1]), tuple(logprobs[:-1]))
+    return tuple(tokens[:-1]), tuple(logprobs[:-1])
 
 
 def _common_length(some: Sequence[int], others: Sequence[int]) -> int:
