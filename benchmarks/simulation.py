@@ -56,7 +56,8 @@ class Costs:
         steps = 1 + len(output.tokens) - drafted + job.align + (len(job.languages) > 1)
         tokens = forced + len(job.draft) + steps * min(job.beam_size, 3.5)
         tokens += job.align * (len(job.prefix) + len(output.tokens))
-        return self.window_second_s * job.window_frames / FRAMES_PER_S + self.step_s * steps + self.token_s * tokens
+        window_s = (job.window_frames + job.stored_frames / 7) / FRAMES_PER_S
+        return self.window_second_s * window_s + self.step_s * steps + self.token_s * tokens
 
 
 @dataclass(eq=False)

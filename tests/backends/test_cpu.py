@@ -8,21 +8,25 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from tests.backends.test_contract import job_for, request_for, serve
+from tests.backends.test_contract import job_for, request_for, run_jobs, serve
 from tests.release.stored import small_checkpoint  # noqa: F401
 from tests.support import sample, words
-from whisper_live.backends.cpu import runner
+from whisper_live.backends.cpu import runner, silence
 from whisper_live.backends.cpu.core_pool import CorePool
 from whisper_live.backends.cpu.model import CpuModel
 from whisper_live.backends.cpu.onnxruntime_loader import load
+from whisper_live.backends.graphs.cpu_layers import position_axis
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
+from whisper_live.whisper.attempts import attempts
 from whisper_live.whisper.files import locate
 from whisper_live.whisper.recognizer import Priority
 
@@ -120,6 +124,29 @@ def test_word_times_come_from_the_search_and_equal_those_of_a_second_pass(tiny_f
     assert len(calls) == 2 * len(feed.batch_sizes) + 1
 
 
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_stored_silence_continues_the_window_that_it_was_taken_from(backend, tiny_files, cache_path):
+    context = import_loader(backend)(tiny_files, BackendSettings(threads=1, cache_path=cache_path)).contexts[0]
+    with closing(context):
+        model, whole = context.runner._model, silence.reference_job()
+        expected = model.encode(whole, bool)
+        joined = model.encode(replace(whole, window_frames=400, stored_frames=800), bool)
+    for name, value in joined.items():
+        stored, exact = (np.moveaxis(each, position_axis(name), 0)[200:600] for each in (value, expected[name]))
+        assert value.shape[position_axis(name)] == 600
+        np.testing.assert_allclose(stored, exact, atol=np.abs(expected[name]).max() / 200, err_msg=name)
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_stored_silence_stops_a_model_that_would_run_on(backend, tiny_files, cache_path):
+    model = import_loader(backend)(tiny_files, BackendSettings(threads=1, cache_path=cache_path))
+    names = "yes", "thanks", "sentence"
+    jobs = [next(attempts(request_for(name, stored_silence=True), model.vocabulary, False)) for name in names]
+    outputs = run_jobs(model, *jobs, *(replace(job, stored_frames=0) for job in jobs))
+    heard = [words(model.vocabulary.decode(output.tokens)) for output in outputs]
+    assert heard[:3] == [words(sample(name).text) for name in names] != heard[3:]
+
+
 def test_a_private_model_has_one_context(tiny_files, cache_path):
     scheduler = Scheduler(load(tiny_files, BackendSettings(threads=2, shared=False, cache_path=cache_path)))
     with closing(scheduler):
@@ -135,10 +162,11 @@ def test_names_what_it_cannot_do(tiny_files, settings, message):
         load(tiny_files, BackendSettings(**settings))
 
 
-def test_names_a_damaged_cache(small_checkpoint, tmp_path):  # noqa: F811
+@pytest.mark.parametrize("name", ["decoder.onnx.data", "silence.npy"])
+def test_names_a_damaged_cache(small_checkpoint, tmp_path, name):  # noqa: F811
     files, settings = locate(str(small_checkpoint), tmp_path), BackendSettings(threads=1, cache_path=tmp_path)
     load(files, settings).contexts[0].close()
-    (file,) = tmp_path.rglob("decoder.onnx.data")
+    (file,) = tmp_path.rglob(name)
     file.write_bytes(b"short")
     with pytest.raises(ModelError, match="damaged, delete it") as caught:
         load(files, settings)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 
 import pytest
 
@@ -60,13 +61,23 @@ def modification_times(folder):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_converted_model_opens_and_gives_the_same_output(released, backend):
     checkpoint, cache, outputs = released
-    before = modification_times(cache)
+    before = modification_times(cache / BACKENDS[backend])
     model = import_loader(backend)(locate(str(checkpoint), cache), BackendSettings(threads=1, cache_path=cache))
     (output,) = run_jobs(model, Job(sample("thanks").audio, align=True, **JOB))
-    assert modification_times(cache) == before
+    assert modification_times(cache / BACKENDS[backend]) == before
     assert list(output.tokens) == outputs[backend]["tokens"]
     assert list(output.token_starts) == pytest.approx(outputs[backend]["token_starts"], abs=320)
     assert output.mean_logprob == pytest.approx(outputs[backend]["mean_logprob"], abs=0.01)
+
+
+def test_a_cache_that_cannot_be_added_to_still_serves(released, tmp_path, caplog):
+    checkpoint, filled, outputs = released
+    cache = shutil.copytree(filled, tmp_path / "cache", ignore=shutil.ignore_patterns("silence-*"))
+    (cache / "silence-v1").touch()  # Root could write to a read-only folder, but cannot make a folder of this.
+    model = import_loader("onnxruntime")(locate(str(checkpoint), cache), BackendSettings(threads=1, cache_path=cache))
+    assert not model.capabilities.stores_silence
+    assert "Live passes will be slower" in caplog.text
+    assert list(run_jobs(model, Job(sample("thanks").audio, **JOB))[0].tokens) == outputs["onnxruntime"]["tokens"]
 
 
 def test_remembered_digests_save_reading_the_files_again(released, monkeypatch):

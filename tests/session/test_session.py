@@ -117,6 +117,24 @@ def test_windows_are_padded_as_the_model_and_its_load_allow(load_level, commit_p
     assert windows_s == pytest.approx([commit_s, final_s], abs=0.35)
 
 
+@pytest.mark.parametrize(
+    ("stores", "live", "load_level", "partials", "others"),
+    [
+        (True, True, 0, {True}, {True}),
+        (True, True, SPARE_LEVEL, {True}, {False}),
+        (True, False, 0, set(), {False}),
+        (False, True, 0, {False}, {False}),
+    ],
+)
+def test_live_passes_use_stored_silence_unless_full_windows_are_affordable(stores, live, load_level, partials, others):
+    rig = Rig(replace(CAPABILITIES, stores_silence=stores), live=live)
+    rig.load_level = load_level
+    rig.play(speak(9, 1.0)[0])
+    rig.finish()
+    assert {request.stored_silence for request in rig.asked if not request.word_times} == partials
+    assert {request.stored_silence for request in rig.asked if request.word_times} == others
+
+
 def test_an_early_final_is_dropped_if_the_speech_goes_on():
     rig = Rig()
     audio, text = speak(4, 0.3, 4, 1.0)
@@ -186,12 +204,17 @@ def test_words_are_committed_in_mid_speech_by_passes_that_do_not_grow(load_level
     assert not rig.of(Final)
     assert text.startswith(committed_text(rig))
     assert 33 <= len(committed_text(rig).split()) <= 48
-    assert max(len(request.samples) - request.prefix_samples for request in rig.asked) < to_samples(5.5)
-    partials = [len(request.samples) for request in rig.asked if not request.word_times]
-    if load_level < LOAD_LEVELS - 1:
-        assert max(partials) < to_samples(5)
-    else:  # There, commit passes come as often as partials may.
-        assert not partials
+    most_samples = to_samples(max(2, BUDGETS[load_level].min_commit_interval_s) + 2.5)
+    assert max(len(request.samples) - request.prefix_samples for request in rig.asked) < most_samples
+    assert max(len(request.samples) for request in rig.asked if not request.word_times) < most_samples
+
+
+def test_the_highest_load_level_saves_on_commit_passes_and_still_shows_words():
+    rig = Rig()
+    rig.load_level = LOAD_LEVELS - 1
+    rig.play(speak(50)[0])
+    commits = sum(request.word_times for request in rig.asked)
+    assert 0 < 3 * commits <= len(rig.asked) - commits
 
 
 def test_a_lower_latency_commits_sooner():

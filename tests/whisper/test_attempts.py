@@ -48,6 +48,20 @@ def test_the_window_is_sized_to_the_speech_unless_that_is_turned_off(run):
 
 
 @pytest.mark.parametrize(
+    ("options", "frames"),
+    [
+        ({"seconds": 4}, (450, 800)),
+        ({"seconds": 4, "priority": Priority.PARTIAL}, (450, 300)),
+        ({"seconds": 27}, (2750, 250)),
+        ({"seconds": 4, "full_window": True}, (3000, 0)),
+    ],
+)
+def test_stored_silence_follows_half_a_second_of_encoded_silence_within_30_s(run, options, frames):
+    (job,), _ = run(SENTENCE, stored_silence=True, **options)
+    assert (job.window_frames, job.stored_frames) == frames
+
+
+@pytest.mark.parametrize(
     "bad", [" so" * 100, SENTENCE * 2, SENTENCE + " The train leaves the station at", " Go home. Go home."]
 )
 def test_a_loop_or_an_echo_is_tried_again_in_a_full_window_without_context(run, bad):

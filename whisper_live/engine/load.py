@@ -18,9 +18,8 @@ from whisper_live.whisper.windows import FRAMES_PER_S
 SAMPLE_INTERVAL_S = 0.1
 
 _SMOOTHING_S = 2.0
-_FIRST_LEVEL_LAG_S = 0.4
-_LAST_LEVEL_LAG_S = 3.0
-"""The load level leaves 0 at the first lag and reaches its top at the last. Those between lie at equal ratios."""
+_LEVEL_LAGS_S = 0.4, 0.78, 1.1, 1.5
+"""For each load level but the last, the lag at which the next begins."""
 _LOWER_BELOW = 0.6
 """A level is left only at this share of the lag that raised it, because raising it lowers the lag by itself."""
 _RAISE_AFTER_S = 1.0
@@ -142,13 +141,10 @@ class LoadMonitor:
         self._lag_load *= factor
 
     def _adjust_level(self, now_s: float) -> None:
-        def threshold_s(level: int) -> float:
-            return _FIRST_LEVEL_LAG_S * math.pow(_LAST_LEVEL_LAG_S / _FIRST_LEVEL_LAG_S, level / (LOAD_LEVELS - 2))
-
         held_s = now_s - self._changed_s
-        if self.level < LOAD_LEVELS - 1 and self._lag_s > threshold_s(self.level) and held_s >= _RAISE_AFTER_S:
+        if self.level < LOAD_LEVELS - 1 and self._lag_s > _LEVEL_LAGS_S[self.level] and held_s >= _RAISE_AFTER_S:
             self.level, self._changed_s = self.level + 1, now_s
-        elif self.level and self._lag_s < threshold_s(self.level - 1) * _LOWER_BELOW and held_s >= _LOWER_AFTER_S:
+        elif self.level and self._lag_s < _LEVEL_LAGS_S[self.level - 1] * _LOWER_BELOW and held_s >= _LOWER_AFTER_S:
             self.level, self._changed_s = self.level - 1, now_s
 
     def _learn(self, speakers: int) -> None:

@@ -29,8 +29,13 @@ _BRIDGE_S = 2.5
 """The least context for a pass that begins in mid-speech. Without it, the word at the cut could be lost or doubled."""
 _PARTIAL_CONTEXT_S = 1.2
 """The known speech before a partial's new audio. It lets the model find its place, and keeps it from looping."""
+_SHORT_PARTIAL_CONTEXT_S = 0.7
+"""Before seconds of stored silence the model hardly loops, so this is enough."""
 _INTERVAL_AFTER_NEW_WORD = 1.5
-"""Just after a word has appeared, the next needs some time to be spoken, so the interval is this much longer."""
+"""Just after a word has appeared, the next needs some time to be spoken, so the interval is this much longer.
+
+That does not hold for a model that stores silence, whose partials are cheap enough.
+"""
 _INTERVAL_PER_DELAY = 2
 """The interval is at least this multiple of the time that the last partial took, or a slow machine would never rest."""
 _FIRST_PARTIAL_SAMPLES = to_samples(0.25)
@@ -70,12 +75,13 @@ BUDGETS = (
     DecodeBudget(True, 0.0, 0.0, max_context_s=30, min_window_s=10, max_beam_size=5),
     DecodeBudget(False, 0.4, 2.0, max_context_s=6, min_window_s=10, max_beam_size=5),
     DecodeBudget(False, 0.8, 2.4, max_context_s=5, min_window_s=8, max_beam_size=3),
-    DecodeBudget(False, 1.4, 2.8, max_context_s=4, min_window_s=0, max_beam_size=3),
-    DecodeBudget(False, 3.0, 3.0, max_context_s=2, min_window_s=0, max_beam_size=2, padding_s=2),
+    DecodeBudget(False, 1.0, 2.8, max_context_s=4, min_window_s=0, max_beam_size=3),
+    DecodeBudget(False, 1.0, 6.0, max_context_s=2, min_window_s=0, max_beam_size=2, padding_s=2),
 )
 """One budget for each of the engine's LOAD_LEVELS.
 
-Even the last keeps some context and a beam. Without either, whisper-base makes an eighth more errors there.
+Even the last keeps some context and a beam. Without either, whisper-base makes an eighth more errors there. It
+saves on commit passes instead, each of which costs as much as three partials.
 """
 SPARE_BUDGET = replace(BUDGETS[0], min_window_s=FULL_WINDOW_S)
 """For SPARE_LEVEL. Whisper reads best in the window that it was trained on, and turbo then matches its offline text."""
@@ -127,13 +133,15 @@ class RequestBuilder:
         self._context = context
         self._committer = committer
         self.budget = BUDGETS[0]
+        self.stores_silence = capabilities.stores_silence
         self.splits_by_words = capabilities.word_times and not options.translate
         """Whether a text can be divided by time. The words of a translation come in another order."""
 
     def partial(self, utterance: Utterance) -> Pass:
         forced = len(self._committer.stable)
         last = phrases(utterance, self._committer.stable, self._committer.end_of(forced, utterance))[-1:]
-        context_samples = max([to_samples(_PARTIAL_CONTEXT_S), *(len(phrase.samples) for phrase in last)])
+        context_s = _SHORT_PARTIAL_CONTEXT_S if self.stores_silence else _PARTIAL_CONTEXT_S
+        context_samples = max([to_samples(context_s), *(len(phrase.samples) for phrase in last)])
         built = self._continuation(Kind.PARTIAL, [utterance], forced, context_samples * self.splits_by_words)
         built.request = replace(
             built.request,
@@ -144,6 +152,7 @@ class RequestBuilder:
             beam_size=1,
             word_times=False,
             padding_s=self._capabilities.partial_padding_s,
+            stored_silence=self.stores_silence,
             retry=False,
         )
         return built
@@ -173,6 +182,7 @@ class RequestBuilder:
         built.request = replace(
             built.request,
             priority=Priority.FILE,
+            stored_silence=False,  # A recording's windows are mostly full, and nobody waits for the short ones.
             history=built.request.history if follows else "",
             draft=(),
             languages=self._language.candidates,
@@ -210,6 +220,7 @@ class RequestBuilder:
             draft=self._committer.text_after(forced),
             beam_size=beam_size if beams else 1,
             padding_s=max(padding_s, self.budget.min_window_s - to_seconds(len(samples))),
+            stored_silence=self.stores_silence and self.budget is not SPARE_BUDGET,
             word_times=self._options.word_times or self.splits_by_words,
             retry=len(pack) == 1,
             evidence=evidence,
@@ -254,7 +265,8 @@ class OpenUtterancePlanner:
 
     def plan(self, partial_stretch: float, left_over: Utterance | None) -> None:
         segmenter, builder, budget = self._segmenter, self._builder, self._builder.budget
-        stretch = max(partial_stretch, _INTERVAL_AFTER_NEW_WORD if self._committer.grew else 1)
+        rests = self._committer.grew and not builder.stores_silence
+        stretch = max(partial_stretch, _INTERVAL_AFTER_NEW_WORD if rests else 1)
         interval_s = max(self._timing.partial_interval_ms / 1000 * stretch, budget.min_partial_interval_s)
         self._interval_samples = max(to_samples(interval_s), round(self._delay_samples * _INTERVAL_PER_DELAY))
         if self.current and self.current.kind is Kind.FINAL:

@@ -86,7 +86,7 @@ def _second_opinion(request: Request, vocabulary: Vocabulary, full_window: bool)
     opening, it also completes them for the same sound played backwards, which it cannot do for words that it heard.
     """
     languages = (request.expected_language,) if request.expected_language else request.languages
-    plain = replace(_without_context(request), languages=languages, beam_size=1, padding_s=None)
+    plain = replace(_without_context(request), languages=languages, beam_size=1, padding_s=None, stored_silence=False)
     first = yield from _attempt(plain, vocabulary, full_window)
     hypothesis = _hypothesis(first, vocabulary, skipped_samples=request.prefix_samples)
     job, output = first.job, first.output
@@ -250,10 +250,15 @@ def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
     limit = windows.token_limit(len(request.samples) - request.prefix_samples, english, partial)
     prefix = vocabulary.encode(request.prefix)
     padding_s = request.padding_s or (windows.PARTIAL_PADDING_S if partial else windows.PADDING_S)
+    if request.stored_silence and not full_window:
+        frames, stored_frames = windows.frames_with_stored_silence(len(request.samples), partial)
+    else:
+        frames = windows.window_frames(len(request.samples), windows.FULL_WINDOW_S if full_window else padding_s)
+        stored_frames = 0
     draft = vocabulary.encode(request.draft) if isinstance(request.draft, str) else request.draft
     return Job(
         samples=levelled(request.samples),
-        window_frames=windows.window_frames(len(request.samples), windows.FULL_WINDOW_S if full_window else padding_s),
+        window_frames=frames,
         head=head,
         languages=languages,
         tail=tail,
@@ -264,6 +269,7 @@ def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
         align=request.word_times,
         weigh_ending=request.weigh_ending,
         hotwords=request.hotwords,
+        stored_frames=stored_frames,
     )
 
 

@@ -36,6 +36,8 @@ class Job:
     """Whether the output is to have a `stop_probability`. Only the step loop's greedy search gives one."""
     hotwords: str = ""
     """The client's list of terms. The step loop corrects the text towards them, even with suppressed tokens."""
+    stored_frames: int = 0
+    """Mel frames of silence after the window, which a model that `stores_silence` attends to without encoding them."""
 
     def forced_tokens(self, language: int | None) -> list[int]:
         """All that comes before the first chosen token."""

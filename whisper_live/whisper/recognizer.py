@@ -55,6 +55,8 @@ class Request:
     """Whether to take `full_stop_probability` from all the likely endings, rather than from the chosen one alone."""
     padding_s: float | None = None
     """The silence after the samples. By default a partial gets less than a final."""
+    stored_silence: bool = False
+    """Whether a short window is padded with the model's stored silence, in place of `padding_s`."""
     retry: bool = True
     """Whether a result that fails a quality check is decoded again in another way, or comes back as unreliable."""
     evidence: Evidence = Evidence.CLEAR
@@ -111,6 +113,8 @@ class Capabilities:
     commit_padding_s: float | None = 1.0
     """The same for a commit pass, whose last words are not kept. With None, it is padded as a final is, and load
     shortens the padding of neither."""
+    stores_silence: bool = False
+    """Whether it keeps an encoding of silence. Live passes then use that, whatever the two paddings above are."""
     checks_drafts: bool = False
     """Whether a draft or a prefix costs one pass, rather than a step for each token."""
     file_windows: int = 6

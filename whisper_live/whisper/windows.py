@@ -2,7 +2,7 @@
 
 import math
 
-from whisper_live.audio import SAMPLE_RATE, to_seconds
+from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.audio.mel import HOP_SAMPLES
 
 FULL_WINDOW_S = 30
@@ -20,6 +20,12 @@ PARTIAL_PADDING_S = 1.0
 
 _SHORTEST_READABLE_S = 3
 
+_ENCODED_PADDING_SAMPLES = to_samples(0.5)
+"""The silence that is encoded before the stored one. With less, the model more often runs on."""
+_STORED_S = 8
+"""With this much, even whisper-tiny stops about as surely as in a full window."""
+_PARTIAL_STORED_S = 3
+
 _TOKENS_PER_S = {True: 8, False: 28}
 """More than the fastest speech needs: in English, and in scripts that take several tokens for one character."""
 _SPARE_TOKENS = 12
@@ -31,6 +37,13 @@ def window_frames(sample_count: int, padding_s: float = PADDING_S) -> int:
     """The audio and its padding, in whole seconds, so that windows of like length can share a batch."""
     seconds = math.ceil(to_seconds(sample_count) + padding_s)
     return min(FULL_WINDOW_S, max(_SHORTEST_READABLE_S, seconds)) * FRAMES_PER_S
+
+
+def frames_with_stored_silence(sample_count: int, partial: bool) -> tuple[int, int]:
+    """The frames to encode, and those of stored silence after them. Such windows share no batch, so none is rounded."""
+    positions = math.ceil((sample_count + _ENCODED_PADDING_SAMPLES) / POSITION_SAMPLES)
+    encoded = min(FULL_WINDOW_FRAMES, 2 * positions)
+    return encoded, min(FULL_WINDOW_FRAMES - encoded, (_PARTIAL_STORED_S if partial else _STORED_S) * FRAMES_PER_S)
 
 
 def token_limit(sample_count: int, english: bool, partial: bool = False) -> int:

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import TypeAlias
@@ -12,6 +12,7 @@ import numpy as np
 
 from whisper_live.audio.mel import log_mel
 from whisper_live.backends.cpu.core_pool import CorePool
+from whisper_live.backends.cpu.silence import StoredSilence
 from whisper_live.backends.graphs import cpu_export
 from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.graphs.cpu_layers import position_axis
@@ -38,8 +39,11 @@ _MASKED = -1e30
 class EncoderPass:
     """One window's progress through the encoder's stages. It can be stopped, and resumed on any thread."""
 
-    def __init__(self, job: Job, shape: Shape, stages: Sequence[CompiledGraph], pool: CorePool) -> None:
+    def __init__(
+        self, job: Job, shape: Shape, stages: Sequence[CompiledGraph], pool: CorePool, silence: StoredSilence | None
+    ) -> None:
         self.job = job
+        self._silence = silence if job.stored_frames else None
         self._stages = stages
         self._pool = pool
         length = job.window_frames // 2
@@ -54,19 +58,26 @@ class EncoderPass:
 
     def finish(self, should_stop: Callable[[], bool]) -> Tensors | None:
         """Return the decoder's cross-attention keys and values, or None if `should_stop` interrupted the work."""
-        while True:
+        for _ in self.stages(should_stop):
+            pass
+        return self._keys_and_values if self._stage == len(self._stages) else None
+
+    def stages(self, should_stop: Callable[[], bool]) -> Iterator[Tensors]:
+        """Yield the keys and values of each remaining stage, until `should_stop` interrupts the work."""
+        while self._stage < len(self._stages):
             self._remaining = self._pool.share(self._run_stage, self._remaining, should_stop)
             if self._remaining:
-                return None
-            outputs = [self._outputs[chunk] for chunk in self._chunks]
-            self._keys_and_values = {
-                name: np.concatenate([output.pop(name) for output in outputs], position_axis(name))
-                for name in outputs[0].keys() - {"x", "queries"}
-            }
-            if self._stage == len(self._stages) - 1:
-                return self._keys_and_values
-            self._stage += 1
-            self._remaining = self._chunks
+                return
+            names = sorted(self._outputs[self._chunks[0]].keys() - {"x", "queries"})
+            self._keys_and_values = {name: self._joined(name) for name in names}
+            self._stage, self._remaining = self._stage + 1, self._chunks
+            yield self._keys_and_values
+
+    def _joined(self, name: str) -> Array:
+        parts = [self._outputs[chunk].pop(name) for chunk in self._chunks]
+        if self._silence:
+            parts.append(self._silence.after(self.job, self._stage, name))
+        return np.concatenate(parts, position_axis(name))
 
     def _run_stage(self, chunk: range) -> None:
         inputs: dict[str, Array]
@@ -133,6 +144,7 @@ class CpuModel:
     def __init__(self, folder: Path, shape: Shape, compile_graph: Compiler, cores: int, contexts: int) -> None:
         self.shape = shape
         self.pool = CorePool(cores)
+        self.silence: StoredSilence | None = None
         stage_files = cpu_export.encoder_files(shape)
         self._stages = [compile_graph(folder / name, 1, max(cores, contexts)) for name in stage_files]
         # A graph's thread count is fixed when it is loaded. So the decoder is loaded twice: with one thread for when
@@ -150,11 +162,16 @@ class CpuModel:
         with self._lock:
             if encoder_pass := next((other for other in self._interrupted if other.job is job), None):
                 self._interrupted.remove(encoder_pass)
-        encoder_pass = encoder_pass or EncoderPass(job, self.shape, self._stages, self.pool)
+        encoder_pass = encoder_pass or EncoderPass(job, self.shape, self._stages, self.pool, self.silence)
         if (window := encoder_pass.finish(should_stop)) is None:
             with self._lock:
                 self._interrupted.append(encoder_pass)
         return window
+
+    def encode_stages(self, job: Job) -> Iterator[Tensors]:
+        """The keys and values of every stage of the encoder."""
+        with self.pool.borrowing(1):
+            yield from EncoderPass(job, self.shape, self._stages, self.pool, None).stages(lambda: False)
 
     def decode(
         self, window: Tensors, cache: SelfAttentionCache, reads: Sequence[DecoderInput[Slot]], wanted: Sequence[int]
@@ -182,4 +199,4 @@ class CpuModel:
         self._stages.clear()
         self._decoders.clear()
         self._interrupted.clear()
-        self._tokens = np.empty(0)
+        self._tokens, self.silence = np.empty(0), None

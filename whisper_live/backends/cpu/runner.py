@@ -1,11 +1,14 @@
 """The CPU runner, and how either graph runtime loads a checkpoint into it."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from whisper_live.backends.cpu import silence
 from whisper_live.backends.cpu.model import Compiler, CpuModel, SelfAttentionCache, Tensors
 from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.graphs.cpu_export import export_graphs, progress_steps
@@ -25,6 +28,8 @@ from whisper_live.whisper.files import ModelFiles
 from whisper_live.whisper.job import Job
 from whisper_live.whisper.recognizer import Capabilities
 from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
+
+logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
 _MAX_CONTEXTS = 16
@@ -124,12 +129,43 @@ def load_graphs(
     name = f"{files.fingerprint[:32]}-{compute_type}"
     folder = cached_folder(settings.cache_path, backend, _FORMAT_VERSION, name, build)
     contexts = settings.num_contexts or (min(settings.threads, _MAX_CONTEXTS) if settings.shared else 1)
-    try:
+    with _loading(backend, folder):
         model = CpuModel(folder, checkpoint.shape, compile_graph, settings.threads, contexts)
-    except Exception as error:  # The runtimes raise nothing narrower.
-        raise ModelError(f"{backend} cannot load {folder}. If it is damaged, delete it: {error}") from error
+    try:
+        model.silence = _load_silence(model, backend, name, settings.cache_path)
+    except BaseException:
+        model.close()
+        raise
     return_freed_memory()
     vocabulary, device = checkpoint.vocabulary, f"cpu ({compute_type})"
-    capabilities = Capabilities(backend, device, checkpoint.languages, checkpoint.translates, checks_drafts=True)
+    capabilities = Capabilities(
+        backend,
+        device,
+        checkpoint.languages,
+        checkpoint.translates,
+        stores_silence=bool(model.silence),
+        checks_drafts=True,
+    )
     runners = [CpuRunner(model, vocabulary) for _ in range(contexts)]
     return LoadedModel(capabilities, vocabulary, step_contexts(runners, vocabulary))
+
+
+def _load_silence(model: CpuModel, backend: str, name: str, cache_path: Path) -> silence.StoredSilence | None:
+    def build(folder: Path) -> None:
+        silence.save_silence(folder, model.encode_stages(silence.reference_job()))
+
+    try:
+        folder = cached_folder(cache_path, "silence", silence.FORMAT_VERSION, f"{name}-{backend}", build)
+    except ModelError as error:  # A read-only cache that an earlier release filled must go on working.
+        logger.warning("Live passes will be slower, because encoded silence cannot be stored. %s", error)
+        return None
+    with _loading(backend, folder):
+        return silence.StoredSilence(folder)
+
+
+@contextmanager
+def _loading(backend: str, folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The runtimes raise nothing narrower.
+        raise ModelError(f"{backend} cannot load {folder}. If it is damaged, delete it: {error}") from error
