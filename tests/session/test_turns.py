@@ -1,8 +1,10 @@
 """The end of turn by meaning: numbers and addresses in groups, and the pass that the signal waits for."""
 
+from dataclasses import replace
+
 import pytest
 
-from tests.session.fakes import Rig, punctuate, speak
+from tests.session.fakes import CAPABILITIES, Rig, punctuate, speak
 from whisper_live.session.events import TurnEnded, TurnStarted
 from whisper_live.session.options import SemanticTurns
 from whisper_live.session.planner import BUDGETS
@@ -68,6 +70,12 @@ def test_the_final_is_cheaper_than_under_the_silence_rule_but_a_commit_pass_is_n
 
     (final, commit), (usual_final, usual_commit) = costs(semantic_turns=SemanticTurns()), costs()
     assert (final[0], final[1] < usual_final[1] - 1, commit) == (1, True, usual_commit)
+
+
+def test_the_pass_that_judges_a_pause_encodes_its_own_silence():
+    rig = Rig(replace(CAPABILITIES, stores_silence=True), semantic_turns=SemanticTurns())
+    rig.play(speak(9, 0.2)[0], punctuate)
+    assert {(request.weigh_ending, request.stored_silence) for request in rig.asked} == {(True, False), (False, True)}
 
 
 def test_a_new_pause_does_not_wait_for_the_final_of_an_earlier_one():

@@ -170,7 +170,9 @@ class RequestBuilder:
         # The end of the turn waits for this pass, so it is short, and greedy so that the shown text can be its draft.
         built = self._timed(pack, min(self.budget.max_context_s, _TURN_CONTEXT_S))
         padding_s = min(self.budget.min_window_s, _TURN_WINDOW_S) - to_seconds(len(built.request.samples))
-        built.request = replace(built.request, beam_size=1, padding_s=max(PADDING_S, padding_s), weigh_ending=True)
+        # Before stored silence, the model takes more of the pauses in mid-clause for the end of a sentence.
+        padded = replace(built.request, padding_s=max(PADDING_S, padding_s), stored_silence=False)
+        built.request = replace(padded, beam_size=1, weigh_ending=True)
         return built
 
     def _timed(self, pack: Sequence[Utterance], max_context_s: float) -> Pass:

@@ -152,7 +152,12 @@ def load_graphs(
 
 def _load_silence(model: CpuModel, backend: str, name: str, cache_path: Path) -> silence.StoredSilence | None:
     def build(folder: Path) -> None:
-        silence.save_silence(folder, model.encode_stages(silence.reference_job()))
+        stages = []
+        with progress_bar("Encoding silence", model.shape.encoder_layers + 1) as advance:
+            for stage in model.encode_stages(silence.reference_job()):
+                stages.append(stage)
+                advance()
+        silence.save_silence(folder, stages)
 
     try:
         folder = cached_folder(cache_path, "silence", silence.FORMAT_VERSION, f"{name}-{backend}", build)
