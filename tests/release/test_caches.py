@@ -55,16 +55,18 @@ def released(run_release, small_checkpoint, tmp_path_factory):  # noqa: F811
 
 
 def modification_times(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+    """Of all but the stored silence, which the release did not have and a load adds."""
+    paths = (path for path in folder.rglob("*") if not path.is_relative_to(folder / "silence-v1"))
+    return {path: path.stat().st_mtime_ns for path in paths}
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_converted_model_opens_and_gives_the_same_output(released, backend):
     checkpoint, cache, outputs = released
-    before = modification_times(cache / BACKENDS[backend])
+    before = modification_times(cache)
     model = import_loader(backend)(locate(str(checkpoint), cache), BackendSettings(threads=1, cache_path=cache))
     (output,) = run_jobs(model, Job(sample("thanks").audio, align=True, **JOB))
-    assert modification_times(cache / BACKENDS[backend]) == before
+    assert modification_times(cache) == before
     assert list(output.tokens) == outputs[backend]["tokens"]
     assert list(output.token_starts) == pytest.approx(outputs[backend]["token_starts"], abs=320)
     assert output.mean_logprob == pytest.approx(outputs[backend]["mean_logprob"], abs=0.01)

@@ -204,9 +204,10 @@ def test_words_are_committed_in_mid_speech_by_passes_that_do_not_grow(load_level
     assert not rig.of(Final)
     assert text.startswith(committed_text(rig))
     assert 33 <= len(committed_text(rig).split()) <= 48
-    most_samples = to_samples(max(2, BUDGETS[load_level].min_commit_interval_s) + 2.5)
-    assert max(len(request.samples) - request.prefix_samples for request in rig.asked) < most_samples
-    assert max(len(request.samples) for request in rig.asked if not request.word_times) < most_samples
+    # The last level has a commit pass only every 6 s, so its passes are longer.
+    new_s, partial_s = (5.5, 5) if load_level < LOAD_LEVELS - 1 else (7, 7)
+    assert max(len(request.samples) - request.prefix_samples for request in rig.asked) < to_samples(new_s)
+    assert max(len(request.samples) for request in rig.asked if not request.word_times) < to_samples(partial_s)
 
 
 def test_the_highest_load_level_saves_on_commit_passes_and_still_shows_words():
