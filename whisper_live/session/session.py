@@ -6,6 +6,7 @@ from itertools import pairwise, zip_longest
 
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities
+from whisper_live.session.backlog import Backlog
 from whisper_live.session.committer import Committer, UtteranceText, after_overlap, misread, was_passed_over
 from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, phrases
 from whisper_live.session.events import (
@@ -21,15 +22,7 @@ from whisper_live.session.events import (
 )
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
 from whisper_live.session.pace import Pace
-from whisper_live.session.planner import (
-    BUDGETS,
-    SPARE_BUDGET,
-    Backlog,
-    Kind,
-    OpenUtterancePlanner,
-    Pass,
-    RequestBuilder,
-)
+from whisper_live.session.planner import BUDGETS, SPARE_BUDGET, Kind, OpenUtterancePlanner, Pass, RequestBuilder
 from whisper_live.session.segmenter import Segmenter, Utterance
 from whisper_live.session.turns import TurnJudge, has_false_stop
 from whisper_live.whisper.quality import ends_in_digit, ends_sentence

@@ -18,6 +18,7 @@ from whisper_live.whisper.windows import FULL_WINDOW_FRAMES
 FORMAT_VERSION = 1
 _FILE = "silence.npy"
 _MAX_HEADER_BYTES = 1 << 20
+"""The header names every field. For a model with many layers, that is more than NumPy reads by default."""
 
 
 def reference_job() -> Job:
