@@ -11,6 +11,8 @@ import tempfile
 from pathlib import Path
 
 ADMIT_ALL = "--max_lag", 600
+TORCH_ROUNDS = "0+file", "0+file", 12, 200, "200+file", 350, 470, 600, 1400, "0+file"
+"""They run at default settings, so 1,400 is about twice as many streams as are admitted."""
 DEFAULT_STAGES = "torch", "tensorrt", "large", "turns"
 TENSORRT_STAGES = {"tensorrt", "unshared", "passes"}
 
@@ -22,23 +24,7 @@ def stages(model, large_model, engines):
     backends = "torch,float16", "torch,fp8", f"tensorrt,,{engines}"
     among_others = "--background", 100, "--clients", 24, "--seconds", 33
     return {
-        # At default settings, so the last round is offered about twice as many streams as are admitted.
-        "torch": (
-            *streams,
-            "-b",
-            "torch",
-            "--model",
-            model,
-            "--streams",
-            "0+file",
-            12,
-            200,
-            "200+file",
-            350,
-            470,
-            600,
-            1400,
-        ),
+        "torch": (*streams, "-b", "torch", "--model", model, "--streams", *TORCH_ROUNDS),
         "tensorrt": (*tensorrt, "--streams", 250, 12),
         "large": (*streams, "-b", "torch", "--model", large_model, *ADMIT_ALL, "--streams", 250),
         "turns": ("turns", "--live", "--device", "cuda", "--model", model, *among_others),
@@ -50,15 +36,13 @@ def stages(model, large_model, engines):
 
 
 def run(script, *arguments):
-    """Print the script's lines as they come, and return them."""
+    """Print the script's lines as they come. Return them, and whether it succeeded."""
     command, rows = [sys.executable, "-m", f"benchmarks.{script}", *map(str, arguments)], []
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout:
             print(line, end="", flush=True)
             rows.append(json.loads(line))
-    if process.returncode:
-        sys.exit(f"{script} failed")
-    return rows
+    return rows, not process.returncode
 
 
 def plot(rows_by_backend, file):
@@ -86,13 +70,15 @@ if __name__ == "__main__":
     parser.add_argument("--large_model", default="large-v3", help="for the stage `large`")
     parser.add_argument("--stages", nargs="+", choices=names, default=DEFAULT_STAGES)
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw lag against streams for both backends")
-    arguments, results = parser.parse_args(), {}
+    arguments, results, succeeded = parser.parse_args(), {}, {}
     with tempfile.TemporaryDirectory() as scratch:
         engines = Path(scratch, "engines")
         if TENSORRT_STAGES & set(arguments.stages):
             subprocess.run([sys.executable, "-m", "whisper_live", "build-engine", arguments.model, engines], check=True)
         for name in arguments.stages:
             script, *flags = stages(arguments.model, arguments.large_model, engines)[name]
-            results[name] = run(script, arguments.folder, *flags)
+            results[name], succeeded[name] = run(script, arguments.folder, *flags)
     if arguments.plot:
         plot({name: results[name] for name in ("torch", "tensorrt") if name in results}, arguments.plot)
+    if failed := [name for name in succeeded if not succeeded[name]]:
+        sys.exit(f"These stages failed: {', '.join(failed)}")

@@ -43,6 +43,8 @@ LATE_S = 0.1
 """If the load generator sends a frame this much too late, the lags are partly its own."""
 STALL_S = 60
 """A round that takes this much longer than its speech has stalled."""
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+"""Streams join in steps of this, so that those which a full server admits still speak from all over the loop."""
 
 
 @dataclass
@@ -79,7 +81,8 @@ def play_share(url, streams, count, seconds, join_s, everybody):
     handshake = Options(language="en").handshake()
 
     async def together():
-        delayed = [(frames, join_s * stream / count) for stream, (frames, _) in zip(streams, clips, strict=True)]
+        delays_s = [join_s * (stream * GOLDEN_RATIO % 1) for stream in streams]
+        delayed = zip((frames for frames, _ in clips), delays_s, strict=True)
         return await asyncio.gather(*(play(Endpoint(url), handshake, *one) for one in delayed))
 
     everybody.wait()

@@ -32,8 +32,8 @@ _STOCK_PHRASE_TOKENS = 5
 def find_loop(tokens: Sequence[int], ran_on: bool) -> range | None:
     """The positions of a loop's rounds after its first. `ran_on` says that the model had to be stopped."""
     count = len(tokens)
-    if count < _LOOP_TOKENS and not ran_on:
-        return None
+    if not ran_on and (count < _LOOP_TOKENS or find_stutter(tokens, 0) is None):
+        return None  # The search below is slow, and most texts repeat nothing.
     for period in range(1, count // 2 + 1):
         run = 0
         for at in range(period, count + 1):
