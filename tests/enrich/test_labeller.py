@@ -1,6 +1,7 @@
 """The logic of speaker labels, with made-up voices: clustering, splitting, waiting, the state and the formats."""
 
 import asyncio
+import json
 from concurrent.futures import Future
 from dataclasses import replace
 
@@ -16,6 +17,8 @@ from whisper_live.enrich.speakers.labeller import Labeller
 from whisper_live.enrich.speakers.options import SavedSpeakers, SpeakerOptions, pack_state, unpack_state
 from whisper_live.enrich.speakers.roster import Roster
 from whisper_live.enrich.speakers.steps import StepCutter, Voice
+from whisper_live.protocols.base import Context
+from whisper_live.protocols.whisperlive import WhisperLive
 from whisper_live.session.events import Final, Notice, Partial, Segment, SpeakerState, TurnEnded
 from whisper_live.session.options import SessionOptions
 from whisper_live.whisper.recognizer import Word
@@ -151,6 +154,26 @@ async def test_text_never_waits_for_its_label(monkeypatch):
     assert isinstance(state, SpeakerState)
     assert events == [Final(replace(first, speaker="SPEAKER_00"), 17_000), TurnEnded(17_000), Partial(second, 4, 4)]
     each.close()
+
+
+@pytest.mark.parametrize("progress", [False, True])
+async def test_committed_text_stays_in_every_message_while_waiting_segments_are_completed(monkeypatch, progress):
+    monkeypatch.setattr(labeller, "MAX_WAIT_S", 60)
+    finals = [Final(said("Good morning.", 0, 0.3), 10_000), Final(said("Yes.", 0.8), 22_000)]
+    each = started(analyser := SlowAnalyser(), [*finals, Partial(said("How are", 1.5), 4, 4)])
+    protocol = WhisperLive(Context())
+    protocol.receive(json.dumps({"language": "en", "progress": progress}))
+    messages = protocol.encode(await anext(each), 0)
+    analyser.allowed.set()
+    messages += protocol.encode(await anext(each), 0)
+    each.close()
+    shown = [message["segments"] for message in messages]
+    assert {"".join(one["text"][: one.get("committed")] for one in some) for some in shown} == {
+        " Good morning. Yes. How"
+    }
+    assert {"".join(one["text"] for one in some) for some in shown} == {" Good morning. Yes. How are"}
+    assert [some[-1]["start"] for some in shown] == ["0.000", "0.800", "1.500", "1.500"]
+    assert [one["completed"] for one in shown[-1]] == [True, True, False]
 
 
 async def test_a_label_that_comes_too_late_is_left_out_with_a_warning(monkeypatch):

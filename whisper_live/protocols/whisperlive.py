@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from whisper_live.enrich.post_processor import format_seconds, segment_fields, speaker_field
 from whisper_live.enrich.speakers.options import pack_state
@@ -96,7 +97,7 @@ class WhisperLive(Protocol):
 
     def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
         messages: list[Message] = []
-        for event in events:
+        for at, event in enumerate(events):
             match event:
                 case LanguageDetected(code, probability):
                     messages += self._language(code, probability, channel)
@@ -111,7 +112,8 @@ class WhisperLive(Protocol):
                     self._partials[channel] = segment_fields(without_words) | self._mark(channel)
                     messages.append(self._segments())
                 case Final():
-                    messages += self._complete(event, channel)
+                    rest = self._committed_rest(event, channel, islice(events, at + 1, None))
+                    messages += self._complete(event, channel, rest)
                 case TurnEnded() if self._completed:
                     if not messages or "segments" not in messages[-1]:
                         messages.append(self._segments())
@@ -155,15 +157,30 @@ class WhisperLive(Protocol):
         held, self._held_warnings, self._owes_language = self._held_warnings, [], False
         return [self._message(language=code, language_prob=round(probability, 4), **self._mark(channel)), *held]
 
-    def _complete(self, final: Final, channel: int) -> Iterator[Message]:
+    def _committed_rest(self, final: Final, channel: int, later: Iterable[Event]) -> Message | None:
+        """What remains of the shown partial, if its committed text goes on beyond this final.
+
+        That happens when finals have waited for their speakers. The rest must not vanish for even one message.
+        """
+        shown, text = self._partials.get(channel), final.segment.text
+        if not shown or shown["committed"] <= len(text) or not shown["text"].startswith(text):
+            return None
+        if not (following := next((event for event in later if isinstance(event, Partial | Final)), None)):
+            return None
+        rest = {"start": segment_fields(following)["start"], "text": shown["text"][len(text) :]}
+        return shown | rest | {key: shown[key] - len(text) for key in ("settled", "committed")}
+
+    def _complete(self, final: Final, channel: int, rest: Message | None) -> Iterator[Message]:
         segment = final.segment
-        if not self._tracks_progress:
+        if not self._tracks_progress and not rest:
             # WhisperLive's Python client adds its last partial to the subtitles, unless that equals the last final.
             self._partials[channel] = segment_fields(
                 Partial(segment, len(segment.text), len(segment.text))
             ) | self._mark(channel)
             yield self._segments()
         self._partials.pop(channel, None)
+        if rest:
+            self._partials[channel] = rest
         self._until_sample = final.until_sample
         if self._tracks_progress and not segment.text and not self._separate:
             yield from self._progress()
