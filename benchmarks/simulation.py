@@ -37,6 +37,9 @@ from whisper_live.whisper.windows import FRAMES_PER_S
 
 MESSAGE_SAMPLES = to_samples(0.1)
 
+STORED_FRAMES_PER_ENCODED = 7
+"""Attending to this many frames of stored silence costs about as much as encoding one."""
+
 
 @dataclass(frozen=True)
 class Costs:
@@ -56,7 +59,7 @@ class Costs:
         steps = 1 + len(output.tokens) - drafted + job.align + (len(job.languages) > 1)
         tokens = forced + len(job.draft) + steps * min(job.beam_size, 3.5)
         tokens += job.align * (len(job.prefix) + len(output.tokens))
-        window_s = (job.window_frames + job.stored_frames / 7) / FRAMES_PER_S
+        window_s = (job.window_frames + job.stored_frames / STORED_FRAMES_PER_ENCODED) / FRAMES_PER_S
         return self.window_second_s * window_s + self.step_s * steps + self.token_s * tokens
 
 
