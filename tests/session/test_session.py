@@ -305,6 +305,29 @@ def test_a_resumed_stream_shows_partials_at_once():
     assert rig.of(Partial)[0].segment.text.startswith(" w1")
 
 
+@pytest.mark.parametrize("backlog_words", [50, 51, 52, 200])
+def test_partials_return_soon_after_a_backlog_has_been_sent(backlog_words):
+    rig, (audio, text) = Rig(), speak(backlog_words, 1.0, 20)
+    live_from = len(audio) - to_samples(6)
+    rig.play(audio[:live_from], speed=100)
+    shown = len(rig.of(Partial))
+    rig.play(audio[live_from : live_from + to_samples(1.5)])
+    assert len(rig.of(Partial)) > shown
+    rig.play(audio[live_from + to_samples(1.5) :])
+    rig.finish()
+    assert rig.text == text
+
+
+def test_a_recording_that_was_held_up_for_a_moment_is_still_a_recording():
+    rig, (audio, _) = Rig(), speak(100, 1.0, 100)
+    rig.play(audio[: to_samples(30)], speed=100)
+    rig.now_s += 1
+    rig.play(audio[to_samples(30) : to_samples(33)], speed=100)
+    shown = len(rig.of(Partial))
+    rig.play(audio[to_samples(33) :], speed=100)
+    assert len(rig.of(Partial)) == shown
+
+
 def test_a_translation_is_never_committed_before_its_end():
     rig = Rig(translate=True)
     audio, text = speak(20, 1.0)
