@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from whisper_live.session.events import Notice
 from whisper_live.whisper.hotwords import supported_hotwords
-from whisper_live.whisper.languages import LANGUAGE_NAMES
+from whisper_live.whisper.languages import CHINESE_TAGS, language_name
 from whisper_live.whisper.recognizer import Capabilities
 from whisper_live.whisper.vocabulary import Vocabulary
 
@@ -71,7 +71,12 @@ class SemanticTurns:
 @dataclass(frozen=True, slots=True)
 class SessionOptions:
     languages: tuple[str, ...] = ()
-    """One code fixes the language. It is detected among several, or among all if there is none."""
+    """One code fixes the language. It is detected among several, or among all if there is none.
+
+    A tag such as `zh-TW` may be given. It becomes the code `zh`, and sets `chinese_script`.
+    """
+    chinese_script: str | None = None
+    """One of CHINESE_TAGS. None leaves Chinese as the model writes it."""
     language_per_turn: bool = False
     translate: bool = False
     prompt: str = ""
@@ -91,6 +96,12 @@ class SessionOptions:
     history: str = ""
     """The text before it."""
 
+    def __post_init__(self) -> None:
+        if tags := [tag for tag in self.languages if tag in CHINESE_TAGS]:
+            codes = dict.fromkeys("zh" if tag in tags else tag for tag in self.languages)
+            object.__setattr__(self, "languages", tuple(codes))
+            object.__setattr__(self, "chinese_script", tags[0])
+
 
 def supported_options(
     options: SessionOptions, capabilities: Capabilities, model: str, vocabulary: Vocabulary
@@ -99,9 +110,7 @@ def supported_options(
     warnings = []
     if unknown := [code for code in options.languages if code not in capabilities.languages]:
         only = "; it only knows English" if len(capabilities.languages) == 1 else ""
-        warnings.append(
-            f"The model {model} does not know {', '.join(LANGUAGE_NAMES[code].title() for code in unknown)}{only}"
-        )
+        warnings.append(f"The model {model} does not know {', '.join(map(language_name, unknown))}{only}")
         options = replace(options, languages=tuple(code for code in options.languages if code not in unknown))
     detects = options.language_per_turn and len(capabilities.languages) > 1
     if not options.languages and capabilities.default_language and not detects:

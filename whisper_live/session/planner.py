@@ -208,6 +208,7 @@ class RequestBuilder:
             samples=samples,
             languages=(language.current,) if language.confirmed else language.candidates,
             expected_language=language.current,
+            chinese_script=self._options.chinese_script,
             translate=self._options.translate,
             prompt=self._options.prompt.strip(),
             hotwords=self._options.hotwords,

@@ -12,6 +12,7 @@ from whisper_live.audio import to_samples, to_seconds
 from whisper_live.audio.level import levelled
 from whisper_live.whisper import quality, windows
 from whisper_live.whisper.alignment import BROKEN_CHARACTER, timed_words
+from whisper_live.whisper.chinese import pieces_in_script
 from whisper_live.whisper.endings import full_stop_probability
 from whisper_live.whisper.hotwords import prompt_tokens
 from whisper_live.whisper.job import Job, Output
@@ -344,6 +345,11 @@ def _hypothesis(attempt: _Attempt, vocabulary: Vocabulary, skipped_samples: int 
         output = _without_unheard_end(attempt.request, output, vocabulary)
     text = vocabulary.decode(output.tokens).replace(BROKEN_CHARACTER, "")
     words = timed_words(output, vocabulary, spaced) if output.token_starts else ()
+    if language == "zh" and request.chinese_script:
+        _, *pieces = pieces_in_script(
+            [request.prefix, *([word.text for word in words] or [text])], request.chinese_script
+        )
+        text, words = "".join(pieces), tuple(replace(word, text=new) for word, new in zip(words, pieces, strict=False))
     return Hypothesis(
         text=text,
         tokens=output.tokens,

@@ -28,6 +28,13 @@ LANGUAGE_NAMES = dict(_pairs(_TABLE))
 
 UNSPACED_LANGUAGES = frozenset({"zh", "ja", "th", "lo", "my", "yue", "km", "bo"})
 
+CHINESE_TAGS = {
+    "zh-CN": "simplified chinese",
+    "zh-TW": "traditional chinese",
+    "zh-HK": "traditional chinese (hong kong)",
+}
+"""The tags that ask for a script, and their English names."""
+
 _ALIASES = """
 zh mandarin, zh cmn, my burmese, fa farsi, tl filipino, tl fil, nl flemish, es castilian, no nb, he iw, jw jv, id in
 """
@@ -42,3 +49,23 @@ def language_code(spelling: str | None) -> str | None:
     if code := _SPELLINGS.get(name) or _SPELLINGS.get(re.split(r"[-_]", name)[0]):
         return code
     raise OptionError(f"language {spelling!r:.40} is not one that Whisper knows; give a code such as 'en', or 'auto'")
+
+
+def language_tag(spelling: str | None) -> str | None:
+    """Like `language_code`, but Chinese keeps the script that its spelling names: `zh-Hant` gives `zh-TW`."""
+    name = (spelling or "").strip().lower()
+    if named := [tag for tag, known in CHINESE_TAGS.items() if known == name]:
+        return named[0]
+    code, subtags = language_code(spelling), set(re.split(r"[-_]", name))
+    if code != "zh":
+        return code
+    if "hans" not in subtags and subtags & {"hk", "mo"}:
+        return "zh-HK"
+    if "hans" not in subtags and subtags & {"hant", "tw"}:
+        return "zh-TW"
+    return "zh-CN" if subtags & {"hans", "cn", "sg", "my"} else code
+
+
+def language_name(tag: str) -> str:
+    """The English name of a code or a `language_tag`, with capitals."""
+    return (CHINESE_TAGS.get(tag) or LANGUAGE_NAMES[tag]).title()

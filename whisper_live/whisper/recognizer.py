@@ -37,6 +37,8 @@ class Request:
     """One code fixes the language. It is detected among several, or among all if there is none."""
     expected_language: str = ""
     """The language so far. Another of `languages` is taken only if the model is sure of it in the new audio."""
+    chinese_script: str | None = None
+    """The tag, such as `zh-TW`, in whose script to write Chinese."""
     translate: bool = False
     prompt: str = ""
     """The user's prompt."""
