@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from whisper_live.api import Model, Transcript, transcribe
 
+__version__ = "0.3.0"  # The package's metadata is built from this line.
 __all__ = ["Model", "Transcript", "transcribe"]
 
 
