@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     with open_source(source, arguments, display) as file:
         live = file.live or arguments.realtime
         chunks = read_with_reconnects(
-            file, source, arguments.retry_seconds, display.warn, arguments.verify_tls, arguments.separate_channels
+            file, source, arguments.retry_seconds, display.warn, separate_channels=arguments.separate_channels
         )
         with choose_server(arguments, display, Transcriber, live) as connect, connect(file) as transcriber:
             if file.duration_seconds:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from ssl import SSLCertVerificationError, SSLContext
 from typing import Any
+from urllib.parse import urlsplit
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, InvalidURI, WebSocketException
@@ -97,7 +98,9 @@ class Endpoint:
 
     def page_url(self, path: str) -> str:
         """Return the address of one of the server's web pages, under the path prefix that a proxy may have."""
-        return f"{re.sub('^ws', 'http', self.name).removesuffix('/').removesuffix('/ws')}/{path}"
+        url = urlsplit(self._url)
+        prefix = url.path.removesuffix("/").removesuffix("/ws")
+        return f"{url.scheme.replace('ws', 'http')}://{url.netloc.rpartition('@')[2]}{prefix}/{path}"
 
     async def open(self) -> Connection:
         try:

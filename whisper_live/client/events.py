@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from whisper_live.errors import WhisperLiveError
+from whisper_live.protocols.transcripts import Partial as Partial
 from whisper_live.protocols.transcripts import Segment
 
 
@@ -28,18 +29,6 @@ class Language:
     code: str
     probability: float
     channel: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Partial:
-    """The best guess at the speech after the last final. The next Partial or Final of its channel replaces it."""
-
-    segment: Segment
-    """Its text is empty if the previous partial turned out not to be speech."""
-    settled: int = 0
-    """How many leading characters of the text are unlikely to change."""
-    committed: int = 0
-    """How many leading characters will never change: the Final begins with exactly these. It is at most `settled`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ from whisper_live.client import events
 from whisper_live.client.connection import Connection, Endpoint, InterruptionError, UnreachableError, retry_delays
 from whisper_live.client.events import Event, ServerError
 from whisper_live.client.options import SAMPLE_BYTES, Options
-from whisper_live.client.splice import Splice
+from whisper_live.protocols.splice import Splice
 from whisper_live.protocols.transcripts import Segment, Word, printable
 
 _CONTEXT_CHARACTERS = 1000

@@ -41,6 +41,18 @@ class Segment:
     """With speaker labels: "SPEAKER_00", "SPEAKER_01" and so on, or the name of a known speaker."""
 
 
+@dataclass(frozen=True, slots=True)
+class Partial:
+    """The best guess at the speech after the last final. The next Partial or Final of its channel replaces it."""
+
+    segment: Segment
+    """Its text is empty if the previous partial turned out not to be speech."""
+    settled: int = 0
+    """How many leading characters of the text are unlikely to change."""
+    committed: int = 0
+    """How many leading characters will never change: the Final begins with exactly these. It is at most `settled`."""
+
+
 def label(segment: Segment) -> str | None:
     """Return the name of the segment's source for a reader, if the transcript has several."""
     channel = None if segment.channel is None else f"Channel {segment.channel + 1}"
@@ -74,7 +86,7 @@ class Renderer:
     def add(self, segment: Segment) -> None:
         name = label(segment)
         prefix = f"{name}: " if name and name != self._last_label else ""
-        self._last_label = name
+        self._last_label = name if segment.text.strip() else self._last_label  # Blank text gets no cue to name.
         if self._form == "txt":
             self._texts.append(f"{prefix}{printable(segment.text).strip()}\n")
         elif self._form == "json":

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from rapidfuzz.distance import Levenshtein
 
-from whisper_live.client.events import Partial
-from whisper_live.protocols.transcripts import Segment, Word
+from whisper_live.protocols.transcripts import Partial, Segment, Word
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 
 
@@ -63,14 +62,14 @@ class Splice:
         if heard.text.startswith(self._committed):
             return heard, len(heard.text) - len(self._committed)
         words = [word.text for word in heard.words] or self._split(heard.text)
-        count = self._count_repeated(words)
+        count = self._count_repeated(words, heard.language)
         rest = "".join(words[count:])
         timed = heard.words
         if timed:
             timed = (*self._timed(timed[:count], replace(heard, end=timed[0].start)), *timed[count:])
         return replace(heard, text=self._committed + rest, words=timed), len(rest)
 
-    def _count_repeated(self, words: Sequence[str]) -> int:
+    def _count_repeated(self, words: Sequence[str], language: str | None) -> int:
         """How many of the leading words stand for the committed text. The old guess at the next word is a hint."""
         old, new = [_plain(word) for word in self._split(self._committed)], [_plain(word) for word in words]
         following = [_plain(word) for word in self._split(self.shown.segment.text[self.shown.committed :])[:1]]
@@ -80,7 +79,10 @@ class Splice:
             letters = Levenshtein.distance("".join(old), "".join(new[:count]))
             return Levenshtein.distance(old, new[:count]) - goes_on, letters, abs(count - len(old))
 
-        return min(range(len(new) + 1), key=misfit)
+        count = min(range(len(new) + 1), key=misfit)
+        # Texts in two languages cannot be aligned, and dropping words by a guess would lose them.
+        unlike = language != self.shown.segment.language and 2 * Levenshtein.distance(old, new[:count]) > len(old)
+        return 0 if unlike else count
 
     def _timed(self, replaced: Sequence[Word], segment: Segment) -> tuple[Word, ...]:
         """The committed words, with the times of those that they replace, or else sharing the segment's evenly."""
