@@ -24,10 +24,10 @@ from whisper_live.server.local import in_thread
 from whisper_live.server.settings import ServerSettings
 
 
-def thread_server(**settings):
+def thread_server(api_key=None, **settings):
     """Yield the URL of a server in this process, with whisper-tiny unless told otherwise."""
     # With no limit on the lag, nobody waits and no throughput is measured.
-    defaults = {"port": 0, "model": "tiny", "threads": 1, "max_lag": math.inf}
+    defaults = {"port": 0, "model": "tiny", "threads": 1, "max_lag": math.inf, "api_key": (api_key,) if api_key else ()}
     return in_thread(partial(serve, ServerSettings(**defaults | settings)))
 
 

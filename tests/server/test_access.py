@@ -7,8 +7,9 @@ import httpx
 import pytest
 import websockets
 
-from tests.servers import free_port, http_url, process_server, talk, thread_server
+from tests.servers import free_port, http_url, metric, process_server, talk, thread_server
 from tests.support import sample
+from whisper_live import __version__
 from whisper_live.server.app import SOCKETS, UPLOADS
 from whisper_live.server.listen import warn_if_open
 from whisper_live.server.settings import Hooks
@@ -49,6 +50,14 @@ async def test_a_key_guards_all_but_the_probes_over_tls_and_is_never_logged(tmp_
 async def test_a_browser_gets_its_subprotocol_back(server_url):
     async with websockets.connect(server_url, subprotocols=["bearer", KEY]) as connection:
         assert connection.subprotocol == "bearer"
+
+
+def test_the_product_and_its_version_are_shown(backend, caplog):
+    with caplog.at_level("INFO"), thread_server(api_key=KEY) as url:
+        health = httpx.get(http_url(url, "/health")).json()
+        assert metric(url, "build_info", KEY, product="whisper-live-server", version=__version__) == 1
+    assert health == {"status": "ok", "product": "whisper-live-server", "version": __version__}
+    assert f"Starting whisper-live-server {__version__}" in caplog.messages
 
 
 def test_the_rate_limit_and_the_port_for_metrics(backend):

@@ -1,5 +1,7 @@
 import logging
 import socket
+from dataclasses import fields
+from typing import get_origin
 
 import pytest
 
@@ -44,6 +46,24 @@ def test_the_environment_stands_in_for_flags(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    "field",
+    [f for f in fields(ServerSettings) if "option" in f.metadata and get_origin(f.type) is tuple],
+    ids=lambda f: f.name,
+)
+def test_a_repeated_list_flag_adds_up(field):
+    first, second = {"gpus": (1, 2), "language": ("de", "fr")}.get(field.name, ("pci", "ssn"))
+    flags = (f"--{field.name} {value}" for value in (first, second, first))
+    assert getattr(settings(" ".join(flags)), field.name) == (first, second)
+
+
+def test_a_list_flag_replaces_its_variable_but_lifts_no_redaction(monkeypatch):
+    monkeypatch.setenv("WHISPER_LIVE_REDACT", "pci")
+    monkeypatch.setenv("WHISPER_LIVE_LANGUAGE", "de")
+    given = settings("--redact ssn --language fr,es")
+    assert (given.redact, given.language) == (("pci", "ssn"), ("fr", "es"))
+
+
+@pytest.mark.parametrize(
     ("flags", "environment", "cause"),
     [
         ("--prot 1", {}, "unrecognized arguments: --prot"),
@@ -55,6 +75,9 @@ def test_the_environment_stands_in_for_flags(monkeypatch):
         ("--model tiny -fw base", {}, "Two models"),
         ("-b torch -trt engines", {}, "-trt names TensorRT engines"),
         ("--api_key_file /no/such", {}, "--api_key_file cannot be read"),
+        ("--port TAKEN", {"WHISPER_LIVE_API_KEY": ""}, "WHISPER_LIVE_API_KEY is empty"),
+        ("--port TAKEN", {"WHISPER_LIVE_KEYS_FILE": " "}, "WHISPER_LIVE_KEYS_FILE is empty"),
+        ("--port TAKEN --api_key=", {}, "not empty"),
         ("--port TAKEN", {}, "Cannot listen on 127.0.0.1"),
     ],
 )

@@ -34,8 +34,8 @@ def test_key_files_are_read_as_editors_save_them(tmp_path, encoding):
 
 def test_a_repeated_flag_gives_several_keys_and_replaces_the_variable(monkeypatch):
     monkeypatch.setenv("WHISPER_LIVE_API_KEY", "old")
-    given = settings("--api_key one --translation_api_key other --api_key two")
-    assert given.keys == (Key("default", "one"), Key("default-2", "two"))
+    given = settings("--api_key one --translation_api_key other --api_key t,wo")
+    assert given.keys == (Key("default", "one"), Key("default-2", "t,wo"))
     assert "one" not in repr(given).replace("None", "")
 
 

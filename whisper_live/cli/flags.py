@@ -14,16 +14,20 @@ from whisper_live.server.settings import comma_separated
 
 PREFIX = "WHISPER_LIVE_"
 _FIRST_TOPICS = "network", "access", "models", "hardware", "sessions"
+_ADDED_TO_VARIABLE = ("redact",)
+"""These flags add to their variable. Replacing it would show what the machine's operator meant to hide."""
 
 T = TypeVar("T")
 
 
-class _KeepEveryKey(argparse.Action):
-    """Stores the last value like any flag, and lists all of them in `given_keys`."""
+class _AddUp(argparse.Action):
+    """Collects the values of a repeated list flag. They replace its default, which may come from the environment."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
-        setattr(namespace, self.dest, values)
-        namespace.given_keys = [*getattr(namespace, "given_keys", ()), values]
+        earlier = getattr(namespace, self.dest)
+        if earlier is self.default and self.dest not in _ADDED_TO_VARIABLE:
+            earlier = ()
+        setattr(namespace, self.dest, tuple(dict.fromkeys([*earlier, *values])))
 
 
 def add_flags(parser: argparse.ArgumentParser, *classes: Any, only: Collection[str] = ()) -> None:
@@ -35,7 +39,7 @@ def add_flags(parser: argparse.ArgumentParser, *classes: Any, only: Collection[s
             continue
         details: dict[str, Any] = {"action": "store_true", "default": field.default, "help": option.help}
         if field.type is not bool:
-            details["action"] = _KeepEveryKey if field.name == "api_key" else "store"
+            details["action"] = _AddUp if get_origin(field.type) is tuple else "store"
             details |= {"type": _parser(field.type, option), "metavar": option.metavar, "choices": option.choices}
             if field.default not in (None, ()):
                 details["help"] += f" (default: {str(field.default).strip('(,)')})"
@@ -69,8 +73,10 @@ def default_to_environment(parser: argparse.ArgumentParser, actions: Iterable[ar
 
 
 def _parser(kind: Any, option: Option) -> Callable[[str], Any] | None:
-    """How to read a value of this type. A tuple is written as a comma-separated list."""
+    """How to read a value of this type. A tuple is written as a comma-separated list, but a key may hold a comma."""
     is_list = get_origin(kind) is tuple
+    if is_list and option.metavar == "KEY":
+        return lambda text: (text,)
     kind = next(iter(get_args(kind)), kind)
     if kind not in (int, float):
         return comma_separated if is_list else None if kind is str else kind

@@ -2,14 +2,13 @@
 
 import argparse
 import importlib
-import importlib.metadata
 import io
 import sys
 from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from whisper_live.cli.abbreviations import expand_abbreviations
+from whisper_live import __version__
 from whisper_live.errors import WhisperLiveError
 
 _COMMANDS = {
@@ -31,19 +30,12 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
 
-class _PrintVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:
-        try:
-            print("whisper-live", importlib.metadata.version("whisper-live-server"))
-        except importlib.metadata.PackageNotFoundError:
-            parser.exit(1, "whisper-live: this copy is not installed, so it has no version\n")
-        parser.exit()
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
     parser = Parser(prog="whisper-live", description="Live speech-to-text with Whisper.")
-    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version, and exit")
+    parser.add_argument(
+        "--version", action="version", version=f"whisper-live {__version__}", help="print the version, and exit"
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)
@@ -51,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = parser.parse_args(argv[1:] if argv[1:] == ["--version"] else argv[:1]).command
     # Only the chosen command is imported: a client should not wait for the server's libraries.
     module = importlib.import_module(f"whisper_live.cli.{name.replace('-', '_')}")
-    return run_command(module, f"whisper-live {name}", expand_abbreviations(name, argv[1:]))
+    return run_command(module, f"whisper-live {name}", argv[1:])
 
 
 def run_command(module: ModuleType, program: str, argv: Sequence[str]) -> int:

@@ -1,20 +1,22 @@
 """Run the speech-to-text server.
 
 Each flag can also come from an environment variable: --max_clients from WHISPER_LIVE_MAX_CLIENTS.
+A LIST is separated by commas, and adds up if its flag is repeated.
 """
 
 import argparse
+import os
 from dataclasses import dataclass, replace
 from functools import partial
 
-from whisper_live.cli.flags import add_flags, from_flags
+from whisper_live.cli.flags import PREFIX, add_flags, from_flags
 from whisper_live.cli.logs import LOG_FORMATS, configure_logging
 from whisper_live.engine.settings import models, option
 from whisper_live.errors import OptionError
 from whisper_live.server.listen import serve
 from whisper_live.server.settings import ServerSettings, pinned_model
 from whisper_live.server.supervisor import supervise, worker_count
-from whisper_live.whisper.languages import language_code
+from whisper_live.whisper.languages import language_tag
 
 _logging, _whisperlive = partial(option, "logging"), partial(option, "for WhisperLive's command lines")
 
@@ -65,11 +67,15 @@ def settings_from(arguments: argparse.Namespace) -> ServerSettings:
         backend=backend,
         model=model,
         single_model=not arguments.no_single_model,
-        api_key=None if arguments.api_key_file else arguments.api_key,
-        earlier_api_keys=tuple(filter(None, getattr(arguments, "given_keys", ())[:-1])),
-        language=tuple(dict.fromkeys(filter(None, map(language_code, arguments.language)))),
+        language=tuple(dict.fromkeys(filter(None, map(language_tag, arguments.language)))),
         rest_port=arguments.rest_port if arguments.enable_rest else None,
         metrics_port=arguments.metrics_port or None,
         max_connection_time=arguments.max_connection_time or None,
     )
-    return replace(settings, keys=settings.read_keys()) if settings.needs_key else settings
+    if settings.needs_key:
+        return replace(settings, keys=settings.read_keys())
+    for name in "API_KEY", "API_KEY_FILE", "KEYS_FILE":
+        # It is empty, most likely because a script failed to look the secret up.
+        if PREFIX + name in os.environ:
+            raise OptionError(f"{PREFIX}{name} is empty. Give it a value, or unset it to serve without a key")
+    return settings

@@ -57,6 +57,8 @@ class TranscriptionServer:
         """
         if backend is not None and backend not in BACKENDS:
             raise OptionError(f"backend {backend!r} is none of {', '.join(BACKENDS)}")
+        if api_key == "":
+            raise OptionError("api_key is empty. Give a key, or None to serve without one")
         if backend == "tensorrt" and not whisper_tensorrt_path:
             # TensorRT is WhisperLive's default, and programs rely on it falling back when no engines are given.
             logger.warning("No whisper_tensorrt_path is given, so the default backend is used in place of TensorRT")
@@ -67,7 +69,7 @@ class TranscriptionServer:
             port=int(port),
             rest_port=rest_port if enable_rest else None,
             metrics_port=metrics_port or None,
-            api_key=api_key or None,
+            api_key=(api_key,) if api_key else (),
             keys=(Key(DEFAULT_NAME, api_key),) if api_key else (),
             cors_origins=comma_separated(cors_origins or ""),
             rate_limit_rpm=rate_limit_rpm or None,

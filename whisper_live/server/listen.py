@@ -18,10 +18,12 @@ import uvicorn
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from whisper_live import __version__
 from whisper_live.errors import OptionError
 from whisper_live.server.app import create_app
 from whisper_live.server.keepalive import PatientWebSocket
 from whisper_live.server.keys import Key
+from whisper_live.server.metrics import PRODUCT
 from whisper_live.server.service import Service
 from whisper_live.server.settings import ServerSettings
 
@@ -119,6 +121,7 @@ def listening(settings: ServerSettings) -> Iterator[list[socket.socket]]:
     with ExitStack() as stack:
         ports = dict.fromkeys([settings.port, *filter(None, (settings.rest_port, settings.metrics_port))])
         sockets = [stack.enter_context(_bind(settings.host, port)) for port in ports]
+        logger.info("Starting %s %s", PRODUCT, __version__)
         _raise_file_limit()
         warn_if_open(sockets[0].getsockname()[0], settings.needs_key)
         yield sockets

@@ -7,9 +7,13 @@ from typing import cast
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
+from whisper_live import __version__
 from whisper_live.engine.metrics import Family, PassMetrics
 
+PRODUCT = "whisper-live-server"
+"""The name by which /health, /metrics and the log identify this server."""
 _NOT_SUMMED: dict[str, Callable[[list[float]], float]] = {
+    "whisperlive_build_info": max,
     "whisperlive_capacity_used": fmean,
     "whisperlive_load": max,
     "whisperlive_load_level": max,
@@ -21,6 +25,7 @@ _NOT_SUMMED: dict[str, Callable[[list[float]], float]] = {
 class Metrics(PassMetrics):
     def __init__(self) -> None:
         super().__init__()
+        self.gauge("build_info", "Always 1", "product", "version").labels(PRODUCT, __version__).set(1)
         self.connections = self.counter("connections", "Connections admitted")
         self.connections_active = self.gauge("connections_active", "Open connections")
         self.rejected = self.counter("connections_rejected", "Connections refused", "reason")

@@ -3,7 +3,7 @@
 # ruff: noqa: RUF009 (`option` returns a dataclass field.)
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ class ServerSettings(EngineSettings):
     wyoming_port: int | None = network(None, "also speak Home Assistant's protocol, as on 10300", "PORT", most=65535)
     workers: int | None = hardware(None, "front-end processes, or 0 for a single process; by default automatic", "N")
 
-    api_key: str | None = access(None, "require this key, but not for the probes and the page; can be repeated", "KEY")
+    api_key: tuple[str, ...] = access((), "require this key, but not for the probes and the page; repeatable", "KEY")
     api_key_file: Path | None = access(None, "read that key from a file", "FILE")
     keys_file: Path | None = access(None, "a TOML file of named keys, read again on SIGHUP", "FILE")
     ssl_certfile: Path | None = access(None, "serve TLS with this PEM certificate", "FILE")
@@ -64,19 +64,16 @@ class ServerSettings(EngineSettings):
     segmentation_model: str | None = models(None, "the same for speaker changes; by default pyannote's", "MODEL")
 
     hooks: Hooks = Hooks()
-    earlier_api_keys: tuple[str, ...] = field(default=(), repr=False)
-    """If --api_key was repeated, all its values but the last."""
     keys: tuple[Key, ...] | None = None
     """The result of `read_keys`, if it was called before these settings went to another process or machine."""
 
     @property
     def needs_key(self) -> bool:
         """True even if a file lists no key: removing the last one must not open the server."""
-        return any(source is not None for source in (self.api_key, self.api_key_file, self.keys_file))
+        return bool(self.api_key or self.api_key_file or self.keys_file)
 
     def read_keys(self) -> tuple[Key, ...]:
-        given = dict.fromkeys([*self.earlier_api_keys, self.api_key] if self.api_key is not None else [])
-        return read_keys(given, self.api_key_file, self.keys_file)
+        return read_keys(self.api_key, self.api_key_file, self.keys_file)
 
 
 def pinned_model(

@@ -4,7 +4,8 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from whisper_live.server.metrics import exposition
+from whisper_live import __version__
+from whisper_live.server.metrics import PRODUCT, exposition
 from whisper_live.server.service import Service
 
 PUBLIC_PATHS = "/health", "/ready"
@@ -15,7 +16,7 @@ def router(service: Service) -> APIRouter:
 
     @routes.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:
-        return JSONResponse({"status": "ok"})
+        return JSONResponse({"status": "ok", "product": PRODUCT, "version": __version__})
 
     @routes.api_route("/ready", methods=["GET", "HEAD"])
     async def ready() -> Response:
