@@ -74,7 +74,7 @@ def socket_conversation(rng):
             (
                 f"/vosk?{query(options(rng, vosk._Query))}",
                 [config, AUDIO, {"reset": 1}, config],
-                ['{"eof": 1}', "END_OF_AUDIO"],  # A damaged `config` can pass for a native handshake on this path.
+                ['{"eof": 1}'],
             ),
         ]
     )

@@ -10,6 +10,7 @@ import websockets
 
 from tests.servers import Talk, hello, send_audio, talk
 from tests.support import sample, silence, wer, words
+from whisper_live.server.listen import MAX_FRAME_BYTES
 
 STORY = sample("story")
 SENTENCE = sample("sentence")
@@ -140,7 +141,7 @@ async def test_what_the_server_cannot_do_gets_a_warning_and_plain_text(server_ur
         (hello(language="Klingon"), "language 'Klingon'"),
         (hello(sample_rate=4000), "sample_rate"),
         (hello(initial_prompt="a" * 16001), "initial_prompt: String should have at most 16000"),
-        (hello(known_speakers="a" * 2**22), "limit of 4 MiB"),
+        (hello(known_speakers=[0] * 2**18), "limit of 200000 values"),
     ],
     ids=range(7),
 )
@@ -155,9 +156,9 @@ async def test_a_bad_handshake_gets_one_error_that_names_the_cause(server_url, h
 
 
 async def test_a_frame_past_the_limit_is_refused_with_the_limit(server_url):
-    heard = await talk(server_url, bytes(2**24 + 4), frame_bytes=2**25)
+    heard = await talk(server_url, bytes(MAX_FRAME_BYTES + 4), frame_bytes=2 * MAX_FRAME_BYTES)
     assert heard.close_code in (1009, 1006)  # The refusal may be overtaken by the reset of the unread rest.
-    assert heard.close_code == 1006 or str(2**24) in heard.close_reason
+    assert heard.close_code == 1006 or str(MAX_FRAME_BYTES) in heard.close_reason
     assert (await talk(server_url, bytes(2**16))).close_code == 1000
 
 

@@ -10,10 +10,11 @@ from typing import Any, BinaryIO, TypeAlias
 from whisper_live.audio.format import AudioFormat
 from whisper_live.enrich import Enrichment
 from whisper_live.enrich.translation import Translation
-from whisper_live.protocols.fields import Message
+from whisper_live.protocols.fields import FieldError, Message
 from whisper_live.session.events import Event
 from whisper_live.session.options import SessionOptions
 from whisper_live.whisper.languages import LANGUAGE_NAMES
+from whisper_live.whisper.names import STOCK_MODELS
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,8 @@ class Context:
     """The models that the server offers, the default first."""
     languages: Collection[str] = tuple(LANGUAGE_NAMES)
     """The languages of the default model."""
+    default_languages: Sequence[str] = ()
+    """The languages for a client that names none: those of `--language`, or a fine-tuned model's own."""
     default_encoding: str = "float32"
     has_translator: bool = False
     transcript_finalizer: Callable[[list[Message]], Message | None] | None = None
@@ -52,6 +55,10 @@ class Setup:
     broadcast: bool | str = False
     """True to start a broadcast, or the key of one to continue."""
     warnings: tuple[str, ...] = ()
+    file_name: str = ""
+    """The name of an uploaded file. Only its extension tells the format of audio that has no header."""
+    audio_track: int | None = None
+    """Which of a container's audio tracks to read, counted from 1."""
 
 
 class Control(Enum):
@@ -147,6 +154,10 @@ class Protocol(ABC):
     """Whether `encode` passes Notice events on. Otherwise the server logs them."""
     takes_form = True
     """For an upload: whether its message is the fields of a form, or else the whole body as a file."""
+    pings = True
+    """For a WebSocket: whether the server pings it. Otherwise TCP's keep-alive finds a dead client."""
+    idle_s: float | None = None
+    """For a WebSocket: after this long without a message, `receive` is called with None."""
     linger_s = 0.0
     """The pause between an error or a time-out and the close."""
 
@@ -165,6 +176,21 @@ class Protocol(ABC):
     @abstractmethod
     def receive(self, message: Any) -> Iterable[Command]:
         """Translate one message from the client. Its type depends on the transport."""
+
+    def check_served(self, setup: Setup, opened: Opened) -> None:
+        """Raise a FieldError if the model cannot do what a Setup asked for, so that its text would be wrong.
+
+        A stand-in for the model, or the loss of some among several languages, passes if the client can be warned.
+        """
+        asked, served, model = setup.options, opened.options, opened.model
+        if asked.translate and not served.translate:
+            raise FieldError("model", f"{model} cannot translate. Models up to large-v3 without .en can")
+        lacking = [code for code in asked.languages if code not in served.languages]
+        if lacking and (len(lacking) == len(asked.languages) or not self.sends_warnings):
+            raise FieldError("language", f"the model {model} does not know {LANGUAGE_NAMES[lacking[0]].title()}")
+        wanted = setup.model or model
+        if STOCK_MODELS.get(wanted, wanted) != STOCK_MODELS.get(model, model) and not self.sends_warnings:
+            raise FieldError("model", f"{wanted!r:.60} is not available on this server. Its default is {model}")
 
     def opened(self, opened: Opened) -> Iterable[Outgoing]:
         """A Setup has taken effect. All later events belong to it."""

@@ -17,7 +17,7 @@ from whisper_live.enrich.speakers.options import MAX_SPEAKERS, SpeakerOptions
 from whisper_live.errors import OptionError
 from whisper_live.session.events import speaker_number
 from whisper_live.session.options import LATENCIES, MAX_PROMPT_CHARACTERS
-from whisper_live.whisper.languages import language_code
+from whisper_live.whisper.languages import language_code, language_tag
 
 Message: TypeAlias = dict[str, Any]
 
@@ -81,7 +81,7 @@ def _clip(given: Any) -> Any:
 
 
 Name = Annotated[str, Field(max_length=256)]
-Language = Annotated[Name | None, AfterValidator(language_code)]
+Language = Annotated[Name | None, AfterValidator(language_tag)]
 Targets = Annotated[
     tuple[Annotated[Name, AfterValidator(target_language)], ...],
     Field(max_length=MAX_TARGETS),

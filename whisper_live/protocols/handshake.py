@@ -32,8 +32,10 @@ from whisper_live.protocols.fields import (
 )
 from whisper_live.session.options import LATENCIES, SemanticTurns, SessionOptions, VadOptions
 
-MAX_HANDSHAKE_BYTES = 4 * 2**20
-"""Large enough for the recordings in `known_speakers`."""
+MAX_HANDSHAKE_BYTES = 32 * 2**20
+"""Large enough for 64 known speakers with 10 s of 16-bit WAV at 16 kHz each, which is 27 MB of base64."""
+_MAX_COMMAS = 200_000
+"""This bounds the number of JSON values, of which millions would stall the event loop for a second."""
 MAX_NESTING = 16
 
 _ENCODINGS = {name: name for name in PCM_WIDTHS} | dict.fromkeys(
@@ -174,6 +176,8 @@ def parse_handshake(message: str | bytes) -> Handshake:
 def _json_object(message: str | bytes) -> dict[str, Any]:
     if len(message) > MAX_HANDSHAKE_BYTES:
         raise HandshakeError(f"The handshake is larger than the limit of {MAX_HANDSHAKE_BYTES // 2**20} MiB")
+    if (message.count(",") if isinstance(message, str) else message.count(b",")) > _MAX_COMMAS:
+        raise HandshakeError(f"The handshake has more than the limit of {_MAX_COMMAS} values")
     too_deep = HandshakeError(f"The handshake is nested deeper than the limit of {MAX_NESTING} levels")
     try:
         fields = json.loads(message)

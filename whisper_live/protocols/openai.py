@@ -31,7 +31,7 @@ from whisper_live.protocols.fields import (
 )
 from whisper_live.session.events import Event, Final, Notice, Segment, Transcribed, speaker_number
 from whisper_live.session.options import SessionOptions
-from whisper_live.whisper.languages import LANGUAGE_NAMES
+from whisper_live.whisper.languages import LANGUAGE_NAMES, language_code
 
 WARNING_HEADER = "X-Warning"
 _MAX_HEADER_CHARACTERS = 2000
@@ -209,7 +209,7 @@ class Transcriptions(Protocol):
             code = "en" if self.translate else segments[-1].language if segments else upload.language
             reply |= {
                 "task": "translate" if self.translate else "transcribe",
-                "language": LANGUAGE_NAMES.get(code or "", ""),
+                "language": LANGUAGE_NAMES.get(language_code(code) or "", ""),
                 "duration": seconds(sample_count),
                 "segments": [
                     _verbose(index, segment, self._channels[index], upload) for index, segment in enumerate(segments)

@@ -1,7 +1,8 @@
 """Vosk's WebSocket protocol, at /vosk, which Jitsi, Asterisk and FreeSWITCH speak.
 
 Some clients wait for exactly one reply to each audio message, and others take any message without `partial` for a
-result. So text is sent only as such a reply, and a fault only closes the socket.
+result. So text is sent as such a reply, and a fault only closes the socket. While no audio comes, a result is sent
+ahead, and counts as the reply to the next audio message.
 """
 
 import math
@@ -46,7 +47,9 @@ class _Config(Fields):
 
 
 class Vosk(Protocol):
-    closes_when_busy = True  # A socket without a query is accepted before its protocol is known.
+    closes_when_busy = True
+    pings = False  # Asterisk answers a ping, and then sends no audio until it has read a text message.
+    idle_s = 1.0  # Jigasi sends a block every 0.5 s, and nothing at all once the participant is muted.
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -56,6 +59,9 @@ class Vosk(Protocol):
         self._ended_count = 0
         """How many of those belong to turns that have ended. Asterisk stops listening at the first result."""
         self._partial = ""
+        self._idle = False
+        self._replies_ahead = 0
+        """How many results were sent while no audio came. So many audio messages get no further reply."""
 
     def start(self) -> Iterator[Command]:
         fields = multi_fields(self.context.query)
@@ -63,7 +69,11 @@ class Vosk(Protocol):
         self._query = checked(_Query, fields)
         yield self._setup()
 
-    def receive(self, message: str | bytes) -> Iterator[Command]:
+    def receive(self, message: str | bytes | None) -> Iterator[Command]:
+        self._idle = message is None
+        if message is None:
+            yield from self._result_ahead()
+            return
         if isinstance(message, bytes):
             yield message
             return
@@ -79,7 +89,9 @@ class Vosk(Protocol):
             raise OptionError("A text message must be a JSON object with 'config', 'eof' or 'reset'")
 
     def audio_received(self, total_samples: int) -> Iterator[Message]:
-        if self._ended_count:
+        if self._replies_ahead:
+            self._replies_ahead -= 1
+        elif self._ended_count:
             yield self._result(self._ended_count)
         else:
             yield {"partial": self._text("".join(final.text for final in self._finals) + self._partial)}
@@ -96,6 +108,7 @@ class Vosk(Protocol):
                     self._ended_count = len(self._finals)
                 case Flushed():
                     yield self._result(len(self._finals))
+        yield from self._result_ahead()
 
     def finish(self, ending: Ending) -> Iterator[Message]:
         yield self._result(len(self._finals))
@@ -112,6 +125,11 @@ class Vosk(Protocol):
         )
         audio = AudioFormat("int16", config.sample_rate or query.sample_rate)
         return Setup(options, audio, self.context.offered(query.model), enrichment=query.enrichment())
+
+    def _result_ahead(self) -> Iterator[Message]:
+        if self._idle and self._ended_count:
+            self._replies_ahead += 1
+            yield self._result(self._ended_count)
 
     def _result(self, count: int) -> Message:
         finals, self._finals, self._ended_count = self._finals[:count], self._finals[count:], 0

@@ -19,7 +19,6 @@ from whisper_live.protocols.vosk import Vosk
 from whisper_live.protocols.whisperlive import WhisperLive
 from whisper_live.server.access import Access, error_response
 from whisper_live.server.routes import models, page, probes, watch
-from whisper_live.server.routes.shared_paths import SHARED_ENDPOINTS
 from whisper_live.server.routes.sockets import serve_socket
 from whisper_live.server.routes.uploads import UploadRoute
 from whisper_live.server.service import Service
@@ -50,8 +49,7 @@ def create_app(service: Service) -> FastAPI:
     for path, protocol in UPLOADS.items():
         app.router.routes.append(Route(path, UploadRoute(service, protocol, path.rpartition("/")[2]), methods=["POST"]))
     for path, protocol in SOCKETS.items():
-        endpoint = SHARED_ENDPOINTS.get(protocol, serve_socket)
-        app.router.add_websocket_route(path, partial(endpoint, service, protocol))
+        app.router.add_websocket_route(path, partial(serve_socket, service, protocol))
     app.add_exception_handler(HTTPException, _no_such_route)
     app.add_middleware(Access, service, is_public=lambda path: path in probes.PUBLIC_PATHS or page.is_public(path))
     if origins := service.settings.cors_origins:

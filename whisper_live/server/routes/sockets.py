@@ -1,5 +1,6 @@
 """The WebSocket transport."""
 
+import asyncio
 import json
 from contextlib import suppress
 
@@ -17,14 +18,15 @@ _GONE = WebSocketDisconnect, OSError, RuntimeError
 
 
 async def serve_socket(service: Service, protocol: type[Protocol], socket: WebSocket) -> None:
-    await Connection(
-        service, SocketTransport(socket), protocol, socket.query_params.multi_items(), socket.scope["api_key"]
-    ).run()
+    socket.state.pings = protocol.pings  # `keepalive.py` reads it.
+    transport = SocketTransport(socket, protocol.idle_s)
+    await Connection(service, transport, protocol, socket.query_params.multi_items(), socket.scope["api_key"]).run()
 
 
 class SocketTransport(Transport):
-    def __init__(self, socket: WebSocket) -> None:
+    def __init__(self, socket: WebSocket, idle_s: float | None = None) -> None:
         self._socket = socket
+        self._idle_s = idle_s
         self.base_url = str(socket.base_url).replace("ws", "http", 1)
 
     async def accept(self, headers: dict[str, str]) -> None:
@@ -34,8 +36,13 @@ class SocketTransport(Transport):
         except _GONE as error:
             raise ClientLeftError from error
 
-    async def receive(self) -> str | bytes:
-        message = await self._socket.receive()
+    async def receive(self) -> str | bytes | None:
+        """Return the next message, or None if none comes within `idle_s`."""
+        try:
+            async with asyncio.timeout(self._idle_s):
+                message = await self._socket.receive()
+        except TimeoutError:
+            return None
         if message["type"] == "websocket.disconnect":
             raise ClientLeftError
         content: str | bytes = message["text"] if message.get("bytes") is None else message["bytes"]
