@@ -37,6 +37,7 @@ OTHER_VALUES = {
     "redact": ["pci"],
     "replace": {"ada": "Ada"},
     "time_offset": 1,
+    "shown": {},
 }
 
 

@@ -11,6 +11,7 @@ from whisper_live.audio.format import AudioFormat
 from whisper_live.enrich import Enrichment
 from whisper_live.enrich.translation import Translation
 from whisper_live.protocols.fields import FieldError, Message
+from whisper_live.protocols.shown import Shown
 from whisper_live.session.events import Event
 from whisper_live.session.options import SessionOptions
 from whisper_live.whisper.languages import LANGUAGE_NAMES
@@ -59,6 +60,8 @@ class Setup:
     """The name of an uploaded file. Only its extension tells the format of audio that has no header."""
     audio_track: int | None = None
     """Which of a container's audio tracks to read, counted from 1."""
+    shown: Shown | None = None
+    """What a resuming speaker already shows. Only a broadcast uses it."""
 
 
 class Control(Enum):

@@ -30,6 +30,7 @@ from whisper_live.protocols.fields import (
     checked,
     target_language,
 )
+from whisper_live.protocols.shown import Shown
 from whisper_live.session.options import LATENCIES, SemanticTurns, SessionOptions, VadOptions
 
 MAX_HANDSHAKE_BYTES = 32 * 2**20
@@ -115,6 +116,7 @@ class Handshake(EnrichmentFields):
     time_offset: Annotated[float, Field(ge=0, le=1e9)] = 0
     context: Prompt = ""
     broadcast: Annotated[bool | Name, AfterValidator(_unguessable)] = False
+    shown: Shown | None = None
     enable_translation: bool = False
     target_language: Name = "fr"
     enable_diarization: bool = False
@@ -160,6 +162,7 @@ class Handshake(EnrichmentFields):
             resumable=self.progress,
             broadcast=self.broadcast,
             warnings=tuple(warnings),
+            shown=self.shown,
         )
 
 
