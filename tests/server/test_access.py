@@ -4,15 +4,18 @@ import ssl
 import subprocess
 
 import httpx
+import psutil
 import pytest
 import websockets
+from starlette.requests import HTTPConnection
 
 from tests.servers import free_port, http_url, metric, process_server, talk, thread_server
 from tests.support import sample
 from whisper_live import __version__
 from whisper_live.server.app import SOCKETS, UPLOADS
 from whisper_live.server.listen import warn_if_open
-from whisper_live.server.settings import Hooks
+from whisper_live.server.origins import Origins
+from whisper_live.server.settings import Hooks, ServerSettings
 
 KEY = "s3cret-key"
 
@@ -97,12 +100,79 @@ async def test_the_operators_check_and_the_allowed_origins_guard_every_route(bac
         assert httpx.get(http_url(url, "/ready")).status_code == 200
 
 
-async def test_without_allowed_origins_the_first_other_site_is_logged(backend, caplog):
+async def test_without_a_key_other_sites_are_refused_on_every_route_and_logged_once(backend, caplog):
     with thread_server() as url:
-        for origin in http_url(url), "https://first.example", "https://second.example":
-            async with websockets.connect(url, origin=origin):
-                pass
-    assert ["first.example" in message for message in caplog.messages if "--allowed_origins" in message] == [True]
+        for origin in http_url(url), "http://localhost:3000", "chrome-extension://abc":
+            assert await statuses(url, {"Origin": origin}) == {101, 200, 400}
+        assert await statuses(url, {"Origin": "https://other.example"}) == {403}
+        rebound = {"Host": "rebound.example", "Origin": "http://rebound.example"}
+        refusals = [httpx.post(http_url(url, path), headers=rebound) for path in UPLOADS]
+        refusals += [httpx.get(http_url(url, path), headers={"Host": "rebound.example"}) for path in ("/", "/metrics")]
+        assert {(each.status_code, "--allowed_origins" in each.text) for each in refusals} == {(403, True)}
+        for path in "/health", "/watch/abc", "/page/watch.js":
+            assert httpx.get(http_url(url, path), headers=rebound).status_code == 200
+    logged = [message.split()[2] for message in caplog.messages if "--allowed_origins" in message]
+    assert logged == ["https://other.example", "http://rebound.example"]
+
+
+BROWSER = {"user-agent": "Mozilla/5.0"}
+NETWORK, LISTED = {"host": "0.0.0.0"}, {"allowed_origins": ("https://a.example",)}
+
+
+@pytest.mark.parametrize(
+    ("settings", "request_line", "origin", "headers", "accepted"),
+    [
+        ({}, "WS ws://[::1]:9090", "http://[::1]:9090", BROWSER, True),
+        ({}, "WS ws://localhost", "http://[::1]:3000", BROWSER, True),
+        ({}, "WS ws://localhost", "http://localhost.a.example", BROWSER, False),
+        ({}, "WS ws://localhost", "http://127.0.0.1.a.example", BROWSER, False),
+        ({}, "WS ws://localhost", "null", BROWSER, False),
+        ({}, "WS ws://localhost", "http://192.168.1.9", BROWSER, False),
+        (LISTED, "WS ws://localhost", "moz-extension://1f3a", BROWSER, True),
+        (LISTED, "WS ws://localhost", "https://a.example", BROWSER, True),
+        ({"cors_origins": ("https://a.example",)}, "POST http://localhost", "https://a.example", BROWSER, True),
+        ({"cors_origins": ("*",)} | LISTED, "POST http://localhost", "https://b.example", BROWSER, False),
+        # Our own page, and pages that pass for it.
+        (NETWORK, "WS ws://192.168.1.9:9090", "http://192.168.1.9:9090", BROWSER, True),
+        (NETWORK, "WS ws://box.local:9090", "http://box.local:9090", BROWSER, True),
+        (NETWORK, "WS ws://a.example:9090", "http://a.example:9090", BROWSER, False),
+        (NETWORK, "POST https://a.example", "http://a.example", {}, False),
+        (NETWORK, "GET https://a.example", None, BROWSER, False),
+        ({}, "WS ws://a.example:9090", "http://a.example:9090", {}, False),
+        # Behind a proxy.
+        ({}, "WS wss://a.example", "https://a.example", BROWSER, True),
+        ({}, "GET https://a.example", None, BROWSER | {"sec-fetch-site": "none"}, True),
+        (LISTED, "GET http://a.example", None, BROWSER, True),
+        # Programs.
+        ({}, "WS ws://a.example", None, {}, True),
+        ({}, "POST http://a.example", None, {}, True),
+        ({}, "GET http://server:9090", None, {}, True),
+        (NETWORK, "GET http://a.example", None, {}, True),
+        (NETWORK, "WS ws://a.example:9090", "http://a.example:9090", {}, True),
+        # With a key.
+        ({"api_key": (KEY,)}, "WS ws://localhost", "https://b.example", BROWSER, True),
+        ({"api_key": (KEY,)} | LISTED, "WS ws://b.example", "http://b.example", BROWSER, False),
+        ({"api_key": (KEY,)} | LISTED, "GET http://b.example", None, {}, True),
+    ],
+)
+def test_which_pages_may_use_the_server(settings, request_line, origin, headers, accepted):
+    method, scheme, host = request_line.replace("://", " ").split()
+    headers = [
+        (name.encode(), value.encode()) for name, value in (headers | {"host": host, "origin": origin}).items() if value
+    ]
+    scope = {"type": "websocket"} if method == "WS" else {"type": "http", "method": method}
+    connection = HTTPConnection(scope | {"scheme": scheme, "headers": headers})
+    assert (Origins(ServerSettings(**settings)).refused_site(connection) is None) == accepted
+
+
+@pytest.mark.parametrize(
+    ("settings", "address"),
+    [({}, "127.0.0.2"), ({"api_key": KEY}, "127.0.0.1"), ({"api_key": KEY, "wyoming_host": "127.0.0.3"}, "127.0.0.3")],
+)
+def test_wyoming_follows_the_host_only_if_there_is_no_key(backend, settings, address):
+    port = free_port()
+    with thread_server(host="127.0.0.2", wyoming_port=port, **settings):
+        assert [each.laddr.ip for each in psutil.Process().net_connections() if each.laddr.port == port] == [address]
 
 
 def test_listening_beyond_loopback_without_a_key_is_warned_of(caplog):

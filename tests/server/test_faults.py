@@ -169,6 +169,22 @@ async def test_connections_that_send_no_handshake_are_limited_in_number_and_time
             assert "limit of 2 s" in (await Talk().hear(mute)).statuses("ERROR")[0]
 
 
+@pytest.mark.parametrize("sent", [b"", b"GET /health HT", b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"])
+async def test_a_tcp_peer_that_sends_no_request_is_closed_and_a_quiet_websocket_is_not(backend, monkeypatch, sent):
+    monkeypatch.setattr("whisper_live.server.keepalive.REQUEST_WAIT_S", 0.5)
+    with thread_server() as url:
+        async with websockets.connect(url) as quiet:
+            reader, writer = await asyncio.open_connection("127.0.0.1", int(url.rpartition(":")[2]))
+            writer.write(sent)
+            if sent.endswith(b"\n"):
+                await reader.readuntil(b"}")
+                writer.write(b"GET")
+            assert await asyncio.wait_for(reader.read(), 10) == b""
+            writer.close()
+            await quiet.send(hello())
+            assert "SERVER_READY" in await quiet.recv()
+
+
 async def test_slow_hooks_hold_up_no_other_work_in_threads(backend):
     entered, release = [], threading.Event()
 

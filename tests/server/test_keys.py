@@ -1,12 +1,15 @@
 """Named API keys. Reloading them on SIGHUP in a server of several processes is in test_workers.py."""
 
+import asyncio
 import json
+import re
 
+import httpx
 import pytest
 import websockets
 
 from tests.server.test_command_line import settings
-from tests.servers import Talk, hello, metric, talk, thread_server
+from tests.servers import Talk, free_port, hello, http_url, metric, talk, thread_server, until
 from tests.support import sample
 from whisper_live.errors import OptionError
 from whisper_live.server.keys import Key
@@ -14,7 +17,15 @@ from whisper_live.server.service import Service
 from whisper_live.server.settings import ServerSettings
 from whisper_live.session.options import SessionOptions
 
-TEAM = '# Our keys\n[keys.ada]\nkey = "secret-a"\nmax_streams = 1\n\n[keys."zoë"]\nkey = "secret-z"\n'
+TEAM = """# Our keys
+[keys.ada]
+key = "secret-a"
+max_streams = 1
+
+[keys."zoë"]
+key = "secret-z"
+sees_all_keys = true
+"""
 
 
 @pytest.fixture
@@ -30,6 +41,32 @@ def test_key_files_are_read_as_editors_save_them(tmp_path, encoding):
     keys = settings(f"--keys_file {tmp_path}/team --api_key_file {tmp_path}/one").keys
     assert keys == (Key("default", "the key"), Key("ada", "secret-a"), Key("zoë", "secret-z"))
     assert [key.max_streams for key in keys] == [None, 1, None]
+
+
+@pytest.mark.parametrize(
+    ("content", "key"),
+    [
+        ('"s3cret"', "s3cret"),
+        ("'s3 cr#t'", "s3 cr#t"),
+        ("WHISPER_LIVE_API_KEY=s3cret", "s3cret"),
+        ('# Ours\r\nexport WHISPER_LIVE_API_KEY="czNjcmV0cw==" # since May\r\n', "czNjcmV0cw=="),
+        ("api_key = 's3cret'", "s3cret"),
+        ("ABCDEF==", "ABCDEF=="),
+        ("ABCDEFG=", "ABCDEFG="),
+        ("#x7=Lq'9", "#x7=Lq'9"),
+        ("x7=Lq9", "x7=Lq9"),
+    ],
+)
+def test_quotes_and_a_variables_name_are_no_part_of_a_key(team, content, key):
+    team.write_text(content)
+    assert settings(f"--api_key_file {team}").keys == (Key("default", key),)
+
+
+@pytest.mark.parametrize("content", ['""', "WHISPER_LIVE_API_KEY=", "API_KEY=''", "API_KEY=hush\nPORT=1"])
+def test_a_key_file_without_exactly_one_key_is_refused(team, content):
+    team.write_text(content)
+    with pytest.raises(OptionError, match="one line of ASCII text, and not empty"):
+        settings(f"--api_key_file {team}")
 
 
 def test_a_repeated_flag_gives_several_keys_and_replaces_the_variable(monkeypatch):
@@ -70,6 +107,42 @@ async def test_each_key_has_its_own_limit_and_its_own_count_of_audio(backend, te
             await Talk().hear(first)
         seconds = [metric(url, "key_audio_seconds_total", "secret-z", key=name) for name in ("ada", "zoë")]
     assert seconds == [0, pytest.approx(len(audio) / 16000)]
+
+
+async def test_the_metrics_name_no_other_key_than_the_readers(backend, team):
+    port = free_port()
+    with thread_server(keys_file=team, metrics_port=port, open_metrics_port=True) as url:
+        for secret in "secret-a", "secret-z":
+            await talk(f"{url}?token={secret}", sample("thanks").audio)
+        addresses = (
+            http_url(url, "/metrics?token=secret-a"),
+            http_url(url, "/metrics?token=secret-z"),
+            f"http://127.0.0.1:{port}/metrics",
+        )
+        pages = [httpx.get(address).text for address in addresses]
+        assert httpx.get(http_url(url, "/metrics")).status_code == 401
+    assert [set(re.findall('key="(.*?)"', page)) for page in pages] == [{"ada"}, {"ada", "zoë"}, set()]
+    assert all("whisperlive_connections_total 2" in page for page in pages)
+
+
+@pytest.mark.parametrize("limit", ["max_streams", "max_clients"])
+async def test_a_dead_connection_gives_way_to_a_client_that_waits_and_an_idle_one_does_not(
+    backend, team, monkeypatch, limit
+):
+    monkeypatch.setattr("whisper_live.server.listen.PING_INTERVAL_S", 600)
+    for name in "KEY_CHECK_S", "SERVER_CHECK_S":
+        monkeypatch.setattr(f"whisper_live.server.listen.{name}", 1)
+    with thread_server(keys_file=team, max_clients=1 if limit == "max_clients" else None) as url:
+        async with websockets.connect(with_key := f"{url}?token=secret-a", ping_interval=None) as first:
+            await first.send(hello())
+            await first.recv()
+            assert "limit of 1" in (await talk(with_key, b"")).messages[0]["reason"]
+            await asyncio.sleep(1.5)
+            first.transport.pause_reading()
+            assert (await talk(with_key, b"")).close_code == 1013
+            await asyncio.to_thread(until, lambda: metric(url, "connections_active", "secret-a") == 0)
+            assert (await talk(with_key, sample("thanks").audio)).text == " word"
+            first.transport.abort()
 
 
 async def test_a_file_without_keys_admits_nobody(backend, team):

@@ -19,6 +19,8 @@ from whisper_live.server.supervisor import supervise, worker_count
 from whisper_live.whisper.languages import language_tag
 
 _logging, _whisperlive = partial(option, "logging"), partial(option, "for WhisperLive's command lines")
+_NEEDED_FLAGS = {"ssl_keyfile": "ssl_certfile", "wyoming_host": "wyoming_port", "open_metrics_port": "metrics_port"}
+"""Each of these flags would do nothing without the other."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +56,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def settings_from(arguments: argparse.Namespace) -> ServerSettings:
-    if arguments.ssl_keyfile and not arguments.ssl_certfile:
-        raise OptionError("--ssl_keyfile needs --ssl_certfile")
+    for flag, needed in _NEEDED_FLAGS.items():
+        if getattr(arguments, flag) and not getattr(arguments, needed):
+            raise OptionError(f"--{flag} needs --{needed}")
+    if arguments.open_metrics_port and arguments.metrics_port in (
+        arguments.port,
+        arguments.enable_rest and arguments.rest_port,
+    ):
+        raise OptionError("--open_metrics_port needs a --metrics_port that serves nothing else")
     if arguments.api_key and arguments.api_key_file:
         raise OptionError("Give the key with --api_key or with --api_key_file, not both")
     backend, model = pinned_model(

@@ -2,8 +2,8 @@
 
 import json
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from fnmatch import fnmatchcase
 from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +17,7 @@ from websockets.server import ServerProtocol
 
 from whisper_live.protocols import openai
 from whisper_live.server.keys import identify
+from whisper_live.server.origins import Origins
 from whisper_live.server.service import Service
 
 logger = logging.getLogger(__name__)
@@ -24,6 +25,10 @@ logger = logging.getLogger(__name__)
 _KEY_SUBPROTOCOLS = "bearer", "token"
 """Browsers cannot set headers on a WebSocket, so they send the key as the subprotocol after one of these."""
 _OPENAI_KEY_SUBPROTOCOL = "openai-insecure-api-key."
+_MAX_SITE_CHARACTERS = 200
+"""How much of a refused origin goes into the answer and the log."""
+_REMEMBERED_SITES = 100
+"""A refused site is not logged again until this many others have been, so a page that retries cannot fill the log."""
 
 
 def chosen_subprotocol(scope: Scope) -> str | None:
@@ -43,8 +48,8 @@ class Access:
         self._settings = service.settings
         self._rejected = service.metrics.rejected
         self._is_public = is_public
-        self._origins = [origin.lower().rstrip("/") for origin in service.settings.allowed_origins]
-        self._warned_of_origin = False
+        self._origins = Origins(service.settings)
+        self._logged_sites: deque[str] = deque(maxlen=_REMEMBERED_SITES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None if scope["type"] == "lifespan" else await self._refusal(HTTPConnection(scope))
@@ -53,16 +58,12 @@ class Access:
     async def _refusal(self, connection: HTTPConnection) -> Response | None:
         scope, check = connection.scope, self._settings.hooks.websocket_auth
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
-        if scope["type"] == "http" and self._is_public(path):
+        is_public = scope["type"] == "http" and self._is_public(path)
+        # The page is checked too, because it can show its visitor why it is refused, and a WebSocket cannot.
+        if (path == "/" or not is_public) and (site := self._origins.refused_site(connection)):
+            return self._refuse_site(site[:_MAX_SITE_CHARACTERS])
+        if is_public:
             return None
-        other_site = _other_site(connection)
-        if (
-            other_site
-            and self._origins
-            and not any(other_site == name or fnmatchcase(other_site, name) for name in self._origins)
-        ):
-            self._rejected.labels("origin").inc()
-            return error_response(403, "This page's origin is not among the server's --allowed_origins", None)
         scope["api_key"] = identify(self._service.keys, _keys(connection))
         if self._settings.needs_key and not scope["api_key"]:
             self._rejected.labels("auth").inc()
@@ -80,18 +81,15 @@ class Access:
             self._rejected.labels("rate_limit").inc()
             message = f"The limit of {limit} requests a minute is reached"
             return error_response(429, message, {"Retry-After": "60"}, "rate_limit_exceeded")
-        if other_site and not self._origins and not self._warned_of_origin:
-            self._warned_of_origin = True
-            logger.warning(
-                "A page of %.100r uses this server, as any site may. --allowed_origins limits that", other_site
-            )
         return None
 
-
-def _other_site(connection: HTTPConnection) -> str | None:
-    """The request's origin, unless it has none or comes from the server's own page."""
-    origin, host = connection.headers.get("origin", "").lower(), connection.headers.get("host", "").lower()
-    return None if origin in ("", f"http://{host}", f"https://{host}") else origin
+    def _refuse_site(self, site: str) -> Response:
+        self._rejected.labels("origin").inc()
+        message = f"Pages of {site} may not use this server. If you trust that site, add it to --allowed_origins"
+        if site not in self._logged_sites:
+            self._logged_sites.append(site)
+            logger.warning("%s", message)
+        return error_response(403, message, None)
 
 
 def _keys(connection: HTTPConnection) -> Iterator[str]:

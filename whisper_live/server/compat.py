@@ -49,6 +49,7 @@ class TranscriptionServer:
         transcript_finalizer: Callable[[list[dict[str, Any]]], dict[str, Any] | None] | None = None,
         audio_preprocessor: Callable[[Samples, int], Samples] | None = None,
         default_model: str | None = None,
+        allowed_origins: str | None = None,
     ) -> None:
         """Serve until SIGTERM or Ctrl-C.
 
@@ -72,6 +73,7 @@ class TranscriptionServer:
             api_key=(api_key,) if api_key else (),
             keys=(Key(DEFAULT_NAME, api_key),) if api_key else (),
             cors_origins=comma_separated(cors_origins or ""),
+            allowed_origins=comma_separated(allowed_origins or ""),
             rate_limit_rpm=rate_limit_rpm or None,
             backend=backend,
             model=model,

@@ -55,6 +55,13 @@ class SetKeys(Message):
     keys: tuple[Key, ...]
 
 
+class Crowded(Message):
+    """To every front end: a client was refused at a limit, perhaps because its own dead connection holds a place."""
+
+    key_name: str | None
+    """The key whose limit it was, or None for --max_clients."""
+
+
 class Drain(Question):
     """From the parent to a front end, which answers with Granted when its sessions have ended."""
 
@@ -64,7 +71,7 @@ class Granted(Answer):
 
 
 ToCoordinator: TypeAlias = Admit | Leave | CountRequest | Publish | Collect | Collected | Granted | Failed
-ToFrontEnd: TypeAlias = Granted | Failed | Publish | Collect | Collected | SetKeys | Drain
+ToFrontEnd: TypeAlias = Granted | Failed | Publish | Collect | Collected | SetKeys | Crowded | Drain
 
 
 @dataclass(eq=False, slots=True)
@@ -117,12 +124,19 @@ class Coordinator:
     def _admit(self, member: Member, place: Admit) -> None:
         limit, before = self._settings.max_clients, member.places.get(place.id)
         if limit and not before and sum(len(each.places) for each in self._members) >= limit:
+            self._tell_all(Crowded(None))
             raise BusyError(f"The limit of {limit} clients is reached", "full")
         if limit := place.key_max_streams:
             others = (other for each in self._members for other in each.places.values() if other is not before)
             if place.streams + sum(other.streams for other in others if other.key_name == place.key_name) > limit:
+                self._tell_all(Crowded(place.key_name))
                 raise BusyError(f"This API key's limit of {limit} streams is reached", "key_limit")
         member.places[place.id] = place
+
+    def _tell_all(self, message: Message) -> None:
+        for member in self._members:
+            if not member.link.congested:
+                member.link.send(message)
 
     def _count_request(self, request: CountRequest) -> None:
         if not self._hit_rate_limit(request.address):

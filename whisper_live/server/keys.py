@@ -16,6 +16,8 @@ from whisper_live.errors import OptionError
 
 DEFAULT_NAME = "default"
 _NAME = re.compile(r"[\w.@-]{1,64}")
+_ASSIGNMENT = re.compile(r"(export +)?((?i:\w*(key|token|secret|password)) *= *|[A-Z][A-Z_]{2,} *= *(?=[^=]))")
+"""`NAME=` before a key. It takes only what looks like a variable's name, because a key may hold `=` too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +27,14 @@ class Key:
     secret: str = field(repr=False)
     max_streams: int | None = field(default=None, compare=False)
     """A key whose limit changes is still the same key, and keeps its sessions."""
+    sees_all_keys: bool = field(default=False, compare=False)
+    """Whether /metrics shows it the names and use of the other keys."""
 
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     key: str
     max_streams: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    sees_all_keys: bool = False
 
 
 class _KeysFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -39,7 +44,7 @@ class _KeysFile(msgspec.Struct, forbid_unknown_fields=True):
 
 def read_keys(given: Iterable[str], single_key_file: Path | None, keys_file: Path | None) -> tuple[Key, ...]:
     """The keys of --api_key, --api_key_file and --keys_file. Raises OptionError, whose message never holds a key."""
-    secrets = [*given, _read_text(single_key_file, "--api_key_file").strip()] if single_key_file else given
+    secrets = [*given, _read_single_key(single_key_file)] if single_key_file else given
     keys = [Key(f"{DEFAULT_NAME}-{n}" if n > 1 else DEFAULT_NAME, secret) for n, secret in enumerate(secrets, 1)]
     keys += _read_named_keys(keys_file) if keys_file else ()
     for key in keys:
@@ -58,6 +63,15 @@ def identify(keys: Iterable[Key], offers: Iterable[str]) -> Key | None:
     return next((key for key in keys for offer in encoded if hmac.compare_digest(offer, key.secret.encode())), None)
 
 
+def _read_single_key(file: Path) -> str:
+    """The key in a file that holds it bare, in quotes, or as a line of a .env file or a shell script."""
+    text = _read_text(file, "--api_key_file").strip()
+    text = re.sub(r"^# .*\n|\s+# .*", "", text, flags=re.MULTILINE).strip()
+    if assignment := _ASSIGNMENT.match(text):
+        text = text[assignment.end() :]
+    return quoted[2] if (quoted := re.fullmatch(r"""(["'])(.*)\1""", text)) else text
+
+
 def _read_named_keys(file: Path) -> list[Key]:
     keys, place = [], ""
     try:
@@ -66,12 +80,13 @@ def _read_named_keys(file: Path) -> list[Key]:
             if not _NAME.fullmatch(name):
                 raise msgspec.ValidationError("a name is up to 64 letters, digits and the signs _ . @ -")
             entry = msgspec.convert(table, _Entry)
-            keys.append(Key(name, entry.key.strip(), entry.max_streams))
+            keys.append(Key(name, entry.key.strip(), entry.max_streams, entry.sees_all_keys))
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         # A line such as `secret = "alice"` has the key as its field's name.
         cause = re.sub(r"unknown field `.*`", "an unknown field", str(error))
         raise OptionError(
-            f'--keys_file {file}{place}: {cause}. Give each key as [keys.NAME], key = "...", and optionally max_streams'
+            f'--keys_file {file}{place}: {cause}. Give each key as [keys.NAME], key = "...", and optionally '
+            "max_streams and sees_all_keys"
         ) from None
     return keys
 

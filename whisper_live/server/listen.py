@@ -21,9 +21,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from whisper_live import __version__
 from whisper_live.errors import OptionError
 from whisper_live.server.app import create_app
-from whisper_live.server.keepalive import PatientWebSocket
+from whisper_live.server.keepalive import KEY_CHECK_S, SERVER_CHECK_S, ImpatientHttp, PatientWebSocket
 from whisper_live.server.keys import Key
 from whisper_live.server.metrics import PRODUCT
+from whisper_live.server.routes.probes import metrics_response
 from whisper_live.server.service import Service
 from whisper_live.server.settings import ServerSettings
 
@@ -36,7 +37,13 @@ POLL_S = 0.05
 
 class WebServer(uvicorn.Server):
     def __init__(self, service: Service) -> None:
-        super().__init__(_configure(create_app(service), service.settings))
+        super().__init__(_configure(create_app(service), service))
+        service.on_crowded = self._check_peers
+
+    def _check_peers(self, key_name: str | None) -> None:
+        for connection in self.server_state.connections:
+            if isinstance(connection, PatientWebSocket) and key_name in (None, connection.key_name):
+                connection.check_peer(KEY_CHECK_S if key_name else SERVER_CHECK_S)
 
     async def adopt(self, connection: socket.socket) -> None:
         """Serve a connection that another process has accepted."""
@@ -141,7 +148,10 @@ def _wyoming(service: Service) -> AbstractAsyncContextManager[None]:
         from whisper_live.server.routes.wyoming import wyoming_server
     except ImportError as error:
         raise OptionError("--wyoming_port needs the wyoming extra: pip install '.[wyoming]'") from error
-    return wyoming_server(service, service.settings.host, port)
+    settings = service.settings
+    # Wyoming has no keys, so following --host would let the network past those of the other protocols.
+    host = settings.wyoming_host or ("127.0.0.1" if settings.authenticates else settings.host)
+    return wyoming_server(service, host, port)
 
 
 def warn_if_open(address: str, needs_key: bool) -> None:
@@ -149,11 +159,13 @@ def warn_if_open(address: str, needs_key: bool) -> None:
         logger.warning("Listening on %s with no --api_key: anybody who can reach this machine can use it", address)
 
 
-def _configure(app: ASGIApp, settings: ServerSettings) -> uvicorn.Config:
+def _configure(app: ASGIApp, service: Service) -> uvicorn.Config:
+    settings = service.settings
     # Below this level uvicorn logs each WebSocket's URL, which may hold the key.
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
     config = uvicorn.Config(
-        _only_metrics_on_their_port(app, settings),
+        _only_metrics_on_their_port(app, service),
+        http=ImpatientHttp,
         ws=PatientWebSocket,
         ws_max_size=MAX_FRAME_BYTES,
         ws_ping_interval=PING_INTERVAL_S,
@@ -176,18 +188,21 @@ def _configure(app: ASGIApp, settings: ServerSettings) -> uvicorn.Config:
     return config
 
 
-def _only_metrics_on_their_port(app: ASGIApp, settings: ServerSettings) -> ASGIApp:
+def _only_metrics_on_their_port(app: ASGIApp, service: Service) -> ASGIApp:
     """Serve nothing else on --metrics_port, which is often open to more of the network than the main port."""
+    settings = service.settings
     if settings.metrics_port in (None, settings.port, settings.rest_port):
         return app
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["server"][1] != settings.metrics_port:
             await app(scope, receive, send)
-        elif scope["type"] == "http" and scope["path"] in ("/", "/metrics"):
-            await app({**scope, "path": "/metrics"}, receive, send)
-        else:
+        elif scope["type"] != "http" or scope["path"] not in ("/", "/metrics"):
             await PlainTextResponse("This port only serves /metrics", 404)(scope, receive, send)
+        elif settings.open_metrics_port:
+            await (await metrics_response(service, None))(scope, receive, send)
+        else:
+            await app({**scope, "path": "/metrics"}, receive, send)
 
     return guarded
 

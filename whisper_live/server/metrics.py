@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 
 from whisper_live import __version__
 from whisper_live.engine.metrics import Family, PassMetrics
+from whisper_live.server.keys import Key
 
 PRODUCT = "whisper-live-server"
 """The name by which /health, /metrics and the log identify this server."""
@@ -34,6 +35,8 @@ class Metrics(PassMetrics):
         self.segments = self.counter("segments_emitted", "Partial and completed segments", "completed")
         self.rest_requests = self.counter("rest_requests", "Requests to the HTTP API", "endpoint", "status")
         self.errors = self.counter("errors", "Sessions ended by an error", "type")
+        for kind in "audio", "transcription", "internal":
+            self.errors.labels(kind)  # Prometheus sees no increase in a series that begins at 1.
         self.loop_delay = self.gauge("event_loop_delay_seconds", "How late the busiest front end runs its timers")
 
 
@@ -53,6 +56,17 @@ def combine(families: Iterable[Family]) -> list[Family]:
             samples=[(name, dict(labels), total(name, values)) for (name, labels), values in samples.items()]
         )
         for family, samples in found.values()
+    ]
+
+
+def visible_to(reader: Key | None, families: list[Family]) -> list[Family]:
+    """Leave out the samples that name another API key, unless the reader's key may see them all."""
+    if reader and reader.sees_all_keys:
+        return families
+    visible = (None, reader and reader.name)
+    return [
+        family._replace(samples=[sample for sample in family.samples if sample[1].get("key") in visible])
+        for family in families
     ]
 
 

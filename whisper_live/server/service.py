@@ -30,6 +30,7 @@ from whisper_live.server.coordinator import (
     Admit,
     Coordinator,
     CountRequest,
+    Crowded,
     Drain,
     Granted,
     Leave,
@@ -82,6 +83,8 @@ class Service:
         """Set by `start`."""
         self.translator: Translator | None = None
         self.speakers = Analyser(settings.speaker_model, settings.segmentation_model, usable_cores())
+        self.on_crowded: Callable[[str | None], None] = lambda key_name: None
+        """Looks for dead peers among the clients of this key, or among all."""
         self._coordinator = coordinator
         vocabularies = Vocabularies()
         self._engines = [
@@ -278,6 +281,8 @@ class Service:
                     subscriber(message.content)
             case SetKeys():
                 self.set_keys(message.keys)
+            case Crowded():
+                self.on_crowded(message.key_name)
             case Drain():
                 self._tasks.append(asyncio.create_task(drain(message.id)))
 

@@ -34,15 +34,17 @@ class ServerSettings(EngineSettings):
     rest_port: int | None = None
     metrics_port: int | None = network(None, "a second port that serves only /metrics", "PORT", most=65535)
     wyoming_port: int | None = network(None, "also speak Home Assistant's protocol, as on 10300", "PORT", most=65535)
+    wyoming_host: str | None = network(None, "its address; by default --host, or 127.0.0.1 if there is a key", "HOST")
     workers: int | None = hardware(None, "front-end processes, or 0 for a single process; by default automatic", "N")
 
     api_key: tuple[str, ...] = access((), "require this key, but not for the probes and the page; repeatable", "KEY")
     api_key_file: Path | None = access(None, "read that key from a file", "FILE")
     keys_file: Path | None = access(None, "a TOML file of named keys, read again on SIGHUP", "FILE")
+    open_metrics_port: bool = access(False, "ask for no key on --metrics_port, and name no key there")
     ssl_certfile: Path | None = access(None, "serve TLS with this PEM certificate", "FILE")
     ssl_keyfile: Path | None = access(None, "the certificate's private key", "FILE")
     cors_origins: tuple[str, ...] = access((), "origins that may call the HTTP API", "LIST", "--cors-origins")
-    allowed_origins: tuple[str, ...] = access((), "the only other web sites whose pages may use this server", "LIST")
+    allowed_origins: tuple[str, ...] = access((), "web sites whose pages may use this server", "LIST")
     rate_limit_rpm: int | None = access(None, "the most HTTP API requests a minute from one address", "N")
     redact: tuple[str, ...] = access((), "remove these from every client's text: numbers, pci, ssn", "LIST")
 
@@ -71,6 +73,11 @@ class ServerSettings(EngineSettings):
     def needs_key(self) -> bool:
         """True even if a file lists no key: removing the last one must not open the server."""
         return bool(self.api_key or self.api_key_file or self.keys_file)
+
+    @property
+    def authenticates(self) -> bool:
+        """Whether clients must show a key, or pass the operator's own check."""
+        return self.needs_key or self.hooks.websocket_auth is not None
 
     def read_keys(self) -> tuple[Key, ...]:
         return read_keys(self.api_key, self.api_key_file, self.keys_file)

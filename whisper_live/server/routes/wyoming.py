@@ -12,6 +12,7 @@ from whisper_live.protocols.base import Close, Reply
 from whisper_live.protocols.fields import Message
 from whisper_live.protocols.wyoming import Wyoming
 from whisper_live.server.connection import ClientLeftError, Connection, Transport
+from whisper_live.server.origins import is_loopback
 from whisper_live.server.service import Service
 
 logger = logging.getLogger(__name__)
@@ -35,9 +36,9 @@ async def wyoming_server(service: Service, host: str, port: int) -> AsyncIterato
         )
     except OSError as error:
         raise OptionError(f"Cannot listen on {host} port {port}: {error}. Choose another --wyoming_port") from error
-    if service.settings.needs_key or service.settings.hooks.websocket_auth:
-        logger.warning("Wyoming has no authentication: whoever can reach port %d needs no API key there", port)
-    logger.info("Wyoming on %s port %d", host, port)
+    if not is_loopback(host):
+        logger.warning("Wyoming has no authentication: whoever can reach port %d can use it", port)
+    logger.info("Wyoming on %s port %d; --wyoming_host sets its address", host, port)
     try:
         yield
     finally:
