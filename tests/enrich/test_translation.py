@@ -70,6 +70,7 @@ async def test_m2m100_gets_its_language_tokens_and_all_sentences_in_one_batch(tm
         sentence_iterator=iter([text]), model_writer=(model := io.BytesIO()), model_type="char", minloglevel=2
     )
     (tmp_path / "sentencepiece.bpe.model").write_bytes(model.getvalue())
+    (tmp_path / "model.bin").write_bytes(b"decoder/layer_3/")
     (tmp_path / "shared_vocabulary.json").write_text('["__en__", "__jv__"]')
     monkeypatch.setattr(ctranslate2, "Translator", lambda *_, **__: SimpleNamespace(translate_batch=translate_batch))
     translator = load_translator(str(tmp_path), None, None)
@@ -129,5 +130,5 @@ async def test_a_slow_or_failed_endpoint_never_touches_the_transcript(endpoint, 
         endpoint.status = 500
         assert "status 500" in await warning()
         endpoint.answering.clear()
-        monkeypatch.setattr("whisper_live.enrich.translation.MAX_WAIT_S", 0.1)
-        assert "took over 0.1 s" in await warning()
+        monkeypatch.setattr("whisper_live.enrich.translators.MAX_SILENCE_S", 0.1)
+        assert "no answer for 0.1 s" in await warning()

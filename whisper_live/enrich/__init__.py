@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from whisper_live.enrich.speakers.options import SpeakerOptions
+from whisper_live.enrich.translation import Untranslated
 from whisper_live.session.events import Event
 
 
@@ -19,6 +20,8 @@ class Enrichment:
     """A spelling for each phrase."""
     translate_to: tuple[str, ...] = ()
     speakers: SpeakerOptions | None = None
+    untranslated: tuple[Untranslated, ...] = ()
+    """At a resume: what to translate before any new text."""
 
 
 class Enricher(ABC):

@@ -35,6 +35,7 @@ class Kind(NamedTuple):
 
 
 KINDS = {
+    "aggressive_numbers": Kind(1, "(?!)"),
     "numbers": Kind(_FEWEST_DIGITS, "(?!)"),
     "pci": Kind(8, r"\b(cards?|visa|master ?card|amex|american express|c\W?v\W?[vc]|security code|expir\w+)\b"),
     "ssn": Kind(7, r"\b(social|s\W?s\W?n)\b"),
@@ -138,7 +139,8 @@ class Redactor(Enricher):
         sequence.unbroken_digits = number.digits + (0 if sequence.words_after else sequence.unbroken_digits)
         sequence.digits += number.digits
         sequence.words_after = 0
-        needed = _FEWEST_DIGITS if final.segment.start_sample <= self._alert_until_sample else self._digits
+        alert = final.segment.start_sample <= self._alert_until_sample
+        needed = min(_FEWEST_DIGITS, self._digits) if alert else self._digits
         if sequence.private or sequence.unbroken_digits >= needed or sequence.digits >= needed + 2:
             sequence.private = True
             self._alert_until_sample = final.segment.end_sample + _ALERT_SAMPLES

@@ -34,7 +34,8 @@ class Output:
         """`setup` is the connection's first. Raises OptionError for a translation that the server cannot give."""
         self.redact = redaction_kinds((*service.settings.redact, *setup.enrichment.redact))
         self.translations = [
-            TranslationQueue(service.translator, target, setup.options) for target in setup.enrichment.translate_to
+            TranslationQueue(service.translator, target, setup.options, setup.enrichment.untranslated)
+            for target in setup.enrichment.translate_to
         ]
         self._service = service
         self._protocol = protocol
