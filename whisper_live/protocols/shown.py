@@ -9,7 +9,7 @@ from whisper_live.protocols.fields import Fields, Name
 _Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 
-class ShownPartial(Fields):
+class ShownSegment(Fields):
     text: Annotated[str, Field(max_length=20_000)]
     start: _Seconds
     end: _Seconds
@@ -19,7 +19,9 @@ class ShownPartial(Fields):
 
 
 class Shown(Fields):
-    partials: Annotated[tuple[ShownPartial, ...], Field(max_length=32)] = ()
+    finals: Annotated[tuple[ShownSegment, ...], Field(max_length=32)] = ()
+    """The last final of each separate channel. A channel that was ahead of the others is heard again."""
+    partials: Annotated[tuple[ShownSegment, ...], Field(max_length=32)] = ()
     """The open segment of each channel. Its committed text stays, whatever the new connection hears."""
     first_speaker: Annotated[int, Field(ge=0, le=1000)] = 0
     """The number that the client adds to those in the server's speaker labels."""

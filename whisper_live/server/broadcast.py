@@ -22,14 +22,21 @@ from whisper_live.protocols.fields import Message
 MAX_BROADCASTS = 1000
 """Beyond this number, a new broadcast replaces the oldest that has no speaker."""
 KEPT_FINALS = 50
+"""The most finals that a late joiner gets."""
 KEPT_CHARACTERS = 8000
+"""The most text in those finals."""
 KEPT_AFTER_SPEAKER_S = 3600.0
+"""How long a broadcast is kept without a speaker."""
+KEPT_REVOCATIONS = 10_000
+"""The most revoked links that are remembered once their broadcasts are forgotten."""
 HEARTBEAT_S = 5.0
 """How often a speaker's front end repeats the state. After three missed heartbeats the speaker counts as gone."""
 FINAL_DELAY_S = 0.005
 """Viewers are woken after this delay, so that the speaker's own message is sent first."""
 PARTIAL_INTERVAL_S = 0.3
+"""The least time between two partials for a viewer."""
 KEEPALIVE_S = 15.0
+"""After this long without an event, viewers get the status again."""
 _VIEWERS_AT_A_TIME = 20
 """Viewers are woken in groups, so that the event loop serves speakers in between."""
 
@@ -54,6 +61,8 @@ class Captions:
         self.state: State = "waiting"
         self.finals: list[tuple[int, Message]] = []
         """The recent final segments, each with its event id. Ids rise, also across a restart of the server."""
+        self.cleared_id = 0
+        """The event id of the last `clear`. No final before it is kept."""
         self._final_events: dict[int, bytes] = {}
         self._partial_event = _event("partial", {"text": "", "committed": 0})
         self._version = 0
@@ -64,20 +73,25 @@ class Captions:
         self._closed = False
 
     def apply(self, update: dict[str, Any]) -> None:
-        """Take the `state` of an update, and its `finals` and `partial` if it has them. Revocation is permanent."""
+        """Take whichever of `state`, `cleared_id`, `finals` and `partial` an update has. Revocation is permanent."""
         if self.state == "revoked":
             return
-        before = self.state, self.finals[-1:], self._partial_event
-        self.state = update["state"]
+        before = self.state, self.finals[-1:], self.cleared_id, self._partial_event
+        self.state, self.cleared_id = update.get("state", self.state), update.get("cleared_id", self.cleared_id)
         if "finals" in update:
-            self.finals = [(id, fields) for id, fields in update["finals"]]
+            # A translation, or another front end's update, may have been under way when the text was cleared.
+            self.finals = [(id, fields) for id, fields in update["finals"] if id > self.cleared_id]
             self._final_events = {id: _event("final", fields, id) for id, fields in self.finals}
         if "partial" in update:
             self._partial_event = _event("partial", update["partial"] or {"text": "", "committed": 0})
-        if (self.state, self.finals[-1:]) != before[:2]:
+        if (self.state, self.finals[-1:], self.cleared_id) != before[:3]:
             self._wake_in(FINAL_DELAY_S)
-        elif self._partial_event != before[2] and not self._wake_timer:
+        elif self._partial_event != before[3] and not self._wake_timer:
             self._wake_in(max(FINAL_DELAY_S, self._woken_at_s + PARTIAL_INTERVAL_S - time.monotonic()))
+
+    def next_id(self) -> int:
+        """Return an event id above all so far: the time in milliseconds, unless the clock was set back."""
+        return max(time.time_ns() // 10**6, self.cleared_id + 1, self.finals[-1][0] + 1 if self.finals else 0)
 
     def close(self) -> None:
         """End the viewers' streams, once they have been sent the last text."""
@@ -89,9 +103,10 @@ class Captions:
         state, partial = None, b""
         while True:
             version, ending = self._version, self._closed or self.state == "revoked"
-            news = [event for id, event in self._final_events.items() if id > last_id]
-            if news:
-                last_id, partial = self.finals[-1][0], b""  # A final replaces the viewer's partial.
+            news = [_event("clear", {}, self.cleared_id)] if self.cleared_id > last_id else []
+            news += (event for id, event in self._final_events.items() if id > last_id)
+            if news:  # Either event also removes the viewer's partial.
+                last_id, partial = max(self._final_events, default=self.cleared_id), b""
             if state != self.state:
                 state = self.state
                 news.append(_event("status", {"state": state}))
@@ -139,6 +154,11 @@ class Broadcast(Captions):
     def __init__(self) -> None:
         super().__init__()
         self.viewers = 0
+        self.speaker: Message | None = None
+        """The `uid` of the latest connection that speaks, and when it joined, as `since_ns`."""
+        self.partials: list[Message] = []
+        """The open segment of each channel. They outlast the connection, so that the next can keep their words."""
+        self.revoked = asyncio.Event()
         self.speaker_is_here = False
         """Whether the speaker is connected to this front end, or was last."""
         self.expiry: asyncio.TimerHandle | None = None
@@ -147,13 +167,17 @@ class Broadcast(Captions):
     def translated(self, language: str) -> TranslatedCaptions:
         if language not in self.translations:
             self.translations[language] = TranslatedCaptions()
-            self.translations[language].apply({"state": self.state})
+            self.translations[language].apply({"state": self.state, "cleared_id": self.cleared_id})
         return self.translations[language]
 
     def apply(self, update: dict[str, Any]) -> None:
-        super().apply(update)
+        self.speaker, self.partials = update.get("speaker", self.speaker), update.get("partials", self.partials)
+        super().apply({"partial": self.partials[-1] if self.partials else None} | update)
+        if self.state == "revoked":
+            self.revoked.set()
+        emptied = {"finals": []} if self.state == "revoked" or "cleared_id" in update else {}
         for translated in self.translations.values():
-            translated.apply(update if self.state == "revoked" else {"state": self.state})
+            translated.apply({"state": self.state, "cleared_id": self.cleared_id, **emptied})
 
     def close(self) -> None:
         super().close()
@@ -177,32 +201,46 @@ class Broadcasts:
         self.closed = False
         self.on_update: Callable[[str, Broadcast], None] = lambda id, broadcast: None
         self._publish = publish
+        self._revoked_ids: deque[str] = deque(maxlen=KEPT_REVOCATIONS)
+
+    def is_revoked(self, id: str) -> bool:
+        return self.by_id[id].state == "revoked" if id in self.by_id else id in self._revoked_ids
 
     def update(self, id: str, state: State, **content: Any) -> None:
         """Change a broadcast on every front end."""
-        if state == "revoked" or (id in self.by_id and self.by_id[id].state == "revoked"):
-            state, content = "revoked", {"finals": [], "partial": None}
-        self.apply(update := {"broadcast": id, "state": state, **content}, from_here=True)
+        self._send({"broadcast": id, "state": state, **content})
+
+    def clear(self, id: str) -> None:
+        """Delete a broadcast's text on every front end, and from its viewers' screens."""
+        if broadcast := self.by_id.get(id):
+            self._send({"broadcast": id, "cleared_id": broadcast.next_id(), "finals": [], "partials": []})
+
+    def _send(self, update: dict[str, Any]) -> None:
+        if update.get("state") == "revoked" or self.is_revoked(update["broadcast"]):
+            update = {"broadcast": update["broadcast"], "state": "revoked", "finals": [], "partials": []}
+        self.apply(update, from_here=True)
         self._publish(update)
 
     def apply(self, update: dict[str, Any], from_here: bool = False) -> None:
         if (id := update.get("broadcast")) is None:
             return
+        if update.get("state") == "revoked" and not self.is_revoked(id):
+            self._revoked_ids.append(id)
+        if id not in self.by_id and self.is_revoked(id):
+            return  # Anybody can revoke a key that they made up, so that must not push out a real broadcast.
         broadcast = self.by_id.pop(id, None) or Broadcast()
         if len(self.by_id) >= MAX_BROADCASTS:
             self._forget(next((old for old, one in self.by_id.items() if one.state != "live"), ""))
         self.by_id[id] = broadcast
         broadcast.apply(update)
-        if broadcast.state == update["state"] == "live":
+        if broadcast.state == update.get("state") == "live":
             broadcast.speaker_is_here = from_here
         self.on_update(id, broadcast)
         if broadcast.expiry:
             broadcast.expiry.cancel()
         later = asyncio.get_running_loop().call_later
         if broadcast.state == "live":
-            broadcast.expiry = later(
-                3 * HEARTBEAT_S, self.apply, {"broadcast": id, "state": "waiting", "partial": None}
-            )
+            broadcast.expiry = later(3 * HEARTBEAT_S, self.apply, {"broadcast": id, "state": "waiting"})
         else:
             broadcast.expiry = later(KEPT_AFTER_SPEAKER_S, self._forget, id)
 

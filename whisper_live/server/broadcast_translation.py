@@ -21,8 +21,9 @@ logger = logging.getLogger(__name__)
 MAX_LANGUAGES = 8
 """At one time for one broadcast. Viewers need no key, so this bounds what they can make the translator do."""
 _BACKLOG_FINALS = 5
-"""How many of the kept finals are translated when a language is first chosen, or chosen again."""
+"""How many of the kept finals are translated when a language is chosen while the speaker is live."""
 _WANTED_FOR_S = 3 * KEEPALIVE_S
+"""How long a language is still translated after a viewer last wanted it."""
 
 
 class BroadcastTranslator:
@@ -43,11 +44,11 @@ class BroadcastTranslator:
         translated = broadcast.translated(language)
         async for piece in translated.events(last_id):
             if translated.wanted_until_s - time.monotonic() < _WANTED_FOR_S - KEEPALIVE_S / 2:
-                self._send({"translation": id, "language": language})
+                self._send({"translation": id, "language": language, "last_id": last_id})
             yield piece
 
     def apply(self, message: dict[str, Any]) -> None:
-        """Take a language's translated `finals`. A message without them says that viewers want the language."""
+        """Take a language's translated `finals`. Without them, the message asks for those after `last_id`."""
         id = message.get("translation", "")
         if not (broadcast := self._broadcasts.by_id.get(id)):
             return
@@ -55,8 +56,10 @@ class BroadcastTranslator:
         if "finals" in message:
             translated.apply({"state": broadcast.state, "finals": message["finals"]})
             return
-        if not translated.wanted and len(broadcast.finals) > _BACKLOG_FINALS:
-            translated.skipped_until_id = broadcast.finals[-_BACKLOG_FINALS - 1][0]
+        if not translated.wanted and broadcast.state == "live" and len(broadcast.finals) > _BACKLOG_FINALS:
+            # A newcomer should not wait for old text, but a viewer who is back from an outage must miss none.
+            backlog_id = broadcast.finals[-_BACKLOG_FINALS - 1][0]
+            translated.skipped_until_id = min(message["last_id"] or backlog_id, backlog_id)
         translated.wanted_until_s = time.monotonic() + _WANTED_FOR_S
         if broadcast.speaker_is_here and translated.finals:  # The front end that asks may have just started.
             self._publish(message | {"finals": translated.finals})

@@ -11,7 +11,7 @@ from string import Template
 from fastapi import APIRouter, HTTPException, Response
 
 from whisper_live.server.service import Service
-from whisper_live.whisper.languages import LANGUAGE_NAMES
+from whisper_live.whisper.languages import CHINESE_TAGS, LANGUAGE_NAMES, language_name
 
 # The types are listed here because Windows' registry may call a script text/plain, which browsers refuse to run.
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -27,7 +27,7 @@ def router(service: Service) -> APIRouter:
     folder = files("whisper_live.server") / "page"
     assets = {file.name: file.read_bytes() for file in folder.iterdir() if PurePath(file.name).suffix in _MEDIA_TYPES}
     html = Template(read_page("index.html")).substitute(
-        languages=language_options(LANGUAGE_NAMES),
+        languages=language_options([*LANGUAGE_NAMES, *CHINESE_TAGS]),
         key_hidden="" if service.settings.needs_key else "hidden",
     )
 
@@ -45,7 +45,7 @@ def router(service: Service) -> APIRouter:
 
 
 def language_options(codes: Iterable[str]) -> str:
-    names = sorted((LANGUAGE_NAMES[code].title(), code) for code in codes)
+    names = sorted((language_name(code), code) for code in codes)
     return "".join(f'<option value="{code}">{name}</option>' for name, code in names)
 
 
@@ -53,8 +53,10 @@ def read_page(name: str) -> str:
     return (files("whisper_live.server") / "page" / name).read_text(encoding="utf-8")
 
 
-def html_response(html: str) -> Response:
-    return Response(html, headers=_HEADERS | {"Content-Security-Policy": _policy(html)}, media_type="text/html")
+def html_response(html: str, may_be_framed: bool = False) -> Response:
+    """Another site that frames a page could trick the user into pressing its buttons, so that is off by default."""
+    policy = _policy(html) + ("" if may_be_framed else "; frame-ancestors 'self'")
+    return Response(html, headers=_HEADERS | {"Content-Security-Policy": policy}, media_type="text/html")
 
 
 def _policy(html: str) -> str:

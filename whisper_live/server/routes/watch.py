@@ -33,19 +33,18 @@ def router(service: Service) -> APIRouter:
         return [code for code in LANGUAGE_NAMES if translator.supports("en", code) or translator.supports(code, "en")]
 
     def find(id: str) -> Broadcast:
+        if broadcasts.is_revoked(id):
+            raise HTTPException(410, "This broadcast's link was revoked")
         if (broadcast := broadcasts.by_id.get(id)) is None:
             raise HTTPException(404, "This broadcast is unknown, or has ended")
-        if broadcast.state == "revoked":
-            raise HTTPException(410, "This broadcast's link was revoked")
         return broadcast
 
     @routes.get("")
     async def page() -> Response:
         """The page is served for any id, so that it can wait for a speaker who has yet to reconnect."""
         codes = languages()
-        return html_response(
-            html.substitute(languages=language_options(codes), languages_hidden="" if codes else "hidden")
-        )
+        content = html.substitute(languages=language_options(codes), languages_hidden="" if codes else "hidden")
+        return html_response(content, may_be_framed=True)  # It can only read, and streaming tools embed the overlay.
 
     @routes.get("/events")
     async def events(id: str, request: Request, language: str = "") -> Response:
@@ -54,15 +53,18 @@ def router(service: Service) -> APIRouter:
         if broadcasts.closed or broadcast.viewers >= MAX_VIEWERS_OF_ONE_BROADCAST or viewers >= MAX_VIEWERS:
             cause = "The server is shutting down" if broadcasts.closed else "The limit on viewers is reached"
             raise HTTPException(503, cause, {"Retry-After": "5"})
+        after = request.headers.get("last-event-id") or request.query_params.get("after", "")
         with suppress(ValueError):
-            last_id = int(request.headers.get("last-event-id") or request.query_params.get("after", ""))
+            last_id = broadcast.next_id() - 1 if after == "now" else min(max(0, int(after)), 2**53)
+        # The first event gets this id, so that the viewer knows where to continue after an outage.
+        opening = f"id: {last_id}\n".encode() if after == "now" else b""
         if not language:
-            return _EventStream(broadcast, broadcast.events(last_id))
+            return _EventStream(broadcast, opening, broadcast.events(last_id))
         if (translator := service.broadcast_translator) is None or language not in languages():
             raise HTTPException(400, f"This server cannot translate into {language!r:.20}")
         if not translator.has_room(broadcast, language):
             raise HTTPException(503, "The limit on this broadcast's languages is reached", {"Retry-After": "60"})
-        return _EventStream(broadcast, translator.events(id, broadcast, language, last_id))
+        return _EventStream(broadcast, opening, translator.events(id, broadcast, language, last_id))
 
     @routes.get("/qr.svg")
     async def qr_code(id: str, url: str = "") -> Response:
@@ -75,22 +77,37 @@ def router(service: Service) -> APIRouter:
 
     @routes.delete("")
     async def revoke(id: str, request: Request) -> Response:
-        key = request.headers.get("authorization", "").partition(" ")[2].strip()
-        if not secrets.compare_digest(link_id(key).encode(), id.encode()):
-            raise HTTPException(403, "Revoking needs 'Authorization: Bearer BROADCAST_KEY'")
-        if id in broadcasts.by_id:
-            broadcasts.update(id, "revoked")
+        """An unknown link is revoked too, because its speaker may be about to resume after a restart."""
+        _check_key(id, request)
+        broadcasts.update(id, "revoked")
+        return Response(status_code=204)
+
+    @routes.delete("/text")
+    async def clear(id: str, request: Request) -> Response:
+        _check_key(id, request)
+        broadcasts.clear(id)
         return Response(status_code=204)
 
     return routes
 
 
+def _check_key(id: str, request: Request) -> None:
+    key = request.headers.get("authorization", "").partition(" ")[2].strip()
+    if not secrets.compare_digest(link_id(key).encode(), id.encode()):
+        raise HTTPException(403, "This needs the speaker's key, as 'Authorization: Bearer BROADCAST_KEY'")
+
+
 class _EventStream(StreamingResponse):
     """Counts as a viewer for as long as it is being sent."""
 
-    def __init__(self, broadcast: Broadcast, events: AsyncIterator[bytes]) -> None:
+    def __init__(self, broadcast: Broadcast, opening: bytes, events: AsyncIterator[bytes]) -> None:
+        async def pieces() -> AsyncIterator[bytes]:
+            yield opening + await anext(events)
+            async for piece in events:
+                yield piece
+
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no", "Access-Control-Allow-Origin": "*"}
-        super().__init__(events, headers=headers, media_type="text/event-stream")
+        super().__init__(pieces(), headers=headers, media_type="text/event-stream")
         self._broadcast = broadcast
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
