@@ -19,6 +19,8 @@ class Splice:
     def __init__(self, shown: Partial) -> None:
         self.shown = shown
         """The latest partial that the reader has seen."""
+        self._language = shown.segment.language
+        """The language of the last committed words."""
         self._held: Segment | None = None
         """The new finals so far, if they end within the committed text."""
 
@@ -31,6 +33,8 @@ class Splice:
             committed, settled = (
                 max(self.shown.committed, held_length + count + shift) for count in (new.committed, new.settled)
             )
+            if committed > self.shown.committed:
+                self._language = heard.language
             self.shown = Partial(spliced, settled, committed)
         return self.shown
 
@@ -81,7 +85,7 @@ class Splice:
 
         count = min(range(len(new) + 1), key=misfit)
         # Texts in two languages cannot be aligned, and dropping words by a guess would lose them.
-        unlike = language != self.shown.segment.language and 2 * Levenshtein.distance(old, new[:count]) > len(old)
+        unlike = language != self._language and 2 * Levenshtein.distance(old, new[:count]) > len(old)
         return 0 if unlike else count
 
     def _timed(self, replaced: Sequence[Word], segment: Segment) -> tuple[Word, ...]:
