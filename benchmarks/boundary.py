@@ -67,7 +67,7 @@ async def remote_client():
     setup = import_module("benchmarks.boundary").use_instant_model  # The child cannot import `__main__`.
     child = _, _, handoff = await spawn("engine", partial(run_engine, SETTINGS), Failed, setup)
     (near, far), memory = socket.socketpair(), SharedAudio.create()
-    socket.send_fds(handoff, [b"."], [far.fileno(), memory])
+    handoff.give(far.fileno(), memory)
     link = SocketLink(FromEngine, audio := SharedAudio(memory))
     await link.connect(near)
     return EngineClient(link, Vocabularies(), False, PassMetrics(), audio), child

@@ -9,6 +9,7 @@ import urllib.request
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
+import httpx
 import numpy as np
 import pytest
 import websockets
@@ -20,6 +21,8 @@ from whisper_live.server.listen import serve
 from whisper_live.server.service import Service
 from whisper_live.server.settings import Hooks, ServerSettings
 from whisper_live.session.options import SessionOptions
+from whisper_live.whisper.attempts import attempts
+from whisper_live.whisper.recognizer import Priority
 
 SENTENCE = sample("sentence")
 TURN = np.concatenate([sample("thanks").audio, silence(0.7)])
@@ -44,6 +47,61 @@ async def test_a_failure_for_one_client_is_told_to_it_and_touches_no_other(backe
         assert (failed.close_code, "injected" in failed.statuses("ERROR")[0]) == (1011, True)
         assert fine.text == (await talk(url, TURN)).text == " word"
         assert metric(url, "errors_total", type="transcription") == 1
+
+
+@pytest.mark.parametrize("error", [TimeoutError, StopIteration, ValueError])
+async def test_a_failing_preprocessor_is_an_error_that_follows_the_text_so_far(backend, caplog, error):
+    calls = []
+
+    def fails_on_the_second_frame(samples, rate):
+        calls.append(samples)
+        if len(calls) > 1:
+            raise error("private")
+        return samples
+
+    with thread_server(hooks=Hooks(audio_preprocessor=fails_on_the_second_frame), max_connection_time=600) as url:
+        assert 'whisperlive_errors_total{type="hook"} 0.0' in httpx.get(http_url(url, "/metrics")).text
+        heard = await talk(url, np.tile(TURN, 2), frame_bytes=TURN.nbytes)
+        assert metric(url, "errors_total", type="hook") == 1
+    [told] = heard.statuses("ERROR")
+    assert (heard.text, heard.close_code, error.__name__ in told, "private" in told) == (" word", 1011, True, False)
+    assert f"{error.__name__}: private" in caplog.text
+
+
+async def test_a_partial_that_raises_is_logged_once_and_counted_as_failed(backend, caplog, monkeypatch):
+    def broken_for_partials(request, *arguments):
+        hypothesis = yield from attempts(request, *arguments)
+        if request.priority is Priority.PARTIAL:
+            raise IndexError("injected")
+        return hypothesis
+
+    monkeypatch.setattr("whisper_live.engine.client.attempts", broken_for_partials)
+    with thread_server() as url:
+        async with websockets.connect(url) as connection:
+            await connection.send(hello())
+            for count, piece in enumerate(np.split(SENTENCE.audio[:24000], 2), 1):
+                await connection.send(piece.tobytes())
+                await asyncio.to_thread(
+                    until,
+                    lambda count=count: metric(url, "passes_total", priority="partial", outcome="failed") >= count,
+                )
+            await connection.send(b"END_OF_AUDIO")
+            heard = await Talk().hear(connection)
+        assert not metric(url, "passes_total", priority="partial", outcome="done")
+    assert (heard.close_code, bool(heard.finals), caplog.text.count("IndexError: injected")) == (1000, True, 1)
+
+
+async def test_ready_is_off_while_the_model_hangs(backend, monkeypatch):
+    monkeypatch.setattr("whisper_live.engine.core.STALL_S", 0.5)
+    with thread_server() as url:
+        await asyncio.sleep(1)
+        assert status(url, "/ready") == 200, "an idle model has not stalled"
+        backend.running.clear()
+        speaker = asyncio.create_task(talk(url, TURN))
+        await asyncio.to_thread(until, lambda: status(url, "/ready") == 503)
+        backend.running.set()
+        assert (await speaker).text == " word"
+        until(lambda: status(url, "/ready") == 200)
 
 
 async def test_freed_memory_is_returned_once_the_last_client_has_left(backend, monkeypatch):

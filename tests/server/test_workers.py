@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 import urllib.error
 import urllib.request
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -108,6 +109,30 @@ async def test_the_result_is_that_of_a_single_process(server, server_url):
     )
 
 
+async def test_a_frozen_front_end_gets_no_connection_not_even_in_its_first_moment(server):
+    frozen, running = children(server, "front-end")
+    frozen.suspend()
+    try:
+        probes = [asyncio.to_thread(status, server.url, "/health") for _ in range(4)]
+        assert await asyncio.wait_for(asyncio.gather(*probes), 10) == [200] * 4
+        async with sessions(server.with_key, 3):
+            assert len(clients_of(running)) == 3
+    finally:
+        frozen.resume()
+
+
+async def test_while_the_engine_is_frozen_the_server_is_not_ready_and_newcomers_wait(server):
+    [engine] = children(server, "engine")
+    engine.suspend()
+    try:
+        until(lambda: all(status(server.url, "/ready") == 503 for _ in range(4)))
+        assert "engine does not answer" in (await talk(server.with_key, b"")).close_reason
+        assert metric(server.url, "connections_rejected_total", "team", reason="frozen") == 1
+    finally:
+        engine.resume()
+    until(lambda: all(status(server.url, "/ready") == 200 for _ in range(4)))
+
+
 async def test_a_killed_front_end_is_replaced_and_its_client_loses_no_word(server):
     admitted = metric(server.url, "connections_total", "team")
     async with sessions(server.with_key, 1) as [bystander]:
@@ -154,6 +179,28 @@ async def test_when_the_engine_dies_its_sessions_are_told_and_the_server_fails()
             assert (await Talk().hear(connection)).close_code in (1011, 1012)
         assert server.process.wait(60) == 1
         assert "The engine process ended with status -9" in server.log
+        assert all_gone(processes)
+
+
+IMPATIENT_SERVER = """
+import sys
+from whisper_live.cli.main import main
+from whisper_live.server import supervisor
+supervisor._GIVE_UP_S.update({"front-end": 3, "engine": 3})
+sys.exit(main("serve --port 0 --model tiny --workers 1 --threads 1 --max_lag 600".split()))
+"""
+
+
+async def test_a_front_end_that_stays_frozen_is_replaced_and_such_an_engine_fails_the_server():
+    with process_server(command=[sys.executable, "-c", IMPATIENT_SERVER]) as server:
+        processes = psutil.Process(server.process.pid).children()
+        children(server, "front-end")[0].suspend()
+        assert status(server.url, "/health") == 200, "the request that waited for it goes to its successor"
+        async with sessions(server.url, 1) as [connection]:
+            children(server, "engine")[0].suspend()
+            assert (await Talk().hear(connection)).close_code in (1011, 1012)
+        assert server.process.wait(60) == 1
+        assert all(f"The {name} process has not answered" in server.log for name in ("front-end", "engine"))
         assert all_gone(processes)
 
 

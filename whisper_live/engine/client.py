@@ -20,6 +20,9 @@ from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
 from whisper_live.whisper.vocabulary import Vocabulary
 from whisper_live.whisper.windows import FRAMES_PER_S
 
+FROZEN_S = 5.0
+"""An engine whose process has been silent for this long gets no newcomers."""
+
 
 @dataclass(eq=False, slots=True)
 class Recognition:
@@ -97,11 +100,17 @@ class EngineClient:
         self.link = link
         self.full_window = full_window
         self.lease_count = 0
+        self.model_is_stalled = False
         self._vocabularies = vocabularies
         self._metrics = metrics
         self._audio = audio
         self._running: dict[int, tuple[Recognition, Job]] = {}
         link.on_message, link.on_close = self._handle, self._fail_all
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the engine's process is alive but answers nothing."""
+        return self.link.silent_s >= FROZEN_S
 
     async def describe(self) -> messages.Catalog:
         """Wait until the engine has loaded its default model."""
@@ -139,12 +148,11 @@ class EngineClient:
             asyncio.get_running_loop().call_soon(self._fail_all)
 
     def cancel(self, recognition: Recognition) -> None:
-        if self._retire(recognition.job_id, "cancelled" if recognition.started else "withdrawn"):
+        if recognition.job_id in self._running:
+            self._retire(recognition.job_id, "cancelled" if recognition.started else "withdrawn")
             self.link.send(messages.Cancel(recognition.job_id))
 
-    def _retire(self, id: int, outcome: str) -> Recognition | None:
-        if id not in self._running:
-            return None
+    def _retire(self, id: int, outcome: str) -> None:
         recognition, job = self._running.pop(id)
         if self._audio:
             self._audio.release(job.samples)
@@ -152,20 +160,23 @@ class EngineClient:
         self._metrics.passes.labels(priority, outcome).inc()
         if outcome != "withdrawn":
             self._metrics.window_seconds.labels(model, priority).inc(job.window_frames / FRAMES_PER_S)
-        return recognition
 
-    def _handle(self, message: messages.Started | messages.Done | Failed) -> None:
-        if isinstance(message, messages.Started):
-            if message.id in self._running:
-                self._running[message.id][0].started = True
-        elif recognition := self._retire(message.id, "failed" if isinstance(message, Failed) else "done"):
+    def _handle(self, message: messages.Started | messages.Done | messages.Stalled | Failed) -> None:
+        if isinstance(message, messages.Stalled):
+            self.model_is_stalled = message.stalled
+        elif message.id in self._running:
+            recognition, _ = self._running[message.id]
+            recognition.started = True
+            if isinstance(message, messages.Started):
+                return
             result = message.error() if isinstance(message, Failed) else self._proceed(recognition, message)
+            self._retire(message.id, "failed" if isinstance(result, Exception) else "done")
             if result is not None:
                 recognition.on_done(result)
 
     def _proceed(self, recognition: Recognition, done: messages.Done) -> Hypothesis | Exception | None:
         """Check a job's output. Returns None if it failed the checks and another attempt was submitted."""
-        recognition.started, recognition.lease.load_level = True, done.load_level
+        recognition.lease.load_level = done.load_level
         now_s, priority = time.monotonic(), recognition.priority.name.lower()
         self._metrics.transcription_latency.observe(now_s - done.started_s)
         self._metrics.queue_wait.labels(priority).observe(done.started_s - recognition.since)

@@ -5,6 +5,7 @@ answers. Its client does all work on text, and keeps the metrics of the jobs.
 """
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Coroutine
@@ -24,6 +25,11 @@ from whisper_live.engine.settings import EngineSettings
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
 from whisper_live.whisper.job import Output
 from whisper_live.whisper.recognizer import Priority
+
+logger = logging.getLogger(__name__)
+
+STALL_S = 60.0
+"""A model that has work and gets no further for this long has probably hung, as on a GPU that no longer answers."""
 
 
 @dataclass(eq=False, slots=True)
@@ -62,6 +68,9 @@ class Engine(Observer):
         """Starts (None) and results, on their way from the model's threads to the event loop."""
         self._wake_is_pending = False
         self._lease_count = 0
+        self._front_ends: set[_FrontEnd] = set()
+        self._without_progress_s = 0.0
+        self._stalled = False
 
         def highest(name: str) -> float:
             return max((getattr(monitor, name) for monitor in host.monitors.values()), default=0)
@@ -88,7 +97,9 @@ class Engine(Observer):
 
     def attach(self, link: Link) -> None:
         """Serve a front end. When its link closes, all that it held is released."""
-        front_end = _FrontEnd(link)
+        self._front_ends.add(front_end := _FrontEnd(link))
+        if self._stalled:
+            link.send(messages.Stalled(True))
         link.on_message = partial(self._handle, front_end)
         link.on_close = partial(self._detach, front_end)
 
@@ -146,6 +157,7 @@ class Engine(Observer):
             self._lease_count -= 1
 
     def _detach(self, front_end: _FrontEnd) -> None:
+        self._front_ends.discard(front_end)
         for id in list(front_end.tickets):
             self._cancel(front_end, id)
         for id in [*front_end.opening, *front_end.leases]:
@@ -181,6 +193,7 @@ class Engine(Observer):
 
     def batch(self, size: int) -> None:
         self.metrics.batch_size.observe(size)
+        self._without_progress_s = 0.0
 
     def device_lost(self, error: DeviceLostError) -> None:
         self.failure = error
@@ -188,6 +201,7 @@ class Engine(Observer):
     def _post(self, ticket: Ticket, result: Output | Exception | None) -> None:
         """Called on the model's threads. The event loop is woken once for all that a step has finished."""
         if isinstance(ticket, _Ticket):
+            self._without_progress_s = 0.0
             self._news.append((ticket, result))
             if not self._wake_is_pending:
                 self._wake_is_pending = True
@@ -217,9 +231,19 @@ class Engine(Observer):
             before_s = time.monotonic()
             await asyncio.sleep(SAMPLE_INTERVAL_S)
             now_s = time.monotonic()
-            self.metrics.busy_seconds.inc((now_s - before_s) * sum(pool.in_use for pool in self.host.pools()))
+            busy_contexts = sum(pool.in_use for pool in self.host.pools())
+            self.metrics.busy_seconds.inc((now_s - before_s) * busy_contexts)
+            self._without_progress_s = self._without_progress_s + SAMPLE_INTERVAL_S if busy_contexts else 0.0
+            self._report_stall(self._without_progress_s >= STALL_S)
             for monitor in self.host.monitors.values():
                 monitor.sample(now_s)
+
+    def _report_stall(self, stalled: bool) -> None:
+        if stalled != self._stalled:
+            self._stalled = stalled
+            logger.warning(f"The model has got no further for {STALL_S:g} s" if stalled else "The model runs again")
+            for front_end in self._front_ends:
+                front_end.link.send(messages.Stalled(stalled))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)

@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 _FRAME_LENGTH = struct.Struct("<I")
 _CONGESTED_BYTES = 2**22
+_HEARTBEAT_S = 0.25
+"""How often each end of a socket sends an empty batch, to show that its event loop runs."""
 
 
 class Message(msgspec.Struct, tag=True, array_like=True):
@@ -67,6 +69,8 @@ class Link:
         self.batch_interval_s = 0.0
         """The least time between two batches. A longer one wakes the other end less often."""
         self.closed = False
+        self.silent_s = 0.0
+        """How long the other process has sent nothing. Time in which this one did not run is not counted."""
         self.ids = itertools.count(1)
         self._loop = asyncio.get_running_loop()
         self._asked: dict[int, asyncio.Future[Answer]] = {}
@@ -183,11 +187,13 @@ class SocketLink(Link, asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._loop.call_later(_HEARTBEAT_S, self._beat)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.close()
 
     def data_received(self, data: bytes) -> None:
+        self.silent_s = 0.0
         self._unread += data
         while len(self._unread) >= _FRAME_LENGTH.size:
             end = _FRAME_LENGTH.size + _FRAME_LENGTH.unpack_from(self._unread)[0]
@@ -201,6 +207,12 @@ class SocketLink(Link, asyncio.Protocol):
         if not self._transport.is_closing():
             frame = self._encoder.encode(messages)
             self._transport.write(_FRAME_LENGTH.pack(len(frame)) + frame)
+
+    def _beat(self) -> None:
+        if not self.closed:
+            self.silent_s += _HEARTBEAT_S
+            self._transmit([])
+            self._loop.call_later(_HEARTBEAT_S, self._beat)
 
     def _encode_array(self, value: object) -> object:
         if isinstance(value, np.generic):

@@ -82,6 +82,12 @@ class Done(Message):
     load_level: int
 
 
+class Stalled(Message):
+    """The models have had work for a long time and finished none of it; or, if not `stalled`, they run again."""
+
+    stalled: bool
+
+
 class Collect(Question):
     """Answered by Collected."""
 
@@ -91,4 +97,4 @@ class Collected(Answer):
 
 
 ToEngine: TypeAlias = Describe | Open | Resize | Close | Submit | Cancel | Collect
-FromEngine: TypeAlias = Catalog | Opened | Started | Done | Failed | Collected
+FromEngine: TypeAlias = Catalog | Opened | Started | Done | Failed | Stalled | Collected

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from whisper_live.whisper.recognizer import Priority
+
 _SECONDS = 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32
 
 
@@ -54,6 +56,8 @@ class PassMetrics(Registry):
         super().__init__()
         self.window_seconds = self.counter("window_seconds", "Audio and padding encoded", "model", "priority")
         self.passes = self.counter("passes", "Passes of the model, by how they ended", "priority", "outcome")
+        for priority in Priority:
+            self.passes.labels(priority.name.lower(), "failed")  # From 0, so that the first one is an increase.
         self.transcription_latency = self.histogram("transcription_latency_seconds", "The model's time for one pass")
         self.queue_wait = self.histogram("queue_wait_seconds", "The wait for the model", "priority")
         self.lag = self.histogram("lag_seconds", "From asking for a pass to having its text", "priority")

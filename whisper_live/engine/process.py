@@ -27,6 +27,34 @@ class Ready(Message):
     """From a child to the parent. A child that cannot start, or cannot go on, sends Failed."""
 
 
+class Handoff:
+    """The parent's side of the channel through which a child takes file descriptors.
+
+    The parent keeps the child's end open too, so that it can take back what a frozen or dead child has left there.
+    """
+
+    def __init__(self) -> None:
+        self._our_end, self.their_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._our_end.setblocking(False)
+        self.their_end.setblocking(False)
+
+    def give(self, *descriptors: int) -> None:
+        """Raises OSError if too many are waiting."""
+        socket.send_fds(self._our_end, [b"."], descriptors)
+
+    def take_back(self) -> list[int]:
+        """The descriptors that the child has not taken, and now never will."""
+        descriptors = []
+        with suppress(BlockingIOError):
+            while True:
+                descriptors += socket.recv_fds(self.their_end, 1, 2)[1]
+        return descriptors
+
+    def close(self) -> None:
+        self._our_end.close()
+        self.their_end.close()
+
+
 class Child:
     """What a child process is given."""
 
@@ -40,7 +68,6 @@ class Child:
     async def descriptors(self) -> AsyncIterator[list[int]]:
         """Each group of file descriptors that the parent hands over."""
         readable, loop = asyncio.Event(), asyncio.get_running_loop()
-        self._handoff.setblocking(False)
         loop.add_reader(self._handoff, readable.set)
         try:
             while True:
@@ -63,16 +90,16 @@ ChildMain = Callable[[Child], Awaitable[None]]
 
 async def spawn(
     name: str, main: ChildMain, incoming: Any, setup: Callable[[], None], inherited: Sequence[int] = ()
-) -> tuple[asyncio.subprocess.Process, socket.socket, socket.socket]:
+) -> tuple[asyncio.subprocess.Process, socket.socket, Handoff]:
     """Run `setup` and then `main` in a new process, whose link to us accepts the `incoming` message types.
 
-    Returns the process, the socket for that link, and the socket through which it takes file descriptors. No socket has
-    an address, so no other process can connect to one.
+    Returns the process, the socket for that link, and the channel through which it takes file descriptors. No socket
+    has an address, so no other process can connect to one.
     """
     control, their_control = socket.socketpair()
-    handoff, their_handoff = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    with their_control, their_handoff:
-        descriptors = their_control.fileno(), their_handoff.fileno()
+    handoff = Handoff()
+    with their_control:
+        descriptors = their_control.fileno(), handoff.their_end.fileno()
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-c", _BOOTSTRAP, name),
             stdin=asyncio.subprocess.PIPE,
@@ -81,7 +108,6 @@ async def spawn(
         )
     assert process.stdin
     process.stdin.write(pickle.dumps(setup) + pickle.dumps(partial(_run_child, main, incoming, *descriptors)))
-    handoff.setblocking(False)
     return process, control, handoff
 
 

@@ -33,6 +33,7 @@ from whisper_live.protocols.handshake import HandshakeError
 from whisper_live.server.audio_input import AudioInput
 from whisper_live.server.broadcast import Speaker
 from whisper_live.server.driver import OnShutdown, Stream
+from whisper_live.server.hooks import HookError
 from whisper_live.server.keys import Key
 from whisper_live.server.output import Output
 from whisper_live.server.service import Admission, Service
@@ -87,10 +88,12 @@ class Connection:
         key: Key | None = None,
     ) -> None:
         models, settings = service.models, service.settings
+        own_language = models.capabilities and models.capabilities.default_language
         context = Context(
             query=tuple(query),
             models=models.offered,
             languages=models.capabilities.languages if models.capabilities else LANGUAGE_NAMES,
+            default_languages=settings.language or ((own_language,) if own_language else ()),
             default_encoding="int16" if settings.raw_pcm_input else "float32",
             has_translator=bool(settings.translation_model or settings.translation_url),
             transcript_finalizer=settings.hooks.transcript_finalizer,
@@ -103,7 +106,7 @@ class Connection:
         """Translated from the client's messages, and not yet carried out."""
         self._speaker: Speaker | None = None
         self._accepted = self._timed_out = False
-        self._input_error: AudioError | OptionError | None = None
+        self._input_error: WhisperLiveError | None = None
         """It is reported after the text of the audio that came before it."""
 
     async def run(self) -> None:
@@ -209,6 +212,7 @@ class Connection:
             await open_channels(1)
             first = streams[0]
             opened = Opened(first.options, first.model, first.capabilities.backend, output.redact)
+            self._protocol.check_served(setup, opened)
             await self._send(self._protocol.opened(opened))
             for warning in setup.warnings:
                 first.notify(Notice(warning))
@@ -242,7 +246,7 @@ class Connection:
         """Carry out the client's commands until its audio ends, or it asks for a new Setup."""
         commands, protocol = self._commands, self._protocol
         try:
-            async with asyncio.timeout_at(deadline):
+            async with asyncio.timeout_at(deadline) as time_limit:
                 while True:
                     while not commands:
                         commands += protocol.receive(await self._transport.receive())
@@ -257,9 +261,11 @@ class Connection:
                         await self._send([command])
                 await audio.finish()
         except TimeoutError:
+            if not time_limit.expired():
+                raise
             self._timed_out = True
             commands.clear()
-        except (AudioError, OptionError) as error:
+        except (AudioError, OptionError, HookError) as error:
             self._input_error = error
             commands.clear()
         for stream in streams:
@@ -282,6 +288,8 @@ class Connection:
             self._service.metrics.errors.labels("internal").inc()
             return Failure("The server failed; its log has the cause", HTTPStatus.INTERNAL_SERVER_ERROR)
         logger.warning("A session ended with an error: %s", error)
+        if isinstance(error, HookError):
+            self._service.metrics.errors.labels("hook").inc()
         if isinstance(error, HandshakeError):
             self._service.metrics.rejected.labels("handshake").inc()
         if not isinstance(error, OptionError | AudioError):

@@ -20,7 +20,7 @@ from whisper_live.server.vad import Intake, VadBatcher
 from whisper_live.session.events import Event, Final, Notice, Partial, Progress
 from whisper_live.session.options import SessionOptions
 from whisper_live.session.session import Session
-from whisper_live.whisper.recognizer import Hypothesis, Request
+from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
 
 logger = logging.getLogger(__name__)
 
@@ -95,6 +95,7 @@ class Stream:
         """The session takes no more audio."""
         self._closed = False
         self._error: WhisperLiveError | None = None
+        self._logged_failures: set[tuple[Priority, type[Exception]]] = set()
 
     @property
     def load_level(self) -> int:
@@ -250,9 +251,20 @@ class Stream:
         with self._failing():
             if isinstance(result, Hypothesis):
                 self._session.resolve(request, result)
-            elif not self._session.fail(request):
+            elif self._session.fail(request):
+                self._log_failed_pass(request, result)
+            else:
                 raise result
             self._advance()
+
+    def _log_failed_pass(self, request: Request, error: Exception) -> None:
+        """Log a failure that the session outlives. Each kind is logged once, since it may come with every partial."""
+        if (kind := (request.priority, type(error))) not in self._logged_failures:
+            self._logged_failures.add(kind)
+            trace = None if isinstance(error, ModelError) else error
+            logger.error(
+                "A %s pass failed, and its session goes on: %s", request.priority.name.lower(), error, exc_info=trace
+            )
 
     @contextmanager
     def _failing(self) -> Iterator[None]:

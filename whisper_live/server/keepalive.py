@@ -1,6 +1,7 @@
 """Closes the connections of dead peers, without closing those that are only held up by back-pressure."""
 
 import asyncio
+import socket
 
 from uvicorn.protocols.http.auto import AutoHTTPProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
@@ -8,6 +9,8 @@ from websockets.protocol import State
 
 _MISSED_PINGS = 4
 """A WebSocket is closed after this many pings in a row with no data from its peer."""
+_TCP_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": _MISSED_PINGS}
+"""The same patience for a peer that cannot be pinged. Not every system has all of these options."""
 KEY_CHECK_S = 3.0
 """How long a peer has to show that it is alive, when a client with the same key is waiting for its place."""
 SERVER_CHECK_S = 10.0
@@ -36,6 +39,16 @@ class PatientWebSocket(WebSocketsSansIOProtocol):
         self._missed, self._heard = 0, True
         super().data_received(data)
 
+    def send_keepalive_ping(self) -> None:
+        if self._takes_pings:
+            super().send_keepalive_ping()
+        elif not self.transport.is_closing():
+            connection = self.transport.get_extra_info("socket")
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name, value in _TCP_KEEPALIVE.items():
+                if hasattr(socket, name):
+                    connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
     def keepalive_timeout(self) -> None:
         self._missed += not self._is_held_up
         if self._missed < _MISSED_PINGS:
@@ -47,7 +60,7 @@ class PatientWebSocket(WebSocketsSansIOProtocol):
 
     def check_peer(self, wait_s: float) -> None:
         """Ping the peer now, and drop it if it sends nothing at all within `wait_s`."""
-        if self._check_timer is None and self._is_open:
+        if self._check_timer is None and self._is_open and self._takes_pings:
             self._heard = False
             self.conn.send_ping(b"")
             self.transport.write(b"".join(self.conn.data_to_send()))
@@ -62,6 +75,11 @@ class PatientWebSocket(WebSocketsSansIOProtocol):
         else:
             super().keepalive_timeout()
             self.transport.abort()
+
+    @property
+    def _takes_pings(self) -> bool:
+        """False if the route has said that its clients mishandle pings."""
+        return bool(self.scope["state"].get("pings", True))
 
     @property
     def _is_open(self) -> bool:

@@ -20,6 +20,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from whisper_live import __version__
 from whisper_live.errors import OptionError
+from whisper_live.protocols.handshake import MAX_HANDSHAKE_BYTES
 from whisper_live.server.app import create_app
 from whisper_live.server.keepalive import KEY_CHECK_S, SERVER_CHECK_S, ImpatientHttp, PatientWebSocket
 from whisper_live.server.keys import Key
@@ -30,7 +31,8 @@ from whisper_live.server.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
 
-MAX_FRAME_BYTES = 16 * 2**20
+MAX_FRAME_BYTES = MAX_HANDSHAKE_BYTES
+"""The handshake is the largest message, because it can hold recordings of known speakers."""
 PING_INTERVAL_S = 10.0
 POLL_S = 0.05
 

@@ -35,7 +35,7 @@ class Metrics(PassMetrics):
         self.segments = self.counter("segments_emitted", "Partial and completed segments", "completed")
         self.rest_requests = self.counter("rest_requests", "Requests to the HTTP API", "endpoint", "status")
         self.errors = self.counter("errors", "Sessions ended by an error", "type")
-        for kind in "audio", "transcription", "internal":
+        for kind in "audio", "transcription", "hook", "internal":
             self.errors.labels(kind)  # Prometheus sees no increase in a series that begins at 1.
         self.loop_delay = self.gauge("event_loop_delay_seconds", "How late the busiest front end runs its timers")
 

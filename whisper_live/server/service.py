@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from whisper_live.audio import to_seconds
 from whisper_live.audio.vad import Vad
-from whisper_live.engine.client import EngineClient, Lease, Vocabularies
+from whisper_live.engine.client import FROZEN_S, EngineClient, Lease, Vocabularies
 from whisper_live.engine.core import Engine
 from whisper_live.engine.cores import usable_cores
 from whisper_live.engine.link import Link, LocalLink, closed_error
@@ -39,6 +39,7 @@ from whisper_live.server.coordinator import (
     ToFrontEnd,
 )
 from whisper_live.server.driver import OnShutdown, Shared, Stream
+from whisper_live.server.hooks import call_hook
 from whisper_live.server.keys import Key
 from whisper_live.server.metrics import Metrics, combine
 from whisper_live.server.settings import ServerSettings
@@ -109,6 +110,11 @@ class Service:
 
     @property
     def ready(self) -> bool:
+        """Whether a balancer should send newcomers here."""
+        return self._is_serving and any(not (each.is_frozen or each.model_is_stalled) for each in self._engines)
+
+    @property
+    def _is_serving(self) -> bool:
         return self._started.is_set() and not self._draining and not self.failure
 
     @property
@@ -189,7 +195,7 @@ class Service:
         """Give a connection its place, or raise BusyError. `streams` is how many it means to open at once."""
         with self.pending_connection():
             await self._started.wait()
-        if not self.ready or self._shared is None:
+        if not self._is_serving or self._shared is None:
             self.metrics.rejected.labels("shutdown").inc()
             raise BusyError("The server is shutting down", "shutdown")
         coordinator = self._connect()
@@ -230,14 +236,15 @@ class Service:
 
     async def run_hook(self, hook: Callable[..., T], *arguments: Any) -> T:
         """Run the operator's code in threads that nothing else uses, so that a slow hook delays only its own client."""
-        return await asyncio.get_running_loop().run_in_executor(self._hook_threads, hook, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(self._hook_threads, call_hook, hook, *arguments)
 
     async def collect_metrics(self) -> list[Family]:
         """The metrics of the whole server."""
         families = (await self._connect().ask(Collect(), Collected)).families
         for engine in self._engines:
-            with suppress(DeviceLostError):
-                families += await engine.collect()
+            with suppress(DeviceLostError, TimeoutError):
+                if not engine.is_frozen:
+                    families += await asyncio.wait_for(engine.collect(), FROZEN_S)
         return combine(families)
 
     def _return_memory_if_idle(self) -> None:
@@ -261,8 +268,10 @@ class Service:
         return self._coordinator
 
     async def _lease(self, model: str | None, live_streams: int) -> Lease:
-        """Ask the engine on which we have the fewest connections first."""
-        *others, last = sorted(self._engines, key=lambda engine: (engine.lease_count, random.random()))
+        """Ask the engine on which we have the fewest connections first, but one whose model has stalled last."""
+        if not (engines := [engine for engine in self._engines if not engine.is_frozen]):
+            raise BusyError("The server's engine does not answer", "frozen")
+        *others, last = sorted(engines, key=lambda each: (each.model_is_stalled, each.lease_count, random.random()))
         for engine in others:
             with suppress(BusyError):
                 return await engine.open(model, live_streams)

@@ -1,7 +1,7 @@
 """The server as several processes: front ends that run the connections, and an engine for each GPU.
 
 The parent accepts every connection and hands it to the front end that has the fewest. It also holds the coordinator,
-replaces a front end that dies, and stops the server if an engine dies.
+replaces a front end that dies or stays frozen, and stops the server if an engine does.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from typing import Any
 from whisper_live.engine.cores import usable_cores
 from whisper_live.engine.link import Failed, Message, SocketLink
 from whisper_live.engine.messages import FromEngine
-from whisper_live.engine.process import Child, ChildMain, Ready, run_engine, spawn
+from whisper_live.engine.process import Child, ChildMain, Handoff, Ready, run_engine, spawn
 from whisper_live.engine.registry import backend_settings
 from whisper_live.engine.settings import EngineSettings
 from whisper_live.engine.shared_audio import SharedAudio
@@ -48,6 +48,10 @@ _RESTART_DELAY_S = 1.0
 _EXIT_WAIT_S = 5.0
 _HANDSHAKE_S = 1.0
 """For this long a connection that was handed over counts as a front end's, before it shows in the coordinator."""
+_UNRESPONSIVE_S = 1.0
+"""A front end that has been silent for this long gets connections only if no other can take them."""
+_GIVE_UP_S = {"front-end": 20.0, "engine": 120.0}
+"""A process that has been silent for this long is killed. An engine gets longer: loading a model can block it."""
 
 
 def worker_count(settings: ServerSettings) -> int:
@@ -72,7 +76,7 @@ class _Process:
     name: str
     process: asyncio.subprocess.Process
     link: SocketLink
-    handoff: socket.socket
+    handoff: Handoff
     member: Member | None = None
     ready: bool = False
     failure: Exception | None = None
@@ -83,10 +87,22 @@ class _Process:
             self.handed_s.popleft()
         return len(self.handed_s) + len(self.member.places if self.member else ())
 
+    @property
+    def is_responsive(self) -> bool:
+        return self.ready and not self.link.closed and self.link.silent_s < _UNRESPONSIVE_S
+
+    @property
+    def is_given_up(self) -> bool:
+        return self.ready and self.link.silent_s >= _GIVE_UP_S[self.name]
+
     def fault(self) -> Exception | None:
-        if self.failure or self.process.returncode is None:
+        if self.failure:
             return self.failure
-        return DeviceLostError(f"The {self.name} process ended with status {self.process.returncode}")
+        if self.process.returncode is not None:
+            return DeviceLostError(f"The {self.name} process ended with status {self.process.returncode}")
+        if self.is_given_up:
+            return DeviceLostError(f"The {self.name} process has not answered for {_GIVE_UP_S[self.name]:g} s")
+        return None
 
 
 class _Supervisor:
@@ -96,6 +112,8 @@ class _Supervisor:
         self._coordinator = Coordinator(settings)
         self._engines: list[_Process] = []
         self._front_ends: dict[int, _Process] = {}
+        self._taken_back: deque[socket.socket] = deque()
+        """Connections that a frozen or dead front end never took, on their way to another."""
 
     async def run(self, sockets: list[socket.socket], stop: threading.Event) -> None:
         accepting: list[asyncio.Task[None]] = []
@@ -113,7 +131,14 @@ class _Supervisor:
             while not stop.is_set():
                 await self._check(self._engines)
                 await self._replace_dead_front_ends()
+                for front_end in self._front_ends.values():
+                    if not front_end.is_responsive and any(each.is_responsive for each in self._front_ends.values()):
+                        self._take_back_connections(front_end)
+                while self._taken_back and self._hand_over(self._taken_back[0]):
+                    self._taken_back.popleft().close()
         finally:
+            # Without a frozen engine, its sessions end with an error instead of waiting for their text.
+            await asyncio.gather(*(_stop(engine) for engine in self._engines if engine.is_given_up))
             draining = (each.link.ask(Drain(), Granted) for each in self._front_ends.values() if each.ready)
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._settings.drain_s + _EXIT_WAIT_S):
@@ -137,10 +162,14 @@ class _Supervisor:
             if fault := child.fault():
                 raise fault
 
+    def _take_back_connections(self, front_end: _Process) -> None:
+        self._taken_back += (socket.socket(fileno=descriptor) for descriptor in front_end.handoff.take_back())
+
     async def _replace_dead_front_ends(self) -> None:
         for index, front_end in list(self._front_ends.items()):
             if fault := front_end.fault():
                 logger.error("%s. Another takes its place", fault)
+                self._take_back_connections(front_end)
                 await _stop(front_end)
                 if not front_end.ready:
                     await asyncio.sleep(_RESTART_DELAY_S)
@@ -172,7 +201,7 @@ class _Supervisor:
             connections = []
             for engine in self._engines:
                 near_end, far_end = map(ours.enter_context, socket.socketpair())
-                socket.send_fds(engine.handoff, [b"."], [far_end.fileno(), audio])
+                engine.handoff.give(far_end.fileno(), audio)
                 connections.append(near_end.fileno())
             main = partial(_run_front_end, self._settings, index, connections, audio)
             self._front_ends[index] = await self._spawn("front-end", main, ToFrontEnd, [*connections, audio])
@@ -194,9 +223,10 @@ class _Supervisor:
 
     def _hand_over(self, connection: socket.socket) -> bool:
         now_s = time.monotonic()
-        for front_end in sorted(self._front_ends.values(), key=lambda e: (not e.ready, e.connection_count(now_s))):
-            with suppress(OSError):  # It has died, or has too many connections waiting.
-                socket.send_fds(front_end.handoff, [b"."], [connection.fileno()])
+        front_ends = self._front_ends.values()
+        for front_end in sorted(front_ends, key=lambda each: (not each.is_responsive, each.connection_count(now_s))):
+            with suppress(OSError):  # It is being replaced, or has too many connections waiting.
+                front_end.handoff.give(connection.fileno())
                 front_end.handed_s.append(now_s)
                 return True
         return False
@@ -216,7 +246,7 @@ async def _stop(child: _Process) -> None:
     child.link.close()
     child.handoff.close()
     with suppress(TimeoutError):
-        await asyncio.wait_for(child.process.wait(), _EXIT_WAIT_S)
+        await asyncio.wait_for(child.process.wait(), 0 if child.is_given_up else _EXIT_WAIT_S)
     with suppress(ProcessLookupError):
         child.process.kill()
     await child.process.wait()
