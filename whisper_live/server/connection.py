@@ -31,7 +31,7 @@ from whisper_live.protocols.base import (
 from whisper_live.protocols.fields import FieldError, LimitError, Message
 from whisper_live.protocols.handshake import HandshakeError
 from whisper_live.server.audio_input import AudioInput
-from whisper_live.server.broadcast import Speaker
+from whisper_live.server.broadcast_speaker import Speaker
 from whisper_live.server.driver import OnShutdown, Stream
 from whisper_live.server.hooks import HookError
 from whisper_live.server.keys import Key
@@ -144,9 +144,7 @@ class Connection:
             setup = self._commands.popleft()
             assert isinstance(setup, Setup)
             if setup.broadcast:
-                speaker = Speaker(
-                    self._service.broadcasts, setup.broadcast, transport.base_url, setup.options.translate
-                )
+                speaker = Speaker(self._service.broadcasts, setup, transport.base_url, self._send)
                 self._speaker = stack.enter_context(closing(speaker))
             output = stack.enter_context(closing(Output(self._service, protocol, setup, self._send)))
             stream = await self._transcribe(admission, setup, output, deadline)

@@ -46,7 +46,7 @@ class ServerSettings(EngineSettings):
     cors_origins: tuple[str, ...] = access((), "origins that may call the HTTP API", "LIST", "--cors-origins")
     allowed_origins: tuple[str, ...] = access((), "web sites whose pages may use this server", "LIST")
     rate_limit_rpm: int | None = access(None, "the most HTTP API requests a minute from one address", "N")
-    redact: tuple[str, ...] = access((), "remove these from every client's text: numbers, pci, ssn", "LIST")
+    redact: tuple[str, ...] = access((), "remove from all text: pci, ssn, numbers, aggressive_numbers", "LIST")
 
     language: tuple[str, ...] = sessions((), "for clients that name none; of several, one is detected", "LIST")
     latency: str = sessions(DEFAULT_LATENCY, "sooner or more accurate, unless a client chooses", choices=LATENCIES)
