@@ -1,5 +1,6 @@
 """What a wire protocol implements. It only translates: `server/connection.py` does all waiting, reading and writing."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,9 @@ from whisper_live.session.options import SessionOptions
 from whisper_live.whisper.languages import LANGUAGE_NAMES
 from whisper_live.whisper.names import STOCK_MODELS
 
+_OTHER_SERVICES_MODELS = re.compile(r"whisper-1|default|(gpt|nova|flux|enhanced)(-.*)?")
+"""Clients of OpenAI and Deepgram must name a model, so these names are no wish for a particular Whisper model."""
+
 
 @dataclass(frozen=True, slots=True)
 class Context:
@@ -33,9 +37,9 @@ class Context:
     has_translator: bool = False
     transcript_finalizer: Callable[[list[Message]], Message | None] | None = None
 
-    def offered(self, model: str | None) -> str | None:
+    def wanted_model(self, name: str | None) -> str | None:
         """Map another service's model name, such as `whisper-1` or `nova-3`, to None, which selects the default."""
-        return model if model in self.models else None
+        return name if name in self.models or not _OTHER_SERVICES_MODELS.fullmatch(name or "") else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +52,7 @@ class Setup:
     file: BinaryIO | None = None
     """All of the audio, for an upload. Otherwise the audio follows as commands."""
     enrichment: Enrichment = field(default_factory=Enrichment)
-    """Only that of a connection's first Setup counts, except that a later one can turn speakers on."""
+    """A later Setup can add redaction, change the replacements, and turn speakers on."""
     format_declared: bool = True
     """If false, a container's header in the first bytes overrides `audio`."""
     resumable: bool = False

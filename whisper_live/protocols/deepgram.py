@@ -3,17 +3,14 @@
 import hashlib
 import json
 import math
-import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import accumulate
-from typing import Literal, TypeVar
 
 from whisper_live.audio import to_samples
-from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols.base import (
     Command,
@@ -24,100 +21,39 @@ from whisper_live.protocols.base import (
     Opened,
     Protocol,
     Reply,
-    Setup,
     header_value,
 )
 from whisper_live.protocols.cues import Piece, spread
+from whisper_live.protocols.deepgram_query import LiveQuery
 from whisper_live.protocols.fields import (
-    Channels,
-    EnrichmentFields,
-    FieldError,
-    Fields,
-    Language,
     Message,
-    Milliseconds,
-    Name,
-    Pause,
-    Rate,
-    Terms,
     bare_word,
-    checked,
-    multi_fields,
-    refuse,
     seconds,
     typed_message,
 )
-from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted, speaker_number
-from whisper_live.session.options import SessionOptions, VadOptions
-
-_PCM = {"linear16": "int16", "linear32": "float32", "mulaw": "mulaw", "alaw": "alaw"}
-
-
-class Query(EnrichmentFields):
-    model: Name | None = None
-    language: Language = "en"
-    encoding: Literal["linear16", "linear32", "mulaw", "alaw", "flac", "opus", "ogg-opus"] | None = None
-    sample_rate: Rate | None = None
-    channels: Channels = 1
-    interim_results: bool = False
-    endpointing: Pause | None = None
-    marks_turns: bool = True
-    """False for `endpointing=false`."""
-    utterance_end_ms: Milliseconds | None = None
-    vad_events: bool = False
-    keyterm: Terms = ()
-    profanity_filter: bool = False
-
-    def audio(self) -> AudioFormat:
-        if self.encoding not in _PCM:
-            return AudioFormat(CONTAINER)
-        if not self.sample_rate:
-            raise FieldError("sample_rate", f"it is required with the encoding {self.encoding}")
-        return AudioFormat(_PCM[self.encoding], self.sample_rate, self.channels)
-
-    def setup(self, context: Context, audio: AudioFormat, live: bool = True) -> Setup:
-        options = SessionOptions(
-            languages=(self.language,) if self.language else (),
-            language_per_turn=not self.language,
-            hotwords=", ".join(self.keyterm),
-            word_times=True,
-            vad=VadOptions(pause_ms=self.endpointing),
-            live=live,
-            partials=self.interim_results and live,
-        )
-        warnings = ("This server does not offer profanity_filter",) * self.profanity_filter
-        enrichment = self.enrichment(whole=not live)
-        return Setup(options, audio, context.offered(self.model), enrichment=enrichment, warnings=warnings)
-
-
-class _Diarize(Fields):
-    diarize: bool = False
-
-
-_Query = TypeVar("_Query", bound=Query)
-
-
-def parse_query(items: Sequence[tuple[str, str]], model: type[_Query], **more: object) -> _Query:
-    """Validate a request's query, or raise a FieldError."""
-    fields = multi_fields(items, "keyterm", "keywords")
-    # A keyword may end in a weight, which we have no use for.
-    keywords = [re.sub(r":-?[\d.]+$", "", value) for value in fields.get("keywords", ())]
-    fields["keyterm"] = fields.get("keyterm", []) + keywords
-    if fields.get("endpointing", "").lower() in ("true", "false"):
-        fields["marks_turns"] = fields.pop("endpointing")
-    fields.setdefault("separate_channels", fields.get("multichannel"))
-    refuse(fields, "Deepgram's API", "translate_to")
-    fields.setdefault("speakers", checked(_Diarize, {"diarize": "diarize_model" in fields} | fields).diarize)
-    return checked(model, fields | more)
+from whisper_live.session.events import (
+    Event,
+    Final,
+    Flushed,
+    Notice,
+    Partial,
+    Segment,
+    TurnEnded,
+    TurnStarted,
+    speaker_number,
+)
 
 
 class DeepgramRequest(Protocol):
-    """The metadata and the refusals that all of Deepgram's APIs share."""
+    """The metadata, the warnings and the refusals that all of Deepgram's APIs share."""
+
+    sends_warnings = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.request_id = self.headers["dg-request-id"] = str(uuid.uuid4())
         self._created = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        self.warnings: list[str] = []
 
     def opened(self, opened: Opened) -> list[Message]:
         self.model_uuid = str(uuid.uuid5(uuid.NAMESPACE_URL, opened.model))
@@ -138,7 +74,7 @@ class DeepgramRequest(Protocol):
             "created": self._created,
             "duration": seconds(ending.received_samples),
             "channels": self.channel_count,
-        }
+        } | _warnings_field(self.warnings)
 
 
 @dataclass(slots=True)
@@ -157,10 +93,14 @@ class Deepgram(DeepgramRequest):
         self._digest = hashlib.sha256()
         self._received_samples = 0
         self._channels: defaultdict[int, _Channel] = defaultdict(_Channel)
+        self._sent_warnings = 0
 
     def start(self) -> Iterator[Command]:
-        self._query = query = parse_query(self.context.query, Query)
-        yield query.setup(self.context, query.audio())
+        self._query = LiveQuery.read(self.context.query)
+        setup = self._query.setup(self.context)
+        self._detects = len(setup.options.languages or self.context.default_languages) != 1
+        self._detects |= setup.options.language_per_turn
+        yield setup
 
     def receive(self, message: str | bytes) -> Iterator[Command]:
         if isinstance(message, bytes):
@@ -193,6 +133,8 @@ class Deepgram(DeepgramRequest):
         messages: list[Message] = []
         for event in events:
             match event:
+                case Notice(text):
+                    self.warnings.append(text)
                 case TurnStarted(at_sample):
                     messages += self._utterance_end(channel, at_sample)
                     state.in_turn = True
@@ -209,7 +151,7 @@ class Deepgram(DeepgramRequest):
                     state.last_word_sample = segment.end_sample if segment.text else state.last_word_sample
                 case TurnEnded(at_sample):
                     state.in_turn = False
-                    if self._query.marks_turns:
+                    if self._query.endpointing:
                         self._mark(messages, "speech_final", at_sample, channel)
                 case Flushed(at_sample):
                     self._mark(messages, "from_finalize", at_sample, channel)
@@ -251,12 +193,14 @@ class Deepgram(DeepgramRequest):
 
     def _results(self, segment: Segment, channel: int, is_final: bool) -> Message:
         alternative = {
-            "transcript": segment.text.strip(),
+            "transcript": self._query.text(segment.text),
             "confidence": _confidence(segment),
             "words": words_of(segment),
         }
-        if segment.text and not self._query.language:
+        if segment.text and self._detects:
             alternative["languages"] = [segment.language]
+        metadata = {"request_id": self.request_id, "model_uuid": self.model_uuid, "model_info": self.model_info}
+        warnings, self._sent_warnings = self.warnings[self._sent_warnings :], len(self.warnings)
         return {
             "type": "Results",
             "channel_index": (channel, self.channel_count),
@@ -266,7 +210,7 @@ class Deepgram(DeepgramRequest):
             "speech_final": False,
             "from_finalize": False,
             "channel": {"alternatives": [alternative]},
-            "metadata": {"request_id": self.request_id, "model_uuid": self.model_uuid, "model_info": self.model_info},
+            "metadata": metadata | _warnings_field(warnings),
         }
 
 
@@ -309,6 +253,11 @@ def words_of(segment: Segment) -> list[Message]:
 
 def _confidence(segment: Segment) -> float:
     return round(math.exp(min(segment.mean_logprob, 0)), 4) if segment.text else 0.0
+
+
+def _warnings_field(warnings: Sequence[str]) -> Message:
+    items = [{"parameter": "", "type": "warning", "message": warning} for warning in warnings]
+    return {"warnings": items} if items else {}
 
 
 def _error(message: str, variant: str) -> Message:

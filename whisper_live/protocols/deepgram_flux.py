@@ -3,26 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, zip_longest
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from whisper_live.audio import to_samples
 from whisper_live.audio.format import CONTAINER
 from whisper_live.errors import OptionError
+from whisper_live.protocols.adapter_options import SPEAKER_OPTIONS, no_place_for
 from whisper_live.protocols.base import Command, Context, Control, Failure, Opened, Setup
-from whisper_live.protocols.deepgram import DeepgramRequest, Query, parse_query, words_of
-from whisper_live.protocols.fields import (
-    Fields,
-    Language,
-    Message,
-    Terms,
-    checked,
-    multi_fields,
-    refuse,
-    seconds,
-    typed_message,
-)
+from whisper_live.protocols.deepgram import DeepgramRequest, words_of
+from whisper_live.protocols.deepgram_query import Query
+from whisper_live.protocols.fields import Message, seconds, typed_message
 from whisper_live.session.events import (
     Event,
     Final,
@@ -35,20 +27,22 @@ from whisper_live.session.events import (
     TurnResumed,
     TurnStarted,
 )
-from whisper_live.session.options import SemanticTurns, SessionOptions
+from whisper_live.session.options import SemanticTurns
 
 _UPDATE_SAMPLES = to_samples(0.25)
 _THRESHOLDS = {"eot_threshold", "eager_eot_threshold", "eot_timeout_ms"}
 
 
-class _Settings(Fields):
+class FluxQuery(Query):
     """What the query sets and `Configure` can change."""
 
+    synonyms: ClassVar = Query.synonyms | {"keyterms": "hotwords", "language_hints": "languages"}
+    lacks: ClassVar = Query.lacks | no_place_for("separate_channels", *SPEAKER_OPTIONS)
+
+    turn_detection: Literal["semantic"] = "semantic"
     eot_threshold: Annotated[float, Field(ge=0.5, le=1)] = SemanticTurns().threshold
     eager_eot_threshold: Annotated[float, Field(ge=0.3, le=0.9)] | None = None
     eot_timeout_ms: Annotated[int, Field(ge=500, le=60_000)] = 5000
-    keyterms: Terms = ()
-    language_hints: Annotated[tuple[Language, ...], Field(max_length=128)] = ()
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
@@ -56,10 +50,17 @@ class _Settings(Fields):
             raise OptionError("eager_eot_threshold must not be above eot_threshold")
         return self
 
+    def setup(self, context: Context) -> Setup:
+        is_multi = (self.model or "").endswith("multi") or bool(self.languages) or self.asks_for_detection
+        session = self.session(
+            context,
+            language_per_turn=self.language_per_turn or is_multi,
+            semantic_turns=SemanticTurns(self.eot_threshold, self.eot_timeout_ms),
+        )
+        return self.build_setup(context, session, self.audio())
+
 
 class Flux(DeepgramRequest):
-    sends_warnings = True
-
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._sequence = count()
@@ -74,17 +75,14 @@ class Flux(DeepgramRequest):
         """Whether an EagerEndOfTurn stands."""
 
     def start(self) -> Iterator[Command]:
-        self._query = parse_query(self.context.query, Query)
-        fields = multi_fields(self.context.query, "language_hint")
-        refuse(fields, "Flux", "speakers", "diarize", "diarize_model")
-        fields |= {"keyterms": self._query.keyterm, "language_hints": fields.get("language_hint")}
-        self._settings = checked(_Settings, fields)
-        self._running = self._wanted = self._setup()
+        self._query = FluxQuery.read(self.context.query)
+        self._keyterms = [value for name, value in self.context.query if name == "keyterm"]
+        self._running = self._wanted = self._query.setup(self.context)
         yield self._running
 
     def receive(self, message: str | bytes) -> Iterator[Command]:
         if isinstance(message, bytes):
-            if self._wanted is not self._running and not self._speaking:  # A new Setup would end the turn.
+            if self._wanted != self._running and not self._speaking:  # A new Setup would end the turn.
                 self._running = self._wanted
                 yield self._running
             yield message
@@ -95,7 +93,7 @@ class Flux(DeepgramRequest):
         elif fields["type"] == "ForceEndTurn":
             yield Control.FLUSH
         elif fields["type"] == "Configure":
-            yield self._configure(fields)
+            yield from self._configure(fields)
 
     def opened(self, opened: Opened) -> list[Message]:
         first, self._connected = not self._connected, True
@@ -110,7 +108,7 @@ class Flux(DeepgramRequest):
         for event, following in zip_longest(events, events[1:]):
             match event:
                 case Notice(text):
-                    yield self._message("Warning", code="WARNING", description=text)
+                    yield self._warning(text)
                 case TurnStarted():
                     self._speaking = True
                 case Partial(segment):
@@ -121,7 +119,7 @@ class Flux(DeepgramRequest):
                     self._finals += [segment] if segment.text else []
                     yield from self._text_changed(following)
                 case TurnPaused(_, confidence):
-                    self._confidence, threshold = confidence, self._settings.eager_eot_threshold
+                    self._confidence, threshold = confidence, self._query.eager_eot_threshold
                     if self._finals and threshold and confidence >= threshold and not self._eager:
                         self._eager = True
                         yield self._turn_info("EagerEndOfTurn")
@@ -138,34 +136,28 @@ class Flux(DeepgramRequest):
             "description": failure.message,
         }
 
-    def _setup(self) -> Setup:
-        query, settings = self._query, self._settings
-        detects = (query.model or "").endswith("multi") or bool(settings.language_hints) or not query.language
-        options = SessionOptions(
-            languages=tuple(filter(None, settings.language_hints if detects else [query.language])),
-            language_per_turn=detects,
-            hotwords=", ".join(settings.keyterms),
-            semantic_turns=SemanticTurns(settings.eot_threshold, settings.eot_timeout_ms),
-        )
-        if query.separate_channels:
-            raise OptionError("Flux takes one channel. Use /v1/listen for several")
-        return replace(query.setup(self.context, query.audio()), options=options)
-
-    def _configure(self, fields: Message) -> Message:
-        before, thresholds = self._settings, fields.get("thresholds")
+    def _configure(self, fields: Message) -> Iterator[Command]:
+        thresholds = fields.pop("thresholds") if isinstance(fields.get("thresholds"), dict) else {}
+        changes = {name: value for name, value in (fields | thresholds).items() if value is not None and name != "type"}
         try:
-            given = fields | (thresholds if isinstance(thresholds, dict) else {})
-            changes = {name: value for name, value in given.items() if value is not None}
-            self._settings = checked(_Settings, before.model_dump() | changes)
-            if (setup := self._setup()) != self._wanted:
-                if setup.audio.encoding == CONTAINER:
-                    raise OptionError("With audio in a container, only eager_eot_threshold can be changed")
-                self._wanted = setup
+            query = self._query.updated(changes.items())
+            setup = query.setup(self.context)
+            warnings, setup = setup.warnings, replace(setup, warnings=self._wanted.warnings)
+            if setup != self._wanted and CONTAINER in (setup.audio.encoding, self._wanted.audio.encoding):
+                raise OptionError("With audio in a container, only eager_eot_threshold can be changed")
         except OptionError as error:
-            self._settings = before
-            return self._message("ConfigureFailure", code="INVALID_CONFIGURATION", description=str(error))
-        thresholds = self._settings.model_dump(include=_THRESHOLDS, exclude_none=True)
-        return self._message("ConfigureSuccess", thresholds=thresholds, keyterms=self._settings.keyterms)
+            yield self._message("ConfigureFailure", code="INVALID_CONFIGURATION", description=str(error))
+            return
+        self._query, self._wanted, self._keyterms = query, setup, changes.get("keyterms", self._keyterms)
+        if setup.enrichment.redact != self._running.enrichment.redact:  # This cannot wait for the turn's end.
+            self._running = setup
+            yield setup
+        thresholds = query.model_dump(include=_THRESHOLDS, exclude_none=True)
+        yield self._message("ConfigureSuccess", thresholds=thresholds, keyterms=self._keyterms)
+        yield from map(self._warning, warnings)
+
+    def _warning(self, text: str) -> Message:
+        return self._message("Warning", code="WARNING", description=text)
 
     def _text_changed(self, following: Event | None) -> Iterator[Message]:
         yield from self._resume()
@@ -184,7 +176,7 @@ class Flux(DeepgramRequest):
     def _end_turn(self, ended: TurnEnded, forced: bool) -> Iterator[Message]:
         if self._announced:
             self._confidence = ended.confidence or 0.0
-            by_model = self._confidence >= self._settings.eot_threshold
+            by_model = self._confidence >= self._query.eot_threshold
             yield self._turn_info("EndOfTurn") | {"trigger": "manual" if forced else "model" if by_model else "timeout"}
             self._turn_index += 1
         self._finals, self._partial, self._confidence, self._window_start_sample = [], None, 0.0, ended.at_sample

@@ -7,7 +7,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, BinaryIO, TypeVar, cast
+from typing import Annotated, Any, BinaryIO, ClassVar, TypeVar, cast
 
 from pydantic import Field
 
@@ -15,8 +15,9 @@ from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.audio.headers import begins_container
 from whisper_live.errors import OptionError
 from whisper_live.protocols.base import Command, Context, Ending, Reply
-from whisper_live.protocols.deepgram import DeepgramRequest, Query, parse_query, words_of
-from whisper_live.protocols.fields import FieldError, Language, Message
+from whisper_live.protocols.deepgram import DeepgramRequest, words_of
+from whisper_live.protocols.deepgram_query import ListenQuery
+from whisper_live.protocols.fields import Message
 from whisper_live.session.events import Event, Final, Notice, Segment
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 
@@ -27,33 +28,25 @@ _PARAGRAPH_SENTENCES = 6
 _Item = TypeVar("_Item")
 
 
-class _Query(Query):
-    detect: bool = False
-    detect_language: tuple[Language, ...] = ()
-    """The languages to detect among."""
+class FileQuery(ListenQuery):
+    lacks: ClassVar = ListenQuery.lacks | {"turn_detection": "a file has no turns to end"}
+
     utterances: bool = False
     utt_split: Annotated[float, Field(ge=0)] = 0.8
     paragraphs: bool = False
-    smart_format: bool = False
 
 
 class DeepgramPrerecorded(DeepgramRequest):
     """Its one message is the request's body, as a file."""
 
-    sends_warnings = True
     takes_form = False
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._segments: defaultdict[int, list[Segment]] = defaultdict(list)
-        self._warnings: list[str] = []
 
     def start(self) -> list[Command]:
-        if any(name == "callback" for name, _ in self.context.query):
-            raise FieldError("callback", "this server contacts no other host. Leave it out, and read the response")
-        detect = [value for name, value in self.context.query if name == "detect_language" and value.lower() != "false"]
-        codes = [value for value in detect if value.lower() != "true"]
-        self._query = parse_query(self.context.query, _Query, detect=bool(detect), detect_language=codes)
+        self._query = FileQuery.read(self.context.query)
         return []
 
     def receive(self, message: BinaryIO) -> Iterator[Command]:
@@ -62,14 +55,11 @@ class DeepgramPrerecorded(DeepgramRequest):
         if head.lstrip().startswith(b'{"') or head.split()[:1] == [b"{"]:
             raise OptionError("This server fetches no URL for a client. Send the audio itself as the body")
         audio = AudioFormat(CONTAINER) if begins_container(head) else query.audio()
-        setup = query.setup(self.context, audio, live=False)
-        options = setup.options
-        if query.detect:
-            options = replace(options, languages=tuple(filter(None, query.detect_language)), language_per_turn=False)
-        yield replace(setup, options=options, file=message)
+        session = query.session(self.context, word_times=True, live=False, partials=False)
+        yield replace(query.build_setup(self.context, session, audio, whole=True), file=message)
 
     def encode(self, events: Sequence[Event], channel: int) -> list[Reply]:
-        self._warnings += [event.message for event in events if isinstance(event, Notice)]
+        self.warnings += [event.message for event in events if isinstance(event, Notice)]
         self._segments[channel] += [
             event.segment for event in events if isinstance(event, Final) and event.segment.text
         ]
@@ -87,8 +77,7 @@ class DeepgramPrerecorded(DeepgramRequest):
         metadata |= {"models": [self.model_uuid], "model_info": {self.model_uuid: self.model_info}}
         if any(segment.speaker for segments in self._segments.values() for segment in segments):
             metadata["diarize_info"] = {"model_uuid": self.model_uuid, "arch": "embedding clustering"}
-        warnings = [{"parameter": "", "type": "warning", "message": warning} for warning in self._warnings]
-        return metadata | ({"warnings": warnings} if warnings else {})
+        return metadata
 
     def _results(self) -> Message:
         def ends_utterance(words: list[Message], following: Message) -> bool:
@@ -103,12 +92,19 @@ class DeepgramPrerecorded(DeepgramRequest):
             language = max(segments, key=lambda segment: len(segment.text)).language if segments else None
             space = "" if language in UNSPACED_LANGUAGES else " "
             words = [word for segment in segments for word in words_of(segment)]
-            best = _passage(words, space) | {"transcript": "".join(segment.text for segment in segments).strip()}
+            best = _passage(words, "".join(segment.text for segment in segments), query)
             if query.paragraphs or query.smart_format:
                 best["paragraphs"] = _paragraphs(words, space)
-            channels.append({"alternatives": [best]} | ({"detected_language": language} if query.detect else {}))
+            channels.append(
+                {"alternatives": [best]} | ({"detected_language": language} if query.detect_language else {})
+            )
             utterances += [
-                {"id": str(uuid.uuid4()), "channel": channel, **_times(group), **_passage(group, space)}
+                {
+                    "id": str(uuid.uuid4()),
+                    "channel": channel,
+                    **_times(group),
+                    **_passage(group, _text(group, space), query),
+                }
                 | _speaker(group[0])
                 for group in _groups(words, ends_utterance)
             ]
@@ -132,7 +128,7 @@ def _paragraphs(words: list[Message], space: str) -> Message:
             "start": group[0][0]["start"],
             "end": group[-1][-1]["end"],
             "num_words": sum(map(len, group)),
-            "sentences": [{"text": _passage(sentence, space)["transcript"], **_times(sentence)} for sentence in group],
+            "sentences": [{"text": _text(sentence, space), **_times(sentence)} for sentence in group],
         }
         | _speaker(group[0][0])
         for group in _groups(sentences, ends_paragraph)
@@ -154,9 +150,13 @@ def _groups(items: Sequence[_Item], ends_before: Callable[[list[_Item], _Item], 
     return groups
 
 
-def _passage(words: list[Message], space: str) -> Message:
+def _text(words: list[Message], space: str) -> str:
+    return space.join(word["punctuated_word"] for word in words)
+
+
+def _passage(words: list[Message], text: str, query: FileQuery) -> Message:
     return {
-        "transcript": space.join(word["punctuated_word"] for word in words),
+        "transcript": query.text(text),
         "confidence": round(statistics.fmean(word["confidence"] for word in words), 4) if words else 0.0,
         "words": words,
     }

@@ -1,9 +1,10 @@
-"""Validation of the options that clients send, shared by all protocols."""
+"""The types of the values that clients send, and the forms of text that several protocols share."""
 
 import base64
 import json
+import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Annotated, Any, TypeAlias, TypeVar
 
@@ -11,9 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from whisper_live.audio import to_seconds
 from whisper_live.audio.format import MAX_CHANNELS, MAX_RATE, MIN_RATE
-from whisper_live.enrich import Enrichment
 from whisper_live.enrich.redaction import KINDS
-from whisper_live.enrich.speakers.options import MAX_SPEAKERS, SpeakerOptions
 from whisper_live.errors import OptionError
 from whisper_live.session.events import speaker_number
 from whisper_live.session.options import LATENCIES, MAX_PROMPT_CHARACTERS
@@ -28,6 +27,10 @@ MAX_TERM_CHARACTERS = 64_000
 """For all hotwords together."""
 MAX_REPLACEMENTS = 200
 MAX_TARGETS = 8
+_WIDE_PUNCTUATION = re.compile("[\u3001\u3002\uff01\uff0c\uff1a\uff1b\uff1f]")
+"""The commas and stops of Chinese and Japanese, which have no space after them."""
+_MEANINGFUL_MARKS = "%&#@[]"
+"""Unicode counts these as punctuation, but they stand for words. The brackets are those of the redaction mark."""
 
 
 def _check_total_length(terms: tuple[str, ...]) -> tuple[str, ...]:
@@ -52,16 +55,27 @@ def target_language(name: str) -> str:
     raise OptionError(f"{name!r:.40} names no language to translate into")
 
 
+def one_of(*choices: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if value not in choices:
+            raise OptionError(f"{value!r:.40} is none of {', '.join(choices)}")
+        return value
+
+    return AfterValidator(check)
+
+
 def _spellings(given: Any) -> Any:
-    """Also accept Deepgram's form, a list of `phrase:spelling`. A phrase alone is deleted."""
-    if not isinstance(given, list | str):
+    """Join objects of spellings, and strings in Deepgram's form, `phrase:spelling`. A phrase alone is deleted."""
+    spellings: dict[str, Any] = {}
+    for part in given if isinstance(given, list) else [given]:
+        spellings.update(part if isinstance(part, dict) else [str(part).partition(":")[::2]])
+    return spellings
+
+
+def split_at_commas(given: Any) -> Any:
+    if not isinstance(given, list):
         return given
-    return dict(str(pair).partition(":")[::2] for pair in (given if isinstance(given, list) else [given]))
-
-
-def _split_at_commas(given: Any) -> Any:
-    parts = [given] if isinstance(given, str) else given
-    return [name for part in parts for name in str(part).split(",")] if isinstance(parts, list) else given
+    return [item for part in given for item in (map(str.strip, part.split(",")) if isinstance(part, str) else [part])]
 
 
 def _speaker_name(name: str) -> str:
@@ -82,17 +96,21 @@ def _clip(given: Any) -> Any:
 
 Name = Annotated[str, Field(max_length=256)]
 Language = Annotated[Name | None, AfterValidator(language_tag)]
+Languages = Annotated[tuple[Language, ...], Field(max_length=128), BeforeValidator(split_at_commas)]
 Targets = Annotated[
     tuple[Annotated[Name, AfterValidator(target_language)], ...],
     Field(max_length=MAX_TARGETS),
-    BeforeValidator(_split_at_commas),
+    BeforeValidator(split_at_commas),
+]
+Redactions = Annotated[tuple[str, ...], BeforeValidator(redaction_kinds)]
+Spellings = Annotated[
+    dict[Annotated[Name, Field(pattern=r"\w")], Name], Field(max_length=MAX_REPLACEMENTS), BeforeValidator(_spellings)
 ]
 Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
 Terms = Annotated[
     tuple[Annotated[str, Field(max_length=MAX_TERM_CHARACTERS)], ...],
     Field(max_length=MAX_TERMS),
     AfterValidator(_check_total_length),
-    BeforeValidator(lambda terms: [terms] if isinstance(terms, str) else terms),
 ]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Milliseconds = Annotated[int, Field(ge=0, le=60_000)]
@@ -118,7 +136,7 @@ class LimitError(OptionError):
 
 
 class Fields(BaseModel):
-    """Unknown fields are ignored, and null or an empty string means the default."""
+    """Null or an empty string means the default. `Options.read` deals with unknown fields before this drops them."""
 
     model_config = ConfigDict(extra="ignore", hide_input_in_errors=True)
 
@@ -130,59 +148,18 @@ class Fields(BaseModel):
         return {key: value for key, value in fields.items() if value not in (None, "")}
 
 
-class EnrichmentFields(Fields):
-    """The options for enrichers, which have the same names in every protocol."""
-
-    separate_channels: bool = False
-    redact: Annotated[tuple[str, ...], BeforeValidator(redaction_kinds)] = ()
-    replace: Annotated[
-        dict[Annotated[Name, Field(pattern=r"\w")], Name],
-        Field(max_length=MAX_REPLACEMENTS),
-        BeforeValidator(_spellings),
-    ] = {}
-    translate_to: Targets = ()
-    speakers: bool = False
-    max_speakers: Annotated[int, Field(ge=1, le=MAX_SPEAKERS)] = SpeakerOptions().most
-    diarization_threshold: Probability = SpeakerOptions().threshold
-
-    def enrichment(self, **speaker_options: Any) -> Enrichment:
-        """`speaker_options` are further fields of SpeakerOptions."""
-        speakers = SpeakerOptions(self.max_speakers, self.diarization_threshold, **speaker_options)
-        targets = tuple(dict.fromkeys(self.translate_to))
-        return Enrichment(
-            self.separate_channels, self.redact, self.replace, targets, speakers if self.speakers else None
-        )
-
-
-def refuse(fields: Message, protocol: str, *names: str) -> None:
-    """Raise a FieldError if one of these options is asked for, because the protocol could not carry its result."""
-    for name in names:
-        if str(fields.get(name) or "").lower() not in ("", "false", "0"):
-            raise FieldError(name, f"{protocol} has no place for this. The native protocol and uploads have")
-
-
 _Model = TypeVar("_Model", bound=Fields)
 
 
-def checked(model: type[_Model], fields: Message, within: str = "") -> _Model:
-    """Validate fields, or raise a FieldError. `within` is put before the field's name in that error."""
+def checked(model: type[_Model], fields: Message, names: Mapping[str, str] | None = None) -> _Model:
+    """Validate fields, or raise a FieldError. `names` has what the client called a field, for use in that error."""
     try:
         return model.model_validate(fields)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        field = ".".join(part for part in error["loc"] if isinstance(part, str) and part.isidentifier())
-        raise FieldError(within + field or "options", error["msg"].removeprefix("Value error, ")) from None
-
-
-def multi_fields(items: Iterable[tuple[str, str]], *lists: str) -> Message:
-    """The fields of a query or a form, where a list repeats its name, with or without brackets."""
-    fields: Message = {}
-    for name, value in items:
-        if (name := name.removesuffix("[]")) not in (*lists, "redact", "replace", "translate_to"):
-            fields[name] = value
-        elif value:
-            fields.setdefault(name, []).append(value)
-    return fields
+        first, *inner = [part for part in error["loc"] if isinstance(part, str) and part.isidentifier()] or ["options"]
+        field = ".".join([(names or {}).get(first, first), *inner])
+        raise FieldError(field, error["msg"].removeprefix("Value error, ")) from None
 
 
 def json_object(text: str | bytes) -> Message:
@@ -205,7 +182,16 @@ def seconds(sample: float) -> float:
     return round(to_seconds(round(sample)), 3)
 
 
+def unpunctuated(text: str) -> str:
+    """Text in lower case, without punctuation. That inside a word or a number, as in "don't" or "3.5", stays."""
+    return " ".join(filter(None, map(_without_marks, _WIDE_PUNCTUATION.sub(" ", text).split()))).lower()
+
+
 def bare_word(word: str) -> str:
-    """A word in lower case, without the punctuation around it."""
-    punctuation = "".join(character for character in word if unicodedata.category(character)[0] in "PZ")
-    return (word.strip(punctuation.replace("[", "").replace("]", "")) or word.strip()).lower()
+    """A word without its punctuation, unless that is all of it."""
+    return unpunctuated(word) or word.strip()
+
+
+def _without_marks(word: str) -> str:
+    marks = (character for character in word if unicodedata.category(character)[0] == "P")
+    return word.strip("".join(mark for mark in marks if mark not in _MEANINGFUL_MARKS))

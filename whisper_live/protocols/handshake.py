@@ -1,13 +1,14 @@
-"""The handshake of the native protocol: the one declaration of the options that a client can set.
+"""The handshake of the native protocol: the shared options, and those that only this protocol has.
 
 Tests hold the table in docs/protocol.md, and our client's arguments, to these fields and their defaults.
 """
 
 import json
 import re
-from typing import Annotated, Any, Literal
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, AliasChoices, Field
+from pydantic import AfterValidator, Field
 
 from whisper_live.audio import to_samples
 from whisper_live.audio.format import CONTAINER, PCM_WIDTHS, AudioFormat
@@ -17,21 +18,17 @@ from whisper_live.protocols.base import Context, Setup
 from whisper_live.protocols.fields import (
     Channels,
     Clip,
-    EnrichmentFields,
     FieldError,
     Fields,
-    Language,
     Name,
-    Probability,
     Prompt,
     Rate,
     SpeakerName,
-    Terms,
-    checked,
+    one_of,
     target_language,
 )
+from whisper_live.protocols.options import Given, Options
 from whisper_live.protocols.shown import Shown
-from whisper_live.session.options import LATENCIES, SemanticTurns, SessionOptions, VadOptions
 
 MAX_HANDSHAKE_BYTES = 32 * 2**20
 """Large enough for 64 known speakers with 10 s of 16-bit WAV at 16 kHz each, which is 27 MB of base64."""
@@ -42,7 +39,6 @@ MAX_NESTING = 16
 _ENCODINGS = {name: name for name in PCM_WIDTHS} | dict.fromkeys(
     ["webm", "ogg", "mp4", "wav", "flac", "mp3"], CONTAINER
 )
-_Milliseconds = Annotated[float, Field(ge=0, le=60_000)]
 
 
 class HandshakeError(OptionError):
@@ -51,19 +47,6 @@ class HandshakeError(OptionError):
     def __init__(self, message: str, uid: object = None) -> None:
         super().__init__(message)
         self.uid = uid
-
-
-def _one_of(*choices: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if value not in choices:
-            raise OptionError(f"{value!r:.40} is none of {', '.join(choices)}")
-        return value
-
-    return AfterValidator(check)
-
-
-def _named(*keys: str) -> Any:
-    return Field(default=None, validation_alias=AliasChoices(*keys))
 
 
 def _unguessable(broadcast: bool | str) -> bool | str:
@@ -77,37 +60,21 @@ def _readable_state(state: str) -> str:
     return state
 
 
-class VadParameters(Fields):
-    """The fields of VadOptions, read from the keys that faster-whisper's versions use for them."""
-
-    threshold: Probability | None = _named("threshold", "onset")
-    end_threshold: Probability | None = _named("neg_threshold", "offset")
-    min_speech_ms: _Milliseconds | None = _named("min_speech_duration_ms")
-    pause_ms: _Milliseconds | None = _named("min_silence_duration_ms")
-    lead_ms: _Milliseconds | None = _named("speech_pad_ms")
-    max_speech_s: Annotated[float, Field(gt=0)] | None = _named("max_speech_duration_s")
-
-
 class KnownSpeaker(Fields):
     name: SpeakerName
     audio_base64: Annotated[Clip, Field(repr=False)]
 
 
-class Handshake(EnrichmentFields):
+class Handshake(Options):
+    inert: ClassVar = (
+        "token",
+        # WhisperLive's clients send these. They tune its own commit rule, limits and downloads.
+        *("no_speech_thresh", "clip_audio", "same_output_threshold", "max_clients", "max_connection_time", "hf_token"),
+    )
+
     uid: Name | int | None = None
-    model: Name | None = None
-    language: Language = None
-    languages: Annotated[tuple[Language, ...], Field(max_length=128)] = ()
-    language_per_turn: bool = False
-    task: Literal["transcribe", "translate"] = "transcribe"
-    initial_prompt: Prompt = ""
-    hotwords: Terms = ()
     word_timestamps: bool = False
-    latency: Annotated[str, _one_of(*LATENCIES)] | None = None
-    turn_detection: Literal["silence", "semantic"] = "silence"
-    use_vad: bool = True
-    vad_parameters: VadParameters = VadParameters()
-    audio_format: Annotated[str, _one_of(*_ENCODINGS)] | None = None
+    audio_format: Annotated[str, one_of(*_ENCODINGS)] | None = None
     sample_rate: Rate = AudioFormat().rate
     channels: Channels = 1
     send_last_n_segments: Annotated[int, Field(ge=0, le=10**9)] = 10
@@ -132,48 +99,41 @@ class Handshake(EnrichmentFields):
             if not into_english:
                 warnings.append("This server translates only into English (task 'translate'), so it transcribes")
         speakers = self.speakers or self.enable_diarization or bool(self.known_speakers)
-        enrichment = self.model_copy(update={"translate_to": targets, "speakers": speakers}).enrichment(
+        session = self.session(
+            context,
+            translate=self.task == "translate" or into_english,
+            word_times=self.word_timestamps,
+            live=self.live,
+            start_sample=to_samples(self.time_offset),
+            history=self.context,
+        )
+        setup = self.model_copy(update={"translate_to": targets, "speakers": speakers}).build_setup(
+            context,
+            session,
+            AudioFormat(_ENCODINGS[self.audio_format or context.default_encoding], self.sample_rate, self.channels),
             known=tuple((each.name, each.audio_base64) for each in self.known_speakers),
             saved=unpack_state(self.speaker_state),
             # A client that follows `final_until` may wait for it. One that knows the key `speakers` does not.
             whole=not self.live and (self.speakers or not self.progress),
         )
-        options = SessionOptions(
-            languages=(self.language,) if self.language else tuple(dict.fromkeys(filter(None, self.languages))),
-            language_per_turn=self.language_per_turn,
-            translate=self.task == "translate" or into_english,
-            prompt=self.initial_prompt,
-            hotwords=", ".join(self.hotwords),
-            word_times=self.word_timestamps,
-            latency=self.latency,
-            semantic_turns=SemanticTurns() if self.turn_detection == "semantic" else None,
-            use_vad=self.use_vad,
-            vad=VadOptions(**self.vad_parameters.model_dump(exclude_none=True)),
-            live=self.live,
-            start_sample=to_samples(self.time_offset),
-            history=self.context,
-        )
-        return Setup(
-            options,
-            AudioFormat(_ENCODINGS[self.audio_format or context.default_encoding], self.sample_rate, self.channels),
-            self.model,
-            enrichment=enrichment,
+        return replace(
+            setup,
             format_declared=self.audio_format is not None,
             resumable=self.progress,
             broadcast=self.broadcast,
-            warnings=tuple(warnings),
+            warnings=(*setup.warnings, *warnings),
             shown=self.shown,
         )
 
 
-def parse_handshake(message: str | bytes) -> Handshake:
-    """Parse the first message, or raise a HandshakeError that names the bad field or the limit."""
+def parse_handshake(message: str | bytes, query: Given = ()) -> Handshake:
+    """Parse the first message with the address's query, or raise a HandshakeError that names the field or the limit."""
     fields = _json_object(message)
     try:
-        return checked(Handshake, fields, "Handshake field ")
+        return Handshake.read([*fields.items(), *query])
     except FieldError as error:
         uid = fields.get("uid")
-        raise HandshakeError(str(error), uid[:256] if isinstance(uid, str) else None) from None
+        raise HandshakeError(f"Handshake field {error}", uid[:256] if isinstance(uid, str) else None) from None
 
 
 def _json_object(message: str | bytes) -> dict[str, Any]:

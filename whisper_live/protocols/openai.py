@@ -3,93 +3,102 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from string import ascii_uppercase
-from typing import Annotated, Any, BinaryIO, Literal
+from typing import Annotated, Any, BinaryIO, ClassVar, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.enrich.post_processor import speaker_field
 from whisper_live.enrich.speakers.options import MAX_SPEAKERS
 from whisper_live.enrich.translation import Translation
 from whisper_live.protocols import transcripts
+from whisper_live.protocols.adapter_options import AdapterOptions
 from whisper_live.protocols.base import Command, Context, Ending, Failure, Opened, Protocol, Reply, Setup, header_value
 from whisper_live.protocols.fields import (
     Clip,
-    EnrichmentFields,
     FieldError,
-    Fields,
-    Language,
     Message,
-    Name,
-    Prompt,
     SpeakerName,
-    Terms,
-    checked,
-    multi_fields,
     seconds,
+    split_at_commas,
 )
 from whisper_live.session.events import Event, Final, Notice, Segment, Transcribed, speaker_number
-from whisper_live.session.options import SessionOptions
 from whisper_live.whisper.languages import LANGUAGE_NAMES, language_code
 
 WARNING_HEADER = "X-Warning"
+MODEL_HEADER = "X-Model"
 _MAX_HEADER_CHARACTERS = 2000
 """Proxies refuse a response whose headers are much longer."""
-_LISTS = "timestamp_granularities", "languages", "keywords", "hotwords", "translate_to"
 _NAMES, _REFERENCES = "known_speaker_names", "known_speaker_references"
+_CHUNKING = {
+    "chunking_strategy[threshold]": "threshold",
+    "chunking_strategy[prefix_padding_ms]": "speech_pad_ms",
+    "chunking_strategy[silence_duration_ms]": "min_silence_duration_ms",
+}
+"""The key of `vad_parameters` for each field of OpenAI's `server_vad` object."""
 MAX_REFERENCE_BYTES = 2**22
 _MEDIA_TYPES = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}
 
 
-class Hints(Fields):
-    """The fields that uploads and Realtime sessions share."""
+class Form(NamedTuple):
+    """The fields of a multipart form, and the name of the file in its field `file`."""
 
-    model: Name | None = None
-    language: Language = None
-    languages: Annotated[tuple[Language, ...], Field(max_length=128)] = ()
-    prompt: Prompt = ""
-    keywords: Terms = ()
-
-    def session(self, **more: Any) -> SessionOptions:
-        codes = [self.language] if self.language else filter(None, self.languages)
-        return SessionOptions(
-            languages=tuple(dict.fromkeys(codes)), prompt=self.prompt, hotwords=", ".join(self.keywords), **more
-        )
+    items: Sequence[tuple[str, str | BinaryIO]]
+    file_name: str
 
 
-class Upload(Hints, EnrichmentFields):
+class Upload(AdapterOptions):
+    synonyms: ClassVar = AdapterOptions.synonyms | {"keywords": "hotwords"}
+    inert: ClassVar = "token", "file", "chunking_strategy", "chunking_strategy[type]"  # We always cut at pauses.
+    lacks: ClassVar = {"turn_detection": "a file has no turns to end", "include": "this server gives no logprobs"}
+
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"] = "json"
-    timestamp_granularities: tuple[Literal["word", "segment"], ...] = ()
+    timestamp_granularities: Annotated[tuple[Literal["word", "segment"], ...], BeforeValidator(split_at_commas)] = ()
+    word_timestamps: bool = False
     temperature: Annotated[float, Field(ge=0, le=1)] = 0
     stream: bool = False
-    use_vad: bool = True
     known_speaker_names: Annotated[tuple[SpeakerName, ...], Field(max_length=MAX_SPEAKERS)] = ()
     known_speaker_references: Annotated[tuple[Clip, ...], Field(max_length=MAX_SPEAKERS, repr=False)] = ()
 
     @property
     def wants_words(self) -> bool:
-        return "word" in self.timestamp_granularities
+        return self.word_timestamps or "word" in self.timestamp_granularities
 
-    def options(self, translate: bool) -> SessionOptions:
+    def setup(self, context: Context, translate: bool) -> Setup:
+        form = self.response_format
+        if len(self.known_speaker_references) != len(self.known_speaker_names):
+            raise FieldError(_REFERENCES, f"there must be one for each of {_NAMES}")
+        if self.translate_to and not form.endswith("json"):
+            raise FieldError("translate_to", "it needs the response_format json, verbose_json or diarized_json")
+        if self.speakers and form == "json":
+            raise FieldError("response_format", "json has no place for speakers. Use diarized_json or verbose_json")
         # Subtitles need word times to break lines, but the words of a translation have no meaningful times.
-        word_times = self.wants_words or (self.response_format in ("srt", "vtt") and not translate)
-        return self.session(translate=translate, word_times=word_times, use_vad=self.use_vad, live=False)
+        word_times = self.wants_words or (form in ("srt", "vtt") and not translate)
+        session = self.session(context, translate=translate, word_times=word_times, live=False)
+        known = tuple(zip(self.known_speaker_names, self.known_speaker_references, strict=True))
+        setup = self.build_setup(context, session, AudioFormat(CONTAINER), known=known, whole=True)
+        warnings = list(setup.warnings)
+        if self.temperature:  # Not refused, because apps send their own default.
+            warnings.append("temperature has no effect: this server samples only when a pass has failed")
+        if self.wants_words and form not in ("verbose_json", "srt", "vtt"):
+            warnings.append(f"timestamp_granularities has no effect on {form}. Word times come with verbose_json")
+        return replace(setup, warnings=tuple(warnings))
 
 
-def parse_form(items: Sequence[tuple[str, str | BinaryIO]]) -> Upload:
-    """Validate a form's fields, or raise a FieldError. The items of most lists may also be joined by commas."""
-    fields = multi_fields(((name, value) for name, value in items if isinstance(value, str)), *_LISTS, _NAMES)
-    # OpenAI's clients send these recordings as data URLs, and WhisperLive's as files.
-    fields[_REFERENCES] = [_reference(value) for name, value in items if name.removesuffix("[]") == _REFERENCES]
-    if len(fields[_REFERENCES]) != len(fields.get(_NAMES, ())):
-        raise FieldError(_REFERENCES, f"there must be one for each of {_NAMES}")
-    implied = bool(fields[_REFERENCES]) or fields.get("response_format") == "diarized_json"
-    fields["speakers"] = implied or fields.get("speakers") or fields.get("enable_diarization")
-    for name in fields.keys() & _LISTS:
-        fields[name] = [part.strip() for value in fields[name] for part in value.split(",")]
-    fields["keywords"] = fields.get("hotwords", []) + fields.get("keywords", [])
-    return checked(Upload, fields)
+def parse_form(items: Iterable[tuple[str, str | BinaryIO]]) -> Upload:
+    """Validate the fields of a form and of its query, or raise a FieldError."""
+    given: list[tuple[str, Any]] = []
+    vad_parameters: Message = {}
+    for name, value in items:
+        if name.removesuffix("[]") == _REFERENCES:  # OpenAI's clients send data URLs, and WhisperLive's send files.
+            given += [(name, _reference(value)), ("speakers", True)]
+        elif name in _CHUNKING:
+            vad_parameters[_CHUNKING[name]] = value
+        else:
+            given += [(name, value), ("speakers", (name, value) == ("response_format", "diarized_json"))]
+    return Upload.read([*given, ("chunking_strategy.vad_parameters", vad_parameters)])
 
 
 def _reference(given: str | BinaryIO) -> str | bytes:
@@ -107,7 +116,7 @@ class Transcriptions(Protocol):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._upload = Upload()
+        self._upload = Upload.read(())
         self._segments: list[Segment] = []
         self._channels: list[int | None] = []
         """For each segment. None unless the channels are separate."""
@@ -115,23 +124,20 @@ class Transcriptions(Protocol):
         self._warnings: list[str] = []
         self._streaming = False
 
-    def receive(self, message: Sequence[tuple[str, str | BinaryIO]]) -> Iterator[Command]:
-        self._upload = upload = parse_form(message)
-        if sum(not isinstance(value, str) for name, value in message if name.removesuffix("[]") != _REFERENCES) > 1:
+    def receive(self, message: Form) -> Iterator[Command]:
+        if (
+            sum(not isinstance(value, str) for name, value in message.items if name.removesuffix("[]") != _REFERENCES)
+            > 1
+        ):
             raise FieldError("file", "a request can hold only one recording to transcribe")
-        if isinstance(file := dict(message).get("file", ""), str):
+        if isinstance(file := dict(message.items).get("file", ""), str):
             raise FieldError("file", "it must hold the recording, sent as a file")
-        if upload.translate_to and not upload.response_format.endswith("json"):
-            raise FieldError("translate_to", "it needs the response_format json, verbose_json or diarized_json")
-        known = tuple(zip(upload.known_speaker_names, upload.known_speaker_references, strict=True))
-        if upload.speakers and upload.response_format == "json":
-            raise FieldError("response_format", "json has no place for speakers. Use diarized_json or verbose_json")
-        model, enrichment = self.context.offered(upload.model), upload.enrichment(known=known, whole=True)
-        yield Setup(upload.options(self.translate), AudioFormat(CONTAINER), model, file, enrichment)
+        self._upload = upload = parse_form([*message.items, *self.context.query])
+        self.translate = self.translate or upload.task == "translate"
+        yield replace(upload.setup(self.context, self.translate), file=file, file_name=message.file_name)
 
     def opened(self, opened: Opened) -> list[Reply]:
-        if self.translate and not opened.options.translate:
-            raise FieldError("model", f"{opened.model} cannot translate. Models up to large-v3 without .en can")
+        self.headers[MODEL_HEADER] = header_value(opened.model)
         return []
 
     def encode(self, events: Sequence[Event], channel: int) -> Iterator[Reply]:
@@ -159,13 +165,12 @@ class Transcriptions(Protocol):
     def finish(self, ending: Ending) -> Iterator[Reply]:
         if self._upload.stream:
             done = {"type": "transcript.text.done", "text": text_of(self._segments)} | languages_of(self._segments)
-            done |= self._translation_fields()
-            yield self._event(done | ({"warnings": self._warnings} if self._warnings else {}))
+            yield self._event(done | self._translation_fields() | warnings_of(self._warnings))
             yield Reply("data: [DONE]\n\n")
         else:
             media_type = _MEDIA_TYPES.get(self._upload.response_format, "application/json")
             warning = header_value("; ".join(self._warnings))[:_MAX_HEADER_CHARACTERS]
-            headers = {WARNING_HEADER: warning} if warning else {}
+            headers = self.headers | ({WARNING_HEADER: warning} if warning else {})
             yield Reply(lambda: self._body(ending.received_samples), 200, media_type, headers)
 
     def refuse(self, failure: Failure) -> Reply:
@@ -176,7 +181,8 @@ class Transcriptions(Protocol):
         """A server-sent event. A string gives a comment."""
         self._streaming = True
         text = f"data: {json.dumps(message)}\n\n" if isinstance(message, dict) else f":{message}\n\n"
-        return Reply(text, 200, "text/event-stream", {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}, False)
+        headers = self.headers | {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        return Reply(text, 200, "text/event-stream", headers, last=False)
 
     def _delta(self, index: int) -> Message:
         segment, channel = self._segments[index], self._channels[index]
@@ -217,7 +223,7 @@ class Transcriptions(Protocol):
             }
             if upload.wants_words:
                 reply["words"] = [word for segment in reply["segments"] for word in segment["words"]]
-        return json.dumps(reply | self._translation_fields(), ensure_ascii=False)
+        return json.dumps(reply | self._translation_fields() | warnings_of(self._warnings), ensure_ascii=False)
 
     def _speaker(self, segment: Segment) -> Message:
         lettered = self._upload.response_format == "diarized_json"
@@ -260,6 +266,10 @@ def text_of(segments: Iterable[Segment]) -> str:
 
 def languages_of(segments: Iterable[Segment]) -> Message:
     return {"languages": [{"code": code} for code in dict.fromkeys(segment.language for segment in segments)]}
+
+
+def warnings_of(warnings: Sequence[str]) -> Message:
+    return {"warnings": list(warnings)} if warnings else {}
 
 
 def diarized(segment: Segment, segment_id: str) -> Message:

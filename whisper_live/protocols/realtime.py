@@ -2,19 +2,22 @@
 
 import base64
 import json
+import re
 import secrets
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
-from typing import Literal
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator
 
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols import openai
+from whisper_live.protocols.adapter_options import AdapterOptions, no_place_for
 from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Opened, Protocol, Reply, Setup
 from whisper_live.protocols.fields import (
-    EnrichmentFields,
     FieldError,
     Fields,
     Message,
@@ -22,19 +25,24 @@ from whisper_live.protocols.fields import (
     Pause,
     Probability,
     Rate,
-    checked,
-    multi_fields,
-    refuse,
     typed_message,
 )
-from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded, TurnStarted
-from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SemanticTurns, SessionOptions, VadOptions
+from whisper_live.protocols.options import Given
+from whisper_live.session.events import Event, Final, Flushed, Notice, Partial, Segment, TurnEnded, TurnStarted
+from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SemanticTurns
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 _COMMIT, _CLEAR = "input_audio_buffer.commit", "input_audio_buffer.clear"
+_UPDATES = "session.update", "transcription_session.update"
 _LATENCIES = {"minimal": "low", "low": "low", "medium": "balanced", "high": "accurate", "xhigh": "accurate"}
 _LONGEST_PAUSES_MS = {"low": 8000, "medium": 4000, "auto": 4000, "high": 2000}
 """For each `eagerness` of `semantic_vad`, as at OpenAI."""
+_OLDER_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
+"""The `format.type` for each `input_audio_format` of the API's beta."""
+_MODELS_WITHOUT_VAD = "gpt-live-transcribe", "gpt-realtime-whisper"
+"""At OpenAI, choosing one of these turns server VAD off. LiveKit relies on that, and commits each turn itself."""
+_GROUPS = "session", "audio", "input", "transcription", "input_audio_transcription"
+"""The objects of a `session.update` that only hold further settings."""
 
 
 class _Format(Fields):
@@ -42,81 +50,118 @@ class _Format(Fields):
     rate: Rate = 24_000
 
 
-class _Transcription(openai.Hints):
-    delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
-
-
 class _TurnDetection(Fields):
     type: Literal["server_vad", "semantic_vad"] = "server_vad"
-    threshold: Probability = VadOptions().threshold
-    prefix_padding_ms: Milliseconds = round(VadOptions().lead_ms)
+    threshold: Probability | None = None
+    prefix_padding_ms: Milliseconds | None = None
     silence_duration_ms: Pause | None = None
     eagerness: Literal["low", "medium", "high", "auto"] | None = None
 
 
-class Settings(Fields):
-    """The object `session.audio.input`."""
+def _older_format(given: Any) -> Any:
+    if isinstance(given, str) and given not in _OLDER_FORMATS:
+        raise OptionError(f"{given!r:.40} is none of {', '.join(_OLDER_FORMATS)}")
+    return {"type": _OLDER_FORMATS[given]} if isinstance(given, str) else given
 
-    format: _Format = _Format()
-    transcription: _Transcription = _Transcription()
-    turn_detection: _TurnDetection | None = None
 
-    def audio(self) -> AudioFormat:
-        if self.format.type == "audio/pcm":
-            return AudioFormat("int16", self.format.rate)
-        return AudioFormat("mulaw" if self.format.type == "audio/pcmu" else "alaw", 8_000)
+class Settings(AdapterOptions):
+    """What the query sets and a `session.update` can change. An option may stand in any of the session's objects."""
 
-    def options(self) -> SessionOptions:
-        turns = self.turn_detection or _TurnDetection()
-        vad = VadOptions(threshold=turns.threshold, lead_ms=turns.prefix_padding_ms, pause_ms=turns.silence_duration_ms)
+    synonyms: ClassVar = AdapterOptions.synonyms | {
+        "keywords": "hotwords",
+        "input_audio_format": "format",
+        "turn_detection": "turns",
+    }
+    inert: ClassVar = "token", "intent", "type", "event_id", "id", "object"
+    lacks: ClassVar = no_place_for("translate_to", "separate_channels")
+
+    format: Annotated[_Format, BeforeValidator(_older_format)] = _Format()
+    turns: _TurnDetection | None = None
+    """None for manual commits."""
+    delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
+
+    def changed(self, changes: Given) -> Self:
+        """Like `updated`, but with what OpenAI's model names imply."""
+        items = list(changes)
+        model = next((str(value) for name, value in items if name.endswith("model") and value), "")
+        if model.endswith("-diarize"):
+            items.append(("speakers", True))
+        if model.startswith(_MODELS_WITHOUT_VAD) and model != self.model:
+            items.append(("turn_detection", None))  # This yields to a value that the client gives.
+        return self.updated(items)
+
+    def setup(self, context: Context) -> Setup:
+        turns = self.turns or _TurnDetection()
         semantic = SemanticTurns(max_pause_ms=_LONGEST_PAUSES_MS[turns.eagerness or "auto"])
-        return self.transcription.session(
-            vad=vad,
+        session = self.session(
+            context,
+            vad=self.vad(
+                threshold=turns.threshold, lead_ms=turns.prefix_padding_ms, pause_ms=turns.silence_duration_ms
+            ),
             semantic_turns=semantic if turns.type == "semantic_vad" else None,
-            latency=_LATENCIES.get(self.transcription.delay or ""),
+            latency=_LATENCIES.get(self.delay or "", self.latency),
         )
+        if self.format.type == "audio/pcm":
+            return self.build_setup(context, session, AudioFormat("int16", self.format.rate))
+        encoding = "mulaw" if self.format.type == "audio/pcmu" else "alaw"
+        return self.build_setup(context, session, AudioFormat(encoding, 8_000))
 
     def as_fields(self) -> Message:
-        fields: Message = {"turn_detection": None} | self.model_dump(exclude_none=True)
-        fields["transcription"]["languages"] = tuple(filter(None, self.transcription.languages))
-        return fields if self.format.type == "audio/pcm" else fields | {"format": {"type": self.format.type}}
+        """The object `session.audio.input`."""
+        transcription = self.model_dump(include={"model", "language", "delay"}, exclude_none=True)
+        transcription["languages"] = tuple(filter(None, self.languages))
+        return {
+            "format": self.format.model_dump(exclude=None if self.format.type == "audio/pcm" else {"rate"}),
+            "transcription": transcription | {"prompt": self.initial_prompt, "keywords": self.hotwords},
+            "turn_detection": self.turns and self.turns.model_dump(exclude_none=True),
+        }
 
-    def updated(self, event: Message) -> "Settings":
-        """Apply a `session.update` event. Fields that it does not name keep their values."""
-        given, path = event, ""
-        for key in ("session", "audio", "input"):
-            given = given.get(key) or {}
-            if not isinstance(given, dict):
-                raise FieldError(path + key, "it must be an object")
-            path += f"{key}."
-        fields = self.as_fields()
-        if isinstance(hints := given.get("transcription"), dict):
-            kept = fields["transcription"] | ({"language": None} if "languages" in hints else {})
-            given = given | {"transcription": kept | hints}
-        return checked(Settings, fields | given, path)
+
+def _settings_in(fields: Message, path: str = "") -> Iterator[tuple[str, Any]]:
+    """All settings of an update, at any depth, each with its path."""
+    if path.count(".") >= len(_GROUPS):
+        raise FieldError(path.removesuffix("."), "it is nested too deeply")
+    for name, value in fields.items():
+        if name not in _GROUPS:
+            yield path + name, value
+        elif isinstance(value, dict):
+            yield from _settings_in(value, f"{path}{name}.")
+        elif value:
+            raise FieldError(path + name, "it must be an object")
+
+
+class _Order(NamedTuple):
+    """A commit or a clear whose flush is under way."""
+
+    clears: bool
+    at_sample: int
 
 
 class Realtime(Protocol):
     """An item is one turn or, with manual commits, all audio since the last commit."""
 
-    closes_when_busy = True  # The first release answered with 1013, and its clients retry on that code.
+    closes_when_busy = True  # Agent frameworks reconnect after a close, but not after an HTTP error.
+    sends_warnings = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._session_id = _new_id("sess")
-        model = context.offered(dict(context.query).get("model"))
-        self._settings = checked(Settings, {"transcription": {"model": model}, "turn_detection": {}})
-        self._flush_causes: deque[str] = deque()
-        """For each flush that is under way, whether a commit or a clear asked for it."""
+        self._settings = Settings.read([("turn_detection", {"type": "server_vad"})])
+        self._setup: Setup | None = None
+        self._orders: deque[_Order] = deque()
+        self._held: list[Message] = []
+        """The text of the open item while a clear is under way. It is sent only if the item ends before the clear."""
+        self._warnings: list[str] = []
+        """Not yet sent. The API has no event for them, so they ride on the next session event or transcript."""
         self._sent_characters = 0
-        """How much of the open segment's text has been sent in deltas."""
+        """How much of the open segment's text has gone into deltas."""
         self._manual = False
-        self._pause_samples = self._item_start_sample = 0
+        self._pause_samples = self._item_start_sample = self._received_samples = 0
         self._previous_item_id: str | None = None
         self._begin_item()
 
     def start(self) -> Iterable[Command]:
-        return self._setup(), self._session_event("created")
+        return list(self._change(self.context.query, "session.created"))
 
     def receive(self, message: str | bytes) -> Iterable[Command]:
         event: Message = {}
@@ -124,57 +169,71 @@ class Realtime(Protocol):
             event = typed_message(message)
             return list(self._commands(event))
         except OptionError as error:  # A bad event is answered, and the session goes on.
+            if event.get("type") in _UPDATES and re.search(r'"[^"]*redact[^"]*"\s*:', str(message), re.IGNORECASE):
+                raise  # It would go on without the redaction that was asked for.
             field = error.field if isinstance(error, FieldError) else None
             cause = {"event_id": event_id[:512] if isinstance(event_id := event.get("event_id"), str) else None}
-            return [_event("error", error=openai.error(str(error), 400, field, "invalid_value")["error"] | cause)]
+            return [_event("error", error=_error(str(error), field) | cause)]
 
     def opened(self, opened: Opened) -> list[Message]:
-        self._manual = self._settings.turn_detection is None
+        self._manual = self._settings.turns is None
         pause_ms = opened.options.vad.pause_ms or LATENCIES[opened.options.latency or DEFAULT_LATENCY].pause_ms
         self._pause_samples = to_samples(pause_ms / 1000)
         return []
 
+    def audio_received(self, total_samples: int) -> list[Message]:
+        self._received_samples = total_samples
+        return []
+
     def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
         messages: list[Message] = []
-        for event, following in zip_longest(events, events[1:]):
+        for event in events:
             match event:
+                case Notice(text):
+                    self._warnings.append(text)
                 case TurnStarted(at_sample) if not self._manual:
                     self._item_start_sample = at_sample
                     messages.append(self._buffer_event("speech_started", audio_start_ms=_ms(at_sample)))
                 case Partial(segment):
-                    messages += self._delta(segment.text[self._sent_characters : event.committed])
+                    self._held += self._delta(segment.text[self._sent_characters : event.committed])
                     self._sent_characters = max(self._sent_characters, event.committed)
                 case Final(segment):
-                    messages += self._delta(segment.text[self._sent_characters :])
+                    self._held += self._delta(segment.text[self._sent_characters :])
                     # With speakers, a partial may be completed as several segments.
                     self._sent_characters = max(0, self._sent_characters - len(segment.text))
                     self._finals += [segment] if segment.text else []
                     if segment.speaker:
-                        messages.append(
-                            self._transcription_event("segment", **openai.diarized(segment, _new_id("seg")))
-                        )
+                        fields = openai.diarized(segment, _new_id("seg"))
+                        self._held.append(self._transcription_event("segment", **fields))
                 case TurnEnded(at_sample) if not self._manual:
-                    messages.append(self._buffer_event("speech_stopped", audio_end_ms=_ms(at_sample)))
+                    stopped = self._buffer_event("speech_stopped", audio_end_ms=_ms(at_sample))
                     # A turn that a commit or a clear cut short is left to the Flushed event that follows.
-                    if not (isinstance(following, Flushed) and following.at_sample - at_sample < self._pause_samples):
-                        messages += self._complete(at_sample)
-                case Flushed(at_sample) if self._flush_causes.popleft() == _COMMIT:
-                    messages += self._complete(at_sample)
-                case Flushed(at_sample):
-                    self._item_start_sample = at_sample
+                    if self._orders and self._orders[0].at_sample - at_sample < self._pause_samples:
+                        messages.append(stopped)
+                    else:
+                        messages += [*self._released(), stopped, *self._complete(at_sample)]
+                case Flushed(at_sample) if self._orders.popleft().clears:
+                    self._item_start_sample, self._held = at_sample, []
                     self._begin_item()
                     messages.append(_event("input_audio_buffer.cleared"))
+                case Flushed(at_sample):
+                    messages += self._complete(at_sample)
+            if not (self._orders and self._orders[0].clears):
+                messages += self._released()
         return messages
 
     def finish(self, ending: Ending) -> list[Message]:
-        return self._complete(ending.received_samples) if self._finals else []
+        return self._complete(ending.received_samples) if self._finals and not self._held else []
 
     def fail(self, failure: Failure) -> list[Message]:
+        if failure.field:  # A setting cannot be honoured, so a new connection would fail in the same way.
+            return [_event("error", error=_error(failure.message, failure.field))]
         # Not an `error` event: agent frameworks give up for good on one, but reconnect after a close.
         return [self._transcription_event("failed", **openai.error(failure.message, 500))]
 
     def refuse(self, failure: Failure) -> Reply:
-        return Reply(json.dumps(openai.error(failure.message, failure.status)), failure.status, headers=failure.headers)
+        body = json.dumps(openai.error(failure.message, failure.status, failure.field))
+        return Reply(body, failure.status, headers=failure.headers)
 
     def _commands(self, event: Message) -> Iterator[Command]:
         kind = event["type"]
@@ -183,35 +242,39 @@ class Realtime(Protocol):
                 yield base64.b64decode(event["audio"], validate=True)
             except (KeyError, TypeError, ValueError):
                 raise FieldError("audio", "it must be a string of base64") from None
-        elif kind == "session.update":
-            before, self._settings = self._settings, self._settings.updated(event)
-            if self._settings.as_fields() != before.as_fields():
-                yield self._setup()
-            yield self._session_event("updated")
+        elif kind in _UPDATES:
+            settings = dict(_settings_in(event))
+            if any(name.endswith("transcription.model") for name in settings):
+                settings.pop("session.model", None)  # That one is the model of a conversation.
+            yield from self._change(settings.items(), f"{kind}d")
         elif kind in (_COMMIT, _CLEAR):
-            self._flush_causes.append(kind)
+            self._orders.append(_Order(kind == _CLEAR, self._received_samples))
             yield Control.FLUSH
         else:
             known = "session.update and input_audio_buffer.append, .commit and .clear"
             raise FieldError("type", f"this server only transcribes, and takes {known}, not {kind!r:.60}")
 
-    def _setup(self) -> Setup:
-        settings = self._settings
-        query = multi_fields(self.context.query)
-        refuse(query, "The Realtime API", "translate_to")
-        if (settings.transcription.model or query.get("model", "")).endswith("-diarize"):
-            query["speakers"] = True
-        enrichment = checked(EnrichmentFields, query).enrichment()
-        return Setup(
-            settings.options(),
-            settings.audio(),
-            self.context.offered(settings.transcription.model),
-            enrichment=enrichment,
-        )
+    def _change(self, changes: Given, reply: str) -> Iterator[Command]:
+        """Apply settings, and answer with the whole session in an event of the type `reply`."""
+        settings = self._settings.changed(changes)
+        setup = settings.setup(self.context)
+        self._warnings += setup.warnings
+        setup, before = replace(setup, warnings=()), self._settings
+        self._settings = settings
+        if setup != self._setup or (settings.turns is None) != (before.turns is None):
+            self._setup = setup
+            yield setup
+        session: Message = {"id": self._session_id, "object": "realtime.transcription_session", "type": "transcription"}
+        session |= {"audio": {"input": settings.as_fields()}} | ({"redact": settings.redact} if settings.redact else {})
+        yield _event(reply, session=session, **self._new_warnings())
 
-    def _session_event(self, kind: str) -> Message:
-        session = {"id": self._session_id, "object": "realtime.transcription_session", "type": "transcription"}
-        return _event(f"session.{kind}", session=session | {"audio": {"input": self._settings.as_fields()}})
+    def _new_warnings(self) -> Message:
+        warnings, self._warnings = self._warnings, []
+        return openai.warnings_of(warnings)
+
+    def _released(self) -> list[Message]:
+        held, self._held = self._held, []
+        return held
 
     def _begin_item(self) -> None:
         self._item_id = _new_id("item")
@@ -229,7 +292,8 @@ class Realtime(Protocol):
         messages = [
             self._buffer_event("committed", previous_item_id=self._previous_item_id),
             self._transcription_event("completed", transcript=openai.text_of(self._finals), usage=usage)
-            | openai.languages_of(self._finals),
+            | openai.languages_of(self._finals)
+            | self._new_warnings(),
         ]
         self._previous_item_id, self._item_start_sample = self._item_id, at_sample
         self._begin_item()
@@ -244,6 +308,11 @@ class Realtime(Protocol):
 
 def _event(kind: str, /, **fields: object) -> Message:
     return {"type": kind, "event_id": _new_id("event"), **fields}
+
+
+def _error(message: str, field: str | None) -> Message:
+    error: Message = openai.error(message, 400, field, "invalid_value")["error"]
+    return error
 
 
 def _new_id(kind: str) -> str:

@@ -7,43 +7,32 @@ ahead, and counts as the reply to the next audio message.
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
+from whisper_live.protocols.adapter_options import SPEAKER_OPTIONS, AdapterOptions, no_place_for
 from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Protocol, Setup
-from whisper_live.protocols.fields import (
-    EnrichmentFields,
-    Fields,
-    Language,
-    Message,
-    Name,
-    Rate,
-    Terms,
-    bare_word,
-    checked,
-    json_object,
-    multi_fields,
-    refuse,
-    seconds,
-)
+from whisper_live.protocols.fields import Message, Rate, json_object, seconds, unpunctuated
 from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded
-from whisper_live.session.options import SessionOptions
 
 
-class _Query(EnrichmentFields):
-    model: Name | None = None
-    language: Language = None
+class VoskOptions(AdapterOptions):
+    """What the query sets and a `config` message can change."""
+
+    synonyms: ClassVar = AdapterOptions.synonyms | {"words": "word_timestamps", "phrase_list": "hotwords"}
+    lacks: ClassVar = no_place_for("translate_to", "separate_channels", *SPEAKER_OPTIONS)
+    refuses_unknown: ClassVar = True
+
     sample_rate: Rate = 8_000
+    word_timestamps: bool = True
     punctuate: bool = False
-
-
-class _Config(Fields):
-    """Vosk's `model` is a path on the server, and is ignored."""
-
-    sample_rate: Rate | None = None
-    words: bool = True
-    phrase_list: Terms = ()
     max_alternatives: int = 0
+
+    def setup(self, context: Context) -> Setup:
+        hotwords = ", ".join(phrase for phrase in self.hotwords if phrase != "[unk]")
+        session = self.session(context, hotwords=hotwords, word_times=self.word_timestamps)
+        return self.build_setup(context, session, AudioFormat("int16", self.sample_rate))
 
 
 class Vosk(Protocol):
@@ -53,7 +42,6 @@ class Vosk(Protocol):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._config = _Config()
         self._finals: list[Segment] = []
         """Not yet sent in a result."""
         self._ended_count = 0
@@ -64,10 +52,8 @@ class Vosk(Protocol):
         """How many results were sent while no audio came. So many audio messages get no further reply."""
 
     def start(self) -> Iterator[Command]:
-        fields = multi_fields(self.context.query)
-        refuse(fields, "Vosk's protocol", "translate_to", "speakers", "diarize")
-        self._query = checked(_Query, fields)
-        yield self._setup()
+        self._options = VoskOptions.read(self.context.query)
+        yield self._options.setup(self.context)
 
     def receive(self, message: str | bytes | None) -> Iterator[Command]:
         self._idle = message is None
@@ -79,8 +65,8 @@ class Vosk(Protocol):
             return
         fields = json_object(message)
         if isinstance(config := fields.get("config"), dict):
-            self._config = checked(_Config, self._config.model_dump() | config, "config.")
-            yield self._setup()
+            self._options = self._options.updated((f"config.{name}", value) for name, value in config.items())
+            yield self._options.setup(self.context)
         elif "eof" in fields:
             yield Control.END
         elif "reset" in fields:
@@ -116,16 +102,6 @@ class Vosk(Protocol):
     def fail(self, failure: Failure) -> list[Message]:
         return [self._result(len(self._finals))] if self._finals else []
 
-    def _setup(self) -> Setup:
-        query, config = self._query, self._config
-        options = SessionOptions(
-            languages=(query.language,) if query.language else (),
-            hotwords=", ".join(phrase for phrase in config.phrase_list if phrase != "[unk]"),
-            word_times=config.words,
-        )
-        audio = AudioFormat("int16", config.sample_rate or query.sample_rate)
-        return Setup(options, audio, self.context.offered(query.model), enrichment=query.enrichment())
-
     def _result_ahead(self) -> Iterator[Message]:
         if self._idle and self._ended_count:
             self._replies_ahead += 1
@@ -144,11 +120,11 @@ class Vosk(Protocol):
                 }
                 for word in words
             ]
-        if self._config.max_alternatives <= 0:
+        if self._options.max_alternatives <= 0:
             return result
         confidence = math.exp(min((final.mean_logprob for final in finals), default=0))
         return {"alternatives": [result | {"confidence": round(confidence, 4)}]}
 
     def _text(self, text: str) -> str:
         """Vosk writes lower case without punctuation, and dial plans compare against that."""
-        return text.strip() if self._query.punctuate else " ".join(map(bare_word, text.split()))
+        return text.strip() if self._options.punctuate else unpunctuated(text)

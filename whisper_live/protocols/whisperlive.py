@@ -71,7 +71,7 @@ class WhisperLive(Protocol):
             # Other text, such as a client's own keep-alive, is ignored.
             return (message,) if isinstance(message, bytes) else ()
         try:
-            self._handshake = handshake = parse_handshake(message)
+            self._handshake = handshake = parse_handshake(message, self.context.query)
         except HandshakeError as error:
             self._uid = error.uid
             raise

@@ -1,8 +1,9 @@
 """Wyoming, the protocol of Home Assistant's voice services. It needs the `wyoming` extra."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
-from typing import Literal
+from typing import ClassVar, Literal
 
 from wyoming.asr import Transcript
 from wyoming.error import Error
@@ -12,12 +13,12 @@ from wyoming.ping import Pong
 
 from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
+from whisper_live.protocols.adapter_options import SPEAKER_OPTIONS, AdapterOptions, no_place_for
 from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Protocol, Setup
 from whisper_live.protocols.fields import (
     MAX_TERM_CHARACTERS,
     Channels,
     Fields,
-    Language,
     Message,
     Name,
     Prompt,
@@ -25,25 +26,29 @@ from whisper_live.protocols.fields import (
     checked,
 )
 from whisper_live.session.events import Event, Final, Segment
-from whisper_live.session.options import SessionOptions
+from whisper_live.whisper.hotwords import quoted
 
 _ENCODINGS = {1: "uint8", 2: "int16"}
 
 
-class _Transcribe(Fields):
-    name: Name | None = None
-    language: Language = None
+class Transcribe(AdapterOptions):
+    """The fields of a `transcribe` event."""
+
+    synonyms: ClassVar = AdapterOptions.synonyms | {"name": "model"}
+    inert: ClassVar = "context", "vad_sensitivity"  # The client ends a request, with `audio-stop`.
+    lacks: ClassVar = no_place_for("translate_to", "separate_channels", "turn_detection", *SPEAKER_OPTIONS)
+
     transcript_names: tuple[Name, ...] = ()
     transcript_terms: tuple[Name, ...] = ()
 
     def setup(self, audio: AudioFormat, context: Context) -> Setup:
         # The owner of a large home cannot choose which names are sent, so too long a list is cut, not refused.
-        terms = self.transcript_names + self.transcript_terms
+        terms = [*self.hotwords, *map(quoted, self.transcript_names + self.transcript_terms)]
         count = sum(length <= MAX_TERM_CHARACTERS for length in accumulate(map(len, terms)))
-        warnings = (f"Only the first {count} of {len(terms)} names are used",) if count < len(terms) else ()
-        languages = (self.language,) if self.language else ()
-        options = SessionOptions(languages=languages, hotwords=", ".join(terms[:count]), partials=False)
-        return Setup(options, audio, context.offered(self.name), warnings=warnings)
+        cut = (f"Only the first {count} of {len(terms)} names are used",) if count < len(terms) else ()
+        session = self.session(context, hotwords=", ".join(terms[:count]), partials=False)
+        setup = self.build_setup(context, session, audio)
+        return replace(setup, warnings=setup.warnings + cut)
 
 
 class _Ping(Fields):
@@ -65,13 +70,13 @@ class Wyoming(Protocol):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._request = _Transcribe()
+        self._request = Transcribe.read(())
         self._format: Message | None = None
         self._finals: list[Segment] = []
 
     def receive(self, message: WyomingEvent) -> Iterator[Command]:
         if message.type in ("audio-start", "audio-chunk") and not self._format:
-            given, self._format = checked(_Format, message.data, f"{message.type} "), message.data
+            given, self._format = checked(_Format, message.data), message.data
             audio = AudioFormat(_ENCODINGS[given.width], given.rate, given.channels)
             yield self._request.setup(audio, self.context)
         match message.type:
@@ -83,13 +88,13 @@ class Wyoming(Protocol):
                 yield Control.END
             case "audio-stop":
                 yield from self.finish(Ending(0))
-                self._request = _Transcribe()
+                self._request = Transcribe.read(())
             case "transcribe" if not self._format:
-                self._request = checked(_Transcribe, message.data, "transcribe ")
+                self._request = Transcribe.read((f"transcribe.{key}", value) for key, value in message.data.items())
             case "describe":
                 yield self._info().event().to_dict()
             case "ping":
-                yield Pong(checked(_Ping, message.data, "ping ").text).event().to_dict()
+                yield Pong(checked(_Ping, message.data).text).event().to_dict()
 
     def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
         self._finals += [event.segment for event in events if isinstance(event, Final) and event.segment.text]

@@ -13,7 +13,7 @@ from whisper_live.protocols.deepgram import Deepgram
 from whisper_live.protocols.deepgram_flux import Flux
 from whisper_live.protocols.deepgram_prerecorded import DeepgramPrerecorded
 from whisper_live.protocols.fields import redaction_kinds
-from whisper_live.protocols.openai import WARNING_HEADER, Transcriptions, Translations
+from whisper_live.protocols.openai import MODEL_HEADER, WARNING_HEADER, Transcriptions, Translations
 from whisper_live.protocols.realtime import Realtime
 from whisper_live.protocols.vosk import Vosk
 from whisper_live.protocols.whisperlive import WhisperLive
@@ -53,7 +53,7 @@ def create_app(service: Service) -> FastAPI:
     app.add_exception_handler(HTTPException, _no_such_route)
     app.add_middleware(Access, service, is_public=lambda path: path in probes.PUBLIC_PATHS or page.is_public(path))
     if origins := service.settings.cors_origins:
-        exposed = WARNING_HEADER, "Retry-After"
+        exposed = WARNING_HEADER, MODEL_HEADER, "Retry-After"
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
         )

@@ -17,14 +17,15 @@ from whisper_live.enrich.speakers.options import MAX_SPEAKERS
 from whisper_live.errors import OptionError, WhisperLiveError
 from whisper_live.protocols.base import Close, Failure, Protocol, Reply
 from whisper_live.protocols.fields import MAX_TERMS, LimitError, Message
-from whisper_live.protocols.openai import MAX_REFERENCE_BYTES
+from whisper_live.protocols.handshake import MAX_HANDSHAKE_BYTES
+from whisper_live.protocols.openai import MAX_REFERENCE_BYTES, Form
 from whisper_live.server.connection import ClientLeftError, Connection, Transport
 from whisper_live.server.service import Service
 
 MAX_UPLOAD_BYTES = 4 * 2**30
 BODY_WAIT_S = 60.0
 """The longest wait for the next piece of the body."""
-MAX_TEXT_BYTES = 2**24
+MAX_TEXT_BYTES = MAX_HANDSHAKE_BYTES
 """For all of a form's fields other than files. Known speakers' recordings may be among them, as data URLs."""
 _FORM_LIMITS = {"max_files": 1 + MAX_SPEAKERS, "max_fields": MAX_TERMS + 512, "max_part_size": MAX_REFERENCE_BYTES}
 _WRITE_BYTES = 2**21
@@ -68,7 +69,7 @@ class _Upload(Transport):
         self._is_form = is_form
         self._started = False
 
-    async def receive(self) -> list[tuple[str, str | BinaryIO]] | BinaryIO:
+    async def receive(self) -> Form | BinaryIO:
         try:
             async with aclosing(self._body()) as pieces, aclosing(_gathered(pieces)) as body:
                 return await (self._read_form(body) if self._is_form else self._read_file(body))
@@ -99,7 +100,7 @@ class _Upload(Transport):
     async def close(self, code: Close, reason: str) -> None:
         """The last Reply has ended the response."""
 
-    async def _read_form(self, body: AsyncGenerator[bytes, None]) -> list[tuple[str, str | BinaryIO]]:
+    async def _read_form(self, body: AsyncGenerator[bytes, None]) -> Form:
         async def with_limited_text() -> AsyncGenerator[bytes, None]:
             counted = text_bytes = 0
             async for piece in body:
@@ -114,7 +115,8 @@ class _Upload(Transport):
         parser = MultiPartParser(self._request.headers, with_limited_text(), **_FORM_LIMITS)
         form = await parser.parse()
         self._files.push_async_callback(form.close)
-        return [(name, value if isinstance(value, str) else value.file) for name, value in form.multi_items()]
+        items = [(name, value if isinstance(value, str) else value.file) for name, value in form.multi_items()]
+        return Form(items, getattr(form.get("file"), "filename", None) or "")
 
     async def _read_file(self, body: AsyncGenerator[bytes, None]) -> BinaryIO:
         stored = UploadFile(cast(BinaryIO, SpooledTemporaryFile(MultiPartParser.spool_max_size)))  # noqa: SIM115
