@@ -13,6 +13,8 @@ import websockets
 from tests.protocols.adapters import THANKS, pcm
 from tests.servers import http_url
 from whisper_live.protocols import deepgram_prerecorded, openai, vosk
+from whisper_live.protocols.deepgram_flux import FluxQuery
+from whisper_live.protocols.deepgram_query import LiveQuery
 from whisper_live.protocols.handshake import Handshake
 
 ODD_VALUES = (
@@ -57,7 +59,7 @@ def socket_conversation(rng):
     update = {"type": "session.update", "event_id": "e", "session": {"audio": {"input": settings}}}
     append = {"type": "input_audio_buffer.append", "audio": base64.b64encode(AUDIO).decode()}
     commit, clear = ({"type": f"input_audio_buffer.{order}"} for order in ("commit", "clear"))
-    listen = {"encoding": "linear16", "sample_rate": 16000} | options(rng, deepgram_prerecorded._Query)
+    listen = {"encoding": "linear16", "sample_rate": 16000} | options(rng, rng.choice([LiveQuery, FluxQuery]))
     config = {"config": {"sample_rate": 16000, "words": 1, "phrase_list": ["a"], "max_alternatives": 0}}
     thresholds = {"eot_threshold": 0.8, "eager_eot_threshold": 0.4, "eot_timeout_ms": 900}
     configure = {"type": "Configure", "thresholds": thresholds, "keyterms": ["k"], "language_hints": ["en"]}
@@ -72,7 +74,7 @@ def socket_conversation(rng):
                 ['{"type": "CloseStream"}'],
             ),
             (
-                f"/vosk?{query(options(rng, vosk._Query))}",
+                f"/vosk?{query(options(rng, vosk.VoskOptions))}",
                 [config, AUDIO, {"reset": 1}, config],
                 ['{"eof": 1}'],
             ),
@@ -101,7 +103,7 @@ async def play_upload(rng, url):
     file = THANKS.path.read_bytes()
     if rng.random() < 0.5:
         request = httpx.Request(
-            "POST", http_url(url, f"/v1/listen?{query(options(rng, deepgram_prerecorded._Query))}"), content=file
+            "POST", http_url(url, f"/v1/listen?{query(options(rng, deepgram_prerecorded.FileQuery))}"), content=file
         )
     else:
         fields = {key: str(value).encode(errors="surrogatepass") for key, value in options(rng, openai.Upload).items()}

@@ -31,7 +31,8 @@ from tests.protocols.adapters import (
 from tests.servers import http_url, thread_server
 from tests.support import sample, silence
 from whisper_live.protocols.base import Context
-from whisper_live.protocols.deepgram import Deepgram, Query, parse_query
+from whisper_live.protocols.deepgram import Deepgram
+from whisper_live.protocols.deepgram_query import LiveQuery
 from whisper_live.protocols.fields import MIN_PAUSE_MS
 from whisper_live.session.events import Final, Partial, Segment, TurnEnded, TurnStarted
 from whisper_live.whisper.recognizer import Word
@@ -126,8 +127,12 @@ def test_real_speech_in_a_browsers_container(server_url):
 
 def test_the_query():
     items = [("endpointing", "25"), ("keyterm", "Oslo"), ("keyterm", "Tromsø"), ("keywords", "Bodø:1.5")]
-    options = parse_query(items, Query).setup(Context(), None).options
-    assert (options.vad.pause_ms, options.hotwords, options.languages) == (MIN_PAUSE_MS, "Oslo, Tromsø, Bodø", ("en",))
+    options = LiveQuery.read(items).setup(Context()).options
+    assert (options.vad.pause_ms, options.hotwords, options.languages) == (
+        MIN_PAUSE_MS,
+        'Oslo, Tromsø, "Bodø":1.5',
+        ("en",),
+    )
 
 
 def test_committed_words_are_final_at_once_and_only_once():

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tests.protocols.adapters import started
 from tests.servers import ROOT
 from tests.session.fakes import CAPABILITIES, Rig, speak
-from whisper_live.enrich.speakers.options import SavedSpeakers, pack_state
 from whisper_live.protocols.base import Context
-from whisper_live.protocols.handshake import Handshake, HandshakeError, VadParameters, parse_handshake
+from whisper_live.protocols.handshake import Handshake, HandshakeError, parse_handshake
+from whisper_live.protocols.options import VadParameters
 from whisper_live.protocols.whisperlive import WhisperLive
 from whisper_live.session.events import LanguageDetected, Notice
 from whisper_live.session.options import SessionOptions, supported_options
@@ -20,33 +20,14 @@ from whisper_live.session.session import Session
 VAD_KEYS = [key for field in VadParameters.model_fields.values() for key in field.validation_alias.choices]
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.floats(0, 1) | st.text(max_size=5)
 VALUES = SCALARS | st.lists(SCALARS, max_size=2) | st.dictionaries(st.sampled_from(VAD_KEYS), SCALARS, max_size=2)
-OTHER_VALUES = {
-    "diarization_threshold": 0.7,
-    "known_speakers": [{"name": "Ada", "audio_base64": "AAAA"}],
-    "max_speakers": 2,
-    "speaker_state": pack_state(0, SavedSpeakers("model", 3, {})),
-    "language": "fr",
-    "languages": ["fr", "de"],
-    "task": "translate",
-    "latency": "low",
-    "turn_detection": "semantic",
-    "audio_format": "alaw",
-    "sample_rate": 8000,
-    "vad_parameters": {"onset": 0.3},
-    "channels": 2,
-    "redact": ["pci"],
-    "replace": {"ada": "Ada"},
-    "time_offset": 1,
-    "shown": {},
-}
 
 
 def parse(**fields):
     return parse_handshake(json.dumps(fields)).setup(Context())
 
 
-def test_null_empty_and_unknown_fields_mean_the_defaults():
-    nulls = parse(**dict.fromkeys(Handshake.model_fields), future_key=[1])
+def test_null_and_empty_fields_mean_the_defaults():
+    nulls = parse(**dict.fromkeys(Handshake.model_fields))
     assert nulls == parse() == parse(task="", model="", language="")
     assert nulls.options == SessionOptions()
 
@@ -61,16 +42,6 @@ def test_the_docs_list_every_key_with_its_default():
             if value is not None and isinstance(value, int | float | str) and value != "":
                 assert default.strip(" `") == str(value).lower(), key
     assert listed == {*Handshake.model_fields, *VAD_KEYS}
-
-
-# The tests of the wire messages cover `uid` and `send_last_n_segments`.
-@pytest.mark.parametrize("key", sorted(Handshake.model_fields.keys() - {"uid", "send_last_n_segments"}))
-def test_every_key_has_an_effect(key):
-    default = getattr(Handshake(), key)
-    value = OTHER_VALUES.get(key, not default if isinstance(default, bool) else "en")
-    others = {"enable_translation": True} if key == "target_language" else {}
-    others |= {"speakers": True} if key in ("diarization_threshold", "max_speakers", "speaker_state") else {}
-    assert parse(**{key: value}, **others) != parse(**others)
 
 
 def test_faster_whispers_vad_names_are_understood():

@@ -31,6 +31,7 @@ from tests.protocols.adapters import (
 from tests.server.faults import FaultyBackend
 from tests.servers import free_port, http_url, metric, talk, thread_server, until
 from tests.support import recordings, sample, silence
+from whisper_live.protocols.base import Context
 from whisper_live.protocols.openai import parse_form
 from whisper_live.server.routes import uploads
 from whisper_live.server.settings import ServerSettings
@@ -142,13 +143,13 @@ def test_models(server_url):
 
 def test_lists_as_whisperlives_users_send_them():
     upload = parse_form([("timestamp_granularities", "word,segment"), ("hotwords", "Oslo"), ("keywords[]", "Bergen")])
-    options = upload.options(translate=False)
+    options = upload.setup(Context(), translate=False).options
     assert (options.word_times, options.hotwords, options.live) == (True, "Oslo, Bergen", False)
 
 
 def test_a_thousand_keywords_fit_in_a_form_and_megabytes_of_text_do_not(server_url):
     assert post(server_url, flac(silence(1)), **{"keywords[]": [f"term number {n}" for n in range(1000)]}).is_success
-    assert "text is larger" in complaint(post(server_url, note=["x" * 2**21] * 10), 413)["message"]
+    assert "text is larger" in complaint(post(server_url, note=["x" * 2**21] * 20), 413)["message"]
 
 
 @pytest.mark.parametrize(

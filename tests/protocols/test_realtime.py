@@ -146,7 +146,7 @@ def test_a_bad_event_is_answered_and_the_session_goes_on(call):
         ({"type": "input_audio_buffer.append"}, "audio"),
         ({"type": "response.create"}, "type"),
         ({"type": "session.update", "session": {"audio": 5}}, "session.audio"),
-        ({"type": "session.update", "session": session(format="pcm16")}, "session.audio.input.format"),
+        ({"type": "session.update", "session": session(format="pcm")}, "session.audio.input.format"),
         (
             {"type": "session.update", "session": session(transcription={"language": "klingon"})},
             "session.audio.input.transcription.language",
@@ -235,9 +235,10 @@ def test_deltas_hold_only_committed_text():
 )
 def test_an_order_takes_only_the_turn_that_it_ends(order, pause_s, transcripts):
     encoder, segment = started(Realtime), Segment(0, 16_000, " Go now.", "en")
+    encoder.audio_received(16_000 * (1 + pause_s))
     encoder.receive(json.dumps({"type": f"input_audio_buffer.{order}"}))
     flushed = Flushed(16_000 * (1 + pause_s))
     events = [TurnStarted(0), Partial(segment, 3, 3), Final(segment, 16_000), TurnEnded(16_000), flushed]
-    messages = encoder.encode(events, 0)
-    assert [message["delta"] for message in messages if "delta" in message] == ["Go", " now."]
+    messages = [message for event in events for message in encoder.encode([event], 0)]
+    assert "".join(message.get("delta", "") for message in messages) == "".join(transcripts)
     assert [message["transcript"] for message in messages if "transcript" in message] == transcripts

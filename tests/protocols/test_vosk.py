@@ -20,7 +20,7 @@ def ask(connection, message):
 
 def test_a_client_that_waits_for_each_reply(server_url):
     with connect(f"{server_url}/vosk") as connection:
-        connection.send('{ "config" : { "sample_rate" : 16000, "model": "/models/large" } }')
+        connection.send('{ "config" : { "sample_rate" : 16000 } }')
         replies = [ask(connection, piece) for piece in pieces(pcm(two_turns()), 6400)]
         replies.append(ask(connection, '{"eof" : 1}'))
         assert (list(connection), connection.close_code) == ([], 1000)

@@ -1,7 +1,6 @@
 """Wyoming, with its library's client."""
 
 import asyncio
-import logging
 import socket
 import sys
 
@@ -67,9 +66,7 @@ async def test_what_home_assistant_asks_at_set_up(client):
 
 
 async def test_each_request_gets_one_transcript(client):
-    first = Transcript.from_event(
-        await ask(client, two_turns(), 22_050, name="tiny-int8", transcript_terms=["station"])
-    )
+    first = Transcript.from_event(await ask(client, two_turns(), 22_050, name="tiny", transcript_terms=["station"]))
     assert says(first.text, f"{SENTENCE.text} {THANKS.text}")
     assert first.language == "en"
     assert Transcript.from_event(await ask(client, silence(1), language="en-GB")).text == ""
@@ -101,7 +98,7 @@ async def test_an_error_reaches_a_client_that_first_sends_all_its_audio(client):
     ("data", "cause"),
     [
         (b"GET / HTTP/1.1\r\n", "speaks Wyoming"),
-        (b'{"type": "ping", "data": {"text": "\\ud800"}}\n', "ping text"),
+        (b'{"type": "ping", "data": {"text": "\\ud800"}}\n', "ping.text"),
         (b"[1]\n", "speaks Wyoming"),
         (b'{"type": "transcribe", "data": 5}\n', "speaks Wyoming"),
         (b'{"type": "audio-start", "data": {"rate": 16000, "width": 3, "channels": 1}}\n', "width"),
@@ -127,9 +124,8 @@ async def test_a_client_that_leaves_frees_its_place(server, client):
     until(lambda: metric(server[0], "connections_active") == 0)
 
 
-def test_start_up_says_that_the_key_does_not_apply(caplog):
-    with caplog.at_level(logging.WARNING), thread_server(wyoming_port=free_port(), api_key="secret"):
-        assert "Wyoming has no authentication" in caplog.text
+async def test_a_model_that_the_server_lacks_is_refused(client):
+    assert "'large-v3' is not available" in Error.from_event(await ask(client, silence(1), name="large-v3")).text
 
 
 def test_start_up_names_a_port_in_use_and_a_missing_extra(monkeypatch):

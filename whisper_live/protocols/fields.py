@@ -16,7 +16,7 @@ from whisper_live.enrich.redaction import KINDS
 from whisper_live.errors import OptionError
 from whisper_live.session.events import speaker_number
 from whisper_live.session.options import LATENCIES, MAX_PROMPT_CHARACTERS
-from whisper_live.whisper.languages import language_code, language_tag
+from whisper_live.whisper.languages import language_tag
 
 Message: TypeAlias = dict[str, Any]
 
@@ -50,7 +50,7 @@ def redaction_kinds(given: Any) -> tuple[str, ...]:
 
 
 def target_language(name: str) -> str:
-    if code := language_code(name):
+    if code := language_tag(name):
         return code
     raise OptionError(f"{name!r:.40} names no language to translate into")
 
@@ -160,6 +160,11 @@ def checked(model: type[_Model], fields: Message, names: Mapping[str, str] | Non
         first, *inner = [part for part in error["loc"] if isinstance(part, str) and part.isidentifier()] or ["options"]
         field = ".".join([(names or {}).get(first, first), *inner])
         raise FieldError(field, error["msg"].removeprefix("Value error, ")) from None
+
+
+def quoted(term: str) -> str:
+    """A term as one item of a string of hotwords."""
+    return term
 
 
 def json_object(text: str | bytes) -> Message:

@@ -11,8 +11,9 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, Field
 
 from whisper_live.audio import to_samples
-from whisper_live.audio.format import CONTAINER, PCM_WIDTHS, AudioFormat
+from whisper_live.audio.format import CONTAINER, MAX_CHANNELS, PCM_WIDTHS, AudioFormat
 from whisper_live.enrich.speakers.options import MAX_SPEAKERS, unpack_state
+from whisper_live.enrich.translation import Untranslated
 from whisper_live.errors import OptionError
 from whisper_live.protocols.base import Context, Setup
 from whisper_live.protocols.fields import (
@@ -20,6 +21,7 @@ from whisper_live.protocols.fields import (
     Clip,
     FieldError,
     Fields,
+    Language,
     Name,
     Prompt,
     Rate,
@@ -29,6 +31,8 @@ from whisper_live.protocols.fields import (
 )
 from whisper_live.protocols.options import Given, Options
 from whisper_live.protocols.shown import Shown
+from whisper_live.session.events import Segment
+from whisper_live.whisper.languages import language_code
 
 MAX_HANDSHAKE_BYTES = 32 * 2**20
 """Large enough for 64 known speakers with 10 s of 16-bit WAV at 16 kHz each, which is 27 MB of base64."""
@@ -39,6 +43,7 @@ MAX_NESTING = 16
 _ENCODINGS = {name: name for name in PCM_WIDTHS} | dict.fromkeys(
     ["webm", "ogg", "mp4", "wav", "flac", "mp3"], CONTAINER
 )
+_Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 
 class HandshakeError(OptionError):
@@ -65,6 +70,23 @@ class KnownSpeaker(Fields):
     audio_base64: Annotated[Clip, Field(repr=False)]
 
 
+class UntranslatedFinal(Fields):
+    """A final of an earlier connection, whose translation into one language never came."""
+
+    text: Prompt
+    start: _Seconds
+    end: _Seconds
+    target_language: Annotated[Name, AfterValidator(target_language)]
+    language: Language = None
+    channel: Annotated[int, Field(ge=0, lt=MAX_CHANNELS)] = 0
+    speaker: Name | None = None
+
+    def as_untranslated(self) -> Untranslated:
+        times = to_samples(self.start), to_samples(self.end)
+        segment = Segment(*times, self.text, language_code(self.language) or "", speaker=self.speaker)
+        return Untranslated(segment, self.channel, self.target_language)
+
+
 class Handshake(Options):
     inert: ClassVar = (
         "token",
@@ -80,10 +102,11 @@ class Handshake(Options):
     send_last_n_segments: Annotated[int, Field(ge=0, le=10**9)] = 10
     live: bool = True
     progress: bool = False
-    time_offset: Annotated[float, Field(ge=0, le=1e9)] = 0
+    time_offset: _Seconds = 0
     context: Prompt = ""
     broadcast: Annotated[bool | Name, AfterValidator(_unguessable)] = False
     shown: Shown | None = None
+    untranslated: Annotated[tuple[UntranslatedFinal, ...], Field(repr=False)] = ()
     enable_translation: bool = False
     target_language: Name = "fr"
     enable_diarization: bool = False
@@ -116,8 +139,10 @@ class Handshake(Options):
             # A client that follows `final_until` may wait for it. One that knows the key `speakers` does not.
             whole=not self.live and (self.speakers or not self.progress),
         )
+        untranslated = tuple(final.as_untranslated() for final in self.untranslated)
         return replace(
             setup,
+            enrichment=replace(setup.enrichment, untranslated=untranslated),
             format_declared=self.audio_format is not None,
             resumable=self.progress,
             broadcast=self.broadcast,

@@ -29,9 +29,9 @@ from whisper_live.protocols.fields import (
     Terms,
     checked,
     one_of,
+    quoted,
 )
 from whisper_live.session.options import LATENCIES, SemanticTurns, SessionOptions, VadOptions
-from whisper_live.whisper.hotwords import quoted
 
 Given: TypeAlias = Iterable[tuple[str, Any]]
 """Names and values from a query, a form or a JSON object. A name may repeat, end in `[]`, or be a path with dots."""
@@ -76,7 +76,7 @@ class Options(Fields):
     audio_track: Annotated[int, Field(ge=1, le=1000)] | None = None
     separate_channels: bool = False
     redact: Redactions = ()
-    replace: Spellings = {}
+    replace: Spellings = Field(default={})
     translate_to: Targets = ()
     speakers: bool = False
     max_speakers: Annotated[int, Field(ge=1, le=MAX_SPEAKERS)] = SpeakerOptions().most

@@ -7,127 +7,25 @@ import secrets
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
-
-from pydantic import BeforeValidator
+from typing import NamedTuple
 
 from whisper_live.audio import to_samples, to_seconds
-from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols import openai
-from whisper_live.protocols.adapter_options import AdapterOptions, no_place_for
 from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Opened, Protocol, Reply, Setup
 from whisper_live.protocols.fields import (
     FieldError,
-    Fields,
     Message,
-    Milliseconds,
-    Pause,
-    Probability,
-    Rate,
     typed_message,
 )
 from whisper_live.protocols.options import Given
+from whisper_live.protocols.realtime_settings import Settings, settings_in
 from whisper_live.session.events import Event, Final, Flushed, Notice, Partial, Segment, TurnEnded, TurnStarted
-from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SemanticTurns
+from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 _COMMIT, _CLEAR = "input_audio_buffer.commit", "input_audio_buffer.clear"
 _UPDATES = "session.update", "transcription_session.update"
-_LATENCIES = {"minimal": "low", "low": "low", "medium": "balanced", "high": "accurate", "xhigh": "accurate"}
-_LONGEST_PAUSES_MS = {"low": 8000, "medium": 4000, "auto": 4000, "high": 2000}
-"""For each `eagerness` of `semantic_vad`, as at OpenAI."""
-_OLDER_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
-"""The `format.type` for each `input_audio_format` of the API's beta."""
-_MODELS_WITHOUT_VAD = "gpt-live-transcribe", "gpt-realtime-whisper"
-"""At OpenAI, choosing one of these turns server VAD off. LiveKit relies on that, and commits each turn itself."""
-_GROUPS = "session", "audio", "input", "transcription", "input_audio_transcription"
-"""The objects of a `session.update` that only hold further settings."""
-
-
-class _Format(Fields):
-    type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
-    rate: Rate = 24_000
-
-
-class _TurnDetection(Fields):
-    type: Literal["server_vad", "semantic_vad"] = "server_vad"
-    threshold: Probability | None = None
-    prefix_padding_ms: Milliseconds | None = None
-    silence_duration_ms: Pause | None = None
-    eagerness: Literal["low", "medium", "high", "auto"] | None = None
-
-
-def _older_format(given: Any) -> Any:
-    if isinstance(given, str) and given not in _OLDER_FORMATS:
-        raise OptionError(f"{given!r:.40} is none of {', '.join(_OLDER_FORMATS)}")
-    return {"type": _OLDER_FORMATS[given]} if isinstance(given, str) else given
-
-
-class Settings(AdapterOptions):
-    """What the query sets and a `session.update` can change. An option may stand in any of the session's objects."""
-
-    synonyms: ClassVar = AdapterOptions.synonyms | {
-        "keywords": "hotwords",
-        "input_audio_format": "format",
-        "turn_detection": "turns",
-    }
-    inert: ClassVar = "token", "intent", "type", "event_id", "id", "object"
-    lacks: ClassVar = no_place_for("translate_to", "separate_channels")
-
-    format: Annotated[_Format, BeforeValidator(_older_format)] = _Format()
-    turns: _TurnDetection | None = None
-    """None for manual commits."""
-    delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
-
-    def changed(self, changes: Given) -> Self:
-        """Like `updated`, but with what OpenAI's model names imply."""
-        items = list(changes)
-        model = next((str(value) for name, value in items if name.endswith("model") and value), "")
-        if model.endswith("-diarize"):
-            items.append(("speakers", True))
-        if model.startswith(_MODELS_WITHOUT_VAD) and model != self.model:
-            items.append(("turn_detection", None))  # This yields to a value that the client gives.
-        return self.updated(items)
-
-    def setup(self, context: Context) -> Setup:
-        turns = self.turns or _TurnDetection()
-        semantic = SemanticTurns(max_pause_ms=_LONGEST_PAUSES_MS[turns.eagerness or "auto"])
-        session = self.session(
-            context,
-            vad=self.vad(
-                threshold=turns.threshold, lead_ms=turns.prefix_padding_ms, pause_ms=turns.silence_duration_ms
-            ),
-            semantic_turns=semantic if turns.type == "semantic_vad" else None,
-            latency=_LATENCIES.get(self.delay or "", self.latency),
-        )
-        if self.format.type == "audio/pcm":
-            return self.build_setup(context, session, AudioFormat("int16", self.format.rate))
-        encoding = "mulaw" if self.format.type == "audio/pcmu" else "alaw"
-        return self.build_setup(context, session, AudioFormat(encoding, 8_000))
-
-    def as_fields(self) -> Message:
-        """The object `session.audio.input`."""
-        transcription = self.model_dump(include={"model", "language", "delay"}, exclude_none=True)
-        transcription["languages"] = tuple(filter(None, self.languages))
-        return {
-            "format": self.format.model_dump(exclude=None if self.format.type == "audio/pcm" else {"rate"}),
-            "transcription": transcription | {"prompt": self.initial_prompt, "keywords": self.hotwords},
-            "turn_detection": self.turns and self.turns.model_dump(exclude_none=True),
-        }
-
-
-def _settings_in(fields: Message, path: str = "") -> Iterator[tuple[str, Any]]:
-    """All settings of an update, at any depth, each with its path."""
-    if path.count(".") >= len(_GROUPS):
-        raise FieldError(path.removesuffix("."), "it is nested too deeply")
-    for name, value in fields.items():
-        if name not in _GROUPS:
-            yield path + name, value
-        elif isinstance(value, dict):
-            yield from _settings_in(value, f"{path}{name}.")
-        elif value:
-            raise FieldError(path + name, "it must be an object")
 
 
 class _Order(NamedTuple):
@@ -243,7 +141,7 @@ class Realtime(Protocol):
             except (KeyError, TypeError, ValueError):
                 raise FieldError("audio", "it must be a string of base64") from None
         elif kind in _UPDATES:
-            settings = dict(_settings_in(event))
+            settings = dict(settings_in(event))
             if any(name.endswith("transcription.model") for name in settings):
                 settings.pop("session.model", None)  # That one is the model of a conversation.
             yield from self._change(settings.items(), f"{kind}d")

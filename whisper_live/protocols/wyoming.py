@@ -24,9 +24,9 @@ from whisper_live.protocols.fields import (
     Prompt,
     Rate,
     checked,
+    quoted,
 )
 from whisper_live.session.events import Event, Final, Segment
-from whisper_live.whisper.hotwords import quoted
 
 _ENCODINGS = {1: "uint8", 2: "int16"}
 
@@ -76,7 +76,8 @@ class Wyoming(Protocol):
 
     def receive(self, message: WyomingEvent) -> Iterator[Command]:
         if message.type in ("audio-start", "audio-chunk") and not self._format:
-            given, self._format = checked(_Format, message.data), message.data
+            names = {name: f"{message.type}.{name}" for name in _Format.model_fields}
+            given, self._format = checked(_Format, message.data, names), message.data
             audio = AudioFormat(_ENCODINGS[given.width], given.rate, given.channels)
             yield self._request.setup(audio, self.context)
         match message.type:
@@ -94,7 +95,7 @@ class Wyoming(Protocol):
             case "describe":
                 yield self._info().event().to_dict()
             case "ping":
-                yield Pong(checked(_Ping, message.data).text).event().to_dict()
+                yield Pong(checked(_Ping, message.data, {"text": "ping.text"}).text).event().to_dict()
 
     def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
         self._finals += [event.segment for event in events if isinstance(event, Final) and event.segment.text]
