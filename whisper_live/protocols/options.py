@@ -107,7 +107,7 @@ class Options(Fields):
         per_turn = own.get("language_per_turn", self.language_per_turn)
         if not languages and self.asks_for_detection and not per_turn and len(context.default_languages) == 1:
             languages = tuple(sorted(context.languages))  # With none, the session would get the default language.
-        shared = {
+        shared: dict[str, Any] = {
             "languages": languages,
             "language_per_turn": self.language_per_turn,
             "translate": self.task == "translate",

@@ -53,7 +53,7 @@ class Realtime(Protocol):
         """Not yet sent. The API has no event for them, so they ride on the next session event or transcript."""
         self._sent_characters = 0
         """How much of the open segment's text has gone into deltas."""
-        self._manual = False
+        self._manual = self._labels_speakers = False
         self._pause_samples = self._item_start_sample = self._received_samples = 0
         self._previous_item_id: str | None = None
         self._begin_item()
@@ -75,6 +75,7 @@ class Realtime(Protocol):
 
     def opened(self, opened: Opened) -> list[Message]:
         self._manual = self._settings.turns is None
+        self._labels_speakers |= self._settings.speakers
         pause_ms = opened.options.vad.pause_ms or LATENCIES[opened.options.latency or DEFAULT_LATENCY].pause_ms
         self._pause_samples = to_samples(pause_ms / 1000)
         return []
@@ -92,13 +93,13 @@ class Realtime(Protocol):
                 case TurnStarted(at_sample) if not self._manual:
                     self._item_start_sample = at_sample
                     messages.append(self._buffer_event("speech_started", audio_start_ms=_ms(at_sample)))
-                case Partial(segment):
+                # A partial may span several turns while their speakers are not yet known.
+                case Partial(segment) if not self._labels_speakers:
                     self._held += self._delta(segment.text[self._sent_characters : event.committed])
                     self._sent_characters = max(self._sent_characters, event.committed)
                 case Final(segment):
                     self._held += self._delta(segment.text[self._sent_characters :])
-                    # With speakers, a partial may be completed as several segments.
-                    self._sent_characters = max(0, self._sent_characters - len(segment.text))
+                    self._sent_characters = 0
                     self._finals += [segment] if segment.text else []
                     if segment.speaker:
                         fields = openai.diarized(segment, _new_id("seg"))
