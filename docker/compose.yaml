@@ -10,6 +10,7 @@ services:
       target: cpu
     environment:
       WHISPER_LIVE_API_KEY:
+      WHISPER_LIVE_ALLOWED_ORIGINS:
       WHISPER_LIVE_MODEL:
       # Each replica would otherwise use all the machine's cores.
       WHISPER_LIVE_THREADS: ${WHISPER_LIVE_THREADS:-2}

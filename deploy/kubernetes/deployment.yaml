@@ -17,7 +17,7 @@ spec:
         app.kubernetes.io/name: whisper-live
       annotations:
         prometheus.io/scrape: "true"
-        prometheus.io/port: "9090"
+        prometheus.io/port: "9091"
     spec:
       # Kubernetes would set WHISPER_LIVE_PORT to the Service's URL, and the server reads that as --port.
       enableServiceLinks: false
@@ -49,6 +49,11 @@ spec:
               value: turbo
             - name: WHISPER_LIVE_LOG_FORMAT
               value: json
+            # Annotations cannot give Prometheus a key. This port serves only /metrics, and is not in the Service.
+            - name: WHISPER_LIVE_METRICS_PORT
+              value: "9091"
+            - name: WHISPER_LIVE_OPEN_METRICS_PORT
+              value: "true"
             - name: WHISPER_LIVE_API_KEY
               valueFrom:
                 secretKeyRef:
@@ -57,6 +62,8 @@ spec:
           ports:
             - name: http
               containerPort: 9090
+            - name: metrics
+              containerPort: 9091
           resources:
             requests:
               # A large GPU needs about a core for every 40 streams. The server picks --workers from the node's cores.

@@ -1,22 +1,30 @@
-# Prometheus alert rules. They expect the scrape job to be named whisper-live.
+# Prometheus alert rules. They expect the scrape job to be named whisper-live, or the pods' label of that name.
 groups:
   - name: whisper-live
     rules:
       - alert: WhisperLiveDown
-        expr: up{job="whisper-live"} == 0
+        expr: up{job="whisper-live"} == 0 or up{app_kubernetes_io_name="whisper-live"} == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} does not answer /metrics, or refuses Prometheus's API key"
       - alert: WhisperLiveSessionsFailing
-        expr: sum by (instance, type) (increase(whisperlive_errors_total{type!="audio"}[10m])) > 0
+        # The second line finds a failure from before the first scrape, which is no increase.
+        expr: >-
+          sum by (instance, type) (increase(whisperlive_errors_total{type!="audio"}[10m])) > 0
+          or sum by (instance, type) (whisperlive_errors_total{type!="audio"} unless whisperlive_errors_total offset 10m) > 0
         labels: {severity: critical}
         annotations:
           summary: "Sessions on {{ $labels.instance }} end with {{ $labels.type }} errors; its log has the cause"
+      - alert: WhisperLivePassesFailing
+        expr: sum by (instance) (increase(whisperlive_passes_total{outcome="failed"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Passes of the model fail on {{ $labels.instance }}; its log has the cause"
       - alert: WhisperLiveRefusingClients
         expr: >-
           sum by (instance, reason)
-          (rate(whisperlive_connections_rejected_total{reason=~"overloaded|full|memory|pending"}[5m])) > 0
+          (rate(whisperlive_connections_rejected_total{reason=~"overloaded|full|memory|pending|frozen"}[5m])) > 0
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -30,6 +30,16 @@ async def test_the_key_is_asked_for(server):
         await websockets.connect(server.url)
 
 
+def test_a_proxy_that_already_listens_elsewhere_is_refused(cluster, server):
+    port = server.url.rpartition(":")[2]
+    with (
+        pytest.raises(AssertionError, match=f"already runs on this cluster, with --port {port},"),
+        ray_server("--address", cluster.address),
+    ):
+        pass
+    assert httpx.get(http_url(server.url, "/metrics")).status_code == 401, "the running server was left alone"
+
+
 async def test_streams_spread_and_outlive_a_scale_down_and_a_kill(cluster, server):
     assert_whole(await faults.on_ray(cluster, server, endless_scripts()))
 

@@ -82,6 +82,15 @@ def test_the_pod_fits_the_server():
     assert {container[probe]["httpGet"]["path"] for probe in ("livenessProbe", "readinessProbe")} <= set(PUBLIC_PATHS)
 
 
+def test_prometheus_needs_no_key_on_the_port_that_the_pod_names(monkeypatch):
+    template = manifest("deployment.yaml")["spec"]["template"]
+    for variable in template["spec"]["containers"][0]["env"]:
+        monkeypatch.setenv(variable["name"], variable.get("value", "a secret"))
+    settings = serve.settings_from(parse_flags([]))
+    assert (settings.needs_key, settings.open_metrics_port) == (True, True)
+    assert template["metadata"]["annotations"]["prometheus.io/port"] == str(settings.metrics_port)
+
+
 def test_every_variable_is_a_flag():
     text = "".join(
         path.read_text() for path in (*(ROOT / "docker").glob("*.*"), *KUBERNETES.iterdir()) if path.is_file()

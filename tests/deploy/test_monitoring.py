@@ -39,7 +39,9 @@ def names_in(text):
 def test_every_query_uses_only_series_and_labels_that_exist():
     series = exported()
     for query in [*PANEL_QUERIES, *(rule["expr"] for rule in RULES)]:
-        labels = {"instance", "job", "le"}.union(*(series[name][0] for name in names_in(query)))
+        labels = {"instance", "job", "le", "app_kubernetes_io_name"}.union(
+            *(series[name][0] for name in names_in(query))
+        )
         grouped = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
         assert {*grouped, *re.findall(r'(\w+)[!=]=?~?"', query)} <= labels, query
 
@@ -55,3 +57,21 @@ def test_prometheus_accepts_the_rules_and_the_dashboards_queries(tmp_path):
     rules = [{"record": f"panel{number}", "expr": query} for number, query in enumerate(queries)]
     (tmp_path / "panels.yaml").write_text(yaml.safe_dump({"groups": [{"name": "panels", "rules": rules}]}))
     subprocess.run(["promtool", "check", "rules", ALERTS, tmp_path / "panels.yaml"], check=True)
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="Prometheus's promtool is not installed")
+@pytest.mark.parametrize(
+    ("counts", "alerts"),
+    [("0x20 1x5", 1), ("_x20 1x5", 1), ("0x25", 0), ("_x20 0x5", 0), ("1x25", 0)],
+    ids=["the first failure", "before the first scrape", "none", "a new server", "an old failure"],
+)
+def test_one_failed_session_raises_the_alert(tmp_path, counts, alerts):
+    check = {
+        "expr": 'count(ALERTS{alertname="WhisperLiveSessionsFailing", alertstate="firing"}) or vector(0)',
+        "eval_time": "23m",
+        "exp_samples": [{"labels": "{}", "value": alerts}],
+    }
+    series = {"series": 'whisperlive_errors_total{instance="a", type="internal"}', "values": counts}
+    case = {"interval": "1m", "input_series": [series], "promql_expr_test": [check]}
+    (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": [str(ALERTS)], "tests": [case]}))
+    subprocess.run(["promtool", "test", "rules", tmp_path / "test.yaml"], check=True)

@@ -12,12 +12,14 @@ import threading
 from contextlib import ExitStack
 from functools import partial
 
+from whisper_live import __version__
 from whisper_live.cli import serve as serve_command
 from whisper_live.cli.flags import add_flags, from_flags
 from whisper_live.cli.logs import configure_logging
 from whisper_live.errors import ModelError, OptionError
 from whisper_live.server import ray_scaling
 from whisper_live.server.listen import stop_on_signals
+from whisper_live.server.metrics import PRODUCT
 from whisper_live.server.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
@@ -75,25 +77,36 @@ def _deploy(arguments: argparse.Namespace, settings: ServerSettings, address: st
         stack.callback(ray.shutdown)
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         scaling = ray_scaling.plan(settings, nodes, from_flags(ray_scaling.RayOptions, arguments))
-        logger.info("Starting with %s", ", ".join(f"{k} {getattr(scaling, k):g}" for k in scaling.__slots__))
-        tls = {
-            name: str(path.resolve()) for name in ("ssl_certfile", "ssl_keyfile") if (path := getattr(settings, name))
-        }
+        plan = ", ".join(f"{name} {getattr(scaling, name):g}" for name in scaling.__slots__)
+        logger.info("Starting %s %s with %s", PRODUCT, __version__, plan)
+        wanted: dict[str, object] = {"host": settings.host, "port": settings.port}
+        for name in "ssl_certfile", "ssl_keyfile":
+            wanted[name] = str(path.resolve()) if (path := getattr(settings, name)) else None
         logging_here = partial(configure_logging, arguments.log_format, arguments.log_level)
         try:
-            serve.start(
-                http_options={"host": settings.host, "port": settings.port, **tls},
-                logging_config={"log_level": "WARNING", "enable_access_log": False},
-            )
+            serve.start(http_options=wanted, logging_config={"log_level": "WARNING", "enable_access_log": False})
+            _check_proxy(wanted, serve.context._get_global_client().http_config)
             if not arguments.detach:
                 stack.callback(serve.delete, APPLICATION)  # It returns when the replicas have drained.
             serve.run(application(settings, scaling, logging_here), name=APPLICATION)
         except (RuntimeError, ray.exceptions.RayError) as error:
             raise ModelError(f"Ray Serve could not start the server: {_cause(error)}") from error
-        logger.info("Ready on %s://%s:%d", "wss" if tls else "ws", settings.host, settings.port)
+        logger.info("Ready on %s://%s:%d", "wss" if settings.ssl_certfile else "ws", settings.host, settings.port)
         if not arguments.detach:
             with stop_on_signals(stop := threading.Event()):
                 stop.wait()
+
+
+def _check_proxy(wanted: dict[str, object], running: object) -> None:
+    """Refuse to deploy behind a proxy that listens otherwise than asked. Ray keeps the one that it started first."""
+    found = {name: getattr(running, name) for name in wanted}
+    if differences := [
+        f"--{name} {value}" if value else f"no --{name}" for name, value in found.items() if value != wanted[name]
+    ]:
+        raise OptionError(
+            f"Ray Serve already runs on this cluster, with {' and '.join(differences)}, and cannot change that. "
+            "Give the same here, or first stop it and all its applications with `serve shutdown`"
+        )
 
 
 def _cause(error: Exception) -> str:

@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from ray.serve.metrics import Gauge
 
 from whisper_live.server.app import create_app
+from whisper_live.server.metrics import visible_to
 from whisper_live.server.service import Service
 from whisper_live.server.settings import ServerSettings
 
@@ -55,10 +56,13 @@ class Replica:
             await self._service.drain()
 
     async def _export_metrics(self) -> None:
-        """A request for /metrics reaches only one replica, so each also reports to its node's exporter."""
+        """A request for /metrics reaches only one replica, so each also reports to its node's exporter.
+
+        The exporter asks for none of our keys, so it gets no key's name.
+        """
         gauges: dict[str, Gauge] = {}
         while True:
-            for family in await self._service.collect_metrics():
+            for family in visible_to(None, await self._service.collect_metrics()):
                 for name, labels, value in family.samples:
                     if name.startswith("whisperlive_") and not name.endswith("_created"):
                         if name not in gauges:
