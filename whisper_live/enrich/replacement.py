@@ -1,7 +1,8 @@
 """Fixed spellings for phrases."""
 
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from whisper_live.enrich import Enricher
@@ -9,18 +10,20 @@ from whisper_live.enrich.edits import Edit, edited
 from whisper_live.session.events import Event, Final, Partial
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 
-_SPACED_LETTER = r"[^\W\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]"
-"""A letter or digit, except those of the scripts that put no spaces between words."""
-_BETWEEN_WORDS = r"(?:,? |-)"
+_UNSPACED_LETTER = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]")
+"""A letter of a script that puts no spaces between words."""
+_BETWEEN_WORDS = re.compile(r",? |-")
 
 
 class Replacer(Enricher):
-    """Matches whole words within one segment, in any case. Of two phrases that match, the longer one wins."""
+    """Matches whole words within one segment, in any case. Of two phrases that match, the longer one wins.
+
+    It makes no regular expression of the phrases, because compiling one would hold up every other client.
+    """
 
     def __init__(self, spellings: Mapping[str, str]) -> None:
         phrases = sorted(spellings, key=len, reverse=True)
-        self._spellings = [spellings[phrase] for phrase in phrases]
-        self._pattern = re.compile("|".join(f"({_pattern(phrase)})" for phrase in phrases), re.IGNORECASE)
+        self._phrases = [(_caseless(phrase).split(), spellings[phrase]) for phrase in phrases]
         self._longest_match = max(len(phrase) + phrase.count(" ") for phrase in phrases)
 
     async def process(self, events: list[Event]) -> list[Event]:
@@ -28,9 +31,12 @@ class Replacer(Enricher):
 
     def _apply(self, event: Partial | Final) -> Event:
         text = event.segment.text
-        edits = [
-            Edit(*match.span(), self._spellings[(match.lastindex or 1) - 1]) for match in self._pattern.finditer(text)
-        ]
+        caseless = _caseless(text)
+        found = (Edit(*span, spelling) for words, spelling in self._phrases for span in _spans(words, caseless))
+        edits: list[Edit] = []
+        for edit in sorted(found, key=lambda edit: edit.start):
+            if not edits or edit.start >= edits[-1].end:
+                edits.append(edit)
         if isinstance(event, Final):
             return edited(event, edits)
         # The last committed words could still turn out to begin a phrase.
@@ -40,8 +46,27 @@ class Replacer(Enricher):
         return edited(replace(event, committed=committed), edits)
 
 
-def _pattern(phrase: str) -> str:
-    words = phrase.split()
-    before = f"(?<!{_SPACED_LETTER})" if re.match(_SPACED_LETTER, words[0][0]) else ""
-    after = f"(?!{_SPACED_LETTER})" if re.match(_SPACED_LETTER, words[-1][-1]) else ""
-    return before + _BETWEEN_WORDS.join(map(re.escape, words)) + after
+def _spans(words: Sequence[str], text: str) -> Iterator[tuple[int, int]]:
+    start = -1
+    while (start := text.find(words[0], start + 1)) >= 0:
+        end = start + len(words[0])
+        for word in words[1:]:
+            if not ((gap := _BETWEEN_WORDS.match(text, end)) and text.startswith(word, gap.end())):
+                break
+            end = gap.end() + len(word)
+        else:
+            if not (_is_inside_word(text, start) or _is_inside_word(text, end)):
+                yield start, end
+
+
+def _is_inside_word(text: str, position: int) -> bool:
+    """Marks count as letters, because they are the vowels of Hindi and Tamil."""
+    return 0 < position < len(text) and all(
+        unicodedata.category(character)[0] in "LMN" and not _UNSPACED_LETTER.match(character)
+        for character in text[position - 1 : position + 1]
+    )
+
+
+def _caseless(text: str) -> str:
+    """Lower case in which each character keeps its position. Greek's two sigmas are one, and so are Turkish's i's."""
+    return text.replace("\u0130", "i").lower().replace("\u03c2", "\u03c3").replace("\u0131", "i")
