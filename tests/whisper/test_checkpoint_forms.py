@@ -167,7 +167,10 @@ def test_the_variants_of_lora(twin, tensors, tmp_path):
     ("name", "config", "cause"),
     [
         ("model.encoder.layers.0.fc1.lora_A.weight", {"peft_type": "ADALORA"}, "ADALORA, not LoRA"),
-        ("model.encoder.layers.0.fc1.lora_A.weight", {"init_lora_weights": "pissa"}, "pissa had changed"),
+        ("model.encoder.layers.0.fc1.lora_A.weight", {"init_lora_weights": "pissa"}, "initialised with pissa"),
+        ("model.encoder.layers.0.fc1.lora_A.weight", {"init_lora_weights": "astra"}, "initialised with astra"),
+        ("model.encoder.layers.0.fc1.lora_A.weight", {"init_lora_weights": "novel"}, "initialised with novel"),
+        ("model.encoder.layers.0.fc1.lora_A.weight", {"alora_invocation_tokens": [5]}, "alora_invocation_tokens"),
         ("model.encoder.layers.9.fc1.lora_A.weight", {}, "fits nothing in its base model"),
         ("model.encoder.layers.0.fc1.lora_A.weight", {}, "does not fit its base model"),
     ],

@@ -14,6 +14,17 @@ from whisper_live.errors import ModelError
 from whisper_live.whisper.tensor_files import LazyTensors, Tensor, open_tensors
 
 _LORA_TENSOR = re.compile(r"(?P<layer>.+)\.lora_(?P<part>A|B|embedding_A|embedding_B|magnitude_vector)(\.weight)?")
+_SAFE_INITIALISATIONS = "true", "false", "gaussian", "eva", "orthogonal", "mica", "nora"
+"""The values of `init_lora_weights` that leave the base model as it is. PiSSA, Astra and others rewrite its weights."""
+_UNMERGEABLE_SETTINGS = (
+    "alora_invocation_tokens",
+    "arrow_config",
+    "kasa_config",
+    "layer_replication",
+    "use_bdlora",
+    "use_qalora",
+)
+"""With any of these, the tuned model is not the base model plus the product of the adapter's two matrices."""
 _MERGE_IT = "Merge it with PEFT's merge_and_unload, and serve the result"
 
 
@@ -24,8 +35,10 @@ def merge_adapter(base: LazyTensors, config: dict[str, Any], file: Path) -> Lazy
     """
     if config.get("peft_type") != "LORA":
         raise ModelError(f"{file} is an adapter of type {config.get('peft_type')}, not LoRA. {_MERGE_IT}")
-    if re.match("pissa|olora|corda|loftq|lora_ga", initialisation := str(config.get("init_lora_weights"))):
-        raise ModelError(f"{file} was trained on a base model that {initialisation} had changed. {_MERGE_IT}")
+    if (initialisation := str(config.get("init_lora_weights", True))).lower() not in _SAFE_INITIALISATIONS:
+        raise ModelError(f"{file} was initialised with {initialisation}, which may change the base model. {_MERGE_IT}")
+    if setting := next(filter(config.get, _UNMERGEABLE_SETTINGS), None):
+        raise ModelError(f"{file} was trained with {setting}, so it is not plain LoRA. {_MERGE_IT}")
 
     changed: LazyTensors = {}
     layers: dict[str, LazyTensors] = defaultdict(dict)
