@@ -81,3 +81,26 @@ def piped(tracks, container, codec, rate=48_000, layout="mono", options=None, de
             frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), 0
             output.mux([one for index, one in enumerate([*stream.encode(frame), *stream.encode()]) if keep(index)])
     return bytes(data)
+
+
+def with_gap(audio, gap_s, container, codec, seekable=True):
+    """The audio twice. No packets are written for `gap_s` between the two, and the later keep their timestamps."""
+    file = io.BytesIO()
+    with av.open(file if seekable else SimpleNamespace(write=file.write), "w", format=container) as output:
+        stream = output.add_stream(codec, rate=16_000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.tile(audio, 2)[None], "flt", "mono")
+        frame.sample_rate, frame.time_base, frame.pts = 16_000, Fraction(1, 16_000), 0
+        for packet in [*stream.encode(frame), *stream.encode()]:
+            if packet.pts >= len(audio):
+                packet.pts = packet.dts = packet.pts + gap_s * 16_000
+            output.mux(packet)
+    return file.getvalue()
+
+
+def chained_ogg(audio):
+    """The audio three times, in Ogg streams that differ in their rates and their numbers of channels."""
+    formats = (44_100, 1), (22_050, 2), (16_000, 1)
+    return b"".join(
+        wav(np.tile(soxr.resample(audio, 16_000, rate)[:, None], count), "VORBIS", rate, "OGG")
+        for rate, count in formats
+    )

@@ -12,7 +12,7 @@ from tests.audio.recordings import Pipe, read, wav
 from tests.client.media import encode, likeness, write
 from tests.support import sample
 from whisper_live.audio import to_seconds
-from whisper_live.audio.files import AudioFile, without_secrets
+from whisper_live.audio.files import AudioFile
 from whisper_live.errors import AudioError
 
 KINDS = {
@@ -172,7 +172,3 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
     tracemalloc.stop()
     assert samples == 16_000 * 300
     assert peak_bytes < samples  # a quarter of its size as floats
-
-
-def test_messages_leave_out_a_urls_secrets():
-    assert without_secrets("rtsp://admin:p@ss@camera:554/a?token=x") == "rtsp://camera:554/a"

@@ -2,18 +2,34 @@
 
 import io
 import itertools
+import os
 import threading
 import tracemalloc
 
 import av
 import numpy as np
 import pytest
+import soundfile
+import soxr
 
 from benchmarks.support import until
-from tests.audio.recordings import Pipe, arecord_s24, as_file, as_messages, decoded, piped, pushed, read, wav
+from tests.audio.recordings import (
+    Pipe,
+    arecord_s24,
+    as_file,
+    as_messages,
+    chained_ogg,
+    decoded,
+    piped,
+    pushed,
+    read,
+    wav,
+    with_gap,
+)
 from tests.client.media import encode, likeness
 from tests.support import sample
 from whisper_live.audio import to_seconds
+from whisper_live.audio.files import AudioFile
 from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.audio.stream import StreamDecoder
 from whisper_live.errors import AudioError
@@ -63,6 +79,57 @@ def test_dialogue_in_the_centre_stands_out_and_speech_elsewhere_is_kept(speech, 
     assert np.abs(audio).max() > 0.03
 
 
+@by_each_route
+@pytest.mark.parametrize("layout", ["5.1", None])
+def test_dialogue_stands_out_against_music(speech, route, layout):
+    beats = np.random.default_rng(0).normal(0, 3 * speech.std(), (len(speech), 6))
+    channels = beats * (np.arange(len(speech)) % 8000 < 2000)[:, None]
+    channels[:, 2], channels[:, 3] = speech, 0.2 * np.sin(np.arange(len(speech)) / 50)
+    audio = route(piped([channels / 2], "matroska", "flac", 16_000, layout) if layout else wav(channels / 2))
+    assert likeness(audio[8000:], speech[8000:]) > 0.9
+
+
+@by_each_route
+@pytest.mark.parametrize(
+    ("form", "inputs", "hissing"),
+    [
+        ("WAV", (0, 1), 6),
+        ("FLAC", (0, 1), 6),
+        ("WAV", (2, 0), 6),
+        ("FLAC", (2, 5), 6),
+        ("WAV", (2, 1), 3),
+        ("AAC", (0, 1), 6),
+    ],
+)
+def test_six_microphones_are_not_surround_sound(speech, route, form, inputs, hissing):
+    """Two people take turns on two `inputs`, and the first few inputs are switched on and have hiss."""
+    channels = np.random.default_rng(0).normal(0, 0.003, (2 * len(speech), 6)) * (np.arange(6) < hissing)
+    for turn, channel in zip(np.split(channels, 2), inputs, strict=True):
+        turn[:, channel] += speech / 2
+    audio = route(piped([channels], "matroska", "aac", 16_000, "5.1") if form == "AAC" else wav(channels, form=form))
+    assert likeness(audio[-len(speech) :], speech) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("extension", "subtype", "rate"),
+    [
+        *((extension, "ULAW", 8000) for extension in ("ul", "ulaw", "PCMU")),
+        *((extension, "ALAW", 8000) for extension in ("al", "alaw")),
+        ("gsm", "GSM610", 8000),
+        ("sln", "PCM_16", 8000),
+        ("sln16", "PCM_16", 16_000),
+        ("sln44", "PCM_16", 44_100),
+    ],
+)
+def test_the_extension_tells_the_encoding_of_a_telephone_recording(speech, tmp_path, extension, subtype, rate):
+    path = tmp_path / f"call.{extension}"
+    soundfile.write(path, soxr.resample(speech, 16_000, rate), rate, subtype, "LITTLE", "RAW")
+    for audio, file in read(path), read(io.BytesIO(path.read_bytes()), file_name=path.name):
+        assert (likeness(audio, speech) > 0.9, file.warnings) == (True, [])
+    path.write_bytes(wav(speech))
+    assert likeness(read(path)[0], speech) > 0.999, "a header counts for more than the name"
+
+
 def test_the_default_track_is_read_and_another_can_be_chosen(speech):
     data = piped([speech[::-1], speech], "matroska", "flac", 16_000, default=1)
     assert likeness(as_messages(data), speech) > 0.99
@@ -70,6 +137,13 @@ def test_the_default_track_is_read_and_another_can_be_chosen(speech):
     assert likeness(audio, speech) > 0.99
     assert (file.track, file.tracks) == (2, ["1: flac, mono", "2: flac, mono, default"])
     assert likeness(read(io.BytesIO(data), track=1)[0], speech[::-1]) > 0.99
+    assert "only track 2 is transcribed" in file.other_tracks_warning
+    for track, expected, warning_count in (None, speech, 1), (1, speech[::-1], 0):
+        decoder = StreamDecoder(AudioFormat(CONTAINER), track=track)
+        [audio] = np.concatenate([*decoder.push(data), *decoder.finish()], axis=1)
+        assert (likeness(audio, expected) > 0.99, len(decoder.warnings)) == (True, warning_count)
+    with pytest.raises(AudioError, match="no audio track 2"):
+        decoded([speech.tobytes()], "float32", track=2)
     for missing in 0, 3:
         with pytest.raises(AudioError, match=f"no audio track {missing}. It has 1: flac"):
             read(io.BytesIO(data), track=missing)
@@ -80,6 +154,25 @@ def test_lost_packets_do_not_make_later_audio_early(speech, route):
     audio = np.r_[speech / 4, 0.9 * np.sin(np.arange(3200) / 4)]
     result = route(piped([audio], "webm", "libopus", keep=lambda index: index % 7 != 3))
     assert to_seconds(np.argmax(np.abs(result) > 0.6)) == pytest.approx(to_seconds(len(speech)), abs=0.07)
+
+
+@pytest.mark.parametrize(
+    ("container", "codec", "seekable"),
+    [("webm", "libopus", True), ("webm", "libopus", False), ("mp4", "aac", True), ("matroska", "flac", True)],
+)
+def test_a_long_gap_keeps_its_length(speech, container, codec, seekable):
+    with AudioFile(io.BytesIO(with_gap(speech, 700, container, codec, seekable))) as file:
+        assert to_seconds(sum(chunk.size for chunk in file.read_channels())) == pytest.approx(706, abs=0.2)
+    assert file.warnings == []
+
+
+def test_a_gap_of_days_is_closed_with_a_warning(speech):
+    data, decoder = with_gap(speech, 200_000, "webm", "libopus"), StreamDecoder(AudioFormat(CONTAINER))
+    audio, file = read(io.BytesIO(data))
+    assert len(audio) == pytest.approx(sum(piece.size for piece in [*decoder.push(data), *decoder.finish()]), abs=9)
+    assert to_seconds(len(audio)) == pytest.approx(6, abs=0.2)
+    for [warning] in file.warnings, decoder.warnings:
+        assert "gap of 200000 s" in warning
 
 
 @by_each_route
@@ -132,6 +225,59 @@ def test_a_whole_file_in_each_message(speech, write):
     for part, result in zip(parts, np.array_split(audio, 3), strict=True):
         assert likeness(result, part) > 0.85
     np.testing.assert_array_equal(decoded([b"".join(files)])[0], audio)
+
+
+JOINED = {
+    "ogg": chained_ogg,
+    "opus": lambda audio: b"".join(encode(audio, "ogg", "libopus", layout=one) for one in ("mono", "stereo", "mono")),
+    "mp4": lambda audio: b"".join(encode(audio, "mp4", "aac", rate) for rate in (44_100, 16_000, 48_000)),
+    "fragmented mp4": lambda audio: piped([audio], "mp4", "aac", options=FRAGMENTED) * 3,
+    "webm": lambda audio: encode(audio, "webm", "libopus") * 3,
+    "a browser's webm": lambda audio: piped([audio], "webm", "libopus") * 3,
+    "flac": lambda audio: b"".join(encode(audio, "flac", "flac", rate) for rate in (44_100, 16_000, 48_000)),
+    "wav": lambda audio: b"".join(encode(audio, "wav", "pcm_s16le", rate) for rate in (44_100, 16_000, 48_000)),
+}
+
+
+@pytest.mark.parametrize("kind", JOINED)
+def test_joined_files_are_read_to_the_end_by_every_route(speech, kind):
+    data = JOINED[kind](speech := speech[:24_000])
+    results = [read(opener(data)) for opener in (io.BytesIO, Pipe)]
+    assert [file.warnings for _, file in results] == [[], []]
+    for audio in [audio for audio, _ in results] + ([] if kind == "mp4" else [as_messages(data)]):
+        assert to_seconds(len(audio)) == pytest.approx(4.5, abs=0.2)
+        assert all(likeness(third, speech) > 0.9 for third in np.array_split(audio, 3))
+
+
+@pytest.mark.parametrize("kind", ["ogg", "a browser's webm", "fragmented mp4"])
+def test_a_message_may_end_inside_the_header_of_the_next_file(speech, kind):
+    data = JOINED[kind](speech[:8000])
+    joint, whole = data.index(data[:12], 1), decoded([data])
+    for cut in range(joint - 1, joint + 16, 2):
+        decoder = StreamDecoder(AudioFormat(CONTAINER))
+        pieces = [*pushed(decoder, [data[:cut], data[cut:]]), *decoder.finish()]
+        assert (sum(piece.size for piece in pieces), decoder.warnings) == (whole.size, [])
+
+
+def test_a_pipe_that_claims_to_be_seekable_is_read_as_a_pipe(speech):
+    class WindowsPipe(io.FileIO):
+        """Its seeks succeed, and do nothing."""
+
+        def seekable(self):
+            return True
+
+        def seek(self, *_):
+            return 0
+
+        def tell(self):
+            return 0
+
+    reading, writing = os.pipe()
+    os.write(writing, encode(speech, "mp4", "aac", 16_000, "mono"))
+    os.close(writing)
+    with io.BufferedReader(WindowsPipe(reading)) as pipe:
+        audio, file = read(pipe)
+    assert (likeness(audio, speech) > 0.95, file.warnings) == (True, [])
 
 
 def test_wav_files_that_were_joined(speech):

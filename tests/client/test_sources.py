@@ -30,16 +30,6 @@ def test_a_finished_hls_stream_is_a_file(tmp_path):
         assert likeness(np.concatenate(list(read_with_reconnects(file, url, 0, pytest.fail))), speech) > 0.95
 
 
-def test_an_https_source_needs_a_trusted_certificate(tls, tmp_path, monkeypatch):
-    speech = sample("thanks").audio
-    with hls_origin(speech, tmp_path, lambda total, _: (total, True), tls) as url:
-        with pytest.raises(AudioError, match="certificate"):
-            AudioFile(url)
-        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
-        with AudioFile(url) as file:
-            assert likeness(np.concatenate(list(file)), speech) > 0.9
-
-
 def test_a_live_hls_stream_goes_on_after_an_outage_with_no_gap_and_no_repeat(tmp_path):
     speech, warnings = sample("story").audio, []
 
@@ -54,7 +44,7 @@ def test_a_live_hls_stream_goes_on_after_an_outage_with_no_gap_and_no_repeat(tmp
         started, first = time.monotonic(), list(islice(chunks, 20))
         assert time.monotonic() - started > 1, "it is sent at its own pace, not a segment at a time"
         audio = np.concatenate([*first, *chunks])
-    assert warnings == [f"{url} broke off; reconnecting for up to 30 s", f"{url} is back"]
+    assert warnings == [f"{file.name} broke off; reconnecting for up to 30 s", f"{file.name} is back"]
     assert len(audio) == pytest.approx(len(speech), abs=1000)
     assert likeness(audio, speech) > 0.9
 

@@ -8,13 +8,8 @@ import numpy.typing as npt
 import soxr
 
 from whisper_live.audio import SAMPLE_RATE, Channels
+from whisper_live.audio.mix import Mixer
 
-_SURROUND_WEIGHT = 0.06
-"""Each other channel's weight against a centre channel's 1. Dialogue stands out, and other speech stays audible."""
-_POLARITY_WINDOW_S = 0.25
-_POLARITY_STRIDE = 5
-_INVERTED_POWER_RATIO = 4.0
-"""A stereo pair counts as inverted where its difference has this many times the power of its sum."""
 _WILD = 32.0
 """Beyond this, a sample is either an error or on the scale of integers."""
 _MAX_SAMPLE = 2.0**32
@@ -39,6 +34,7 @@ class Converter:
     def __init__(self, separate: bool = False) -> None:
         self._rate, self._rows = SAMPLE_RATE, 0 if separate else 1
         self._resampler: soxr.ResampleStream | None = None
+        self._mixer = Mixer(1, SAMPLE_RATE, ())
         self._normal_scale_s = 0.001
         """The time spent within full scale, less the time spent far beyond it. A single sample cannot outweigh it."""
 
@@ -48,7 +44,9 @@ class Converter:
         samples = self._without_wild_samples(block.samples, block.rate)
         self._rows = self._rows or len(samples)
         if len(samples) != self._rows:
-            samples = _mixed(samples, block.rate, block.layout)[None]
+            if self._mixer.format != (form := (len(samples), block.rate, block.layout)):
+                self._mixer = Mixer(*form)
+            samples = self._mixer.mix(samples)[None]
             if self._rows > 1:  # Separate channels have changed in number midway. The mix goes into the first row.
                 samples = np.pad(samples, [(0, self._rows - 1), (0, 0)])
         if block.rate != self._rate:
@@ -81,36 +79,3 @@ class Converter:
         balance_s = self._normal_scale_s + evidence / len(samples) / rate
         self._normal_scale_s = max(-_SCALE_MEMORY_S, min(balance_s, _SCALE_MEMORY_S))
         return samples
-
-
-def _mixed(channels: _Floats, rate: int, layout: tuple[str, ...]) -> _Floats:
-    """One channel in which no speech cancels out or drowns."""
-    count = len(channels)
-    if count == 1:
-        return np.asarray(channels[0])
-    weights = np.full(count, 1 / count, np.float32)
-    if count == 6 and not layout:  # Six channels without names are in the order of 5.1.
-        layout = "FL", "FR", "FC"
-    if count >= 5 and "FC" in layout:
-        weights[:] = _SURROUND_WEIGHT
-        weights[layout.index("FC")] = 1
-        weights /= weights.sum()
-    mix = channels[1] * (weights[1] * _polarity(channels[0], channels[1], rate))
-    for index in 0, *range(2, count):
-        mix += channels[index] * weights[index]
-    return np.asarray(mix)
-
-
-def _polarity(left: _Floats, right: _Floats, rate: int) -> _Floats:
-    """-1 for the samples at which one side is the other inverted, as a miswired cable makes it, and otherwise 1."""
-    windows = max(1, round(len(left) / rate / _POLARITY_WINDOW_S))
-    edges = np.arange(windows + 1) * len(left) // windows
-    starts = edges[:-1] // _POLARITY_STRIDE
-    left, right = left[::_POLARITY_STRIDE].astype(np.float64), right[::_POLARITY_STRIDE]
-    pair = np.array([left + right, left - right])
-    power = np.add.reduceat(pair * pair, starts, axis=1)
-    if len(left) > _POLARITY_STRIDE:  # A DC offset says nothing about polarity.
-        power -= np.add.reduceat(pair, starts, axis=1) ** 2 / np.diff(starts, append=len(left))
-    inverted = power[1] > _INVERTED_POWER_RATIO * np.abs(power[0])
-    signs = np.where(inverted, np.float32(-1), np.float32(1))
-    return np.repeat(signs, np.diff(edges)) if inverted.any() else signs[:1]

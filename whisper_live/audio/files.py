@@ -1,11 +1,8 @@
 """Reading any audio or video file, pipe or URL as 16 kHz samples, in constant memory."""
 
-import errno
 import math
 import os
 import re
-import shutil
-import ssl
 import tempfile
 import threading
 from collections import deque
@@ -18,18 +15,18 @@ from typing import BinaryIO, Self
 import av
 import numpy as np
 
-from whisper_live.audio import Channels, Samples, headers, to_samples, to_seconds
+from whisper_live.audio import Channels, Samples, headerless, headers, to_samples, to_seconds
 from whisper_live.audio.convert import Block, Converter
 from whisper_live.audio.level import gains
+from whisper_live.audio.network import Remote
 from whisper_live.audio.parts import IrregularFileError, decode_parts
-from whisper_live.audio.track import NETWORK_TIMEOUT_S, Track
+from whisper_live.audio.tls import Trust
+from whisper_live.audio.track import Track, gap_warning
 from whisper_live.audio.workers import Workers
 from whisper_live.errors import AudioError
 
-_NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,srt,crypto,data"
 _LEVEL_AHEAD_S = 30
 _MAX_GAIN = 300.0
-_REPLAYED_SEGMENTS = 10
 _STATED_DURATIONS = frozenset({"flac", "mov", "matroska", "avi", "aiff", "caf", "asf", "flv", "wv", "ape", "hls"})
 
 
@@ -38,8 +35,18 @@ def is_url(source: object) -> bool:
 
 
 def without_secrets(url: str) -> str:
-    """The URL without its password and query, so that it is safe to show in messages."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", url)
+    """The scheme, host and port of a URL, for messages. A password, key or token may be in any other part."""
+    scheme, authority, rest = re.split(r"(^.*?:/+|^)([^/?#]*)", url, maxsplit=1, flags=re.DOTALL)[1:]
+    if "@" in rest:  # A password may have a "/", "?" or "#" in it, and its beginning would pass for the host.
+        return f"{scheme}..."
+    return scheme + authority.rpartition("@")[2] + (rest if rest in ("", "/") else "/...")
+
+
+def _name_of(source: object) -> str:
+    if not isinstance(source, str | os.PathLike):
+        return "the input"
+    # A URL that was mistyped, or made into a path, has its secrets too.
+    return without_secrets(str(source)) if re.search(r"[A-Za-z]{3}:/", str(source)) else str(source)
 
 
 class AudioFile:
@@ -56,35 +63,41 @@ class AudioFile:
         *,
         after: float | None = None,
         track: int | None = None,
-        verify_tls: bool = False,
+        verify_tls: bool = True,
+        ca_file: str | os.PathLike[str] | None = None,
+        file_name: str = "",
     ) -> None:
         """`track` counts the audio tracks from 1, and by default the source's default track is read.
 
-        `verify_tls` checks the certificate of an rtsps or rtmps source. That of an https source is always checked.
+        The certificate of every connection is checked, unless `verify_tls` is off. `ca_file` is a PEM file with the
+        certificate of a private authority, or a camera's own, and takes the place of the system's authorities.
         `after` reopens a live playlist where an earlier `heard_until` left off.
+        `file_name` is that of a file object. Its extension tells the encoding of a recording that has no header.
         """
-        named = isinstance(source, str | os.PathLike)
-        self.name = name or (without_secrets(str(source)) if is_url(source) else str(source) if named else "the input")
+        self.name = name or _name_of(source)
         self.warnings: list[str] = []
         """Messages about damage in the source. They are complete when the iteration has ended."""
         self._reader: headers.Reader | None = None
         self.closed = False
         self._reading = threading.Lock()
-        self._verify_tls = is_url(source) and (verify_tls or str(source).lower().startswith("https:"))
+        self._source, self._verify_tls, self._ca_file, self._chosen_track = source, verify_tls, ca_file, track
+        self._remote = Remote(str(source), self.name, Trust(verify_tls, ca_file)) if is_url(source) else None
         with ExitStack() as self._resources:
             try:
-                self._track = self._open(source, track, resuming=after is not None)
+                self._track = self._open(file_name, resuming=after is not None)
             except (av.FFmpegError, OSError) as error:
-                raise AudioError(self._explain(error)) from error
+                raise AudioError(self._explain(error)) from (error if self._reader else None)
             self._resources.callback(lambda: self._track.container.close())
             self._resources = self._resources.pop_all()
         self._track.heard_until = after
         self.tracks = self._track.descriptions
         """A line about each audio track, which starts with its number."""
         self.track = self._track.number
+        self.other_tracks_warning = self._track.other_tracks_warning
+        """Says which of several tracks is read, if none was chosen."""
         self.channel_count = self._track.stream.channels
         self.format = self._track.format
-        self.duration_seconds = self._duration_seconds(self._track.stream.codec_context.bit_rate)
+        self.duration_seconds = None if self._reader and self._reader.is_followed else self._duration_seconds()
         """The duration that the source states or suggests. It can be wrong, so use it only for progress."""
         self._local = self._reader.seekable() if self._reader else not is_url(source)
         self.live = self.duration_seconds is None and not self._local
@@ -94,6 +107,12 @@ class AudioFile:
     def heard_until(self) -> float | None:
         """The source's own timestamp at the end of the audio that has been decoded."""
         return self._track.heard_until
+
+    def reopened(self, after: float | None) -> "AudioFile":
+        """The same URL, opened anew with the same settings."""
+        return AudioFile(
+            self._source, self.name, after=after, track=self.track, verify_tls=self._verify_tls, ca_file=self._ca_file
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -137,16 +156,22 @@ class AudioFile:
         for chunk in _in_16_bit_range(chunks, math.ceil(_LEVEL_AHEAD_S / chunk_s) if self._local else 0):
             count += chunk.shape[1]
             yield chunk
+        if self._remote:
+            self._remote.check()
         if not count and self.heard_until is None:
             raise AudioError(f"{self.name} has no audio{' that can be decoded' if self._track.damaged else ''}")
         if self._ends_early():
             self.warnings.append(f"{self.name} is truncated: its audio ends after {to_seconds(count):.1f} s")
         elif self._track.damaged:
             self.warnings.append(f"{self.name} is truncated or damaged: some of its audio could not be decoded")
+        elif self._remote and self._remote.lost_audio:
+            self.warnings.append(f"{self.name} is incomplete: some of its audio could not be fetched")
+        if self._track.closed_gap_s:
+            self.warnings.append(gap_warning(self.name, self._track.closed_gap_s))
 
     def _pieces(self, separate: bool, workers: Workers | None) -> Iterator[Channels]:
         given = 0
-        if workers and self._reader:
+        if workers and self._reader and not self._reader.is_followed:
             with suppress(IrregularFileError):
                 for piece in decode_parts(self._reader, self._track, separate, workers):
                     given += piece.shape[1]
@@ -159,70 +184,71 @@ class AudioFile:
             given = max(0, given - piece.shape[1])
 
     def _blocks(self) -> Iterator[Block]:
-        """The track's audio, and that of any WAV files that were appended to this one."""
+        """The track's audio, and that of any files that were joined to this one."""
         while True:
             yield from self._track.blocks(min_block_s=0 if self.live else 1)
-            if not (self._reader and (wav := headers.wav_length(self._reader)) and wav.next_file_byte):
-                return
-            previous, self._reader = self._track, self._reader.after(wav.next_file_byte)
+            previous = self._track
             try:
-                self._track = Track(self._reader, self.name, {})
-            except (av.FFmpegError, AudioError):
+                if self._reader:
+                    previous.damaged = previous.damaged or (self._ends_early() and self._reader.is_followed)
+                    following = self._reader.following()
+                elif self._remote and self.format == "ogg" and previous.damaged:
+                    # A radio station starts each listener at the present, with the headers of its current stream.
+                    following = self._remote.next_ogg_stream(0 if self.live else previous.last_byte + 1)
+                    previous.damaged = following is None
+                else:
+                    return
+                if following is None:
+                    return
+                self._track = self._open_content(following, "")
+            except (av.FFmpegError, OSError, AudioError):
                 previous.damaged = True
                 return
-            self._track.damaged = previous.damaged
+            self._track.damaged, self._track.closed_gap_s = previous.damaged, previous.closed_gap_s
             previous.container.close()
 
-    def _open(self, source: str | os.PathLike[str] | BinaryIO, number: int | None, resuming: bool) -> Track:
-        if is_url(source):
-            options = {"protocol_whitelist": _NETWORK_PROTOCOLS, "rtsp_flags": "prefer_tcp", "seg_max_retry": "3"}
-            options["tls_verify"] = str(int(self._verify_tls))
-            if self._verify_tls and (authorities := ssl.get_default_verify_paths().cafile):
-                options["ca_file"] = authorities
-            if resuming:
-                options["live_start_index"] = str(-_REPLAYED_SEGMENTS)
-            return Track(str(source), self.name, options, number)
-        if not isinstance(source, str | os.PathLike):
-            return self._open_content(source, number)
-        file = self._resources.enter_context(Path(source).open("rb"))  # noqa: SIM115
+    def _open(self, file_name: str, resuming: bool) -> Track:
+        if self._remote:
+            self._resources.callback(self._remote.close)
+            return self._remote.open(self._chosen_track, resuming)
+        if not isinstance(source := self._source, str | os.PathLike):
+            return self._open_content(headers.Reader(source), file_name or str(getattr(source, "name", "")))
+        path = Path(source)
+        file = self._resources.enter_context(path.open("rb"))
         try:
-            return self._open_content(file, number)
+            return self._open_content(headers.Reader(file), path.name)
         except av.FFmpegError:
-            # FFmpeg needs the path of a playlist, and the extension of a format that has no header.
-            if Path(source).suffix.lower() not in (".m3u8", ".ffconcat", ".ul", ".al", ".gsm", ".g722", ".sln"):
+            if path.suffix.lower() not in (".m3u8", ".ffconcat"):
                 raise
-            self._reader = None
-            return Track(f"file:{Path(source).absolute()}", self.name, {}, number)
+            self._reader = None  # FFmpeg needs the path of a playlist.
+            return Track(f"file:{path.absolute()}", self.name, {}, self._chosen_track)
 
-    def _open_content(self, file: BinaryIO, number: int | None) -> Track:
-        reader = headers.Reader(file)
+    def _open_content(self, reader: headers.Reader, file_name: str) -> Track:
         if not reader.head:
             raise AudioError(f"{self.name} is empty: it has no audio")
         if not reader.seekable() and headers.needs_seeking(reader):
             copy = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            shutil.copyfileobj(reader, copy)
+            reader.copy_to(copy)
             copy.seek(0)
             reader = headers.Reader(copy)
         self._reader = reader
-        return Track(reader, self.name, {}, number)
+        if raw := headerless.encoding_of(file_name, reader.head):
+            options = {"sample_rate": str(raw.rate)} if raw.rate else {}
+            return Track(reader, self.name, options, self._chosen_track, raw.demuxer)
+        return Track(reader, self.name, {}, self._chosen_track)
 
     def _explain(self, error: av.FFmpegError | OSError) -> str:
-        if isinstance(error, av.ExitError):
-            return f"cannot open {self.name}: no answer in {NETWORK_TIMEOUT_S:.0f} s"
-        if self._verify_tls and error.errno == errno.EIO:
-            return (
-                f"cannot open {self.name}: the host is unknown, or its certificate is not trusted (see SSL_CERT_FILE)"
-            )
         if self._reader is None or not isinstance(error, av.FFmpegError):
             return f"cannot open {self.name}: {error.strerror or error}"
         if headers.is_mp4(self._reader):
             return f"{self.name} is truncated or damaged: an MP4 file cannot be decoded without its index"
         return f"{self.name} has no audio: it is not in an audio or video format that can be read"
 
-    def _duration_seconds(self, bit_rate: int | None) -> float | None:
+    def _duration_seconds(self) -> float | None:
+        """That of the file that is being read, if several were joined."""
         reader = self._reader
         if reader and (wav := headers.wav_length(reader)) and wav.read_to_end:
-            size_bytes = reader.size_bytes or wav.claimed_end_byte
+            size_bytes, bit_rate = reader.size_bytes or wav.claimed_end_byte, self._track.stream.codec_context.bit_rate
             return size_bytes * 8 / bit_rate if size_bytes and bit_rate else None
         duration = self._track.container.duration
         return duration / av.time_base if duration and duration > 0 else None
@@ -232,7 +258,7 @@ class AudioFile:
             return headers.is_cut_mp3(self._reader)
         if self._reader and (cut := headers.is_cut(self._reader)) is not None:
             return cut
-        return self.format in _STATED_DURATIONS and self._track.reached_s < (self.duration_seconds or 0) - 0.5
+        return self.format in _STATED_DURATIONS and self._track.reached_s < (self._duration_seconds() or 0) - 0.5
 
 
 def _in_chunks(pieces: Iterable[Channels], size: int) -> Iterator[Channels]:

@@ -1,24 +1,42 @@
 """What FFmpeg does not tell about a file: where it begins, whether a stated length is true, and whether it is whole."""
 
 import io
+import os
 import re
-from typing import BinaryIO, Literal, NamedTuple
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate, islice
+from tempfile import SpooledTemporaryFile
+from typing import IO, BinaryIO, Literal, NamedTuple
 
 PIPE_PEEK_BYTES = 4096
 SIGNATURE_BYTES = 16
 """This many bytes are enough to tell whether they begin a container."""
+MAX_TRAILER_BYTES = 2**22
+"""How far a pipe is searched for another file, after FFmpeg has found the end of one."""
 
+_FIRST_OGG_PAGE = re.compile(rb"OggS\0\x02\0{8}")
 _SIGNATURES = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
         rb"(?:RIFF|RIFX|RF64)....WAVE",
         rb"RIFF....AVI ",
         rb"\x1a\x45\xdf\xa3(?:[\x80-\xff]|\x01\0{6}.)\x42[\x82\x86]",
-        rb"OggS\0\x02\0{8}",
+        _FIRST_OGG_PAGE.pattern,
         rb"fLaC[\0\x80]\0\0\x22",
         rb"\0\0\0.ftyp",
     )
 ]
+_LATER_OGG_PAGE = re.compile(rb"OggS\0[\0\1\4\5]")
+_ANY_BYTE = re.compile(rb".", re.DOTALL)
+_MATROSKA_SEGMENT = re.compile(rb"\x1a\x45\xdf\xa3.*?\x18\x53\x80\x67\x01(.{7})", re.DOTALL)
+_SEARCHED_BYTES = 2**20
+"""A file is searched for a joint in pieces of this size."""
+_FLAC_SYNC = re.compile(rb"\xff[\xf8\xf9]")
+_MAX_FLAC_SYNCS = 2000
+"""A packet with this many sync codes is not worth examining."""
 _ID3 = re.compile(rb"ID3[\2-\4]\0.([\0-\x7f]{4})", re.DOTALL)
 _MAX_OGG_PAGE_BYTES = 65_307
 _PLACEHOLDER_BYTES = 0x7FFF_0000
@@ -29,42 +47,67 @@ _ID3V1_BYTES = 128
 
 
 class Reader:
-    """A file from its present position on. It hides the file's name, so FFmpeg goes by the content alone."""
+    """A file from its present position on. It hides the file's name, so FFmpeg goes by the content alone.
 
-    def __init__(self, file: BinaryIO) -> None:
+    Where several files were joined, as in a chained Ogg stream, it ends with the first, and `following` has the rest.
+    """
+
+    def __init__(self, file: BinaryIO, peeked: bytes = b"") -> None:
+        """`peeked` is what has already been taken from the start of a pipe."""
         self._file = file
         self._read = getattr(file, "read1", file.read)  # A pipe then gives what it has, without waiting for more.
         self.size_bytes: int | None = None
         """None for a pipe."""
         self.read_bytes = 0
+        self.is_followed = False
+        """Whether another file is joined to this one. A pipe knows that only once it has been read."""
         self._origin = self._size_queries = 0
         self._padding_byte: int | None = None
-        self._peeked = b""
-        """The start of a pipe, which `read` has to give again."""
-        if file.seekable():
+        self._peeked = peeked
+        """What has been taken from a pipe, and `read` has yet to give."""
+        if _is_seekable(file):
             self._origin = file.tell()
             self.size_bytes = file.seek(0, io.SEEK_END) - self._origin
             file.seek(self._origin)
+        self._start = b""
+        """The first bytes of a pipe."""
         self.head = self.peek(0, SIGNATURE_BYTES)
+        self._joints = _JointFinder(self.head)
+        if self.seekable() and (end := _first_joint(self)):
+            self.size_bytes, self.is_followed = end, True
 
     def read(self, size: int = io.DEFAULT_BUFFER_SIZE) -> bytes:
-        if self._size_queries > _MAX_SIZE_QUERIES:
-            self._padding_byte = self.tell()
-        if self._padding_byte is not None and self.tell() == self._padding_byte:
-            # FFmpeg is walking through padding as if it were millions of empty chunks, and asks for the file's size
-            # at each. An end of file stops that, and it then goes back to the audio.
-            self._size_queries = 0
-            return b""
-        self._size_queries, self._padding_byte = 0, None
-        data = self._peeked[self.read_bytes : self.read_bytes + size] or self._read(size)
+        if self.size_bytes is None:
+            data = self._read_pipe(size)
+        else:
+            if self._size_queries > _MAX_SIZE_QUERIES:
+                self._padding_byte = self.tell()
+            if self._padding_byte is not None and self.tell() == self._padding_byte:
+                # FFmpeg is walking through padding as if it were millions of empty chunks, and asks for the file's
+                # size at each. An end of file stops that, and it then goes back to the audio.
+                self._size_queries = 0
+                return b""
+            self._size_queries, self._padding_byte = 0, None
+            data = self._read(max(0, min(size, self.size_bytes - self.tell())) if self.is_followed else size)
         self.read_bytes += len(data)
         return data
+
+    def _read_pipe(self, size: int) -> bytes:
+        if self.is_followed:
+            return b""
+        data, self._peeked = self._peeked[:size] or self._read(size), self._peeked[size:]
+        if (rest := self._joints.push(data)) is None:
+            return data
+        self.is_followed, self._peeked = True, rest + self._peeked
+        return data[: max(0, len(data) - len(rest))]
 
     def seekable(self) -> bool:
         return self.size_bytes is not None
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._size_queries += whence == io.SEEK_END
+        if whence == io.SEEK_END:
+            offset, whence = offset + (self.size_bytes or 0), io.SEEK_SET
         try:
             return self._file.seek(offset + (self._origin if whence == io.SEEK_SET else 0), whence) - self._origin
         except (OSError, ValueError, OverflowError):
@@ -79,17 +122,103 @@ class Reader:
             missing = 0 if self.read_bytes else min(offset + size, PIPE_PEEK_BYTES) - len(self._peeked)
             while missing > 0 and (data := self._read(missing)):
                 self._peeked, missing = self._peeked + data, missing - len(data)
-            return self._peeked[offset : offset + size]
+            self._start = self._start if self.read_bytes else self._peeked
+            return self._start[offset : offset + size]
         position = self._file.tell()
         self._file.seek(self._origin + min(offset, self.size_bytes))
-        data = self._file.read(size)
+        data = self._file.read(max(0, min(size, self.size_bytes - offset)))
         self._file.seek(position)
         return data
 
-    def after(self, offset: int) -> "Reader":
-        """A reader for the rest of a seekable file. This one must not be read any more."""
-        self._file.seek(self._origin + offset)
-        return Reader(self._file)
+    def copy_to(self, target: IO[bytes]) -> None:
+        """Copy a pipe that has not been read, with all the files that are joined in it."""
+        target.write(self._peeked)
+        shutil.copyfileobj(self._file, target)
+
+    def following(self) -> "Reader | None":
+        """A reader for the files that are joined to this one, if any. This one must not be read any more."""
+        if self.size_bytes is None:
+            skipped_bytes = 0
+            while skipped_bytes < MAX_TRAILER_BYTES and (data := self.read()):
+                skipped_bytes += len(data)
+        elif self.is_followed:
+            self._file.seek(self._origin + self.size_bytes)
+        return Reader(self._file, self._peeked) if self.is_followed else None
+
+
+def next_ogg_stream(pipe: BinaryIO) -> Reader | None:
+    """A reader that begins with the next first page in a pipe of Ogg pages, or None if there is none nearby."""
+    data = b""
+    while len(data) < MAX_TRAILER_BYTES and (more := pipe.read(_MAX_OGG_PAGE_BYTES)):
+        if found := _FIRST_OGG_PAGE.search(data := data + more):
+            return Reader(pipe, data[found.start() :])
+    return None
+
+
+def _is_seekable(file: BinaryIO) -> bool:
+    """On Windows a pipe claims that it is, and its seeks succeed without moving. So the system is asked what it is."""
+    with suppress(AttributeError, OSError, ValueError):  # It has no descriptor.
+        # Asking a spooled file for its descriptor would write it to the disk.
+        if not isinstance(file, SpooledTemporaryFile) and not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            return False
+    return file.seekable()
+
+
+class _JointFinder:
+    """Finds, in consecutive pieces of a file, where another of the same kind begins."""
+
+    def __init__(self, head: bytes) -> None:
+        self._signature = signature(head)
+        # An Ogg file begins with one first page for each of its tracks.
+        self._awaited: re.Pattern[bytes] | None = _LATER_OGG_PAGE if head.startswith(b"OggS") else _ANY_BYTE
+        self._tail = b""
+
+    def push(self, data: bytes) -> bytes | None:
+        """The start of the next file, if it has come. That may include a few bytes of earlier pieces."""
+        if self._signature is None:
+            return None
+        data, start = self._tail + data, 0
+        if self._awaited and (found := self._awaited.search(data)):
+            self._awaited, start = None, found.end()
+        if not self._awaited and (found := self._signature.search(data, start)):
+            return data[found.start() :]
+        self._tail = data[start:][-SIGNATURE_BYTES:]
+        return None
+
+
+def _first_joint(reader: Reader) -> int | None:
+    """Where a second file begins, if a seekable file was joined from several. FFmpeg reads through MP3's joints."""
+    size_bytes = reader.size_bytes or 0
+    if wav := wav_length(reader):
+        return wav.next_file_byte
+    if is_mp4(reader):
+        return next((position for position, kind in _boxes(reader) if position and kind == b"ftyp"), None)
+    if (end := _matroska_end(reader)) is not None:
+        return end if signature(reader.peek(end, SIGNATURE_BYTES)) else None
+    if not reader.head.startswith((b"OggS", b"fLaC", b"\x1a\x45\xdf\xa3")):
+        return None
+    finder = _JointFinder(reader.head)  # These state no length, so they are searched.
+    for position in range(0, size_bytes, _SEARCHED_BYTES):
+        if (rest := finder.push(reader.peek(position, _SEARCHED_BYTES))) is not None:
+            return min(position + _SEARCHED_BYTES, size_bytes) - len(rest)
+    return None
+
+
+def _matroska_end(reader: Reader) -> int | None:
+    """Where a Matroska or WebM file says that it ends. A browser's recorder leaves that open."""
+    segment = _MATROSKA_SEGMENT.match(reader.peek(0, 128))
+    size = int.from_bytes(segment[1], "big") if segment else 0
+    return segment.end() + size if segment and 0 < size < 2**56 - 1 else None
+
+
+def _boxes(reader: Reader) -> Iterator[tuple[int, bytes]]:
+    """The position and the type of each outermost box of an MP4 file, as far as they can be seen."""
+    position, size = 0, 8
+    while size >= 8 and len(header := reader.peek(position, 8)) == 8:
+        yield position, header[4:]
+        if (size := int.from_bytes(header[:4], "big")) == 1:
+            size = int.from_bytes(reader.peek(position + 8, 8), "big")
+        position += size
 
 
 def signature(head: bytes) -> re.Pattern[bytes] | None:
@@ -192,16 +321,27 @@ def is_cut_mp3(reader: Reader) -> bool:
     return header is not None and (reader.size_bytes or reader.read_bytes) < int.from_bytes(header[1], "big") - 1024
 
 
+def has_more_flac_frames(packet: bytes, limit: int) -> bool:
+    """Whether more than `limit` frames may begin in a packet. A steady tone has many sync codes that begin none."""
+    starts = [found.start() for found in islice(_FLAC_SYNC.finditer(packet), _MAX_FLAC_SYNCS)]
+    if len(starts) <= limit or len(starts) == _MAX_FLAC_SYNCS:
+        return len(starts) > limit
+    # A frame's header has 6 to 16 bytes, and ends with a checksum that brings its CRC to zero.
+    return sum(0 in list(accumulate(packet[at : at + 16], _crc8, initial=0))[6:] for at in starts) > limit
+
+
+def _crc8(crc: int, byte: int) -> int:
+    crc ^= byte
+    for _ in range(8):
+        crc = (crc << 1 ^ (7 if crc & 0x80 else 0)) & 0xFF
+    return crc
+
+
 def is_mp4(reader: Reader) -> bool:
     return reader.head[4:8] == b"ftyp"
 
 
 def needs_seeking(reader: Reader) -> bool:
     """Whether this is an MP4 file that does not begin with its index, and so cannot be decoded from a pipe."""
-    position = 0
-    for _ in range(_MAX_CHUNKS if is_mp4(reader) else 0):
-        box = reader.peek(position, 8)
-        if box[4:] in (b"moov", b"mdat") or len(box) < 8:
-            break
-        position += int.from_bytes(box[:4], "big")
-    return is_mp4(reader) and box[4:] != b"moov"
+    kinds = (kind for _, kind in _boxes(reader) if kind in (b"moov", b"mdat"))
+    return is_mp4(reader) and next(kinds, None) != b"moov"

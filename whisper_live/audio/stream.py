@@ -1,10 +1,9 @@
 """Decoding of audio while its bytes arrive, as raw PCM or in a container such as a browser's WebM."""
 
 import queue
-import re
 import threading
 from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
+from itertools import chain
 from typing import BinaryIO, cast
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from whisper_live.audio import Channels, headers, to_samples
 from whisper_live.audio.convert import Block, Converter
 from whisper_live.audio.format import CONTAINER, PCM_WIDTHS, AudioFormat, Int16Detector, to_floats
-from whisper_live.audio.track import Track
+from whisper_live.audio.track import Track, gap_warning
 from whisper_live.errors import AudioError
 
 _PCM_PIECE_BYTES = 2**20
@@ -20,6 +19,7 @@ _JOINED_SAMPLES = to_samples(2)
 """A container's frames are joined up to this length, since each piece costs its reader a call in a thread."""
 _MAX_WAITING_BLOCKS = 8
 _MAX_TRAILER_BYTES = 2**16
+"""More than this after the end of a recording is taken for audio that cannot be decoded."""
 _CONTAINER_OPTIONS = {
     "format_whitelist": "matroska,webm,ogg,wav,flac,mp3,aac,mov,avi",
     "probesize": "2048",
@@ -34,14 +34,20 @@ class StreamDecoder:
     Each call returns an iterator that must be exhausted before the next call. Iterating raises AudioError.
     """
 
-    def __init__(self, audio: AudioFormat, declared: bool = True, separate: bool = False) -> None:
-        """A format that was not `declared` gives way to a container's header. `separate` keeps channels apart."""
+    def __init__(
+        self, audio: AudioFormat, declared: bool = True, separate: bool = False, track: int | None = None
+    ) -> None:
+        """A format that was not `declared` gives way to a container's header. `separate` keeps channels apart.
+
+        `track` chooses among a container's audio tracks, from 1.
+        """
         self.warnings: list[str] = []
         """For the sender. The caller removes those that it has passed on."""
         self.muted = False
         """Whether any audio has been replaced by silence, because it was not in its declared format."""
         self._format = audio
-        self._container = _ContainerThread() if audio.encoding == CONTAINER else None
+        self._track = track
+        self._container = _ContainerThread(track, self.warnings) if audio.encoding == CONTAINER else None
         self._sniffing = not declared or self._container is not None
         self._converter = Converter(separate)
         self._int16 = Int16Detector() if audio.encoding == "float32" else None
@@ -60,10 +66,12 @@ class StreamDecoder:
             if len(self._held) < headers.SIGNATURE_BYTES:
                 return iter(())
             if not self._container and headers.begins_container(self._held):
-                self._container = _ContainerThread()
+                self._container = _ContainerThread(self._track, self.warnings)
             data, self._held, self._sniffing = self._held, b"", False
         if self._container:
             return _joined(self._converted(self._container.push(data)))
+        if data and (self._track or 1) != 1:
+            raise AudioError(f"Raw audio has only one track, so there is no audio track {self._track}")
         return self._converted(self._pcm_blocks(data))
 
     def flush(self) -> Iterator[Channels]:
@@ -75,7 +83,7 @@ class StreamDecoder:
         rest, self._held, self._sniffing = self._held, b"", False
         yield from self.push(rest)
         if self._container:
-            yield from self._converted(self._container.end_recording())
+            yield from self._converted(self._container.finish())
             if self._container.damaged:
                 self.warnings.append("The audio is damaged: some of it could not be decoded")
         yield from self.flush()
@@ -117,10 +125,12 @@ def _joined(pieces: Iterable[Channels]) -> Iterator[Channels]:
 class _ContainerThread:
     """Runs FFmpeg, which pulls its input, in a thread that pushed bytes are handed to.
 
-    One recording may follow another, as when each message is a whole WAV file. Each gets a thread of its own.
+    One recording may follow another, as when each message is a whole WAV file.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, track: int | None, warnings: list[str]) -> None:
+        """`warnings` is a list to append to."""
+        self._track, self._warnings = track, warnings
         self.damaged = False
         """Whether audio was lost in the middle. A recorder may well stop within its last packet."""
         self._input: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -128,29 +138,22 @@ class _ContainerThread:
         """None says that the thread has used all its input."""
         self._room = threading.Semaphore(_MAX_WAITING_BLOCKS)
         self._unread = memoryview(b"")
-        self._signature: re.Pattern[bytes] | None = None
-        self._running = self._recording_ended = self._closed = self._has_audio = False
+        self._running = self._input_ended = self._closed = False
 
     def push(self, data: bytes) -> Iterator[Block]:
-        self._signature = self._signature or (None if self._running else headers.signature(data))
-        starts = {found.start() for found in self._signature.finditer(data)} if self._signature else set()
-        for start, end in pairwise(sorted({0, *starts, len(data)})):
-            # An Ogg file begins with one first page for each of its tracks.
-            if start in starts and (self._has_audio or not data.startswith(b"OggS", start)):
-                yield from self.end_recording()
+        if data and not self._closed:
             if self._running:
-                self._input.put(data[start:end])
-            elif not self._closed:
-                self._running, self._recording_ended, self._has_audio = True, False, False
-                self._unread = memoryview(data)[start:end]
+                self._input.put(data)
+            else:
+                self._running, self._unread = True, memoryview(data)
                 threading.Thread(target=self._decode, name="container", daemon=True).start()
             yield from self._collect()
 
-    def end_recording(self) -> Iterator[Block]:
+    def finish(self) -> Iterator[Block]:
         if self._running:
             self._input.put(b"")
             yield from self._collect()
-            self._running = False
+            self.close()
 
     def close(self) -> None:
         self._closed = True
@@ -163,10 +166,10 @@ class _ContainerThread:
 
     def read(self, size: int) -> bytes:
         """Called by FFmpeg. Waits for the next push when all input is used."""
-        if not self._unread and not self._recording_ended:
+        if not self._unread and not self._input_ended:
             self._output.put(None)
             self._unread = memoryview(b"" if self._closed else self._input.get())
-            self._recording_ended = not self._unread
+            self._input_ended = not self._unread
         data, self._unread = self._unread[:size], self._unread[size:]
         return bytes(data)
 
@@ -180,7 +183,11 @@ class _ContainerThread:
 
     def _decode(self) -> None:
         try:
-            self._decode_recording()
+            reader: headers.Reader | None = headers.Reader(cast(BinaryIO, self))
+            is_first = True
+            while reader and not self._closed:
+                self._decode_recording(reader, is_first)
+                reader, is_first = reader.following(), False
         except AudioError as error:
             self._output.put(error)
         except Exception as error:
@@ -190,23 +197,27 @@ class _ContainerThread:
             self._output.put(failure)
         self._output.put(None)
 
-    def _decode_recording(self) -> None:
-        reader = headers.Reader(cast(BinaryIO, self))
+    def _decode_recording(self, reader: headers.Reader, is_first: bool) -> None:
         if headers.needs_seeking(reader):
             raise AudioError("This MP4 file has its index at the end. Upload it, or stream fragmented MP4")
-        track = Track(reader, "The stream", _CONTAINER_OPTIONS)
+        track, has_audio = Track(reader, "The stream", _CONTAINER_OPTIONS, self._track), False
+        if is_first and track.other_tracks_warning:
+            self._warnings.append(track.other_tracks_warning)
         with track.container:
             for block in track.blocks():
                 self._room.acquire()  # A few bytes can hold hours, so the thread waits for its reader.
                 if self._closed:
                     return
-                self._has_audio = True
-                self.damaged = self.damaged or (track.damaged and not self._recording_ended)
+                has_audio = True
+                self.damaged = self.damaged or (track.damaged and not (self._input_ended or reader.is_followed))
+                if track.closed_gap_s:
+                    self._warnings.append(gap_warning("The stream", track.closed_gap_s))
+                    track.closed_gap_s = 0.0
                 self._output.put(block)
-        if track.damaged and not self._has_audio:
+        if track.damaged and not has_audio:
             raise AudioError("The audio cannot be decoded: it has no valid packet")
         trailer_bytes = 0
-        while data := self.read(_MAX_TRAILER_BYTES):
+        while (data := reader.read(_MAX_TRAILER_BYTES)) and not reader.is_followed:
             trailer_bytes += len(data)
             if track.damaged or trailer_bytes > _MAX_TRAILER_BYTES:
                 raise AudioError("The audio's container ended, but more bytes came, and they begin no new recording")

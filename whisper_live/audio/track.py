@@ -1,10 +1,10 @@
 """Decoding of a container's audio track with FFmpeg, for files, URLs and sockets alike."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, groupby
-from typing import cast
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -42,8 +42,12 @@ _MAX_DRIFT_S = 0.03
 """How far the audio may fall behind its timestamps before silence is added. A recorder's jitter stays below this."""
 _MAX_STEP_BACK_S = 0.5
 """Timestamps that go back further have started a new clock."""
-_MAX_FILLED_S = 600.0
-"""Silence for gaps may exceed the real audio by this much, so a few bytes of timestamps cannot become days."""
+_MAX_UNSTATED_GAPS_S = 3600.0
+"""Where no duration is stated, silence for gaps may exceed the audio by this much. A few bytes must not become days."""
+_MAX_STATED_GAPS_S = 24 * 3600.0
+"""Where a duration is stated, silence for gaps may fill it, up to this length."""
+_MAX_CLOCK_GAPS_S = 600.0
+"""The same limit for MPEG's broadcast formats, where a longer jump is a new clock. Any file may have this much."""
 _MAX_REPLAY_S = 120.0
 """A live stream that comes back with timestamps further in the past has a new clock, and is replaying nothing."""
 
@@ -55,13 +59,21 @@ class Track:
     """
 
     def __init__(
-        self, source: headers.Reader | str, name: str, options: dict[str, str], number: int | None = None
+        self,
+        source: headers.Reader | str,
+        name: str,
+        options: dict[str, str],
+        number: int | None = None,
+        demuxer: str | None = None,
+        fetch: Callable[[str, int, dict[str, str]], Any] | None = None,
     ) -> None:
-        """`number` counts the audio tracks from 1. Without it, the container's default track is read."""
+        """`number` counts the audio tracks from 1. Without it, the container's default track is read.
+
+        Without a `demuxer`, the content decides. `fetch` opens the URL, and those that it names, in FFmpeg's place.
+        """
         self._reader = source if isinstance(source, headers.Reader) else None
-        demuxer = None
         if self._reader:
-            demuxer, wav_options = _wav_settings(self._reader)
+            demuxer, wav_options = (demuxer, {}) if demuxer else _wav_settings(self._reader)
             options = options | {"protocol_whitelist": "none"} | wav_options
         self.container = av.open(
             source,
@@ -71,6 +83,7 @@ class Track:
             container_options=options,
             metadata_errors="replace",
             timeout=None if self._reader else NETWORK_TIMEOUT_S,
+            io_open=fetch,
         )
         self.format = self.container.format.name.split(",")[0]
         self.descriptions = [f"{at}: {_describe(one)}" for at, one in enumerate(self.container.streams.audio, 1)]
@@ -80,11 +93,22 @@ class Track:
             self.container.close()
             raise
         self.number = self.container.streams.audio.index(self.stream) + 1
+        self.other_tracks_warning: str | None = None
+        """Says which of several tracks is read, if none was chosen. Those of HLS are one sound in several qualities."""
+        if number is None and len(self.descriptions) > 1 and self.format != "hls":
+            self.other_tracks_warning = (
+                f"{name} has {len(self.descriptions)} audio tracks, and only track {self.number} is transcribed. "
+                f"The option audio_track chooses among: {'; '.join(self.descriptions)}"
+            )
         self.heard_until: float | None = None
         """The source's own timestamp at the end of the last frame. If set before decoding, earlier audio is skipped."""
         self.reached_s = 0.0
         """The furthest time that a packet of any track has reached."""
+        self.last_byte = 0
+        """Where the latest packet lies in the file."""
         self.damaged = False
+        self.closed_gap_s = 0.0
+        """The length of the gaps that were too long to fill with silence. All later audio is early by this much."""
         self._start_s = (self.container.start_time or 0) / av.time_base
         self._packets = self._demuxed()
         self._tag_end_byte = 0
@@ -132,7 +156,7 @@ class Track:
         replay_s = float("inf") if self.container.duration else _MAX_REPLAY_S
         # A broadcast's clock jumps between its programmes, and there is no picture to keep in step with.
         fills_gaps = self._reader is not None or (self.container.duration and self.format != "hls")
-        fill_s = _MAX_FILLED_S
+        fill_s = self._max_gaps_s()
         for frame in self._decoded():
             if not frame.samples or frame.sample_rate not in _RATES or frame.layout.nb_channels > _MAX_CHANNELS:
                 self.damaged = True
@@ -141,7 +165,9 @@ class Track:
             end = start + frame.samples / frame.sample_rate
             if replayed_until is not None and 0 < replayed_until - (start + end) / 2 < replay_s:
                 continue
-            if fills_gaps and not self._skipped_tag and -_MAX_STEP_BACK_S < start - expected < fill_s:
+            if fills_gaps and start - expected >= fill_s:
+                self.closed_gap_s += start - expected
+            elif fills_gaps and not self._skipped_tag and start - expected > -_MAX_STEP_BACK_S:
                 behind_s = max(behind_s + start - expected, -_MAX_STEP_BACK_S)
                 if behind_s > _MAX_DRIFT_S:
                     # FLAC numbers its frames without gaps, so one that is missing was lost.
@@ -152,6 +178,14 @@ class Track:
             replayed_until, expected, self.heard_until, self._skipped_tag = None, end, end, False
             yield frame
 
+    def _max_gaps_s(self) -> float:
+        if self.format in ("mpegts", "mpeg"):
+            return _MAX_CLOCK_GAPS_S
+        # A pipe's duration may be only that of its first fragment.
+        stated_s = min((self.container.duration or 0) / av.time_base, _MAX_STATED_GAPS_S)
+        is_whole = stated_s > 0 and (self._reader is None or self._reader.seekable())
+        return max(stated_s, _MAX_CLOCK_GAPS_S if is_whole else _MAX_UNSTATED_GAPS_S)
+
     def _demuxed(self) -> Iterator["av.Packet[av.AudioStream]"]:
         if self.format == "hls":  # Otherwise FFmpeg downloads every variant.
             for stream in self.container.streams:
@@ -161,6 +195,7 @@ class Track:
                 if packet.pts is not None and (unit := packet.time_base):
                     end_s = (packet.pts + (packet.duration or 0)) * unit.numerator / unit.denominator
                     self.reached_s = max(self.reached_s, end_s - self._start_s)
+                self.last_byte = packet.pos or self.last_byte
                 if packet.stream is self.stream:
                     yield cast("av.Packet[av.AudioStream]", packet)
         except (av.FFmpegError, OSError, IndexError):  # PyAV raises IndexError for a stream that appears midway.
@@ -191,6 +226,10 @@ class Track:
         if position >= self._tag_end_byte and not data.startswith((b"\xff", b"\x0b\x77")):
             self._tag_end_byte = position + headers.id3_end(data)
         return position < self._tag_end_byte
+
+
+def gap_warning(name: str, gap_s: float) -> str:
+    return f"{name} has a gap of {gap_s:.0f} s in its timestamps, too long to keep: later times are early by that much"
 
 
 def to_block(frame: av.AudioFrame, layout: av.AudioLayout) -> Block:
@@ -238,7 +277,7 @@ def _is_padding(data: bytes) -> bool:
 def _may_expand_too_far(data: bytes, codec: str, lossy: bool) -> bool:
     """Whether a packet may hold very many frames. They would all be decoded at once, and could fill the memory."""
     if codec == "flac":
-        return data.count(b"\xff\xf8") + data.count(b"\xff\xf9") > _MAX_FLAC_FRAMES_IN_PACKET
+        return headers.has_more_flac_frames(data, _MAX_FLAC_FRAMES_IN_PACKET)
     return lossy and len(data) > _MAX_LOSSY_PACKET_BYTES and not codec.startswith(("pcm_", "adpcm_"))
 
 

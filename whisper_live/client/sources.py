@@ -112,7 +112,7 @@ def read_with_reconnects(
     source: str | os.PathLike[str] | BinaryIO,
     retry_seconds: float,
     warn: Callable[[str], None],
-    verify_tls: bool = False,
+    *,
     separate_channels: bool = False,
 ) -> Iterator[Samples]:
     """Yield the audio of `file`, which was opened from `source`. Reopen a live RTSP or HLS stream that breaks off."""
@@ -133,7 +133,7 @@ def read_with_reconnects(
         for delay in delays:
             time.sleep(delay)
             try:
-                file = AudioFile(source, after=heard_until, track=file.track, verify_tls=verify_tls)
+                file = file.reopened(heard_until)
             except AudioError as error:
                 fault = str(error)
             # A playlist that is no longer live has ended normally, which needs no warning.

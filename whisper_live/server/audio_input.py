@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from typing import BinaryIO, TypeVar
 
 from whisper_live.audio import Channels, to_samples
+from whisper_live.audio.copies import CopyFilter
 from whisper_live.audio.files import AudioFile
 from whisper_live.audio.format import CONTAINER
 from whisper_live.audio.recording import score_recording
@@ -45,8 +48,12 @@ class AudioInput:
         self._setup = setup
         self._streams = streams
         self._open_channels = open_channels
-        self._decoder = StreamDecoder(setup.audio, setup.format_declared, setup.enrichment.separate_channels)
-        self._gate: CrosstalkGate | None = None
+        separate = setup.enrichment.separate_channels
+        self._decoder = StreamDecoder(setup.audio, setup.format_declared, separate, setup.audio_track)
+        self._filters: tuple[CopyFilter, CrosstalkGate] | None = None
+        self._copies_reported = False
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="audio input")
+        """Starts on first use. In a pool that connections share, live audio would wait behind uploads."""
 
     async def push(self, data: bytes) -> None:
         await self._feed_all(self._decoder.push(data))
@@ -77,12 +84,11 @@ class AudioInput:
 
     def close(self) -> None:
         self._decoder.close()
+        self._thread.shutdown(wait=False)
 
     async def _feed_all(self, pieces: Iterator[Channels]) -> None:
         decoder = self._decoder
-        while (
-            piece := await asyncio.to_thread(next, pieces, None) if decoder.blocking else next(pieces, None)
-        ) is not None:
+        while (piece := await self._run(lambda: next(pieces, None), inline=not decoder.blocking)) is not None:
             await self._feed(piece)
         while decoder.warnings:
             self._streams[0].notify(Notice(decoder.warnings.pop(0), blocks_text=decoder.muted))
@@ -91,7 +97,10 @@ class AudioInput:
         self, file: BinaryIO, on_opened: Callable[[float | None], None], max_hours: float
     ) -> None:
         # As a file object, so that a playlist in it opens no other file and no URL.
-        with await _in_thread(lambda: AudioFile(file, name="The upload")) as recording:
+        track, file_name = self._setup.audio_track, self._setup.file_name
+        with await _in_thread(lambda: AudioFile(file, "The upload", track=track, file_name=file_name)) as recording:
+            if recording.other_tracks_warning:
+                self._streams[0].notify(Notice(recording.other_tracks_warning))
             on_opened(recording.duration_seconds)
             if recording.format not in _ESTIMATED_DURATIONS:
                 _check_duration(to_samples(recording.duration_seconds or 0), max_hours)
@@ -112,13 +121,28 @@ class AudioInput:
 
     async def _feed(self, audio: Channels) -> None:
         if len(audio) > 1:
-            if self._gate is None:
+            if self._filters is None:
                 await self._open_channels(len(audio))
-                self._gate = CrosstalkGate(len(audio))
-            small = audio.size <= _INLINE_GATE_SAMPLES
-            audio = self._gate.apply(audio) if small else await asyncio.to_thread(self._gate.apply, audio)
+                self._filters = CopyFilter(len(audio)), CrosstalkGate(len(audio))
+            copies, gate = self._filters
+            audio = await self._run(partial(_separated, audio, copies, gate), audio.size <= _INLINE_GATE_SAMPLES)
+            if not self._copies_reported and copies.copies:
+                self._copies_reported = True
+                self._streams[0].notify(Notice(_copies_warning(copies.copies)))
         for stream, samples in zip(self._streams, audio, strict=True):
             await stream.feed(samples)
+
+    async def _run(self, work: Callable[[], _Result], inline: bool) -> _Result:
+        return work() if inline else await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+
+def _separated(audio: Channels, copies: CopyFilter, gate: CrosstalkGate) -> Channels:
+    return gate.apply(copies.apply(audio))
+
+
+def _copies_warning(copies: dict[int, int]) -> str:
+    pairs = ", ".join(f"channel {copy + 1} repeats channel {original + 1}" for copy, original in copies.items())
+    return f"The channels are not separate: {pairs}. That sound is transcribed once"
 
 
 def _check_duration(sample_count: int, max_hours: float) -> None:
