@@ -84,12 +84,16 @@ def test_a_part_that_holds_too_much_audio_is_not_decoded_at_once(monkeypatch):
 
 
 def test_parts_are_freed_without_the_garbage_collector():
+    def alive():
+        return sum(type(one) in (av.filter.Graph, av.AudioFrame) for one in gc.get_objects())
+
+    data = written("mp3", 16_000, "stereo")
     gc.collect()
     gc.disable()
     try:
-        before = psutil.Process().num_fds()
-        read(written("mp3", 16_000, "stereo"), 2)
-        assert psutil.Process().num_fds() <= before
-        assert not [one for one in gc.get_objects() if type(one) in (av.filter.Graph, av.AudioFrame)]
+        descriptor_count, object_count = psutil.Process().num_fds(), alive()
+        read(data, 2)
+        assert psutil.Process().num_fds() <= descriptor_count
+        assert alive() <= object_count
     finally:
         gc.enable()

@@ -7,7 +7,7 @@ import pytest
 
 from whisper_live.backends.steps.runner import probed_tokens, row_length
 from whisper_live.backends.steps.search import search
-from whisper_live.whisper.hotwords import MAX_PROMPT_TOKENS, prompt_tokens, supported_hotwords, term_list
+from whisper_live.whisper.hotwords import MAX_PROMPT_TOKENS, prompt_tokens, quoted, supported_hotwords, term_list
 from whisper_live.whisper.job import Job
 
 LONG_LIST = ", ".join(f"Zyx{number}" for number in range(1000))
@@ -112,6 +112,37 @@ def test_a_list_is_parsed_once_and_without_empty_or_repeated_terms():
     assert term_list(text) is term_list(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "weights"),
+    [
+        ("Ada Lovelace:2, GPT-4:1.5\nGrace : .5", {"Ada Lovelace": 2, "GPT-4": 1.5, "Grace": 0.5}),
+        ('"Smith, John", "Windows 11":3;"6"" nail"', {"Smith, John": 1, "Windows 11": 3, '6" nail': 1}),
+        (
+            'John 3:16, 10:30, std::vector, 6" nail, "Ada',
+            {"John 3:16": 1, "10:30": 1, "std::vector": 1, '6" nail': 1, '"Ada': 1},
+        ),
+        ("a:2 b c d e f:-1", {"a": 2, "b": 1, "c": 1, "d": 1, "e": 1, "f": -1}),
+        (", ".join(map(quoted, ["Ada:2", 'Smith, "Jo":3', "a;b"])), {"Ada": 2, 'Smith, "Jo"': 3, "a;b": 1}),
+    ],
+)
+def test_quotes_and_weights_are_no_part_of_a_term(text, weights):
+    assert term_list(text).weights == weights
+
+
+def test_a_weight_changes_the_odds_and_never_reaches_the_text(correct, tiny_vocabulary):
+    assert tiny_vocabulary.decode(prompt_tokens("Ada Lovelace:2, Grace:-10", "", tiny_vocabulary)) == " Ada Lovelace"
+    assert correct(" Ask Jablonsky.", "Jablonski:2", other=-12) == " Ask Jablonski."
+    assert correct(" Ask Jablonsky.", "Jablonski:0.000001", other=-12) == " Ask Jablonsky."
+    assert correct(" Ask Jablonsky.", "Jablonski", other=-25) == " Ask Jablonsky."
+    assert correct(" Ask Jablonsky.", "Jablonski:10000", other=-25) == " Ask Jablonski."
+
+
+def test_a_negative_weight_boosts_nothing_and_is_reported(correct, tiny_vocabulary):
+    assert correct(" Ask Jablonsky.", "Jablonski:-10", other=0) == " Ask Jablonsky."
+    _, warning = supported_hotwords("Ada, Jablonski:-10", "", tiny_vocabulary, corrects=True)
+    assert warning.endswith("cannot be suppressed: Jablonski")
+
+
 def test_the_prompt_has_a_short_list_but_not_a_long_one(tiny_vocabulary):
     def prompt(hotwords, text):
         tokens = prompt_tokens(hotwords, text, tiny_vocabulary)
@@ -130,9 +161,10 @@ def test_a_list_that_must_be_cut_keeps_its_first_terms_and_warns(tiny_vocabulary
     assert supported_hotwords(LONG_LIST, user_prompt, tiny_vocabulary, corrects=True) == (LONG_LIST, None)
     assert supported_hotwords("Ada Grace", user_prompt, tiny_vocabulary, corrects=False) == ("Ada Grace", None)
     kept, warning = supported_hotwords(LONG_LIST, user_prompt, tiny_vocabulary, corrects=False)
-    assert LONG_LIST.startswith(kept)
+    first = ", ".join(term_list(kept).terms)
+    assert LONG_LIST.startswith(first)
     assert f"first {kept.count(',') + 1} of 1000" in warning
-    assert tiny_vocabulary.decode(prompt_tokens(kept, user_prompt, tiny_vocabulary)).startswith(f" {kept}")
+    assert tiny_vocabulary.decode(prompt_tokens(kept, user_prompt, tiny_vocabulary)).startswith(f" {first}")
     kept, warning = supported_hotwords(LONG_LIST.replace("Zyx", "東") + ", Ada", user_prompt, tiny_vocabulary, True)
-    assert kept.endswith(", Ada")
+    assert term_list(kept).terms[-1] == "Ada"
     assert "without spaces" in warning

@@ -101,7 +101,7 @@ class Fetcher:
         return response
 
 
-class _Body(io.IOBase):
+class _Body(io.RawIOBase):
     """A response that is read while it arrives. If its connection breaks, it ends there and tells its fetcher."""
 
     def __init__(self, head: bytes, response: HTTPResponse, fetcher: Fetcher) -> None:
@@ -110,7 +110,7 @@ class _Body(io.IOBase):
     def readable(self) -> bool:
         return True
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = io.DEFAULT_BUFFER_SIZE) -> bytes:
         data, self._head = self._head[:size], self._head[size:]
         try:
             if not (data := data or self._response.read1(size)) and getattr(self._response, "length", None):

@@ -67,7 +67,7 @@ class Trust:
         with _connect(address, context) as connection:
             certificate, fields = connection.getpeercert(binary_form=True), connection.getpeercert()
         listed = _PEM_CERTIFICATE.findall(Path(self._file).read_text("latin-1")) if self._file else []
-        if certificate not in map(ssl.PEM_cert_to_DER_cert, listed):
+        if certificate not in [ssl.PEM_cert_to_DER_cert(one) for one in listed]:
             _connect(address, self.context()).close()  # This checks the name too.
             return False
         self._own_certificate, self._own_name = certificate, _name_in(fields)

@@ -24,7 +24,12 @@ from whisper_live.whisper.vocabulary import Vocabulary
 MAX_PROMPT_TOKENS = 160
 """For the hotwords and the user's prompt together."""
 
-_SEPARATORS = re.compile(r"[,;\r\n\t\u3001\uff0c\uff1b]")
+_SEPARATORS = ",;\r\n\t\u3001\uff0c\uff1b"
+_WEIGHT = r" *: *(?P<weight>[+-]?(?:\d{1,9}(?:\.\d*)?|\.\d+))"
+_ENTRY = re.compile(rf' *"(?P<quoted>(?:[^"\n]|"")*)"(?:{_WEIGHT})? *(?![^{_SEPARATORS}])|[^{_SEPARATORS}]+')
+"""A term in double quotes, with or without a weight, or else all up to the next separator."""
+_WEIGHTED = re.compile(rf"(?!(?:.* )?\d+:\d+$)(?P<term>.*\S){_WEIGHT}")
+"""A term and its weight. Two numbers with a colon between them, as in "John 3:16", belong to the term."""
 _MAX_TERM_WORDS = 5
 """A longer entry is taken for a list of single words, separated by spaces."""
 _UNSPACED_SCRIPTS = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
@@ -50,6 +55,8 @@ _MAX_CANDIDATES = 12
 _MAX_TERMS_PER_TEXT = 16
 """Bounds the time and memory that a list of nearly identical terms takes, such as "Room 1" to "Room 999"."""
 _REMEMBERED_TEXTS = 4096
+_MAX_NAMED_TERMS = 5
+"""A warning names at most this many terms."""
 
 _SAME_SOUNDS = (
     ("ph", "f"),
@@ -76,9 +83,9 @@ class TermList:
     """The terms of one hotword list, indexed by their sound. Get one from `term_list`."""
 
     def __init__(self, text: str) -> None:
-        entries = [entry.split() for entry in _SEPARATORS.split(unicodedata.normalize("NFC", text))]
-        terms = [term for words in entries for term in (words if len(words) > _MAX_TERM_WORDS else [" ".join(words)])]
-        self.terms = [term for term in dict.fromkeys(terms) if any(map(str.isalnum, term))]
+        self.weights = dict(_weighted_terms(unicodedata.normalize("NFC", text)))
+        """The factor by which each term's odds are multiplied."""
+        self.terms = [term for term, weight in self.weights.items() if weight > 0]
         self.unspaced = [term for term in self.terms if _UNSPACED_SCRIPTS.search(term)]
         self._spaced = [term for term in self.terms if not _UNSPACED_SCRIPTS.search(term)]
         self._keys = _sound_keys(self._spaced)
@@ -104,15 +111,16 @@ class TermList:
             # Words that begin with the term and go on are its plural or another of its forms.
             if margin < 0 or (len(words) > len(term) and words.lower().startswith(term.lower())):
                 continue
+            weight_bonus = math.log(self.weights[term])
             if term.islower() and words[0].isupper() and (not first or pieces[first - 1].endswith((".", "?", "!"))):
                 term = term[0].upper() + term[1:]
             spelling, fixed = vocabulary.encode(f" {term}"), context[first:forced]
             if words == term:
-                right.append(Candidate(start, stop, tokens[start:stop], _bonus(term, vocabulary)))
+                right.append(Candidate(start, stop, tokens[start:stop], _bonus(term, vocabulary) + weight_bonus))
             elif spelling[: len(fixed)] == fixed and len(spelling) > len(fixed):  # The prefix cannot change.
                 # Only the words that would change earn a bonus.
                 bonus = _bonus(" ".join(word for word in term.split() if word not in words.split()), vocabulary)
-                bonus *= _PROMPTED_SHARE if f" {term}" in prompt else 1
+                bonus = bonus * (_PROMPTED_SHARE if f" {term}" in prompt else 1) + weight_bonus
                 # The term can have at most the probability that the model's own words leave over.
                 if math.exp(logprob) + math.exp(logprob - bonus) < 1:
                     ranked.append((margin, Candidate(start, stop, spelling[len(fixed) :], bonus)))
@@ -162,8 +170,34 @@ class TermList:
 
 @lru_cache(maxsize=256)
 def term_list(hotwords: str) -> TermList:
-    """The index of a client's hotwords, which commas, semicolons or line breaks separate. It is built once."""
+    """The index of a client's hotwords, which commas, semicolons or line breaks separate. It is built once.
+
+    A term in double quotes may have separators in it. A weight may follow a term, as in `Ada Lovelace:2`.
+    """
     return TermList(hotwords)
+
+
+def quoted(term: str) -> str:
+    """The form in which a term stays one term in a list of hotwords, even if it has a comma in it."""
+    if not any(separator in term for separator in _SEPARATORS):
+        return term
+    weighted = _WEIGHTED.fullmatch(term := " ".join(term.split()))
+    return _in_quotes(weighted["term"]) + f":{weighted['weight']}" if weighted else _in_quotes(term)
+
+
+def _in_quotes(term: str) -> str:
+    return '"' + term.replace('"', '""') + '"'
+
+
+def _weighted_terms(text: str) -> Iterator[tuple[str, float]]:
+    for entry in _ENTRY.finditer(text):
+        if entry["quoted"] is not None:
+            pairs = [(" ".join(entry["quoted"].replace('""', '"').split()), entry["weight"])]
+        else:
+            words = entry[0].split()
+            terms = words if len(words) > _MAX_TERM_WORDS else [" ".join(words)]
+            pairs = [(found["term"], found["weight"]) if (found := _WEIGHTED.fullmatch(t)) else (t, 1) for t in terms]
+        yield from ((term, float(weight or 1)) for term, weight in pairs if any(map(str.isalnum, term)))
 
 
 def prompt_tokens(hotwords: str, prompt: str, vocabulary: Vocabulary) -> tuple[int, ...]:
@@ -179,18 +213,24 @@ def prompt_tokens(hotwords: str, prompt: str, vocabulary: Vocabulary) -> tuple[i
 
 
 def supported_hotwords(hotwords: str, prompt: str, vocabulary: Vocabulary, corrects: bool) -> tuple[str, str | None]:
-    """The hotwords that will take effect, and a warning if some had to be dropped.
+    """The hotwords that will take effect, and a warning if some will not.
 
     `corrects` says that the backend uses the step loop (`Capabilities.checks_drafts`). If not, only the prompt helps.
     """
     terms = term_list(hotwords)
     prompted = terms.unspaced if corrects else terms.terms
     kept = _leading(prompted, _room(prompt, vocabulary), vocabulary)
-    if not (dropped := set(prompted[len(kept) :])):
-        return hotwords, None
-    kind = "hotwords in scripts without spaces" if corrects else "hotwords on the faster_whisper backend"
-    warning = f"Only the first {len(kept)} of {len(prompted)} {kind} are used, because they must fit in the prompt"
-    return ", ".join(term for term in terms.terms if term not in dropped), warning
+    warnings = []
+    if unwanted := [term for term, weight in terms.weights.items() if weight <= 0]:
+        names = ", ".join(unwanted[:_MAX_NAMED_TERMS]) + ", ..." * (len(unwanted) > _MAX_NAMED_TERMS)
+        warnings.append(f"Hotwords with a weight of 0 or less are left out, since a word cannot be suppressed: {names}")
+    if dropped := set(prompted[len(kept) :]):
+        kind = "hotwords in scripts without spaces" if corrects else "hotwords on the faster_whisper backend"
+        count = f"{len(kept)} of {len(prompted)}"
+        warnings.append(f"Only the first {count} {kind} are used, because they must fit in the prompt")
+        used = [term for term in terms.terms if term not in dropped]
+        hotwords = ", ".join(f"{_in_quotes(term)}:{terms.weights[term]:f}" for term in used)
+    return hotwords, ". ".join(warnings) or None
 
 
 def _room(prompt: str, vocabulary: Vocabulary) -> int:
