@@ -178,4 +178,4 @@ def test_wyoming_follows_the_host_only_if_there_is_no_key(backend, settings, add
 def test_listening_beyond_loopback_without_a_key_is_warned_of(caplog):
     for address, key in [("127.0.0.1", None), ("::1", None), ("0.0.0.0", KEY), ("0.0.0.0", None)]:
         warn_if_open(address, key)
-    assert ["no --api_key" in message for message in caplog.messages] == [True]
+    assert ["with no key" in message for message in caplog.messages] == [True]

@@ -158,7 +158,11 @@ def _wyoming(service: Service) -> AbstractAsyncContextManager[None]:
 
 def warn_if_open(address: str, needs_key: bool) -> None:
     if not needs_key and not ipaddress.ip_address(address).is_loopback:
-        logger.warning("Listening on %s with no --api_key: anybody who can reach this machine can use it", address)
+        logger.warning(
+            "Listening on %s with no key: anybody who can reach this machine can use it. "
+            "Set WHISPER_LIVE_API_KEY or --api_key_file",
+            address,
+        )
 
 
 def _configure(app: ASGIApp, service: Service) -> uvicorn.Config:

@@ -37,7 +37,7 @@ class ServerSettings(EngineSettings):
     wyoming_host: str | None = network(None, "its address; by default --host, or 127.0.0.1 if there is a key", "HOST")
     workers: int | None = hardware(None, "front-end processes, or 0 for a single process; by default automatic", "N")
 
-    api_key: tuple[str, ...] = access((), "require this key, but not for the probes and the page; repeatable", "KEY")
+    api_key: tuple[str, ...] = access((), "require this key; repeatable. Its variable is more private", "KEY")
     api_key_file: Path | None = access(None, "read that key from a file", "FILE")
     keys_file: Path | None = access(None, "a TOML file of named keys, read again on SIGHUP", "FILE")
     open_metrics_port: bool = access(False, "ask for no key on --metrics_port, and name no key there")
