@@ -23,11 +23,13 @@ SLOW_FILES = (
     "deploy/test_install.py",
     "protocols/test_openai.py",
     "page/test_page.py",
+    "interruptions/test_scenarios.py",
     "server/test_workers.py",
     "server/test_faults.py",
     "server/test_protocol.py",
     "server/test_drop_in.py",
-    "release/test_surface.py",
+    "release/test_protocols.py",
+    "release/test_user_files.py",
 )
 """These run first, so that no worker is left alone with one at the end. The browser waits until Ray has started."""
 
