@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from tests.release.surface_python import COMMANDS, _parser_of
+from tests.release.helps import all_flags
 from tests.servers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FLAGS_OF_OTHER_PROGRAMS = {"--copy_files", "--first_seed"}
 
 
@@ -27,11 +27,11 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_leads_to_every_page():
     indexes = ROOT / "README.md", ROOT / "docs/how-to/README.md"
-    assert set(PAGES[1:]) <= {target for index in indexes for target, _ in links(index)}
+    assert set(PAGES[2:]) <= {target for index in indexes for target, _ in links(index)}
 
 
 def test_flags_exist():
     """Other programs' flags rarely have an underscore, so those that do are taken for ours."""
-    flags = {flag for program in (*COMMANDS, "run_client.py") for flag in _parser_of(program)._option_string_actions}
-    text = "".join(page.read_text() for page in PAGES if page.name != "benchmarks.md")
+    flags = {flag for of_one_program in all_flags().values() for flag in of_one_program}
+    text = "".join(page.read_text() for page in PAGES if page.name not in ("benchmarks.md", "CHANGELOG.md"))
     assert set(re.findall(r"--[a-z]+_\w+", text)) - FLAGS_OF_OTHER_PROGRAMS <= flags

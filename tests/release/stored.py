@@ -1,23 +1,11 @@
-"""Fixtures for testing that what the released version stored still opens.
+"""A very small random checkpoint, for tests of what is stored about a model. A test module imports the fixture."""
 
-No weights are committed. Instead the released commit is unpacked from git, and writes its caches and engine folders
-from a very small random checkpoint. A test module imports the fixtures that it uses.
-"""
-
-import io
 import json
-import os
 import shutil
-import subprocess
-import sys
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-
-RELEASE_COMMIT = "0079837"
 
 SMALL_CONFIG = {
     "model_type": "whisper",
@@ -30,24 +18,6 @@ SMALL_CONFIG = {
     **{f"{side}_attention_heads": 2 for side in ("encoder", "decoder")},
     **{f"{side}_ffn_dim": 128 for side in ("encoder", "decoder")},
 }
-
-
-@pytest.fixture(scope="session")
-def run_release(tmp_path_factory):
-    """A function that runs `python ARGUMENTS...` on the released source tree and returns its standard output."""
-    archive = subprocess.run(["git", "archive", RELEASE_COMMIT], cwd=Path(__file__).parents[2], capture_output=True)
-    assert archive.returncode == 0, f"These tests need a full clone: {archive.stderr.decode()}"
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-
-    def run(*arguments):
-        command, environment = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONPATH": str(folder)}
-        result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
-
-    return run
 
 
 @pytest.fixture(scope="session")

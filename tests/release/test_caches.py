@@ -1,4 +1,4 @@
-"""The caches that the released version wrote open without being rebuilt, and compute what they computed then."""
+"""The caches that each release wrote open without being rebuilt, and compute what they computed then."""
 
 import hashlib
 import json
@@ -7,7 +7,6 @@ import shutil
 import pytest
 
 from tests.backends.test_contract import run_jobs
-from tests.release.stored import run_release, small_checkpoint  # noqa: F401
 from tests.support import sample
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.settings import BackendSettings
@@ -17,56 +16,84 @@ from whisper_live.whisper.job import Job
 BACKENDS = {"faster_whisper": "ctranslate2-v1", "onnxruntime": "onnxruntime-v1", "openvino": "openvino-v1"}
 JOB = {"window_frames": 400, "head": (50258,), "languages": (50259,), "tail": (50359, 50363), "max_tokens": 6}
 
-FILL_CACHE = f"""
-import dataclasses, json, pathlib, sys
-import soundfile
+IMPORTS = {
+    "0.1.0": """
+from whisper_live.backends.registry import import_loader
+from whisper_live.backends.settings import BackendSettings
 from whisper_live.decoding.job import Job
 from whisper_live.decoding.recognizer import Pending, Priority
 from whisper_live.models.files import locate
 from whisper_live.models.queue import Ticket
-from whisper_live.backends.registry import import_loader
 from whisper_live.models.scheduler import Scheduler
-from whisper_live.backends.settings import BackendSettings
+
+def output_of(scheduler, job):
+    def one_pass():
+        return (yield job)
+    plan, pending = one_pass(), Pending(0)
+    scheduler.queue.put(Ticket(next(plan), Priority.FINAL, pending, plan))
+    return pending.result()
+""",
+    "0.2.0": """
+from concurrent.futures import Future
+from whisper_live.engine.queue import Ticket
+from whisper_live.engine.registry import import_loader
+from whisper_live.engine.scheduler import Scheduler
+from whisper_live.engine.settings import BackendSettings
+from whisper_live.whisper.files import locate
+from whisper_live.whisper.job import Job
+from whisper_live.whisper.recognizer import Priority
+
+def output_of(scheduler, job):
+    result = Future()
+    scheduler.put(Ticket(job, Priority.FINAL, 0, lambda _, output: result.set_result(output)))
+    return result.result()
+""",
+}
+FILL_CACHE = f"""
+import dataclasses, json, pathlib, sys
+import soundfile
 
 checkpoint, cache, speech = sys.argv[1:]
 settings = BackendSettings(threads=1, cache_path=pathlib.Path(cache))
 files = locate(checkpoint, settings.cache_path)
 
-def one_pass():
-    return (yield Job(soundfile.read(speech, dtype="float32")[0], align=True, **{JOB}))
+job = Job(soundfile.read(speech, dtype="float32")[0], align=True, **{JOB})
 
 outputs = dict()
 for backend in {list(BACKENDS)}:
-    scheduler, plan, pending = Scheduler(import_loader(backend)(files, settings)), one_pass(), Pending(0)
-    scheduler.queue.put(Ticket(next(plan), Priority.FINAL, pending, plan))
-    outputs[backend] = dataclasses.asdict(pending.result())
+    scheduler = Scheduler(import_loader(backend)(files, settings))
+    outputs[backend] = dataclasses.asdict(output_of(scheduler, job))
     scheduler.close()
 print(json.dumps(outputs))
 """
 
 
 @pytest.fixture(scope="module")
-def released(run_release, small_checkpoint, tmp_path_factory):  # noqa: F811
+def released(release, small_checkpoint, tmp_path_factory):
     """The checkpoint, the cache that the release filled from it, and each backend's output there."""
     cache = tmp_path_factory.mktemp("cache")
-    outputs = json.loads(run_release("-c", FILL_CACHE, small_checkpoint, cache, sample("thanks").path))
-    assert {folder.name for folder in cache.iterdir()} == {"digests-v1", *BACKENDS.values()}
+    outputs = json.loads(
+        release.run("-c", IMPORTS[release.version] + FILL_CACHE, small_checkpoint, cache, sample("thanks").path)
+    )
+    silence = {"silence-v1"} if release.version != "0.1.0" else set()
+    assert {folder.name for folder in cache.iterdir()} == {"digests-v1", *BACKENDS.values(), *silence}
     return small_checkpoint, cache, outputs
 
 
-def modification_times(folder):
-    """Of all but the stored silence, which the release did not have and a load adds."""
-    paths = (path for path in folder.rglob("*") if not path.is_relative_to(folder / "silence-v1"))
+def modification_times(folder, release):
+    """Of all that the release wrote. 0.1.0 did not store silence, which a load adds."""
+    added = folder / "silence-v1"
+    paths = (path for path in folder.rglob("*") if release.version != "0.1.0" or not path.is_relative_to(added))
     return {path: path.stat().st_mtime_ns for path in paths}
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_converted_model_opens_and_gives_the_same_output(released, backend):
+def test_a_converted_model_opens_and_gives_the_same_output(release, released, backend):
     checkpoint, cache, outputs = released
-    before = modification_times(cache)
+    before = modification_times(cache, release)
     model = import_loader(backend)(locate(str(checkpoint), cache), BackendSettings(threads=1, cache_path=cache))
     (output,) = run_jobs(model, Job(sample("thanks").audio, align=True, **JOB))
-    assert modification_times(cache) == before
+    assert modification_times(cache, release) == before
     assert list(output.tokens) == outputs[backend]["tokens"]
     assert list(output.token_starts) == pytest.approx(outputs[backend]["token_starts"], abs=320)
     assert output.mean_logprob == pytest.approx(outputs[backend]["mean_logprob"], abs=0.01)

@@ -1,49 +1,70 @@
-"""The TensorRT engine folders that the released version built still load and serve."""
+"""The TensorRT engine folders that each release built still load and serve."""
 
 import logging
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from tests.backends.test_contract import job_for, outputs
-from tests.backends.test_tensorrt_graphs import format_1_runner, loaded
-from tests.release.stored import run_release, small_checkpoint  # noqa: F401
-from whisper_live.backends.tensorrt import build, loader
+from tests.backends.test_tensorrt_graphs import LIMITS, format_1_runner, loaded, packed_encoder, session
+from whisper_live.backends.pytorch.model import TextDecoder, WeightLoader
+from whisper_live.backends.pytorch.operations import Operations
+from whisper_live.backends.pytorch.runner import TorchRunner
+from whisper_live.backends.tensorrt import build, export, loader
 from whisper_live.backends.tensorrt.library import import_tensorrt
+from whisper_live.backends.tensorrt.manifest import DECODER_WEIGHTS
 from whisper_live.engine.registry import cuda_device_count, import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.whisper.checkpoint import Checkpoint
 from whisper_live.whisper.files import locate
 
-# ruff: noqa: F811
-RELEASE_SCRIPT = """
+FORMATS = {"0.1.0": 1, "0.2.0": 2}
+"""The format of the folders that each release builds."""
+BUILD = """
 import sys
 from pathlib import Path
 from whisper_live.backends.tensorrt import build, export
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.files import locate
+from whisper_live.{package}.checkpoint import Checkpoint
+from whisper_live.{package}.files import locate
 
 folder = Path(sys.argv[2])
 checkpoint = Checkpoint(locate(sys.argv[1], folder / "cache"))
 build.cached_engines(checkpoint, "float32", 0, folder / "cache")
 export.export_encoder(checkpoint, "float32", folder / "encoder", bool)
+"""
+SCRIPTS = {
+    "0.1.0": BUILD.format(package="models")
+    + """
 export.export_decoder(checkpoint, "float32", folder / "decoder", bool)
 export.export_embeddings(checkpoint, "float32", folder / "table")
-"""
+""",
+    "0.2.0": BUILD.format(package="whisper"),
+}
 
 
 @pytest.fixture(scope="module")
-def released(run_release, small_checkpoint, tmp_path_factory):
+def released(release, small_checkpoint, tmp_path_factory):
     """The release's cache, a copy of its engine folder, and the graphs that it built those engines from."""
     if not import_tensorrt().rtx and not cuda_device_count():
         pytest.skip("this TensorRT builds only on a GPU")
     folder = tmp_path_factory.mktemp("released")
-    run_release("-c", RELEASE_SCRIPT, small_checkpoint, folder)
-    (built,) = filter(lambda path: path.is_dir(), (folder / "cache/tensorrt-v1").iterdir())
+    release.run("-c", SCRIPTS[release.version], small_checkpoint, folder)
+    (built,) = filter(Path.is_dir, (folder / f"cache/tensorrt-v{FORMATS[release.version]}").iterdir())
     shutil.copytree(built, folder / "engines")
     return folder
+
+
+def format_2_runner(checkpoint, folder):
+    """On the released graph of the encoder, and the decoder's weights in the released folder."""
+    stored = loader._StoredWeights(load_file(folder / "engines" / DECODER_WEIGHTS))
+    decoder = TextDecoder(WeightLoader(stored, checkpoint.shape, torch.device("cpu"), torch.float32), Operations())
+    encoder = packed_encoder(checkpoint, session(folder / "encoder", export.RANGES))
+    return TorchRunner(encoder, decoder, checkpoint.vocabulary, LIMITS, 8000)
 
 
 def assert_decodes_as_pytorch(model, files):
@@ -58,25 +79,27 @@ def assert_decodes_as_pytorch(model, files):
         assert ours.mean_logprob == pytest.approx(theirs.mean_logprob, abs=0.01)
 
 
-def test_the_folder_is_accepted_and_a_rebuild_is_advised_once(released, caplog):
+def test_the_folder_is_accepted_and_a_rebuild_of_format_1_is_advised_once(release, released, caplog):
     settings = BackendSettings("cuda", cache_path=released / "cache")
     with caplog.at_level(logging.WARNING):
         for _ in range(2):
             _, manifest = loader._engine_folder(locate(str(released / "engines"), settings.cache_path), settings, 0)
-    assert (manifest.format_version, manifest.shape.width) == (1, 128)
-    (advice,) = caplog.messages
-    assert f"whisper-live build-engine {manifest.model} {released / 'engines'} --compute_type float32" in advice
+    assert (manifest.format_version, manifest.shape.width) == (FORMATS[release.version], 128)
+    command = f"whisper-live build-engine {manifest.model} {released / 'engines'} --compute_type float32"
+    assert [command in advice for advice in caplog.messages] == [True] * (manifest.format_version == 1)
 
 
 def test_cached_engines_are_not_built_again(released, small_checkpoint):
     checkpoint = Checkpoint(locate(str(small_checkpoint), released / "cache"))
-    assert build.cached_engines(checkpoint, "float32", 0, released / "cache").parent.name == "tensorrt-v1"
-    assert not (released / "cache/tensorrt-v2").exists()
+    before = {*released.glob("cache/tensorrt-v*/*")}
+    assert build.cached_engines(checkpoint, "float32", 0, released / "cache") in before
+    assert {*released.glob("cache/tensorrt-v*/*")} == before
 
 
-def test_the_runner_still_fits_the_released_graphs(released, small_checkpoint):
+def test_the_runner_still_fits_the_released_graphs(release, released, small_checkpoint):
     checkpoint = Checkpoint(files := locate(str(small_checkpoint), released / "cache"))
-    assert_decodes_as_pytorch(loaded(format_1_runner(checkpoint, released), checkpoint, None), files)
+    runner = {1: format_1_runner, 2: format_2_runner}[FORMATS[release.version]](checkpoint, released)
+    assert_decodes_as_pytorch(loaded(runner, checkpoint, None), files)
 
 
 @pytest.mark.gpu
