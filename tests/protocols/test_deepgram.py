@@ -135,6 +135,33 @@ def test_the_query():
     )
 
 
+@pytest.mark.parametrize(
+    ("query", "default_languages", "languages", "per_turn"),
+    [
+        ({}, (), ("en",), False),
+        ({}, ("de",), (), False),  # The server gives the session its own.
+        ({"language": "fr"}, ("de",), ("fr",), False),
+        ({"language": "multi"}, ("de",), (), True),
+        ({"detect_language": "true", "language": "en"}, (), (), False),
+        ({"detect_language": "true"}, ("de",), ("de", "en", "fr"), False),
+        ({"detect_language": "fr"}, ("de",), ("fr",), False),
+    ],
+)
+def test_which_language_applies(query, default_languages, languages, per_turn):
+    context = Context(languages={"de", "en", "fr"}, default_languages=default_languages)
+    options = LiveQuery.read(query.items()).setup(context).options
+    assert (options.languages, options.language_per_turn) == (languages, per_turn)
+
+
+def test_what_plug_ins_send_by_default_goes_on_working_with_a_warning(server_url):
+    switches = dict.fromkeys(["numerals", "dictation", "detect_entities", "mip_opt_out", "punctuate"], "false")
+    unasked = {"additional_query_parameters": {"filler_words": "true", "no_delay": "true"}}
+    *results, summary = heard(server_url, pcm(THANKS.audio), **PCM, **switches, request_options=unasked)
+    assert text(*results) == "thank you"
+    [warning] = results[0].metadata.warnings
+    assert ("filler_words" in warning["message"], summary.warnings) == (True, [warning])
+
+
 def test_committed_words_are_final_at_once_and_only_once():
     words = [Word(text, 1600 * at, 1600 * (at + 1), 1.0) for at, text in enumerate([" We", " go", " home", " now."])]
     events = [
@@ -170,6 +197,11 @@ def test_a_turn_that_ends_after_its_last_final(endpointing, flags):
         ("encoding=linear16", "sample_rate"),
         ("channels=0", "channels"),
         ("language=xx", "language"),
+        ("keywords=Oslo:-10", "keywords"),
+        ("search=Oslo", "search"),
+        ("numerals=true", "numerals"),
+        ("dictation=true", "dictation"),
+        ("summarize=v2", "summarize"),
     ],
 )
 def test_a_bad_query_is_refused_with_its_cause(server_url, query, field):

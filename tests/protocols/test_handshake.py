@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 from dataclasses import replace
@@ -42,6 +43,17 @@ def test_the_docs_list_every_key_with_its_default():
             if value is not None and isinstance(value, int | float | str) and value != "":
                 assert default.strip(" `") == str(value).lower(), key
     assert listed == {*Handshake.model_fields, *VAD_KEYS}
+
+
+def test_64_known_speakers_of_ten_seconds_fit():
+    wav = base64.b64encode(bytes(44 + 10 * 32_000)).decode()
+    setup = parse(known_speakers=[{"name": f"Person {n}", "audio_base64": wav} for n in range(64)])
+    assert len(setup.enrichment.speakers.known) == 64
+
+
+def test_the_keys_of_whisperlives_clients_get_no_warning():
+    own = {"no_speech_thresh": 0.45, "clip_audio": False, "same_output_threshold": 10, "hf_token": "secret"}
+    assert parse(**own, max_clients=4, max_connection_time=600, max_speakers=10, target_language="fr").warnings == ()
 
 
 def test_faster_whispers_vad_names_are_understood():

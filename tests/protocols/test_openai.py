@@ -133,6 +133,13 @@ def test_a_truncated_file_is_transcribed_with_a_warning(server_url):
     assert "train" in reply.json()["text"]
 
 
+def test_a_stand_in_for_the_model_is_named(server_url):
+    reply = post(server_url, flac(silence(1)), model="large-v3")
+    [warning] = reply.json()["warnings"]
+    assert (reply.headers["x-model"], reply.headers["x-warning"]) == ("tiny", warning)
+    assert "tiny, not 'large-v3'" in warning
+
+
 def test_models(server_url):
     models = sdk(server_url).models
     assert [Model.model_validate(model.to_dict()).id for model in models.list()] == ["tiny", "whisper-1"]

@@ -132,12 +132,40 @@ def test_telephone_audio_and_a_change_of_settings_before_the_commit(call):
 
 def test_cleared_audio_is_in_no_transcript(call):
     call.update(transcription=ENGLISH, turn_detection=None)
-    call.say(SENTENCE.audio)
+    call.say(SENTENCE.audio[:32_000])  # Too short for a word to be committed before the clear arrives.
     call.buffer.clear()
     call.say(THANKS.audio)
     events = call.commit()
     assert kinds(events) == ["cleared", "committed", "completed"]
-    assert words(events[-1].transcript) == ["thank", "you"]
+    deltas = "".join(event.delta for event in events if event.type.endswith("delta"))
+    assert words(events[-1].transcript) == words(deltas) == ["thank", "you"]
+
+
+@pytest.mark.parametrize("kind", ["session.update", "transcription_session.update"])
+def test_the_settings_of_the_beta(call, kind):
+    settings = {"input_audio_format": "g711_ulaw", "input_audio_transcription": ENGLISH, "turn_detection": None}
+    call.connection.send_raw(json.dumps({"type": kind, "session": settings | {"model": "gpt-realtime"}}))
+    assert json.loads(call.connection.recv_bytes())["type"] == f"{kind}d"
+    soundfile.write(file := io.BytesIO(), soxr.resample(THANKS.audio, 16_000, 8_000), 8_000, "ULAW", format="RAW")
+    call.say(file.getvalue())
+    assert words(call.commit()[-1].transcript) == ["thank", "you"]
+
+
+def test_a_model_without_server_vad_waits_for_livekits_commit(call):
+    assert call.update(transcription={"model": "gpt-live-transcribe", "languages": ["en"]}).turn_detection is None
+    call.say(two_turns())
+    events = call.commit()
+    assert kinds(events) == ["committed", "completed"]
+    assert says(events[-1].transcript, f"{SENTENCE.text} {THANKS.text}")
+    held = call.update(transcription={"model": "gpt-realtime-whisper"}, turn_detection={"type": "server_vad"})
+    assert held.turn_detection.type == call.update(transcription={"prompt": "A train."}).turn_detection.type
+
+
+def test_a_session_does_not_go_on_without_the_redaction_that_it_asked_for(call):
+    call.connection.send({"type": "session.update", "session": {"redact": ["pii"]}})
+    assert call.until("error")[-1].error.param == "session.redact"
+    with pytest.raises(ConnectionClosed, match="1008"):
+        call.connection.recv()
 
 
 def test_a_bad_event_is_answered_and_the_session_goes_on(call):

@@ -1,15 +1,24 @@
 """Vosk's protocol, replayed as its clients speak it."""
 
 import json
+import select
+import socket
+import time
+from collections import deque
 
 import numpy as np
 import pytest
 from websockets import ConnectionClosed
+from websockets.client import ClientProtocol
+from websockets.frames import Opcode
 from websockets.sync.client import connect
+from websockets.uri import parse_uri
 
-from tests.protocols.adapters import SENTENCE, THANKS, pcm, pieces, says, started, two_turns
+from tests.protocols.adapters import SENTENCE, THANKS, pcm, pieces, port_of, says, started, two_turns
+from tests.servers import thread_server
 from tests.support import silence
 from whisper_live.protocols.vosk import Vosk
+from whisper_live.server import listen
 from whisper_live.session.events import Final, Partial, Segment, TurnEnded
 
 
@@ -41,6 +50,70 @@ def test_jigasi_sends_its_rate_as_a_float_and_does_not_wait(server_url):
     assert len(replies) == len(blocks) + 1
     text = "".join(reply["text"] for reply in replies if "partial" not in reply)
     assert (says(text, SENTENCE.text), text[0], text[-1]) == (True, "T", ".")
+
+
+def test_jigasi_gets_the_last_words_while_the_participant_is_muted(server_url):
+    blocks = pieces(pcm(THANKS.audio, 48_000), 48_000)
+    with connect(f"{server_url}/vosk?language=en") as connection:
+        connection.send('{"config" : {"sample_rate" : 48000.0 }}')
+        for _ in range(2):  # The participant speaks, and mutes at once.
+            for block in blocks:
+                connection.send(block)
+            while "partial" in (reply := json.loads(connection.recv(60))):
+                pass
+            assert reply["text"] == "thank you"
+
+
+def test_a_result_that_is_sent_ahead_counts_as_the_next_reply():
+    vosk, turn = started(Vosk), [Final(Segment(0, 1, " Hi.", "en"), 1), TurnEnded(1)]
+    assert [*vosk.encode(turn, 0), *vosk.receive(None), *vosk.encode(turn, 0)] == [{"text": "hi"}] * 2
+    assert [list(vosk.audio_received(count)) for count in (2, 3, 4)] == [[], [], [{"partial": ""}]]
+
+
+class Asterisk:
+    """Sends and reads as res_speech_vosk does: on one thread, and only while the call gives it audio."""
+
+    def __init__(self, url):
+        self.socket = socket.create_connection(("127.0.0.1", port_of(url)), timeout=60)
+        self.protocol = ClientProtocol(parse_uri(url + "/vosk?language=en"), subprotocols=["ws"])
+        self.protocol.send_request(self.protocol.connect())
+        self.received, self.pings = deque(), 0
+        assert self.next_event().status_code == 101
+
+    def recognise(self, audio):
+        """Pass on the call's frames of 20 ms, and then silence, until the first text."""
+        data = pcm(np.append(audio, silence(60)), 8_000)
+        for end in range(320, len(data), 320):
+            if end % 3200 == 0:
+                self.protocol.send_binary(data[end - 3200 : end])
+                self.flush()
+            if self.received or select.select([self.socket], [], [], 0.01)[0]:
+                # ast_websocket_read_string answers a ping and reads on, so no more audio is sent until text comes.
+                while (frame := self.next_event()).opcode is Opcode.PING:
+                    self.pings += 1
+                if text := json.loads(frame.data).get("text"):
+                    return text
+        return None
+
+    def next_event(self):
+        while not self.received:
+            self.flush()
+            self.protocol.receive_data(self.socket.recv(2**16))
+            self.received += self.protocol.events_received()
+        return self.received.popleft()
+
+    def flush(self):
+        self.socket.sendall(b"".join(self.protocol.data_to_send()))
+
+
+def test_asterisk_is_not_pinged_in_a_recognition_or_dropped_between_two(monkeypatch):
+    monkeypatch.setattr(listen, "PING_INTERVAL_S", 0.05)
+    with thread_server() as url:
+        asterisk = Asterisk(url)
+        with asterisk.socket:
+            assert asterisk.recognise(THANKS.audio) == "thank you"
+            time.sleep(0.5)  # The dial plan plays a prompt, for longer than a client may leave pings unanswered.
+            assert (asterisk.recognise(THANKS.audio), asterisk.pings) == ("thank you", 0)
 
 
 def test_asterisk_sends_no_config_and_takes_the_first_text(server_url):

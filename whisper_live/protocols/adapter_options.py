@@ -1,5 +1,6 @@
 """What the options of other services' protocols have in common: their own names, their gaps, and later changes."""
 
+from collections.abc import Collection
 from typing import Any, ClassVar, Self
 
 from whisper_live.protocols.fields import Message
@@ -22,6 +23,8 @@ class AdapterOptions(Options):
     }
     lacks: ClassVar[dict[str, str]] = {}
     """For each option that the route cannot honour, the reason."""
+    tolerated: ClassVar[Collection[str]] = ()
+    """Switches that the route cannot honour either. They only get a warning, since plug-ins turn them on unasked."""
 
     _values: Message
     """The values before validation, which `updated` builds on."""
@@ -33,13 +36,17 @@ class AdapterOptions(Options):
         return self._validated(kept | values | {"redact": [*self.redact, *values.get("redact", ())]}, names, warnings)
 
     @classmethod
+    def _is_so_anyway(cls, option: str, value: Any) -> bool:
+        if native := Handshake.model_fields.get(option):
+            return asks_for_nothing(value, native.default)
+        return (option in cls.lacks or option in cls.tolerated) and asks_for_nothing(value)
+
+    @classmethod
     def _refusal(cls, option: str, value: Any) -> str | None:
-        native = Handshake.model_fields.get(option)
-        if asks_for_nothing(value, native and native.default):
+        if cls._is_so_anyway(option, value):
             return None
-        if native and option not in cls.model_fields:
-            return cls.lacks.get(option, _NO_PLACE)
-        return cls.lacks.get(option)
+        is_native_only = option in Handshake.model_fields and option not in cls.model_fields
+        return cls.lacks.get(option, _NO_PLACE if is_native_only else None)
 
     @classmethod
     def _validated(cls, values: Message, names: dict[str, str], warnings: list[str]) -> Self:

@@ -39,7 +39,7 @@ class Query(AdapterOptions):
     synonyms: ClassVar = AdapterOptions.synonyms | {"keyterm": "hotwords", "language_hint": "languages"}
     # Words are never held back for formatting, and no audio is kept to improve a model.
     inert: ClassVar = "token", "tag", "version", "no_delay", "mip_opt_out"
-    # `filler_words` and `profanity_filter` are missing here and so only warned of, because plug-ins send them unasked.
+    tolerated: ClassVar = "filler_words", "profanity_filter"
     lacks: ClassVar = (
         no_place_for("translate_to")
         | dict.fromkeys(["callback", "callback_method"], "this server contacts no other host. Read its response")

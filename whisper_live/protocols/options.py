@@ -141,6 +141,11 @@ class Options(Fields):
         return Setup(session, audio, model, enrichment=enrichment, warnings=warnings, audio_track=self.audio_track)
 
     @classmethod
+    def _is_so_anyway(cls, option: str, value: Any) -> bool:
+        """Whether this value of an undeclared option asks only for what the route does in any case."""
+        return False
+
+    @classmethod
     def _refusal(cls, option: str, value: Any) -> str | None:
         """Why the route cannot honour this value of an option that it knows of, if that is so."""
         return None
@@ -150,7 +155,7 @@ class Options(Fields):
         """Sort what was given into the values of options, the client's name for each option, and warnings."""
         values: Message = {}
         names: dict[str, str] = {}
-        unknown: list[tuple[str, Any, Collection[str]]] = []
+        unknown: list[tuple[str, Collection[str]]] = []
         declared = [*cls.model_fields, *cls.synonyms]
         for name, value in given:
             if name.endswith("[]"):
@@ -161,7 +166,8 @@ class Options(Fields):
             if cause := cls._refusal(option, value):
                 raise FieldError(name, cause)
             if not (field := cls.model_fields.get(option)):
-                unknown.append((name, value, declared))
+                if value not in (None, "", [], {}) and not cls._is_so_anyway(option, value):
+                    unknown.append((name, declared))
                 continue
             names[option] = name
             if get_origin(field.annotation) in (tuple, dict):  # A list that is given in several places adds up.
@@ -171,27 +177,23 @@ class Options(Fields):
             elif not asks_for_nothing(value, field.default) and _plain(value) != _plain(values[option]):
                 raise FieldError(name, "it is given twice, with different values")
             if isinstance(value, dict) and (keys := _keys_of(field.annotation)):
-                unknown += [(f"{name}.{key}", inner, keys) for key, inner in value.items() if key not in keys]
+                unknown += [(f"{name}.{key}", keys) for key, inner in value.items() if key not in keys and inner]
         return values, names, list(cls._warnings_for(unknown))
 
     @classmethod
-    def _warnings_for(cls, unknown: list[tuple[str, Any, Collection[str]]]) -> Iterator[str]:
-        """Each item is an unknown name, its value, and the names that are known in its place."""
-        for name, value, _ in unknown:
-            if "redact" in name.lower() and not asks_for_nothing(value):
+    def _warnings_for(cls, unknown: list[tuple[str, Collection[str]]]) -> Iterator[str]:
+        """Each item is an unknown name, and the names that are known in its place."""
+        for name, _ in unknown:
+            if "redact" in name.lower():
                 raise FieldError(f"{name:.60}", "there is no such option here. Redaction is asked for with redact")
-        unknown.sort(key=lambda item: asks_for_nothing(item[1]))
-        for name, value, known in unknown[:_MAX_UNKNOWN_NAMES]:
+        for name, known in unknown[:_MAX_UNKNOWN_NAMES]:
             similar = get_close_matches(name.rpartition(".")[2][:60].lower(), known, 1, _SIMILAR)
-            # Plug-ins send many switches that are off. But `use_vda: false` is a wish.
-            if asks_for_nothing(value) and not similar:
-                continue
             hint = f". Did you mean {similar[0]}?" if similar else ""
-            if cls.refuses_unknown or (similar == ["redact"] and not asks_for_nothing(value)):
+            if cls.refuses_unknown or similar == ["redact"]:
                 raise FieldError(f"{name:.60}", f"there is no such option here{hint}")
             yield f"The option {name!r:.62} is not offered here, so it has no effect{hint}"
-        if more := sum(not asks_for_nothing(value) for _, value, _ in unknown[_MAX_UNKNOWN_NAMES:]):
-            yield f"{more} further options are not offered here"
+        if len(unknown) > _MAX_UNKNOWN_NAMES:
+            yield f"{len(unknown) - _MAX_UNKNOWN_NAMES} further options are not offered here"
 
     @classmethod
     def _validated(cls, values: Message, names: dict[str, str], warnings: list[str]) -> Self:
