@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 
 import httpx
 import pytest
@@ -12,6 +13,7 @@ from websockets.sync.client import connect
 from tests.protocols.adapters import THANKS, pcm
 from tests.server.faults import FaultyBackend
 from tests.servers import ROOT, http_url, thread_server
+from tests.support import recordings
 
 # "The number is four five three nine."
 DIGITS = soundfile.read(ROOT / "tests/enrich/digits.flac", dtype="float32")[0][:52_000]
@@ -96,8 +98,9 @@ def test_a_translation_that_the_model_cannot_give_is_refused(monkeypatch):
 
 
 def test_deepgram_follows_the_servers_language_unless_it_is_asked_to_detect():
-    with thread_server(language=("de",)) as url:
+    french = recordings("languages/fleurs-fr")[0].audio[:96_000]
+    with thread_server(language=("fr",)) as url:
         for route in deepgram, flux, prerecorded:
-            assert "thank you" not in route(url, THANKS.audio, "").lower()
+            assert {"de", "la", "le", "les", "des"} & set(re.findall(r"\w+", route(url, french, "")))
         assert '"languages": ["en"]' in deepgram(url, DIGITS, "detect_language=true")
         assert '"detected_language": "en"' in prerecorded(url, DIGITS, "detect_language=true")

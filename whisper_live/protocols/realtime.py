@@ -149,6 +149,8 @@ class Realtime(Protocol):
         elif kind in (_COMMIT, _CLEAR):
             self._orders.append(_Order(kind == _CLEAR, self._received_samples))
             yield Control.FLUSH
+            if kind == _CLEAR and self._setup:
+                yield self._setup  # A new session, or the model would continue the cleared words in the next item.
         else:
             known = "session.update and input_audio_buffer.append, .commit and .clear"
             raise FieldError("type", f"this server only transcribes, and takes {known}, not {kind!r:.60}")
