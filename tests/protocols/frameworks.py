@@ -82,7 +82,11 @@ async def main(port):
         shared = key | {"http_session": session}
         realtime = openai.STT(base_url=f"{http}/v1", model="gpt-transcribe", use_realtime=True, **key)
         realtime._session = session  # Outside an agent's job there is no session for it to find.
+        # With this model LiveKit leaves `turn_detection` out, and commits at the pauses that its own VAD finds.
+        live = openai.STT(base_url=f"{http}/v1", model="gpt-live-transcribe", **key)
+        live._session = session
         runs = {
+            "LiveKit openai.STT, own VAD": livekit_stream(live),
             "LiveKit deepgram.STT": livekit_stream(deepgram.STT(base_url=f"{http}/v1/listen", **shared)),
             "LiveKit deepgram.STT, a file": livekit_file(deepgram.STT(base_url=f"{http}/v1/listen", **shared)),
             "LiveKit deepgram.STTv2": livekit_stream(deepgram.STTv2(base_url=f"{ws}/v2/listen", **shared)),

@@ -73,6 +73,7 @@ def test_faster_whispers_vad_names_are_understood():
         ({"audio_format": "mp5"}, "audio_format.*int16"),
         ({"latency": "now"}, "latency.*balanced"),
         ({"replace": {" ": "x"}}, "replace"),
+        ({"replace": -1.5}, "replace"),
         ({"hotwords": ["x" * 100] * 700}, "hotwords.*64000"),
         ({"hotwords": ["\ud800"]}, "hotwords"),
         ({"translate_to": "auto"}, "translate_to"),

@@ -16,6 +16,7 @@ from openai.types import Model
 from openai.types.audio import Transcription, TranscriptionStreamEvent, TranscriptionVerbose, TranslationVerbose
 from pydantic import TypeAdapter
 
+from tests.audio.recordings import piped
 from tests.client.media import encode
 from tests.protocols.adapters import (
     KEY,
@@ -138,6 +139,13 @@ def test_a_stand_in_for_the_model_is_named(server_url):
     [warning] = reply.json()["warnings"]
     assert (reply.headers["x-model"], reply.headers["x-warning"]) == ("tiny", warning)
     assert "tiny, not 'large-v3'" in warning
+
+
+def test_a_second_audio_track_is_mentioned_and_can_be_chosen(server_url):
+    file = "film.mkv", piped([THANKS.audio, SENTENCE.audio], "matroska", "flac", 16_000)
+    first, second = post(server_url, file, language="en").json(), post(server_url, file, audio_track=2).json()
+    assert (says(first["text"], THANKS.text), "audio_track" in first["warnings"][0]) == (True, True)
+    assert (says(second["text"], SENTENCE.text), "warnings" in second) == (True, False)
 
 
 def test_models(server_url):

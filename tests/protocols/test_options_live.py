@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 
 import httpx
 import pytest
@@ -98,9 +97,9 @@ def test_a_translation_that_the_model_cannot_give_is_refused(monkeypatch):
 
 
 def test_deepgram_follows_the_servers_language_unless_it_is_asked_to_detect():
-    french = recordings("languages/fleurs-fr")[0].audio[:96_000]
+    french = recordings("languages/fleurs-fr")[0].audio
     with thread_server(language=("fr",)) as url:
         for route in deepgram, flux, prerecorded:
-            assert {"de", "la", "le", "les", "des"} & set(re.findall(r"\w+", route(url, french, "")))
+            assert "a eu lieu" in route(url, french, "")
         assert '"languages": ["en"]' in deepgram(url, DIGITS, "detect_language=true")
         assert '"detected_language": "en"' in prerecorded(url, DIGITS, "detect_language=true")

@@ -19,11 +19,11 @@ from whisper_live.protocols.fields import (
     Milliseconds,
     Pause,
     Rate,
-    quoted,
     unpunctuated,
 )
 from whisper_live.protocols.options import Given
 from whisper_live.session.options import SessionOptions
+from whisper_live.whisper.hotwords import quoted
 
 _PCM = {"linear16": "int16", "linear32": "float32", "mulaw": "mulaw", "alaw": "alaw"}
 _NOT_OFFERED = (

@@ -68,7 +68,9 @@ def _spellings(given: Any) -> Any:
     """Join objects of spellings, and strings in Deepgram's form, `phrase:spelling`. A phrase alone is deleted."""
     spellings: dict[str, Any] = {}
     for part in given if isinstance(given, list) else [given]:
-        spellings.update(part if isinstance(part, dict) else [str(part).partition(":")[::2]])
+        if not isinstance(part, dict | str):
+            raise OptionError("it must be an object of spellings, or a list of 'phrase:spelling'")
+        spellings.update(part if isinstance(part, dict) else [part.partition(":")[::2]])
     return spellings
 
 
@@ -160,11 +162,6 @@ def checked(model: type[_Model], fields: Message, names: Mapping[str, str] | Non
         first, *inner = [part for part in error["loc"] if isinstance(part, str) and part.isidentifier()] or ["options"]
         field = ".".join([(names or {}).get(first, first), *inner])
         raise FieldError(field, error["msg"].removeprefix("Value error, ")) from None
-
-
-def quoted(term: str) -> str:
-    """A term as one item of a string of hotwords."""
-    return term
 
 
 def json_object(text: str | bytes) -> Message:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args,
 
 from pydantic import AliasChoices, Field
 
-from whisper_live.audio.format import CONTAINER, AudioFormat
+from whisper_live.audio.format import AudioFormat
 from whisper_live.enrich import Enrichment
 from whisper_live.enrich.speakers.options import MAX_SPEAKERS, SpeakerOptions
 from whisper_live.protocols.base import Context, Setup
@@ -29,9 +29,9 @@ from whisper_live.protocols.fields import (
     Terms,
     checked,
     one_of,
-    quoted,
 )
 from whisper_live.session.options import LATENCIES, SemanticTurns, SessionOptions, VadOptions
+from whisper_live.whisper.hotwords import quoted
 
 Given: TypeAlias = Iterable[tuple[str, Any]]
 """Names and values from a query, a form or a JSON object. A name may repeat, end in `[]`, or be a path with dots."""
@@ -127,8 +127,6 @@ class Options(Fields):
 
     def build_setup(self, context: Context, session: SessionOptions, audio: AudioFormat, **speakers: Any) -> Setup:
         """`speakers` are further fields of SpeakerOptions."""
-        if (self.audio_track or 1) > 1 and audio.encoding != CONTAINER:
-            raise FieldError("audio_track", "only audio in a container has several tracks")
         labels = SpeakerOptions(self.max_speakers, self.diarization_threshold, **speakers) if self.speakers else None
         targets = tuple(dict.fromkeys(self.translate_to))
         enrichment = Enrichment(self.separate_channels, self.redact, self.replace, targets, labels)

@@ -24,9 +24,9 @@ from whisper_live.protocols.fields import (
     Prompt,
     Rate,
     checked,
-    quoted,
 )
 from whisper_live.session.events import Event, Final, Segment
+from whisper_live.whisper.hotwords import quoted
 
 _ENCODINGS = {1: "uint8", 2: "int16"}
 
