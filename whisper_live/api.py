@@ -21,9 +21,10 @@ from whisper_live.audio import SAMPLE_RATE
 from whisper_live.audio.files import AudioFile
 from whisper_live.audio.format import MAX_CHANNELS
 from whisper_live.client.connection import Endpoint
-from whisper_live.client.events import Event, Final, Notice, ServerError, Translation
-from whisper_live.client.options import Options
-from whisper_live.client.outputs import format_of, write_file
+from whisper_live.client.events import Event, Notice, ServerError
+from whisper_live.client.options import Options, kinds_to_redact, redaction_from_environment
+from whisper_live.client.outcome import Outcome
+from whisper_live.client.outputs import OutputFile, format_of
 from whisper_live.client.sources import Audio, read_file
 from whisper_live.client.transcriber import Transcriber
 from whisper_live.engine.settings import BACKENDS
@@ -59,6 +60,8 @@ class Transcript:
     """What may have cost words, such as a damaged file or an option that the model does not support."""
     translations: Mapping[str, "Transcript"] = field(default_factory=dict)
     """By language code, for each language of `translate_to`."""
+    origin: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The `model` that ran, our `version`, and the `options`, as a JSON file has them."""
 
     @property
     def text(self) -> str:
@@ -74,11 +77,14 @@ class Transcript:
 
     def render(self, form: str) -> str:
         """Return the content of a "txt", "json", "srt" or "vtt" file."""
-        return render(self.segments, form)
+        return render(self.segments, form, self.origin)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file in the format that its extension names."""
-        write_file(Path(path), self.render(format_of(Path(path))))
+        """Write a file in the format that its extension names. An earlier one is kept as a backup, with a warning."""
+        file = OutputFile(Path(path), (messages := list[str]()).append)
+        file.save(self.render(format_of(file.path)))
+        for message in messages:
+            warnings.warn(message, stacklevel=2)
 
 
 class Model:
@@ -94,6 +100,7 @@ class Model:
             raise OptionError(f"a Model has no setting {unknown[0]!r}; it has {', '.join(_MODEL_SETTINGS)}")
         resources = ExitStack()
         self._endpoint = resources.enter_context(local_endpoint(model, **settings))
+        self._process_id = os.getpid()
         self._unload = weakref.finalize(self, resources.close)
         # An `atexit` function would run too late: Python has stopped the model's thread pools by then.
         threading._register_atexit(self._unload)  # type: ignore[attr-defined]
@@ -111,8 +118,8 @@ class Model:
     def transcribe(self, source: Source, **options: Any) -> Transcript:
         """Transcribe a path, a URL, a binary file object, a file's bytes, or an array of samples.
 
-        `options` are the fields of `whisper_live.client.Options`, and `audio_track`. `sample_rate` is that of an array.
-        Each of the transcript's warnings is also issued as a Python warning.
+        `options` are the fields of `whisper_live.client.Options`, `audio_track`, `ca_file` and `verify_tls`.
+        `sample_rate` is that of an array. Each of the transcript's warnings is also issued as a Python warning.
         """
         with _open_recording(source, options) as (file, stream_options):
             return self._transcribe(file, stream_options)
@@ -122,19 +129,24 @@ class Model:
         return self._stream(chunks, _checked_options(options))
 
     def _transcribe(self, file: AudioFile, options: Options) -> Transcript:
-        chunks = read_file(file, options.separate_channels)
-        events = [event for event in self._stream(chunks, options) if isinstance(event, Final | Notice | Translation)]
-        messages = *(event.message for event in events if isinstance(event, Notice)), *file.warnings
+        outcome, messages = Outcome(options), [file.other_tracks_warning] if file.other_tracks_warning else []
+        for event in self._stream(read_file(file, options.separate_channels), options):
+            outcome.add(event)
+            messages += [event.message] if isinstance(event, Notice) else []
+        messages += file.warnings
         for message in messages:
             warnings.warn(message, stacklevel=3)
-        translated = [event.segment for event in events if isinstance(event, Translation)]
         translations = {
-            code: Transcript(tuple(segment for segment in translated if segment.language == code))
-            for code in parse_handshake(json.dumps(options.handshake())).translate_to
+            tag: Transcript(tuple(some), origin=outcome.origin) for tag, some in outcome.translations.items()
         }
-        return Transcript(tuple(event.segment for event in events if isinstance(event, Final)), messages, translations)
+        return Transcript(tuple(outcome.finals), tuple(messages), translations, outcome.origin)
 
     def _stream(self, chunks: Iterable[Audio], options: Options) -> Iterator[Event]:
+        if os.getpid() != self._process_id:
+            raise ModelError(
+                "this Model was loaded before a fork, which does not copy its threads: load it in the process that "
+                'uses it, or start processes with multiprocessing.get_context("spawn")'
+            )
         if not self._unload.alive:
             raise ModelError("the model is closed")
         try:
@@ -172,7 +184,8 @@ def _checked_options(keywords: dict[str, Any]) -> Options:
     known = [each.name for each in fields(Options) if each.name not in ("model", "broadcast")]
     if unknown := sorted(keywords.keys() - known):
         raise OptionError(f"there is no option {unknown[0]!r}; there are {', '.join(known)}")
-    options = Options(**keywords)
+    redact = dict.fromkeys([*redaction_from_environment(), *kinds_to_redact(keywords.get("redact", ()))])
+    options = Options(**keywords | {"redact": tuple(redact)})
     parse_handshake(json.dumps(options.handshake()))
     return options
 
@@ -181,6 +194,7 @@ def _checked_options(keywords: dict[str, Any]) -> Options:
 def _open_recording(source: Source, keywords: dict[str, Any]) -> Iterator[tuple[AudioFile, Options]]:
     """Open any kind of source as a file, so that an array is mixed, resampled and levelled just as a file is."""
     track, sample_rate = keywords.pop("audio_track", None), keywords.pop("sample_rate", None)
+    trust = {name: keywords.pop(name) for name in ("ca_file", "verify_tls") if name in keywords}
     if "channels" in keywords:
         raise OptionError("channels is only for a stream: a file or an array states its own")
     options = _checked_options({"live": False, "word_timestamps": True} | keywords)
@@ -191,7 +205,7 @@ def _open_recording(source: Source, keywords: dict[str, Any]) -> Iterator[tuple[
         raise OptionError("sample_rate is only for an array: a file states its own")
     elif isinstance(content, io.TextIOBase):
         raise AudioError('a file object must be opened in binary mode, with "rb"')
-    with AudioFile(content, track=track) as file:
+    with AudioFile(content, track=track, **trust) as file:
         yield file, replace(options, channels=file.channel_count if options.separate_channels else 1)
 
 

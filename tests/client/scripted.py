@@ -32,9 +32,21 @@ def cut(socket):
     socket.socket.shutdown(SHUT_RDWR)
 
 
+def translate(socket, final, language):
+    if language != "ro":  # This one always fails.
+        say(socket, translated_segments=[final | {"text": final["text"] + language, "target_language": language}])
+
+
+def health(socket, request):
+    ours = {"status": "ok", "product": "whisper-live-server", "version": "0.0"}
+    return socket.respond(200, json.dumps(ours)) if request.path == "/health" else None
+
+
 def count(socket, handshake, words=None, then=cut):
     """Stay a second behind, as a real server does. After `words` finals, or at the end marker, do `then`."""
-    say(socket, **READY)
+    say(socket, **READY, redact=handshake.get("redact"))
+    for final in handshake.get("untranslated", ()):
+        translate(socket, final, final["target_language"])
     position, held, finals = round(handshake.get("time_offset", 0)), b"", []
     for data in socket:
         ended = data == b"END_OF_AUDIO"
@@ -45,11 +57,7 @@ def count(socket, handshake, words=None, then=cut):
             position, held = position + 1, held[32_000:]
             say(socket, segments=finals[-1:], final_until=f"{position:.3f}")
             for language in handshake["translate_to"] or ["fr"] * handshake.get("enable_translation", False):
-                if language != "ro":  # This one always fails.
-                    say(
-                        socket,
-                        translated_segments=[finals[-1] | {"text": text + language, "target_language": language}],
-                    )
+                translate(socket, finals[-1], language)
             if held:
                 partial = segment(" guess", position, position + 1, False, settled=2)
                 say(socket, segments=[finals[-1], partial], final_until=f"{position:.3f}")
@@ -76,6 +84,7 @@ def scripted(*scripts, port=0, **settings):
             handshakes.append(json.loads(socket.recv()) | {"request": socket.request})
             scripts[min(len(handshakes), len(scripts)) - 1](socket, handshakes[-1])
 
-    with serve(handle, "127.0.0.1", port, **{"max_queue": None, "close_timeout": 1, **settings}) as server:
+    settings = {"max_queue": None, "close_timeout": 1, "process_request": health, **settings}
+    with serve(handle, "127.0.0.1", port, **settings) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}", handshakes

@@ -74,7 +74,7 @@ def rtsp_camera(*parts, tls=None):
     def serve(left):
         with suppress(OSError):
             while True:
-                with listener.accept()[0] as connection, suppress(ConnectionError):
+                with listener.accept()[0] as connection, suppress(OSError):
                     if left:
                         with tls.wrap_socket(connection, server_side=True) if tls else connection as secured:
                             play(secured, left.pop(0))

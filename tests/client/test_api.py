@@ -124,3 +124,23 @@ print(type(next(events)).__name__)
 """
     result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stdout, result.stderr) == (0, "Ready\n", "")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no fork")
+def test_a_model_that_is_used_after_a_fork_says_so_and_still_serves_its_own_process():
+    program = f"""
+import os, whisper_live
+model = whisper_live.Model("tiny", threads=1)
+if child := os.fork():
+    os.waitpid(child, 0)
+print(model.transcribe({str(THANKS.path)!r}, language="en").text)
+"""
+    result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True, timeout=120)
+    assert "ModelError: this Model was loaded before a fork" in result.stderr
+    assert (result.returncode, result.stdout[:9]) == (0, "Thank you")
+
+
+def test_the_variable_for_redaction_applies_and_json_says_so(model, monkeypatch):
+    monkeypatch.setenv("WHISPER_LIVE_REDACT", "pci")
+    content = json.loads(model.transcribe(THANKS.path, language="en", redact="ssn").render("json"))
+    assert (content["model"], content["options"]["redact"]) == ("tiny", ["pci", "ssn"])

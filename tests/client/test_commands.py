@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import threading
-import tomllib
 from contextlib import contextmanager, suppress
 from ctypes.util import find_library
 from functools import partial
@@ -27,6 +26,7 @@ from tests.client.scripted import READY, count, counting, refuse, say, scripted,
 from tests.client.streams import rtsp_camera
 from tests.servers import ROOT, until
 from tests.support import sample, silence, wer
+from whisper_live import __version__
 from whisper_live.cli.main import main
 from whisper_live.client import Final, Segment
 from whisper_live.client.display import Display
@@ -122,9 +122,11 @@ def test_a_broadcast_prints_a_link_that_works_until_the_printed_key_revokes_it(s
 
 def test_with_no_server_the_model_runs_in_process(dead_url, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr("whisper_live.cli.client_common.DEFAULT_URL", dead_url)
+    monkeypatch.setenv("WHISPER_LIVE_DEFAULT_MODEL", "tiny")
     story = sample("story")
     (tmp_path / "cut.flac").write_bytes(story.path.read_bytes()[: story.path.stat().st_size // 2])
-    assert main(["transcribe", str(tmp_path / "cut.flac"), "--model", "tiny"]) == 0
+    assert main(["transcribe", str(tmp_path / "cut.flac"), "-o", str(tmp_path / "out.json")]) == 0
+    assert json.loads((tmp_path / "out.json").read_text())["model"] == "tiny"
     printed = capsys.readouterr()
     assert "drifted down the river" in printed.out
     assert "runs in this process" in printed.err
@@ -242,21 +244,20 @@ def test_other_audio_tracks_are_mentioned_and_can_be_chosen(tmp_path, capsys):
             assert (printed.out, "--audio_track" in printed.err) == (text, mentioned)
 
 
-def test_an_rtsps_certificate_is_checked_only_on_request(tls, capsys):
+def test_a_cameras_own_certificate_must_be_trusted_first(tls, tmp_path, capsys):
     with scripted(count) as (url, _):
-        for flags, text in ([], "5000\n"), (["--verify_tls"], ""):
-            with rtsp_camera((counting(1) + 5000.5) / 32767, tls=tls) as camera:
+        for flags, text in ([f"--ca_file={tmp_path}/cert"], "5000\n"), (["--no_verify_tls"], "5000\n"), ([], ""):
+            with rtsp_camera(*[(counting(1) + 5000.5) / 32767] * 2, tls=tls) as camera:
                 main(["transcribe", camera, "--url", url, "--retry_seconds", "0", *flags])
             printed = capsys.readouterr()
-            assert (printed.out, printed.err.count("is not checked")) == (text, 0 if flags else 1)
-    assert "certificate" in printed.err
+            assert printed.out == text
+    assert "--ca_file" in printed.err
 
 
 def test_the_version_is_the_distributions(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    assert capsys.readouterr().out == f"whisper-live {version}\n"
+    assert capsys.readouterr().out == f"whisper-live {__version__}\n"
 
 
 @pytest.mark.parametrize(

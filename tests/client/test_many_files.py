@@ -1,14 +1,17 @@
 """`transcribe --output_dir`. The scripted server reads a recording as the numbers that its samples hold."""
 
+import json
+import os
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import pytest
 import soundfile
 
-from tests.client.scripted import count, counting, refuse, scripted
+from tests.client.scripted import count, counting, refuse, say, scripted
 from whisper_live.cli.main import main
 
 
@@ -78,7 +81,7 @@ def test_a_second_run_does_only_what_is_missing_or_stale(transcribe):
     assert transcribe("in", "--format", "txt", "--format", "vtt") == (0, 4)
     assert (outputs()["corrected.txt"], len(outputs("*.vtt"))) == ("Hi", 4)
     assert transcribe("in", "--translate") == (0, 4)
-    assert outputs("*.bak") == {"corrected.txt.bak": "Hi", "cut.txt.bak": "50"}
+    assert outputs("*.bak") == {"corrected.txt.bak": "Hi", "cut.txt.bak": "50", "replaced.txt.bak": "5004"}
 
 
 def test_a_file_from_an_unfinished_run_is_neither_taken_for_done_nor_lost(transcribe):
@@ -104,6 +107,83 @@ def test_two_recordings_never_share_an_output_even_across_runs(transcribe):
             "one.wav.txt": "5006",
             "one.wav.2.txt": "5007",
         }
+
+
+def test_a_reused_name_and_a_correction_of_the_same_length_lose_no_text(transcribe):
+    record("REC001.wav", 5001)
+    assert transcribe("REC001.wav", "--format", "txt,srt") == (0, 1)
+    record("REC001.wav", 5002)
+    assert transcribe("REC001.wav") == (0, 1)
+    Path("out/REC001.txt").write_text("Anna\n")
+    assert transcribe("REC001.wav", "-l", "en") == (0, 1)
+    assert outputs("*.txt*") == {"REC001.txt": "5002", "REC001.txt.bak": "5001", "REC001.txt.1.bak": "Anna"}
+    assert outputs("*.srt*").keys() == {"REC001.srt.bak"}
+
+
+def mute_a_passage(path):
+    status = Path(path).stat()
+    with Path(path).open("r+b") as file:
+        file.seek(44 + 5 * 32_000)
+        file.write(bytes(32_000))
+    return status
+
+
+def test_a_muted_passage_is_noticed_even_if_the_files_time_is_kept(transcribe):
+    record("a.wav", 5000, seconds=20)
+    assert transcribe("a.wav") == (0, 1)
+    status = mute_a_passage("a.wav")
+    os.utime("a.wav", ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert transcribe("a.wav") == (0, 1)
+    assert "5004\n0\n5006" in outputs()["a.txt"]
+
+
+def test_a_journal_of_version_1_is_read(transcribe):
+    Path("out").mkdir()
+    for name in "same", "muted":
+        record(f"in/{name}.wav", 5000, seconds=20)
+        os.utime(f"in/{name}.wav", (1, 1))
+        Path(f"out/{name}.txt").write_text("Edited\n")
+        entry = {"name": name, "source": str(Path(f"in/{name}.wav").absolute()), "sizes": {"txt": 7}, "version": 1}
+        entry |= {"fingerprint": "4691ad491a5005936f12ddb876839a39", "options": "44136fa355b3678a"}
+        with Path("out/.whisper-live.jsonl").open("a") as journal:
+            journal.write("\n" + json.dumps(entry))
+    os.utime("out/muted.txt", (2, 2))
+    mute_a_passage("in/muted.wav")
+    assert [transcribe("in"), transcribe("in")] == [(0, 1), (0, 0)]
+    assert (outputs()["same.txt"], outputs("*.bak")) == ("Edited", {"muted.txt.bak": "Edited"})
+
+
+def test_a_rerun_with_redaction_redoes_the_other_formats_and_names_what_is_left(transcribe, capsys):
+    record("a.wav", 5001)
+    assert transcribe("a.wav", "--format", "json", "--translate_to", "de") == (0, 1)
+    assert transcribe("a.wav") == (0, 1)
+    assert "other flags: out/a.de.json, out/a.json" in capsys.readouterr().err
+    for sent in 1, 0:
+        assert transcribe("a.wav", "--redact", "pci") == (0, sent)
+        assert "not redacted: out/a.de.json\n" in capsys.readouterr().err
+    assert json.loads(Path("out/a.json").read_text())["options"]["redact"] == ["pci"]
+
+
+@pytest.mark.parametrize(("flags", "fault"), [("-m small", "none stood in for small"), ("--speakers", "be labelled")])
+def test_a_result_other_than_the_one_asked_for_is_saved_but_not_done(flags, fault, capsys):
+    def no_speakers(socket, handshake):
+        say(socket, status="WARNING", message="Speakers are not labelled: no model")
+        count(socket, handshake)
+
+    with scripted(no_speakers if flags == "--speakers" else count) as (url, handshakes):
+        assert [run_three_files(url, "--jobs", "1", *flags.split()) for _ in range(2)] == [1, 1]
+    assert (len(handshakes), len(outputs()), outputs("*.bak")) == (6, 3, {})
+    assert fault in capsys.readouterr().err
+
+
+def test_two_commands_at_once_take_different_names():
+    record("a/talk.wav", 5001)
+    record("b/talk.wav", 5002)
+    both_named = threading.Barrier(2, timeout=60)
+    with scripted(lambda *both: (both_named.wait(), count(*both))) as (url, _), ThreadPoolExecutor() as threads:
+        runs = threads.map(main, (["transcribe", folder, "--output_dir", "out", "--url", url] for folder in "ab"))
+        assert list(runs) == [0, 0]
+    assert (sorted(outputs().values()), outputs("*.bak")) == (["5001", "5002"], {})
 
 
 def run_three_files(url, *flags):
@@ -161,6 +241,6 @@ def test_a_missing_server_is_reported_once(dead_url, capsys):
 def test_a_mistake_is_named_before_any_work(dead_url, words, cause, capsys):
     record("a.wav", 5001)
     Path("newer").mkdir()
-    Path("newer/.whisper-live.jsonl").write_text('{"version": 2}')
+    Path("newer/.whisper-live.jsonl").write_text('{"version": 3}')
     assert main(["transcribe", *words.split(), "--url", dead_url]) == 1
     assert cause in capsys.readouterr().err

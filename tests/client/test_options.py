@@ -2,15 +2,16 @@
 
 import argparse
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import get_args, get_type_hints
 
 import pytest
 
 from tests.support import SAMPLES
-from whisper_live.cli.client_common import stream_options
+from whisper_live.cli.client_flags import stream_options
 from whisper_live.cli.transcribe import add_arguments
 from whisper_live.client import Options
+from whisper_live.errors import OptionError
 from whisper_live.protocols.base import Context
 from whisper_live.protocols.handshake import parse_handshake
 from whisper_live.session.options import LATENCIES
@@ -19,12 +20,12 @@ ADA = SAMPLES / "sentence.flac"
 # For each option: a value other than its default, and the flags that ask for it.
 EXAMPLES = {
     "language": ("fr", "-l French"),
-    "languages": (("en", "de"), "-l en,de-AT"),
+    "languages": (("en", "de"), "-l en -l de-AT,en"),
     "language_per_turn": (True, "--language_per_turn"),
     "translate": (True, "-t"),
     "translate_to": (("de", "fr", "ro"), "--translate_to German,fr --translate_to ro,de"),
     "prompt": ("Hi", "--prompt Hi"),
-    "hotwords": ("Ada", "--hotwords Ada"),
+    "hotwords": ("Ada, Bo", "--hotwords Ada --hotwords Bo"),
     "model": ("base", "-m base"),
     "latency": ("low", "--latency low"),
     "word_timestamps": (True, "-o out.srt"),
@@ -34,6 +35,7 @@ EXAMPLES = {
     "separate_channels": (True, "--separate_channels"),
     "speakers": (True, "--speakers"),
     "max_speakers": (2, "--max_speakers 2 --speakers"),
+    "diarization_threshold": (0.7, "--diarization_threshold 0.7 --speakers"),
     "known_speakers": ({"Ada": ADA.read_bytes()}, f"--known_speaker Ada:{ADA}"),
     "use_vad": (False, "--no_vad"),
     "redact": (("pci", "ssn", "numbers"), "--redact pci,ssn --redact numbers"),
@@ -51,12 +53,25 @@ def as_the_server_reads(handshake):
 @pytest.mark.parametrize("name", [field.name for field in fields(Options)])
 def test_each_option_has_an_effect_on_the_server_and_its_flag_sets_it(name):
     value, flags = EXAMPLES[name]
-    needs = {"speakers": True} if name == "max_speakers" else {}
+    needs = {"speakers": True} if name in ("max_speakers", "diarization_threshold") else {}
     options = Options(**{name: value}, **needs)
     assert as_the_server_reads(options.handshake()) != as_the_server_reads(Options(**needs).handshake())
     if flags:
         add_arguments(parser := argparse.ArgumentParser())
         assert stream_options(parser.parse_args(flags.split()), live=True) == options
+
+
+def test_variables_stand_in_for_flags_and_a_flag_cannot_lift_a_redaction(monkeypatch):
+    for name, value in {"REDACT": "pci", "LANGUAGE": "de", "NO_VAD": "1", "SPEAKERS": "no", "MODEL": "base"}.items():
+        monkeypatch.setenv(f"WHISPER_LIVE_{name}", value)
+    add_arguments(parser := argparse.ArgumentParser())
+    from_variables = Options(redact=("pci",), language="de", use_vad=False, model="base")
+    assert stream_options(parser.parse_args([]), live=True) == from_variables
+    options = stream_options(parser.parse_args(["--redact", "ssn", "-l", "fr", "-m", "tiny"]), live=True)
+    assert options == replace(from_variables, redact=("pci", "ssn"), language="fr", model="tiny")
+    monkeypatch.setenv("WHISPER_LIVE_REDACT", "cards")
+    with pytest.raises(OptionError, match=r"WHISPER_LIVE_REDACT: .*cards"):
+        add_arguments(argparse.ArgumentParser())
 
 
 def test_the_defaults_and_choices_are_the_servers():

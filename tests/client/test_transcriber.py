@@ -25,8 +25,8 @@ from whisper_live.client import (
     ServerError,
     Transcriber,
 )
+from whisper_live.client.options import MAX_BUFFERED_SECONDS
 from whisper_live.client.resume import ReplayBuffer
-from whisper_live.client.transcriber import MAX_BUFFERED_SECONDS
 from whisper_live.errors import AudioError, OptionError
 
 
@@ -175,7 +175,10 @@ def test_what_a_retry_cannot_mend_is_not_retried(script, message):
 
 
 def test_a_server_that_would_ignore_redaction_gets_no_audio():
-    with scripted(count) as (url, _), pytest.raises(ServerError, match="too old to redact"):
+    with (
+        scripted(lambda socket, _: say(socket, **READY)) as (url, _),
+        pytest.raises(ServerError, match="too old to redact"),
+    ):
         run(url, options=Options(redact=["pci"]))
 
 
@@ -191,8 +194,25 @@ def test_a_broadcast_keeps_its_link_behind_a_proxy_and_across_a_reconnection():
     assert Notice("this server gives no link to the captions") in events
 
 
+def test_a_revoked_link_is_never_opened_again():
+    def share_and_revoke(socket, _):
+        say(socket, **READY, watch_url="http://host/watch/abc", broadcast_key="secret")
+        say(socket, status="WARNING", message="revoked", broadcast_revoked=True)
+        socket.close(1012)
+
+    with scripted(share_and_revoke, partial(count, words=1), count) as (url, handshakes):
+        events = run(url, options=Options(broadcast=True))
+    assert [handshake["broadcast"] for handshake in handshakes] == [True, False, False]
+    assert [event for event in events if isinstance(event, Notice)] == [Notice("revoked")]
+
+
+def test_a_wait_names_the_limit_that_is_reached():
+    with scripted(lambda socket, _: say(socket, status="WAIT", message=0.5, reason="A key's limit"), count) as (url, _):
+        assert run(url)[0] == Reconnecting("the server is full (A key's limit)")
+
+
 def test_a_wrong_address_fails_at_once_and_shows_no_secret(dead_url):
-    with pytest.raises(ServerError, match=f"^cannot reach a server at {dead_url}/: Connection refused$"):
+    with pytest.raises(ServerError, match=f"^cannot reach a server at {dead_url}/...: Connection refused$"):
         run(f"{dead_url}/?token=secret")
     with pytest.raises(OptionError, match="not a server's URL"):
         Transcriber("ftp://localhost")

@@ -1,6 +1,5 @@
 """Translations in the commands, the Python call and the clients. The scripted server appends the language's code."""
 
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -37,13 +36,23 @@ def test_a_real_translator_in_this_process(t5_folder, capsys):  # noqa: F811
     assert "give it to the server" in capsys.readouterr().err
 
 
-def test_each_language_gets_a_file_and_a_translation_lost_with_the_connection_is_reported(capsys):
-    with scripted(partial(count, words=1, then=lambda socket: socket.close(1012)), count) as (url, _):
-        assert main(["transcribe", "talk.wav", "--url", url, "--translate_to", "de,ro", "-o", "talk.txt"]) == 0
+def test_each_language_gets_a_file_and_a_missing_translation_is_a_failure(capsys):
+    with scripted(count) as (url, _):
+        assert main(["transcribe", "talk.wav", "--url", url, "--translate_to", "de,ro", "-o", "talk.txt"]) == 1
     assert texts() == {"talk.txt": ["5000", "5001"], "talk.de.txt": ["5000de", "5001de"], "talk.ro.txt": []}
     printed = capsys.readouterr()
     assert printed.out == "5000\n[de] 5000de\n5001\n[de] 5001de\n"
-    assert printed.err.count("before the last text was translated") == 2, "after the outage, and at the end"
+    assert "not translated into ro: 2 of 2 segments" in printed.err
+
+
+@pytest.mark.parametrize("words", [1, 2])
+def test_a_resume_asks_for_the_translations_that_were_under_way(words):
+    def no_time_to_translate(socket, handshake):
+        count(socket, handshake | {"translate_to": ["fr"]}, words, then=lambda socket: socket.close(1012))
+
+    with scripted(no_time_to_translate, count) as (url, _):
+        assert main(["transcribe", "talk.wav", "--url", url, "--translate_to", "de,fr", "-o", "talk.txt"]) == 0
+    assert (texts()["talk.de.txt"], texts()["talk.fr.txt"]) == (["5000de", "5001de"], ["5000fr", "5001fr"])
 
 
 def test_in_a_folder_a_failed_translation_is_not_done_and_no_name_clashes():

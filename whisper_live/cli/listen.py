@@ -6,7 +6,8 @@ whisper-live listen --input_device USB --language de -o notes.txt
 
 import argparse
 
-from whisper_live.cli.client_common import add_shared_arguments, choose_server, transcribe_and_show
+from whisper_live.cli.client_common import choose_server, transcribe_and_show
+from whisper_live.cli.client_flags import add_shared_arguments, stream_options
 from whisper_live.client import Transcriber
 from whisper_live.client.devices import Microphone, input_devices
 from whisper_live.client.display import Display
@@ -32,6 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     display = Display(arguments.timestamps)
     microphone = Microphone(arguments.input_device, display.warn)  # Fail before the model is loaded.
-    with choose_server(arguments, display, Transcriber, live=True) as connect, connect(None) as transcriber, microphone:
-        greeting = f"Listening to {microphone.name}. Ctrl-C stops."
-        return transcribe_and_show(transcriber, microphone, display, arguments, microphone.stop, greeting)
+    options = stream_options(arguments, live=True)
+    with choose_server(arguments, options, display, Transcriber) as connect, connect(None) as transcriber, microphone:
+        return transcribe_and_show(
+            transcriber, microphone, display, arguments.output, options, microphone.stop, microphone.name
+        )

@@ -7,26 +7,20 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
+from whisper_live.audio import headerless
 from whisper_live.audio.files import is_url
-from whisper_live.cli.client_common import choose_server, local_settings, open_source, stream_options
+from whisper_live.cli.client_common import choose_server, open_source
+from whisper_live.cli.client_flags import local_flags, stream_options
 from whisper_live.cli.output_folder import OutputFolder, Recording
-from whisper_live.client import (
-    AsyncTranscriber,
-    AudioFile,
-    Final,
-    Notice,
-    Progress,
-    Ready,
-    Reconnecting,
-    Segment,
-    Translation,
-)
+from whisper_live.client import AsyncTranscriber, AudioFile, Notice, Progress, Ready, Reconnecting
 from whisper_live.client.display import Display
 from whisper_live.client.events import ServerError
 from whisper_live.client.options import Options
+from whisper_live.client.outcome import Outcome
 from whisper_live.client.sources import read_file
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
 from whisper_live.protocols.transcripts import FORMATS
@@ -41,33 +35,44 @@ _MEDIA_EXTENSIONS = (
 
 def run(sources: Sequence[str], arguments: argparse.Namespace) -> int:
     """Return 1 if any file failed. A failure of the server itself is raised, since it would fail every file."""
-    display, formats = Display(), list(dict.fromkeys(arguments.formats or ["txt"]))
-    formats += [f"{language}.{form}" for language in dict.fromkeys(arguments.translate_to) for form in formats]
-    options = asdict(stream_options(arguments, live=False)) | {"audio_track": arguments.audio_track}
-    options |= local_settings(arguments)
-    options["known_speakers"] = {name: hashlib.sha256(clip).hexdigest() for name, clip in arguments.known_speakers}
-    # Only options that are set count, so that one added in a later version does not make all outputs stale.
-    defaults = asdict(Options(live=False, word_timestamps=options["word_timestamps"]))
-    chosen = {name: value for name, value in options.items() if value != defaults.get(name)}
     for source in sources:
         if source == "-" or is_url(source):
             raise OptionError("--output_dir takes files and folders: use -o for a URL or standard input")
-    folder = OutputFolder(arguments.output_dir, formats, chosen)
+    display, options = Display(), stream_options(arguments, live=False)
+    formats = list(arguments.formats or ["txt"])
+    formats += [f"{language}.{form}" for language in arguments.translate_to for form in formats]
+    folder = OutputFolder(arguments.output_dir, formats, _affecting_text(options, arguments), display.warn)
     batch = _Batch(arguments, folder, display)
     names = folder.assign_names(batch.find_recordings([Path(source) for source in sources]))
     if not names and not batch.failed:
         raise AudioError(f"there are no audio or video files in {', '.join(sources)}")
-    todo = {recording: name for recording, name in names.items() if folder.missing_formats(recording, name)}
-    if todo:
-        with choose_server(arguments, display, AsyncTranscriber, live=False) as connect, display:
+    missing = {recording: folder.missing_formats(recording, name) for recording, name in names.items()}
+    if todo := {recording: name for recording, name in names.items() if missing[recording]}:
+        if earlier := sorted(set().union(*missing.values()).difference(formats)):
+            display.note(f"Earlier outputs are written again with the redaction: {', '.join(earlier)}.")
+            options = replace(options, word_timestamps=True)
+        with choose_server(arguments, options, display, AsyncTranscriber) as connect, display:
             asyncio.run(batch.transcribe_all(todo, connect))
+    if leftovers := folder.leftovers(names):
+        fault = "may hold text that is not redacted" if options.redact else "were made with other flags"
+        display.warn(f"these earlier files {fault}: {', '.join(map(str, leftovers))}")
     display.note(f"{batch.done} transcribed, {len(names) - len(todo)} already done, {batch.failed} failed.")
     return int(batch.failed > 0)
+
+
+def _affecting_text(options: Options, arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the choices whose change makes an output stale. The journal holds their hash."""
+    values = asdict(options) | {"audio_track": arguments.audio_track} | local_flags(arguments)
+    values["known_speakers"] = {name: hashlib.sha256(clip).hexdigest() for name, clip in arguments.known_speakers}
+    # Only options that are set count, so that one added in a later version does not make all outputs stale.
+    defaults = asdict(Options(live=False, word_timestamps=options.word_timestamps))
+    return {name: value for name, value in values.items() if value != defaults.get(name)}
 
 
 class _Batch:
     def __init__(self, arguments: argparse.Namespace, folder: OutputFolder, display: Display) -> None:
         self._arguments, self._folder, self._display = arguments, folder, display
+        self._options = stream_options(arguments, live=False)
         self.done = self.failed = 0
         self._finished_count = self._total_count = 0
         self._finished_bytes = 0.0
@@ -98,7 +103,11 @@ class _Batch:
 
     def _walk(self, top: Path) -> Iterator[Path]:
         """Yield the media files under `top`, leaving out hidden ones, and say which other kinds were passed over."""
-        media, ignored, visited = _MEDIA_EXTENSIONS.split(), Counter[str](), set()
+        media, ignored, visited = (
+            {*_MEDIA_EXTENSIONS.split(), *(each[1:] for each in headerless.EXTENSIONS)},
+            Counter[str](),
+            set(),
+        )
         for folder, subfolders, names in os.walk(
             top, onerror=lambda error: self._fail(f"cannot open {error.filename}: {error.strerror}"), followlinks=True
         ):
@@ -143,19 +152,17 @@ class _Batch:
             self._display.set_progress(self._finished_bytes)
 
         try:
-            self._folder.prepare(recording, name)
+            await asyncio.to_thread(self._folder.prepare, recording, name)
             with await asyncio.to_thread(open_source, recording.path, self._arguments, self._display) as file:
-                while (segments := await self._transcribe(file, connect(file), advance)) is None:
+                while (outcome := await self._transcribe(file, connect(file), advance)) is None:
                     if self._open_streams:
                         self._stream_ended.clear()
                         await self._stream_ended.wait()
             for warning in file.warnings:
                 self._display.warn(warning)
-            complete = {language: each for language, each in segments.items() if len(each) >= len(segments[""])}
-            for backup in await asyncio.to_thread(self._folder.save, recording, name, complete):
-                self._display.warn(f"an earlier file was in the way, and is kept as {backup}")
-            if incomplete := segments.keys() - complete.keys():
-                raise WhisperLiveError(f"some of its text was not translated into {', '.join(sorted(incomplete))}")
+            await asyncio.to_thread(self._folder.save, recording, name, outcome)
+            if faults := list(filter(None, [outcome.stand_in_fault, *outcome.faults])):
+                raise WhisperLiveError(f"{'; '.join(faults)}, so the next run will do it again")
         except WhisperLiveError as error:
             if isinstance(error, ServerError) and not accepted:
                 raise
@@ -163,19 +170,15 @@ class _Batch:
             self._finished_count += 1
         else:
             self.done, self._finished_count = self.done + 1, self._finished_count + 1
-            remark = "" if segments[""] else " (no speech was heard)"
+            remark = "" if outcome.finals else " (no speech was heard)"
             self._display.note(f"[{self._finished_count}/{self._total_count}] {recording.path}{remark}")
         advance(1)
 
     async def _transcribe(
         self, file: AudioFile, transcriber: AsyncTranscriber, advance: Callable[[float], None]
-    ) -> dict[str, list[Segment]] | None:
-        """Return the transcript under "", and each translation under its language.
-
-        Return None, with the file unread, if the server is full and this run's other files may be the reason.
-        """
-        segments: dict[str, list[Segment]] = {language: [] for language in ("", *self._arguments.translate_to)}
-        refused = False
+    ) -> Outcome | None:
+        """Return None, with the file unread, if the server is full and this run's other files may be the reason."""
+        outcome, refused = Outcome(self._options), False
         self._open_streams += 1
         try:
             async with transcriber:
@@ -184,14 +187,12 @@ class _Batch:
                 elif refused := self._open_streams > 1:
                     return None
                 self._display.show(first)
+                outcome.add(first)
                 async for event in transcriber.stream(read_file(file, self._arguments.separate_channels)):
+                    outcome.add(event)
                     match event:
                         case Ready():
                             advance(0)
-                        case Final(segment):
-                            segments[""].append(segment)
-                        case Translation(segment):
-                            segments[str(segment.language)].append(segment)
                         case Progress(final_until, transcribed_until) if file.duration_seconds:
                             advance((transcribed_until or final_until) / file.duration_seconds)
                         case Notice(message) | Reconnecting(message):
@@ -200,7 +201,7 @@ class _Batch:
             self._open_streams -= 1
             if not refused:
                 self._stream_ended.set()
-        return segments
+        return outcome
 
     def _fail(self, message: str) -> None:
         self.failed += 1

@@ -1,175 +1,220 @@
-"""The `--output_dir` of a run over many files: which output belongs to which recording, and which are done.
-
-The folder holds a journal with a line for each finished recording. A line is added only after the outputs are complete,
-so a file that the journal does not list, such as the `-o` file of a killed run, is never taken for done.
-"""
+"""The `--output_dir` of a run over many files: which output belongs to which recording, and which are done."""
 
 import hashlib
 import itertools
 import json
 import os
-import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import msgspec
+from whisper_live.cli.journal import Entry, Journal, Output, name_key
+from whisper_live.client.outcome import Outcome
+from whisper_live.client.outputs import back_up, backup_message, check_writable, encoded, write_file
+from whisper_live.errors import AudioError, OptionError, WhisperLiveError
+from whisper_live.protocols.transcripts import FORMATS, render
 
-from whisper_live.client.outputs import check_writable, write_file
-from whisper_live.errors import OptionError, WhisperLiveError
-from whisper_live.protocols.transcripts import Segment, render
-
-JOURNAL_NAME = ".whisper-live.jsonl"
-JOURNAL_VERSION = 1
 _SAMPLED_BYTES = 1 << 16
+"""How much of a recording's start, middle and end goes into its fingerprint."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Recording:
     path: Path
     relative_path: Path
     """Its place in the tree that the output folder mirrors."""
     size_bytes: int
     fingerprint: str
-    """Identifies the content, so that a recording is recognised after it has been moved or copied."""
+    """A hash of a few parts, which quickly tells most recordings apart."""
+    stamp: tuple[int, int]
+    """When its content and its metadata last changed, in nanoseconds."""
 
     @classmethod
     def read(cls, path: Path, relative_path: Path) -> "Recording":
-        """Raises OSError. Only the start, middle and end are hashed, so a second run over large videos is quick."""
-        size = path.stat().st_size
+        """Raises OSError."""
+        status = path.stat()
+        size = status.st_size
         digest = hashlib.sha256(str(size).encode())
         with path.open("rb") as file:
             for offset in 0, size // 2, max(size - _SAMPLED_BYTES, 0):
                 file.seek(offset)
                 digest.update(file.read(_SAMPLED_BYTES))
-        return cls(path, relative_path, size, digest.hexdigest()[:32])
+        return cls(path, relative_path, size, digest.hexdigest()[:32], (status.st_mtime_ns, status.st_ctime_ns))
 
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all the content, by which it is recognised after it has been moved or copied. Raises AudioError."""
+        try:
+            with self.path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        except OSError as error:
+            raise AudioError(f"cannot read {self.path}: {error.strerror}") from error
 
-@dataclass(frozen=True, slots=True)
-class _Entry:
-    """One line of the journal."""
-
-    name: str
-    """The outputs' path within the folder, without the format's extension."""
-    source: str
-    fingerprint: str
-    options: str
-    """A hash of the options that affect the text."""
-    sizes: dict[str, int]
-    """The size in bytes of each format as it was written."""
-    version: int = JOURNAL_VERSION
+    @property
+    def source(self) -> str:
+        return os.path.abspath(self.path)  # noqa: PTH100  Two links to one file are two recordings.
 
 
 class OutputFolder:
-    def __init__(self, folder: Path, formats: Sequence[str], options: Mapping[str, Any]) -> None:
-        """Create the folder and read its journal. Raises OptionError if it cannot be written.
-
-        The format of a translation has its language in front, as in "de.srt".
-        """
-        self._folder, self._formats, self._journal = folder, formats, folder / JOURNAL_NAME
-        self._options = hashlib.sha256(json.dumps(options, sort_keys=True).encode()).hexdigest()[:16]
-        self._entries: dict[str, _Entry] = {}
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            lines = self._journal.read_bytes().splitlines() if self._journal.exists() else []
-        except OSError as error:
-            raise OptionError(f"cannot write to {folder}: {error.strerror}") from error
-        check_writable(self._journal)
-        for line in lines:
-            with suppress(ValueError, TypeError, KeyError):  # A crash may have cut the line short.
-                if (fields := json.loads(line))["version"] > JOURNAL_VERSION:
-                    raise WhisperLiveError(f"{folder} was written by a newer version of whisper-live")
-                entry = msgspec.convert(fields, _Entry)
-                self._entries[_key(entry.name)] = entry
+    def __init__(
+        self, folder: Path, formats: Sequence[str], options: Mapping[str, Any], warn: Callable[[str], None]
+    ) -> None:
+        """Create the folder, or raise OptionError. A translation's format has its language in front: "de.srt"."""
+        self._folder, self._formats, self._warn = folder, formats, warn
+        self._journal = Journal(folder)
+        self._options = _digest(json.dumps(options, sort_keys=True).encode())[:16]
+        self._redacts = bool(options.get("redact"))
+        self._languages = {form.rpartition(".")[0] for form in formats}
 
     def assign_names(self, recordings: Sequence[Recording]) -> dict[Recording, str]:
-        """Give each recording a name for its outputs that no other has, in this run or in an earlier one.
+        """Give each recording a name for its outputs that no other has, in any run, and reserve it in the journal.
 
         The name is the recording's own without its extension. Where that would clash, it keeps the extension.
         """
-        stems = Counter(_key(each.relative_path.with_suffix("").as_posix()) for each in recordings)
-        by_source = {entry.source: entry.name for entry in self._entries.values()}
-        names = {each: by_source[source] for each in recordings if (source := _source(each)) in by_source}
-        owners = {self._file_key(entry.name, form): key for key, entry in self._entries.items() for form in entry.sizes}
+        with self._journal.locked():
+            names = self._free_names(recordings)
+            for recording, name in names.items():
+                if (entry := self._journal.get(name)) is None:
+                    reserved = dict.fromkeys(self._formats, Output())
+                    self._journal.add(Entry(name, recording.source, recording.fingerprint, reserved, recording.stamp))
+                elif entry.stamp != recording.stamp and self._is_of(entry, recording):
+                    # With the new stamp, the next run need not read the whole recording again.
+                    same = replace(entry, source=recording.source, stamp=recording.stamp, digest=recording.digest)
+                    self._journal.add(same)
+        return names
+
+    def _free_names(self, recordings: Sequence[Recording]) -> dict[Recording, str]:
+        entries = self._journal.entries
+        stems = Counter(name_key(each.relative_path.with_suffix("").as_posix()) for each in recordings)
+        by_source = {entry.source: entry.name for entry in entries.values()}
+        names = {each: by_source[each.source] for each in recordings if each.source in by_source}
+        owners = {self._file_key(entry.name, form): key for key, entry in entries.items() for form in entry.outputs}
         taken = {self._file_key(name, form) for name in names.values() for form in self._formats}
         for recording in (each for each in recordings if each not in names):
             stem, full = recording.relative_path.with_suffix("").as_posix(), recording.relative_path.as_posix()
             for name in itertools.chain([stem, full], (f"{full}.{number}" for number in itertools.count(2))):
-                entry = self._entries.get(_key(name))
-                free = entry.fingerprint == recording.fingerprint if entry else name != stem or stems[_key(stem)] == 1
+                entry = entries.get(key := name_key(name))
+                free = self._is_of(entry, recording) if entry else name != stem or stems[key] == 1
                 # The translation of talk.mp3 and the transcript of talk.de.mp3 would also be one file.
                 files = {self._file_key(name, form) for form in self._formats}
-                if free and not files & taken and all(owners.get(file, _key(name)) == _key(name) for file in files):
+                if free and not files & taken and all(owners.get(file, key) == key for file in files):
                     names[recording] = name
                     taken |= files
                     break
         return names
 
     def missing_formats(self, recording: Recording, name: str) -> list[str]:
-        """Return the formats that are still to be written. An output that the user has corrected counts as done."""
-        sizes = self._current_sizes(recording, name)
-        return [form for form in self._formats if form not in sizes or _is_cut_off(self.path(name, form), sizes[form])]
+        """Return the formats that are still to be written. An output that the user has corrected counts as done.
+
+        With redaction, the formats that earlier runs wrote are written again too, since they show what is now removed.
+        """
+        outputs = self._outputs_of(recording, name)
+        earlier = [
+            form
+            for form in outputs
+            if self._redacts and form.rpartition(".")[0] in self._languages and self.path(name, form).exists()
+        ]
+        return [
+            form
+            for form in dict.fromkeys([*self._formats, *earlier])
+            if form not in outputs
+            or outputs[form].options != self._options
+            or _is_cut_off(self.path(name, form), outputs[form].size_bytes)
+        ]
 
     def path(self, name: str, form: str) -> Path:
         return self._folder / f"{name}.{form}"
 
     def prepare(self, recording: Recording, name: str) -> None:
         """Make the recording's subfolder, and raise OptionError if its outputs cannot be written."""
-        paths = [self.path(name, form) for form in self.missing_formats(recording, name)]
-        for path in paths:
+        _ = recording.digest  # It is taken first, so that a recording that is still growing does not count as done.
+        for form in self.missing_formats(recording, name):
+            path = self.path(name, form)
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise OptionError(f"cannot write {path}: {error.strerror}") from error
             check_writable(path)
 
-    def save(self, recording: Recording, name: str, segments: Mapping[str, Sequence[Segment]]) -> list[Path]:
-        """Write the missing outputs. An edited or foreign file in their place is renamed: return the new paths.
+    def save(self, recording: Recording, name: str, outcome: Outcome) -> None:
+        """Write the missing outputs, but no incomplete translation. Those with another fault do not count as done.
 
-        `segments` has the transcript under "", and each complete translation under its language.
+        Only an unedited output of the same recording is replaced without a backup, and only by one that has no fault.
         """
-        earlier = self._entries.get(_key(name))
-        sizes, backups = dict(self._current_sizes(recording, name)), []
-        try:
-            for form in self.missing_formats(recording, name):
-                path, (language, _, extension) = self.path(name, form), form.rpartition(".")
-                if language not in segments:
-                    continue
-                if path.exists() and path.stat().st_size != (earlier.sizes.get(form) if earlier else None):
-                    suffixes = (f".{number}.bak" if number else ".bak" for number in itertools.count())
-                    unused = next(each for suffix in suffixes if not (each := Path(f"{path}{suffix}")).exists())
-                    backups.append(path.rename(unused))
-                write_file(path, render(segments[language], extension))
-                sizes[form] = path.stat().st_size
-            entry = _Entry(name, _source(recording), recording.fingerprint, self._options, sizes)
-            with self._journal.open("a", encoding="ascii") as journal:
-                # The newline comes first, so that a line that was cut short does not swallow this one.
-                journal.write("\n" + json.dumps(msgspec.to_builtins(entry)))
-        except OSError as error:
-            raise WhisperLiveError(f"cannot write {error.filename or self._journal}: {error.strerror}") from error
-        self._entries[_key(name)] = entry
-        return backups
+        whole = {tag: some for tag, some in outcome.translations.items() if not outcome.translation_fault(tag)}
+        segments = {"": outcome.finals, **whole}
+        options = None if outcome.stand_in_fault or outcome.speaker_fault else self._options
+        with self._journal.locked():
+            outputs = dict(self._outputs_of(recording, name))
+            contents = {
+                form: render(segments[language], extension, outcome.origin)
+                for form in self.missing_formats(recording, name)
+                for language, _, extension in [form.rpartition(".")]
+                if language in segments
+            }
+            try:
+                if (entry := self._journal.get(name)) and not outputs:
+                    self._clear_away(entry, but=contents)
+                for form, content in contents.items():
+                    path, data, earlier = self.path(name, form), encoded(content), outputs.get(form, Output())
+                    expendable = _digest(data), earlier.digest if options or not earlier.options else None
+                    if path.is_file() and _digest(path.read_bytes()) not in expendable:
+                        self._back_up(path)
+                    write_file(path, content)
+                    outputs[form] = Output(len(data), _digest(data), options)
+            except OSError as error:
+                raise WhisperLiveError(f"cannot write {error.filename or name}: {error.strerror}") from error
+            self._journal.add(
+                Entry(name, recording.source, recording.fingerprint, outputs, recording.stamp, recording.digest)
+            )
+
+    def leftovers(self, names: Mapping[Recording, str]) -> list[Path]:
+        """Return the outputs that come from other options. With redaction, add all else that may hold the old text."""
+        found = list(self._folder.rglob("*.bak")) if self._redacts else []
+        for recording, name in names.items():
+            outputs = self._outputs_of(recording, name)
+            stale = [form for form, each in outputs.items() if each.options not in (None, self._options)]
+            current = [form for form, each in outputs.items() if each.options == self._options]
+            forms = {*FORMATS, *outputs}.difference(current) if self._redacts else stale
+            found += [path for form in forms if (path := self.path(name, form)).exists()]
+        return sorted(found)
+
+    def _clear_away(self, entry: Entry, but: Mapping[str, str]) -> None:
+        """Move the outputs of a recording that another has replaced to backups, apart from the formats in `but`."""
+        for form, output in entry.outputs.items():
+            if form not in but and output.size_bytes:
+                self._back_up(path := self.path(entry.name, form))
+                path.unlink(missing_ok=True)
+
+    def _back_up(self, path: Path) -> None:
+        if backup := back_up(path):
+            self._warn(backup_message(path, backup))
 
     def _file_key(self, name: str, form: str) -> str:
-        return _key(str(self.path(name, form)))
+        return name_key(str(self.path(name, form)))
 
-    def _current_sizes(self, recording: Recording, name: str) -> Mapping[str, int]:
-        """Return the sizes of the outputs that were made from the same content with the same options."""
-        entry = self._entries.get(_key(name))
-        current = entry and (entry.fingerprint, entry.options) == (recording.fingerprint, self._options)
-        return entry.sizes if entry and current else {}
+    def _outputs_of(self, recording: Recording, name: str) -> Mapping[str, Output]:
+        """Return the outputs under this name, unless they were made from other content."""
+        entry = self._journal.get(name)
+        return entry.outputs if entry and self._is_of(entry, recording) else {}
+
+    def _is_of(self, entry: Entry, recording: Recording) -> bool:
+        if entry.fingerprint != recording.fingerprint:
+            return False
+        if (entry.source, entry.stamp) == (recording.source, recording.stamp):
+            return True
+        if entry.digest:
+            return entry.digest == recording.digest
+        # Version 1 has no digest. A recording that was changed in its place is newer than its outputs.
+        paths = [path for form in entry.outputs if (path := self.path(entry.name, form)).exists()]
+        return entry.source != recording.source or all(path.stat().st_mtime_ns >= recording.stamp[0] for path in paths)
 
 
-def _source(recording: Recording) -> str:
-    return os.path.abspath(recording.path)  # noqa: PTH100  Two links to one file are two recordings.
-
-
-def _key(name: str) -> str:
-    """Names with the same key are one file on macOS or Windows."""
-    return unicodedata.normalize("NFC", name).casefold()
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def _is_cut_off(path: Path, written_bytes: int) -> bool:

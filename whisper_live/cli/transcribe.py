@@ -11,10 +11,14 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
+from whisper_live.audio.files import is_url
 from whisper_live.cli import many_files
-from whisper_live.cli.client_common import add_shared_arguments, choose_server, open_source, transcribe_and_show
+from whisper_live.cli.client_common import choose_server, open_source, transcribe_and_show
+from whisper_live.cli.client_flags import add_shared_arguments, list_flag, stream_options
+from whisper_live.cli.environment import default_to_environment
 from whisper_live.client import Transcriber
 from whisper_live.client.display import Display
+from whisper_live.client.options import RETRY_SECONDS
 from whisper_live.client.sources import paced, read_with_reconnects
 from whisper_live.errors import OptionError
 from whisper_live.protocols.transcripts import FORMATS
@@ -27,10 +31,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--realtime", action="store_true", help="send a file at its own pace, as if it were live")
     add("--audio_track", metavar="N", type=_positive, help="which audio track, from 1 (default: the file's default)")
     add("--separate_channels", action="store_true", help="transcribe each channel on its own, as for a call")
-    add("--verify_tls", action="store_true", help="check the certificate of an rtsps camera; https is always checked")
+    ca_file = add(
+        "--ca_file", metavar="FILE", help="trust this PEM file for a source: a camera's certificate, or a CA's"
+    )
+    default_to_environment(parser, [ca_file])
+    add("--verify_tls", action="store_true", default=True, help="check a source's certificate (the default)")
+    add("--no_verify_tls", dest="verify_tls", action="store_false", help="do not: anyone on the way can then listen in")
     add = parser.add_argument_group("many files").add_argument
     add("--output_dir", metavar="FOLDER", type=Path, help="write each transcript here, and skip those that are done")
-    add("--format", dest="formats", choices=FORMATS, action="append", default=[], help="may be repeated (default: txt)")
+    add("--format", dest="formats", metavar="FORMAT", **list_flag(_formats),
+        help=f"any of {', '.join(FORMATS)}; may be repeated (default: txt)")  # fmt: skip
     add("--jobs", metavar="N", type=_positive, help=f"files at a time (default: {many_files.DEFAULT_JOBS})")
     add_shared_arguments(parser)
 
@@ -39,6 +49,12 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
     return int(text)
+
+
+def _formats(text: str) -> list[str]:
+    if not set(formats := [each.strip() for each in text.lower().split(",")]) <= set(FORMATS):
+        raise OptionError(f"{text!r} is not one of {', '.join(FORMATS)}")
+    return formats
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -54,20 +70,22 @@ def run(arguments: argparse.Namespace) -> int:
     source = _standard_input() if sources[0] == "-" else sources[0]
     display = Display(arguments.timestamps)
     with open_source(source, arguments, display) as file:
-        live = file.live or arguments.realtime
+        options = stream_options(arguments, live=file.live or arguments.realtime)
+        retry_seconds = RETRY_SECONDS if arguments.retry_seconds is None else arguments.retry_seconds
         chunks = read_with_reconnects(
-            file, source, arguments.retry_seconds, display.warn, separate_channels=arguments.separate_channels
+            file, source, retry_seconds, display.warn, separate_channels=arguments.separate_channels
         )
-        with choose_server(arguments, display, Transcriber, live) as connect, connect(file) as transcriber:
+        with choose_server(arguments, options, display, Transcriber) as connect, connect(file) as transcriber:
             if file.duration_seconds:
-                display.show_progress_bar(Path(file.name).name, file.duration_seconds)
+                display.show_progress_bar(file.name if is_url(source) else Path(file.name).name, file.duration_seconds)
             return transcribe_and_show(
                 transcriber,
                 paced(chunks) if arguments.realtime else chunks,
                 display,
-                arguments,
-                transcriber.end if live else None,  # A file may have minutes of audio queued, so it stops at once.
-                f"Listening to {file.name}. Ctrl-C stops." if file.live else None,
+                arguments.output,
+                options,
+                transcriber.end if options.live else None,  # A file may have minutes queued, so it stops at once.
+                file.name if file.live else None,
             )
 
 

@@ -6,15 +6,17 @@
 import argparse
 
 from whisper_live.audio.files import AudioFile
-from whisper_live.client import TranscriptionClient
-from whisper_live.client.options import DEFAULT_PORT
+from whisper_live.client import ServerError, TranscriptionClient
+from whisper_live.client.discovery import find_server
+from whisper_live.client.options import DEFAULT_PORT, DEFAULT_URL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--port", "-p", type=int, default=DEFAULT_PORT, help="default: %(default)s")
-    add("--server", "-s", default="localhost", help="default: %(default)s")
-    add("--files", "-f", nargs="+", default=[], help="to output.srt, output_2.srt and so on (default: the microphone)")
+    add("--port", "-p", type=int, help=f"default: {DEFAULT_PORT}")
+    add("--server", "-s", help="default: localhost")
+    add("--files", "-f", nargs="+", action="extend", default=[],
+        help="to output.srt, output_2.srt and so on (default: the microphone)")  # fmt: skip
     add("--output_file", "-o", default="./output_recording.wav", help="where -r saves (default: %(default)s)")
     add("--model", "-m", default="small", help="default: %(default)s")
     add("--lang", "-l", default="en", help="default: %(default)s")
@@ -30,11 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     for path in arguments.files:
         AudioFile(path).close()  # Report a wrong name now, not after the files before it.
+    untranslated = []
     for number, path in enumerate(arguments.files or [None], 1):
         suffix = f"_{number}" if number > 1 else ""
         client = TranscriptionClient(
-            arguments.server,
-            arguments.port,
+            *_address(arguments),
             lang=arguments.lang,
             translate=arguments.translate,
             model=arguments.model,
@@ -48,6 +50,22 @@ def run(arguments: argparse.Namespace) -> int:
             enable_timestamps=arguments.enable_timestamps,
         )
         client(path)
+        translated, transcript = client.client.translated_transcript, client.client.transcript
+        # A server with no translator gives English in place of the original, and so has no translation beside it.
+        in_place = not translated and arguments.target_language.lower().partition("-")[0] in ("en", "english")
+        if arguments.enable_translation and len(translated) < len(transcript) and not in_place:
+            untranslated.append(f"output{suffix}.srt")
         if client.interrupted:
             break
+    if untranslated:
+        raise ServerError(f"some text of {', '.join(untranslated)} was not translated into {arguments.target_language}")
     return 0
+
+
+def _address(arguments: argparse.Namespace) -> tuple[str, int]:
+    """Return the host and the port. If neither is given, whatever holds the default port must be our server."""
+    if arguments.server is not None or arguments.port is not None:
+        return arguments.server or "localhost", arguments.port or DEFAULT_PORT
+    if server := find_server(DEFAULT_URL, None):
+        return server.address
+    raise ServerError(f"no whisper-live server answers at {DEFAULT_URL}: start one, or give --server and --port")

@@ -32,8 +32,8 @@ class Display:
             TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
         )
         self._partials: dict[int | None, Text] = {}
-        self._reconnecting = False
-        self.broadcast: Ready | None = None
+        self.reconnecting = False
+        self._broadcast: Ready | None = None
         """The event whose link to the captions has been shown."""
         self._lock = threading.RLock()
 
@@ -85,14 +85,20 @@ class Display:
             case Notice(message):
                 self.warn(message)
             case Reconnecting(reason):
-                self._reconnecting = True
+                self.reconnecting = True
                 self.warn(f"{reason}; keeping the audio and trying again")
-            case Ready() if self._reconnecting:
-                self._reconnecting = False
+            case Ready() if self.reconnecting:
+                self.reconnecting = False
                 self.note("Connected.")
-        if isinstance(event, Ready) and event.watch_url and not self.broadcast:
-            self.broadcast = event
+        if isinstance(event, Ready) and event.watch_url and not self._broadcast:
+            self._broadcast = event
             self._show_link(event.watch_url)
+
+    def show_how_to_revoke(self) -> None:
+        if link := self._broadcast:
+            # `echo` is part of the shell, so the key does not appear in the list of processes.
+            revoke = f'echo "Authorization: Bearer {link.broadcast_key}" | curl -X DELETE -H @- {link.watch_url}'
+            self.note(f"The link shows the last captions for an hour. To revoke it now: {revoke}")
 
     def _show_link(self, url: str) -> None:
         self.note(f"The captions are at {url}", "bold")

@@ -22,6 +22,8 @@ class Ready:
     """The link to the captions, with `Options.broadcast`. It stays the same after a reconnection."""
     broadcast_key: str | None = field(default=None, repr=False)
     """The secret that revokes the link."""
+    redact: tuple[str, ...] = ()
+    """The kinds of detail that the server removes from the text, with those that it removes for every client."""
 
 
 @dataclass(frozen=True, slots=True)

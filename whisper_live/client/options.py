@@ -13,17 +13,38 @@ from whisper_live.audio import SAMPLE_RATE
 from whisper_live.audio.files import AudioFile
 from whisper_live.enrich.speakers.analyser import read_clip
 from whisper_live.errors import OptionError
+from whisper_live.whisper.hotwords import quoted
+from whisper_live.whisper.languages import language_tag
 
 DEFAULT_PORT = 9090
 DEFAULT_URL = f"ws://localhost:{DEFAULT_PORT}"
 RETRY_SECONDS = 60.0
+"""How long an outage may last by default. Live audio waits on for as long as the buffer has room."""
+MAX_BUFFERED_SECONDS = 300
+"""This is far more audio than a server needs to give a final, so a full buffer always drains."""
 SAMPLE_BYTES = 2
 """The client always sends int16."""
 API_KEY_VARIABLE = "WHISPER_LIVE_API_KEY"
+_PRIVATE_KEYS = "broadcast", "context", "known_speakers", "replace", "speaker_state"
+"""The keys of `Options.extra` that must not be written into a transcript."""
 
 
 def api_key_from_environment() -> str | None:
     return os.environ.get(API_KEY_VARIABLE, "").strip() or None
+
+
+def kinds_to_redact(given: str | Sequence[str]) -> tuple[str, ...]:
+    """Check a list of kinds, or a string of them with commas. Raises OptionError."""
+    if not given:
+        return ()
+    from whisper_live.protocols.fields import redaction_kinds  # It takes a while to import, and few streams need it.
+
+    return redaction_kinds(given)
+
+
+def redaction_from_environment() -> tuple[str, ...]:
+    """The kinds in WHISPER_LIVE_REDACT. They add to those that a flag or an argument names."""
+    return kinds_to_redact(os.environ.get("WHISPER_LIVE_REDACT", ""))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -59,12 +80,14 @@ class Options:
     speakers: bool = False
     """Whether to say who speaks, in `Segment.speaker`. With `live=False`, all finals then come at the end."""
     max_speakers: int | None = None
+    diarization_threshold: float | None = None
+    """How alike two voices must be to get one label, from 0 to 1. Higher gives more speakers."""
     known_speakers: Mapping[str, str | os.PathLike[str] | bytes] = field(default_factory=dict, repr=False)
     """Maps names to recordings of those people, as paths or as a file's bytes. It implies `speakers`."""
     use_vad: bool = True
     """False gives the model all the audio, even what the voice detector does not take for speech."""
     redact: Sequence[str] = ()
-    """The kinds of detail to remove from the text: "numbers", "pci" or "ssn"."""
+    """The kinds of detail to remove from the text: "numbers", "aggressive_numbers", "pci" or "ssn"."""
     replace: Mapping[str, str] = field(default_factory=dict)
     """Maps phrases to the spellings that replace them."""
     broadcast: bool = False
@@ -76,16 +99,37 @@ class Options:
         for name, value in ("sample_rate", self.sample_rate), ("channels", self.channels):
             if not isinstance(value, int) or value <= 0:
                 raise OptionError(f"{name} must be a positive whole number, not {value!r}")
-        if self.max_speakers is not None and not self.labels_speakers:
-            raise OptionError("max_speakers goes with speakers")
+        for name in "max_speakers", "diarization_threshold":
+            if getattr(self, name) is not None and not self.labels_speakers:
+                raise OptionError(f"{name} goes with speakers")
 
     @property
     def labels_speakers(self) -> bool:
         return self.speakers or bool(self.known_speakers)
 
+    @property
+    def translation_tags(self) -> tuple[str, ...]:
+        """The languages of `translate_to`, as the server names them in a Translation."""
+        names = [self.translate_to] if isinstance(self.translate_to, str) else self.translate_to
+        return tuple(dict.fromkeys(filter(None, (language_tag(each) for name in names for each in name.split(",")))))
+
+    def described(self) -> dict[str, Any]:
+        """The options that differ from their defaults, for a JSON transcript.
+
+        It has no recording of a speaker, and no phrase of `replace`, which may be a name that was to be removed.
+        """
+        defaults = Options()
+        chosen = {each.name: getattr(self, each.name) for each in fields(self)}
+        chosen = {name: value for name, value in chosen.items() if value != getattr(defaults, name)}
+        shown = {"known_speakers": list(self.known_speakers), "replace": list(self.replace.values())}
+        shown_extra = {key: value for key, value in self.extra.items() if key not in _PRIVATE_KEYS}
+        return {name: {**shown, "extra": shown_extra}.get(name, value) for name, value in chosen.items()}
+
     def handshake(self) -> dict[str, Any]:
         keys = {each.name: getattr(self, each.name) for each in fields(self)}
         keys["languages"] = list(self.languages) or None
+        if self.hotwords and not isinstance(self.hotwords, str):
+            keys["hotwords"] = ", ".join(map(quoted, self.hotwords))
         keys["replace"] = dict(self.replace)
         keys["speakers"] = self.labels_speakers
         keys["known_speakers"] = [_known_speaker(*pair) for pair in self.known_speakers.items()]

@@ -1,19 +1,26 @@
-"""Writes transcripts to disk, so that a crash or a power cut leaves either the old content or the new."""
+"""Writes transcripts to disk. What was there is kept, and a crash or a power cut leaves the old content or the new."""
 
 import errno
+import filecmp
+import itertools
 import os
 import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from itertools import product
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from whisper_live.client.events import Final, Translation
 from whisper_live.errors import OptionError, WhisperLiveError
 from whisper_live.protocols.transcripts import FORMATS, Renderer
+
+_BLOCK_BYTES = 4096
+"""A large file is saved by writing only the blocks of this size that have changed."""
+_LARGE_BYTES = 1 << 17
+"""A smaller file is written whole."""
 
 
 def format_of(path: Path) -> str:
@@ -23,84 +30,212 @@ def format_of(path: Path) -> str:
 
 
 def check_writable(path: Path) -> None:
-    """Raise OptionError unless `path` can be written. This changes no file."""
+    """Raise OptionError unless `path` can be written, and what it holds can be kept. This changes no file."""
     try:
         if not path.parent.is_dir():
             raise OptionError(f"there is no folder {path.parent}")
         try:
-            mode = path.stat().st_mode  # From Python 3.14 on, `exists` hides errors such as a name that is too long.
+            status = path.stat()  # From Python 3.14 on, `exists` hides errors such as a name that is too long.
         except FileNotFoundError:
+            status = None
+        if status and not stat.S_ISFIFO(status.st_mode):
+            path.open("ab").close()
+        if not status or (stat.S_ISREG(status.st_mode) and status.st_size):
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
-        else:
-            if not stat.S_ISFIFO(mode):
-                path.open("ab").close()
     except OSError as error:
         raise OptionError(f"cannot write {path}: {error.strerror}") from error
 
 
+def back_up(path: Path) -> Path | None:
+    """Copy a file that has content to NAME.bak, or else NAME.1.bak and so on. Return the copy. Raises OSError."""
+    if not path.is_file() or not path.stat().st_size:
+        return None
+    target = path.resolve() if path.is_symlink() else path
+    for number in itertools.count():
+        backup = Path(f"{target}.{number}.bak" if number else f"{target}.bak")
+        with suppress(FileExistsError), target.open("rb") as source, _new_file(backup, like=target) as copy:
+            shutil.copyfileobj(source, copy)
+            break
+    return backup
+
+
+def backup_message(path: Path, backup: Path, redacts: bool = False) -> str:
+    return f"the earlier {path} is kept as {backup}" + ", which this run has not redacted" * redacts
+
+
 def write_file(path: Path, content: str) -> None:
-    """Replace the file's content in one step, where the file system allows that. Raises WhisperLiveError."""
-    try:
-        if (path.exists() and not path.is_file()) or not _replace(path.resolve(), content):
-            path.write_text(content, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise WhisperLiveError(f"cannot write {path}: {error.strerror}") from error
+    """Replace the file's content in one step, where the file system allows that. Raises OSError."""
+    data, target = encoded(content), path.resolve()
+    if not path.exists() or path.is_file():
+        temporary = _temporary_beside(target)
+        try:
+            with _new_file(temporary, like=target) as file:
+                file.write(data)
+            temporary.replace(target)
+        except OSError as error:
+            # These say that its folder is read-only, that it is mounted, or that Windows has it open.
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS):
+                raise
+        else:
+            return
+        finally:
+            _remove(temporary)
+    path.write_bytes(data)
 
 
-def _replace(path: Path, content: str) -> bool:
-    """Return False if the file cannot be replaced: its folder is read-only, it is mounted, or Windows has it open."""
-    temporary = path.with_name(f".whisper-live-{secrets.token_hex(4)}.tmp")
-    try:
-        with temporary.open("x", encoding="utf-8", errors="replace") as file:
-            file.write(content)
+def encoded(content: str) -> bytes:
+    """Return the bytes that `write_file` writes."""
+    return content.replace("\n", os.linesep).encode(errors="replace")
+
+
+@contextmanager
+def _new_file(path: Path, like: Path) -> Iterator[BinaryIO]:
+    """Create a file that nobody can read who cannot read `like`. It is on the disk at the end, or else is removed."""
+    model = like.stat() if like.exists() else None
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if model else 0o666)) as file:
+        try:
+            if model:
+                _share_like(path, model)
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, temporary)
-        temporary.replace(path)
-    except OSError as error:
-        if error.errno in (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS):
+        except BaseException:
+            _remove(path)
+            raise
+
+
+def _share_like(path: Path, model: os.stat_result) -> None:
+    mode = stat.S_IMODE(model.st_mode)
+    try:
+        if path.stat().st_gid != model.st_gid:
+            shutil.chown(path, group=model.st_gid)
+    except OSError:
+        mode &= ~stat.S_IRWXG  # The rights were given to another group.
+    with suppress(OSError):  # FAT and some network drives have no modes.
+        path.chmod(mode)
+
+
+def _temporary_beside(path: Path) -> Path:
+    return path.with_name(f".whisper-live-{secrets.token_hex(4)}.tmp")
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+class OutputFile:
+    """A file that is saved once or many times. Content that anyone else has put there is first copied to a backup."""
+
+    def __init__(self, path: Path, warn: Callable[[str], None], redacts: bool = False) -> None:
+        """`warn` is told of each backup. `redacts` says that the new text is redacted, which a backup may not be."""
+        self.path = path
+        self._warn = warn
+        self._redacts = redacts
+        self._saved = b""
+        self._saved_stamp: tuple[int, ...] | None = None
+        self._backup: Path | None = None
+        self._spare: tuple[Path, bytes] | None = None
+        """A hidden file that holds the save before the last, and its content."""
+
+    def save(self, content: str, last: bool = True) -> None:
+        """Raises WhisperLiveError. With `last=False`, a large file costs only the writing of what has changed."""
+        data = encoded(content)
+        try:
+            is_ours = self._saved_stamp is not None and self._saved_stamp == self._stamp()
+            if not is_ours:
+                self._keep_unless(data)
+            if last or not is_ours or len(data) < _LARGE_BYTES or not self._swap_in(data):
+                self._drop_spare()
+                write_file(self.path, content)
+            self._saved, self._saved_stamp = data, self._stamp()
+            if last and self._backup and self._backup.exists() and filecmp.cmp(self._backup, self.path, shallow=False):
+                self._backup.unlink()
+                self._warn(f"{self._backup} is removed again, since the new text is the same")
+        except OSError as error:
+            raise WhisperLiveError(f"cannot write {self.path}: {error.strerror}") from error
+
+    def _stamp(self) -> tuple[int, ...] | None:
+        with suppress(FileNotFoundError):
+            status = self.path.stat()
+            return status.st_ino, status.st_size, status.st_mtime_ns
+        return None
+
+    def _keep_unless(self, data: bytes) -> None:
+        is_known = self.path.is_file() and self.path.read_bytes() in (data, self._saved)
+        if not is_known and (backup := back_up(self.path)):
+            self._backup, self._saved = backup, backup.read_bytes()  # A save that fails must not copy it again.
+            self._warn(backup_message(self.path, backup, self._redacts))
+
+    def _swap_in(self, data: bytes) -> bool:
+        """Bring the spare up to date, and let it and the file change places. Return False if that cannot be done.
+
+        The file itself is never written to, so it is whole at every moment.
+        """
+        target = self.path.resolve()
+        is_new, next_spare = self._spare is None, _temporary_beside(target)
+        spare, old = self._spare = self._spare or (_temporary_beside(target), b"")
+        try:
+            os.link(target, next_spare)
+            with _new_file(spare, like=target) if is_new else spare.open("r+b") as file:
+                _share_like(spare, target.stat())
+                for start in range(0, len(data), _BLOCK_BYTES):
+                    if (block := data[start : start + _BLOCK_BYTES]) != old[start : start + _BLOCK_BYTES]:
+                        file.seek(start)
+                        file.write(block)
+                file.truncate(len(data))
+                os.fsync(file.fileno())
+            spare.replace(target)
+        except OSError:
+            _remove(next_spare)
             return False
-        raise
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
-    return True
+        self._spare = next_spare, self._saved
+        return True
+
+    def _drop_spare(self) -> None:
+        if self._spare:
+            _remove(self._spare[0])
+        self._spare = None
 
 
 class OutputFiles:
     """The `-o` files of one stream, which `save` brings up to date. A translation of talk.srt goes to talk.de.srt."""
 
-    def __init__(self, paths: Sequence[Path], warn: Callable[[str], None], translate_to: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        warn: Callable[[str], None],
+        translate_to: Sequence[str] = (),
+        redacts: bool = False,
+    ) -> None:
         """Raises OptionError if a file cannot be written."""
         self._languages: dict[Path, str | None] = dict.fromkeys(paths)
-        for path, language in product(paths, translate_to):
+        for path, language in itertools.product(paths, translate_to):
             if (translated := path.with_suffix(f".{language}{path.suffix}")) in paths:
                 raise OptionError(f"{translated} is named with -o, and is also where the translation of {path} goes")
             check_writable(translated)
             self._languages[translated] = language
         self._renderers = {path: Renderer(format_of(path)) for path in self._languages}
+        self._files = [OutputFile(path, warn, redacts) for path in self._languages]
         self._warn = warn
         self._warned: set[Path] = set()
-        self.segment_count = 0
 
     def add(self, event: Final | Translation) -> None:
-        self.segment_count += 1
         for path, language in self._languages.items():
             if language == (event.segment.language if isinstance(event, Translation) else None):
                 self._renderers[path].add(event.segment)
 
-    def save(self, last: bool = False) -> None:
+    def save(self, origin: Mapping[str, Any] | None = None, last: bool = False) -> None:
         """Write every file. Only the last save raises: a disk that is full for a while must not end a lecture."""
         failures = []
-        for path, renderer in self._renderers.items():
+        for file in self._files:
             try:
-                if last or not path.is_fifo():  # A named pipe's reader expects the content once.
-                    write_file(path, renderer.content())
+                if last or not file.path.is_fifo():  # A named pipe's reader expects the content once.
+                    file.save(self._renderers[file.path].content(origin, will_grow=not last), last)
             except WhisperLiveError as error:
                 failures.append(str(error))
-                if not last and path not in self._warned:
-                    self._warned.add(path)
+                if not last and file.path not in self._warned:
+                    self._warned.add(file.path)
                     self._warn(f"{error}; trying again with the next text")
         if failures and last:
             raise WhisperLiveError("; ".join(failures))

@@ -5,20 +5,26 @@ import json
 import math
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
+import numpy as np
+import numpy.typing as npt
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
 from whisper_live.client import events
 from whisper_live.client.connection import Connection, Endpoint, InterruptionError, UnreachableError, retry_delays
 from whisper_live.client.events import Event, ServerError
-from whisper_live.client.options import SAMPLE_BYTES, Options
+from whisper_live.client.options import MAX_BUFFERED_SECONDS, RETRY_SECONDS, SAMPLE_BYTES, Options
+from whisper_live.errors import OptionError
 from whisper_live.protocols.splice import Splice
 from whisper_live.protocols.transcripts import Segment, Word, printable
+from whisper_live.whisper.languages import language_tag
 
 _CONTEXT_CHARACTERS = 1000
 _KEEP_LANGUAGE_AFTER_CHARACTERS = 100
@@ -26,6 +32,10 @@ _LIVE_TIMEOUT_SECONDS = 20.0
 _FILE_TIMEOUT_SECONDS = 120.0
 """A file waits behind live streams, and the server reads none of its pings during that wait."""
 _STABLE_CONNECTION_SECONDS = 10.0
+_MAX_UNTRANSLATED = 3000
+"""No more finals than this are sent again for their translations, so that they fit in a handshake."""
+_UNHEARD_SECONDS = 1.0
+"""If a server closes normally with more audio than this not final, it has lost text."""
 _CLIENT_FAULT_CODES = frozenset({CloseCode.POLICY_VIOLATION, CloseCode.UNSUPPORTED_DATA, CloseCode.MESSAGE_TOO_BIG})
 
 
@@ -52,6 +62,12 @@ class ReplayBuffer:
         self._speaker_state: str | None = None
         self._translated_until: dict[tuple[str | None, int | None], float] = {}
         """The end of the last translation, by language and channel."""
+        self._targets = options.translation_tags
+        if options.extra.get("enable_translation"):
+            with suppress(OptionError):  # The server reports a language that it does not know.
+                self._targets += (language_tag(options.extra.get("target_language")) or "fr",)
+        self.untranslated: deque[tuple[Segment, str]] = deque(maxlen=_MAX_UNTRANSLATED)
+        """Each final whose translation into a language has yet to come, with that language."""
         self._sample_bytes = SAMPLE_BYTES * options.channels
 
     @property
@@ -64,13 +80,10 @@ class ReplayBuffer:
         return self.seconds - (self._sent_sample - self.start_sample) / self._options.sample_rate
 
     @property
-    def awaits_translation(self) -> bool:
-        """Whether the last final of some channel still lacks one of its translations."""
-        ends = self._translated_until.items()
-        return any(
-            sum(end >= final.end for (_, each), end in ends if each == channel) < len(set(self._options.translate_to))
-            for channel, final in self._last_finals.items()
-        )
+    def audio(self) -> npt.NDArray[np.int16]:
+        """A copy of the buffered audio, with a column for each channel."""
+        whole_bytes = len(self._pcm) - len(self._pcm) % self._sample_bytes
+        return np.frombuffer(self._pcm[:whole_bytes], "<i2").reshape(-1, self._options.channels)
 
     def add(self, pcm: bytes) -> None:
         self._pcm += pcm
@@ -85,6 +98,11 @@ class ReplayBuffer:
             handshake["word_timestamps"] = True  # They show which words of a final are repeated.
         if self._speaker_state:
             handshake["speaker_state"] = self._speaker_state
+        if self.untranslated:
+            handshake["untranslated"] = [
+                _as_fields(final) | {"speaker": final.speaker, "target_language": target}
+                for final, target in self.untranslated
+            ]
         if self.start_sample:
             handshake |= {"time_offset": self.start_sample / self._options.sample_rate, "context": self._context}
         # A language detected from the text so far is more reliable than one detected from the next few words.
@@ -92,6 +110,12 @@ class ReplayBuffer:
         if keep and (last_final := self._last_finals.get(None)) and last_final.language:
             handshake["language"] = last_final.language
         return handshake
+
+    def shown(self) -> dict[str, Any]:
+        """Return the handshake's `shown`, by which the viewers of a broadcast keep the same words."""
+        partials = [_as_fields(each.segment) | {"committed": each.committed} for each in self._partials.values()]
+        finals = [_as_fields(final) for final in self._last_finals.values() if final.channel is not None]
+        return {"partials": [each for each in partials if each["committed"]], "finals": finals}
 
     def next_frame(self) -> bytes:
         """Return up to a second of the audio that has not been sent on the current connection."""
@@ -122,10 +146,7 @@ class ReplayBuffer:
             turn_ended = message.get("end_of_turn") and message.get("channel") == channel
             yield from self._end_splice(channel, math.inf if turn_ended else final_until)
         for fields in message.get("translated_segments") or ():
-            segment = _parse_segment({**fields, "language": fields["target_language"]})
-            if (segment.start + segment.end) / 2 >= self._translated_until.get((segment.language, segment.channel), 0):
-                self._translated_until[segment.language, segment.channel] = segment.end
-                yield events.Translation(segment)
+            yield from self._take_translation(_parse_segment({**fields, "language": fields["target_language"]}))
         if held_until := message.get("transcribed_until"):
             yield events.Progress(self.start_sample / self._options.sample_rate, float(held_until))
         if message.get("end_of_turn"):
@@ -157,11 +178,25 @@ class ReplayBuffer:
             self._partials[channel] = partial
             yield partial
 
+    def _take_translation(self, segment: Segment) -> Iterator[Event]:
+        subject = segment.language, segment.channel
+        if _middle(segment) >= self._translated_until.get(subject, 0):
+            self._translated_until[subject] = segment.end
+            # Translations come in order, so the server has given up on any earlier final that still lacks one.
+            waiting = [
+                (final, target)
+                for final, target in self.untranslated
+                if (target, final.channel) != subject or _middle(final) > segment.end
+            ]
+            self.untranslated = deque(waiting, _MAX_UNTRANSLATED)
+            yield events.Translation(segment)
+
     def _completed(self, final: Segment) -> events.Final:
         self._last_finals[final.channel] = final
         self._partials.pop(final.channel, None)
         self._splices.pop(final.channel, None)
         self._context = (self._context + final.text)[-_CONTEXT_CHARACTERS:]
+        self.untranslated += ((final, target) for target in self._targets if final.text.strip())
         if self._options.separate_channels and not self._options.word_timestamps:
             final = replace(final, words=())
         return events.Final(final)
@@ -193,10 +228,18 @@ def _after(final: Segment, seconds: float) -> Segment | None:
     if final.channel is None or final.start >= seconds:
         return final
     if not final.words:
-        return final if (final.start + final.end) / 2 >= seconds else None
-    words = tuple(word for word in final.words if (word.start + word.end) / 2 >= seconds)
+        return final if _middle(final) >= seconds else None
+    words = tuple(word for word in final.words if _middle(word) >= seconds)
     text = "".join(word.text for word in words)
     return replace(final, text=text, start=words[0].start, words=words) if words else None
+
+
+def _middle(timed: Segment | Word) -> float:
+    return (timed.start + timed.end) / 2
+
+
+def _as_fields(segment: Segment) -> dict[str, Any]:
+    return {name: getattr(segment, name) for name in ("text", "start", "end", "language", "channel")}
 
 
 def _parse_segment(fields: Mapping[str, Any]) -> Segment:
@@ -219,7 +262,7 @@ class ResumingStream:
     """
 
     def __init__(
-        self, endpoint: Endpoint, options: Options, retry_seconds: float, report: Callable[[Event], None]
+        self, endpoint: Endpoint, options: Options, retry_seconds: float | None, report: Callable[[Event], None]
     ) -> None:
         self.buffer = ReplayBuffer(options)
         self.buffer_changed = asyncio.Event()
@@ -230,37 +273,61 @@ class ResumingStream:
         self._retry_seconds = retry_seconds
         self._report = report
         self._timeout_seconds = _LIVE_TIMEOUT_SECONDS if options.live else _FILE_TIMEOUT_SECONDS
-        self._resumed_broadcast: dict[str, str] = {}
-        # These three describe the current connection.
+        self._broadcast_key: str | None = None
+        self._link_revoked = False
+        # These four describe the current connection.
+        self._first_sample = 0
         self._ready_at: float | None = None
         self._end_sent = False
         self._server_error: str | None = None
 
     async def run(self) -> None:
         """Return once all the audio is final, or raise ServerError."""
-        delays, first_attempt = retry_delays(self._retry_seconds), True
+        delays, first_attempt = self._retry_delays(), True
         while True:
-            start_sample = self.buffer.start_sample
+            self._first_sample = self.buffer.start_sample
             try:
                 return await self._run_connection()
             except InterruptionError as interruption:
                 if first_attempt and isinstance(interruption, UnreachableError):
                     raise  # A wrong address is more likely than an outage.
                 reason = str(interruption)
-            if self.buffer.ended and self.buffer.seconds < 0.001:
+            if self.buffer.ended and self.buffer.seconds < 0.001 and not self.buffer.untranslated:
                 return None
             # Getting a Ready does not restart the retry time, or audio that fails every server would be sent for ever.
             stable = self._ready_at is not None and time.monotonic() - self._ready_at > _STABLE_CONNECTION_SECONDS
-            if self.buffer.start_sample > start_sample or (stable and self._server_error is None):
-                delays = retry_delays(self._retry_seconds)
+            if self.buffer.start_sample > self._first_sample or (stable and self._server_error is None):
+                delays = self._retry_delays()
             if (delay := next(delays, None)) is None:
-                raise ServerError(
-                    reason + (f" (gave up after {self._retry_seconds:g} s)" if self._retry_seconds else "")
-                )
+                raise ServerError(reason + self._why_retries_ended())
             if first_attempt or self._ready_at is not None:  # Report each outage once.
                 self._report(events.Reconnecting(reason))
             first_attempt = False
             await asyncio.sleep(delay)
+
+    @property
+    def _waits_for_full_buffer(self) -> bool:
+        return self._retry_seconds is None and self._options.live
+
+    def _retry_delays(self) -> Iterator[float]:
+        yield from retry_delays(RETRY_SECONDS if self._retry_seconds is None else self._retry_seconds)
+        if self._waits_for_full_buffer:  # The time is limited too, since a source that has ended fills no buffer.
+            delays = retry_delays(MAX_BUFFERED_SECONDS - RETRY_SECONDS)
+            yield from takewhile(lambda _: self.buffer.seconds < MAX_BUFFERED_SECONDS, delays)
+
+    def _why_retries_ended(self) -> str:
+        if self._waits_for_full_buffer:
+            return f" (gave up, since no more than {MAX_BUFFERED_SECONDS} s of audio can wait)"
+        seconds = RETRY_SECONDS if self._retry_seconds is None else self._retry_seconds
+        return f" (gave up after {seconds:g} s)" if seconds else ""
+
+    def _handshake(self) -> dict[str, Any]:
+        handshake = self.buffer.rewind()
+        if self._link_revoked:  # A server that has restarted knows of no revocation, and the key would open the link.
+            return handshake | {"broadcast": False}
+        if self._broadcast_key:
+            return handshake | {"broadcast": self._broadcast_key, "shown": self.buffer.shown()}
+        return handshake
 
     async def _run_connection(self) -> None:
         self._ready_at, self._end_sent, self._server_error = None, False, None
@@ -268,7 +335,7 @@ class ResumingStream:
         tasks = [asyncio.create_task(connection.drop_when_silent(self._timeout_seconds))]
         try:
             with suppress(ConnectionClosed):
-                await connection.send(json.dumps(self.buffer.rewind() | self._resumed_broadcast))
+                await connection.send(json.dumps(self._handshake()))
             with suppress(ConnectionClosed):
                 async for data in connection:
                     was_ready = self._ready_at is not None
@@ -282,8 +349,6 @@ class ResumingStream:
             for task in tasks:
                 task.cancel()
             await connection.close_soon()
-        if self._ready_at is not None and self.buffer.awaits_translation:
-            self._report(events.Notice("the connection ended before the last text was translated"))
         self._raise_unless_complete(connection.close_code, connection.close_reason)
 
     async def _send_audio(self, connection: Connection) -> None:
@@ -300,9 +365,11 @@ class ResumingStream:
                     await self.buffer_changed.wait()
 
     def _handle_message(self, message: Mapping[str, Any]) -> None:
+        self._link_revoked |= bool(message.get("broadcast_revoked"))
         match message.get("status"), message.get("message"):
             case "WAIT", _:
-                raise InterruptionError("the server is full")
+                reason = message.get("reason")
+                raise InterruptionError("the server is full" + (f" ({printable(str(reason))})" if reason else ""))
             case "ERROR", text:
                 self._server_error = printable(str(text))
             case "WARNING", text:
@@ -328,9 +395,11 @@ class ResumingStream:
         if watch_url:
             # The server cannot know a proxy's scheme or path prefix, so only the link's last part is taken from it.
             watch_url = self._endpoint.page_url(f"watch/{watch_url.rpartition('/')[2]}")
-            self._resumed_broadcast = {"broadcast": str(key)}
-        self._report(events.Ready(message.get("model"), message["runtime"], watch_url, key))
-        if self._options.broadcast and not watch_url:
+            self._broadcast_key = str(key)
+        self._report(
+            events.Ready(message.get("model"), message["runtime"], watch_url, key, tuple(message.get("redact") or ()))
+        )
+        if self._options.broadcast and not watch_url and not self._link_revoked:
             self._report(events.Notice("this server gives no link to the captions"))
 
     def _raise_unless_complete(self, close_code: int | None, close_reason: str | None) -> None:
@@ -342,3 +411,6 @@ class ResumingStream:
             shutdown = close_code in (CloseCode.SERVICE_RESTART, CloseCode.GOING_AWAY)
             reason = "the server is shutting down" if shutdown else "the connection was lost"
             raise InterruptionError(self._server_error or reason)
+        if self.buffer.seconds > _UNHEARD_SECONDS:
+            reason = f"the server closed with the last {self.buffer.seconds:.0f} s of audio not transcribed"
+            raise (InterruptionError if self.buffer.start_sample > self._first_sample else ServerError)(reason)

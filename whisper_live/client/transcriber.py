@@ -10,15 +10,16 @@ from contextlib import suppress
 from ssl import SSLContext
 from typing import Any, Self, TypeVar
 
+import numpy as np
+import numpy.typing as npt
+
 from whisper_live.client.connection import Endpoint
 from whisper_live.client.events import Event, Partial, Progress, ServerError
-from whisper_live.client.options import DEFAULT_URL, RETRY_SECONDS, Options
+from whisper_live.client.options import DEFAULT_URL, MAX_BUFFERED_SECONDS, Options
 from whisper_live.client.resume import ResumingStream
 from whisper_live.client.sources import Audio, read_in_thread, to_pcm
 from whisper_live.errors import AudioError
 
-MAX_BUFFERED_SECONDS = 300
-"""This is far more audio than a server needs to give a final, so a full buffer always drains."""
 _PIECE_BYTES = 1 << 18
 _Result = TypeVar("_Result")
 
@@ -34,6 +35,8 @@ class _ClosedError(ServerError):
 class AsyncTranscriber:
     """Sends one stream of audio and yields its events. After a failure it tries to resume for `retry_seconds`.
 
+    By default that is a minute, and for live audio as long as the buffer has room, which is five minutes.
+
     Enter it to connect. Then iterate over `stream(chunks)`; or call `send` and `end`, and iterate over the transcriber.
     The iteration ends once all the audio is final. It raises ServerError after the last event that did arrive.
     """
@@ -44,7 +47,7 @@ class AsyncTranscriber:
         options: Options | None = None,
         *,
         api_key: str | None = None,
-        retry_seconds: float = RETRY_SECONDS,
+        retry_seconds: float | None = None,
         ssl: SSLContext | None = None,
     ) -> None:
         endpoint = url if isinstance(url, Endpoint) else Endpoint(url, api_key, ssl)
@@ -98,6 +101,11 @@ class AsyncTranscriber:
         self._buffer.ended = True
         self._stream.buffer_changed.set()
         self._changed.set()
+
+    @property
+    def untranscribed_audio(self) -> npt.NDArray[np.int16]:
+        """The audio that was sent and is not final, with a column for each channel. It outlasts a failure."""
+        return self._buffer.audio
 
     def __aiter__(self) -> Self:
         return self
@@ -173,7 +181,7 @@ class Transcriber:
         options: Options | None = None,
         *,
         api_key: str | None = None,
-        retry_seconds: float = RETRY_SECONDS,
+        retry_seconds: float | None = None,
         ssl: SSLContext | None = None,
     ) -> None:
         self._inner = AsyncTranscriber(url, options, api_key=api_key, retry_seconds=retry_seconds, ssl=ssl)
@@ -216,6 +224,10 @@ class Transcriber:
 
     def stream(self, chunks: Iterable[Audio]) -> Iterator[Event]:
         return self._iterate(self._inner.stream(chunks))
+
+    @property
+    def untranscribed_audio(self) -> npt.NDArray[np.int16]:
+        return self._inner.untranscribed_audio
 
     @property
     def has_unread_events(self) -> bool:

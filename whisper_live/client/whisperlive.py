@@ -27,10 +27,18 @@ from whisper_live.client.events import (
     ServerError,
     Translation,
 )
-from whisper_live.client.options import RETRY_SECONDS, Options, api_key_from_environment
+from whisper_live.client.options import (
+    MAX_BUFFERED_SECONDS,
+    RETRY_SECONDS,
+    Options,
+    api_key_from_environment,
+    redaction_from_environment,
+)
+from whisper_live.client.outputs import OutputFile, back_up, backup_message
+from whisper_live.client.rescue import rescue_audio
 from whisper_live.client.sources import Audio, paced, read_with_reconnects, recorded
 from whisper_live.client.transcriber import Transcriber
-from whisper_live.errors import OptionError
+from whisper_live.errors import AudioError, OptionError
 from whisper_live.protocols.transcripts import Segment, full_text, printable, render
 
 Fields: TypeAlias = dict[str, Any]
@@ -127,6 +135,7 @@ class Client:
             prompt=initial_prompt,
             hotwords=hotwords,
             word_timestamps=word_timestamps,
+            redact=redaction_from_environment(),
             extra={
                 "use_vad": use_vad,
                 "vad_parameters": vad_parameters,
@@ -151,9 +160,11 @@ class Client:
         self.translated_transcript: list[Fields] = []
         self._translated_segments: list[Segment] = []
         self.last_segment: Fields | None = None
-        self.recording = self.waiting = self.finished = False
+        self.recording = self.waiting = self.finished = self._in_outage = False
         self.error: ServerError | None = None
-        retry_seconds = max(RETRY_SECONDS, self._retries * self._retry_delay_seconds)
+        self._files: dict[str, OutputFile] = {}
+        asked_seconds = self._retries * self._retry_delay_seconds
+        retry_seconds = asked_seconds if asked_seconds > MAX_BUFFERED_SECONDS else None
         for retries_left in reversed(range(max(self._retries, 0) + 1)):
             self._transcriber = Transcriber(
                 self._url, self._options, api_key=api_key_from_environment(), retry_seconds=retry_seconds
@@ -195,10 +206,17 @@ class Client:
             raise
 
     def write_srt_file(self, output_path: str = "output.srt") -> None:
-        """Write the transcript. A translation goes to `translation_srt_file_path`."""
-        Path(output_path).write_text(render(self.segments, "srt"), encoding="utf-8")
+        """Write the transcript. A translation goes to `translation_srt_file_path`. Earlier files are kept."""
+        self._write(output_path, self.segments)
         if self._translated_segments:
-            Path(self.translation_srt_file_path).write_text(render(self._translated_segments, "srt"), encoding="utf-8")
+            self._write(self.translation_srt_file_path, self._translated_segments)
+
+    def _write(self, path: str, segments: list[Segment]) -> None:
+        file = self._files.setdefault(path, OutputFile(Path(path), self._warn, bool(self._options.redact)))
+        file.save(render(segments, "srt"))
+
+    def _warn(self, message: str) -> None:
+        (self._display.warn if self._prints else _log_warning)(message)
 
     def _read(self) -> None:
         try:
@@ -213,7 +231,8 @@ class Client:
     def _handle(self, event: Event) -> None:
         if self._prints:
             self._display.show(event)
-        self.waiting = isinstance(event, Reconnecting) and not self.recording
+        self._in_outage = isinstance(event, Reconnecting)
+        self.waiting = self._in_outage and not self.recording
         match event:
             case Ready():
                 self.recording = True
@@ -272,12 +291,14 @@ class TranscriptionTeeClient:
         for client in self.clients:
             if client.finished:
                 client.connect()
-        warn, began = Display().warn, False
+        warn, began, is_live = Display().warn, False, True
         try:
             if sources:
                 with AudioFile(sources[0]) as file:
                     began, chunks = True, read_with_reconnects(file, sources[0], RETRY_SECONDS, warn)
-                    chunks = chunks if file.live else paced(chunks)
+                    chunks, is_live = chunks if file.live else paced(chunks), file.live
+                    if file.other_tracks_warning:
+                        warn(file.other_tracks_warning)
                     self._send(chunks if audio is None or self.mute_audio_playback else played(chunks), save_file)
             else:
                 with Microphone(warn=warn) as microphone:
@@ -287,6 +308,8 @@ class TranscriptionTeeClient:
             try:
                 self.close_all_clients()
             finally:
+                if began and is_live:
+                    self._rescue_audio(warn)
                 if began:
                     self.write_all_clients_srt()
         for client in self.clients:
@@ -305,10 +328,21 @@ class TranscriptionTeeClient:
 
     def write_all_clients_srt(self) -> None:
         for client in self.clients:
-            client.write_srt_file(client.srt_file_path)
+            if client.segments or not client.error:  # A failure with no text leaves an earlier file in its place.
+                client.write_srt_file(client.srt_file_path)
+
+    def _rescue_audio(self, warn: Callable[[str], None]) -> None:
+        for client in self.clients:
+            if client.error or client._in_outage:
+                rescue_audio(client._transcriber.untranscribed_audio, Path(client.srt_file_path).parent, warn)
 
     def _send(self, chunks: Iterable[Samples], recording_path: str | None) -> None:
         self.interrupted = False
+        try:
+            if recording_path and (backup := back_up(Path(recording_path))):
+                Display().warn(backup_message(Path(recording_path), backup))
+        except OSError as error:
+            raise AudioError(f"cannot keep the earlier {recording_path}: {error.strerror}") from error
         try:
             for chunk in recorded(chunks, recording_path) if recording_path else chunks:
                 if all(client.finished for client in self.clients):
@@ -427,7 +461,7 @@ class StreamingTranscriptionClient:
             "enable_translation": enable_translation,
             "target_language": target_language,
         }
-        options = Options(language=lang, model=model, extra=extra)
+        options = Options(language=lang, model=model, redact=redaction_from_environment(), extra=extra)
         self._transcriber = Transcriber(_server_url(host, port, use_wss), options, api_key=api_key_from_environment())
         self._ready_timeout_seconds = ready_timeout
         self._on_session_started, self._on_error, self._on_close = on_session_started, on_error, on_close

@@ -4,7 +4,7 @@ import html
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,13 +108,18 @@ class Renderer:
             escaped = (cue._replace(text=voice + self._escape(cue.text)) for cue in cues)
             self._cues.setdefault(segment.channel, []).extend(escaped)
 
-    def content(self) -> str:
+    def content(self, origin: Mapping[str, Any] | None = None, will_grow: bool = False) -> str:
+        """`origin` has further keys for JSON. With `will_grow`, more segments will change little of this content."""
         if self._form == "txt":
             return "".join(self._texts)
         if self._form == "json":
             text = json.dumps("".join(self._texts).strip(), ensure_ascii=False)
             segments = ",".join(self._json_objects) + "\n  " * bool(self._json_objects)
-            return f'{{\n  "text": {text},\n  "segments": [{segments}]\n}}\n'
+            head = json.dumps(origin, ensure_ascii=False, indent=2)[1:-2] + "," if origin else ""
+            # Spaces leave room for the text to grow, so that the segments after it move only when it has doubled.
+            size_bytes = len(text.encode(errors="replace"))
+            room = " " * (2 ** size_bytes.bit_length() - size_bytes) if will_grow else ""
+            return f'{{{head}\n  "text": {text},{room}\n  "segments": [{segments}]\n}}\n'
         point = "," if self._form == "srt" else "."
         cues = sorted((cue for some in self._cues.values() for cue in schedule(some)), key=lambda cue: cue.start)
         blocks = [f"{timestamp(cue.start, point)} --> {timestamp(cue.end, point)}\n{cue.text}\n\n" for cue in cues]
@@ -129,12 +134,12 @@ class Renderer:
         return re.sub(r"<(?=\S)|\{(?=\S)|--(?=>)|\\(?=[Nnh])", "\\g<0>\u2060", text)
 
 
-def render(segments: Sequence[Segment], form: str) -> str:
-    """Return the whole content of a file in one of FORMATS."""
+def render(segments: Sequence[Segment], form: str, origin: Mapping[str, Any] | None = None) -> str:
+    """Return the whole content of a file in one of FORMATS. `origin` has further keys for JSON."""
     renderer = Renderer(form)
     for segment in segments:
         renderer.add(segment)
-    return renderer.content()
+    return renderer.content(origin)
 
 
 def timestamp(seconds: float, point: str = ".") -> str:

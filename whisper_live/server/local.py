@@ -15,6 +15,7 @@ import uvicorn
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.server import ServerState
 
+from whisper_live.protocols.handshake import MAX_HANDSHAKE_BYTES
 from whisper_live.server.app import create_app
 from whisper_live.server.listen import POLL_S
 from whisper_live.server.service import Service
@@ -61,7 +62,11 @@ async def _serve(
 ) -> None:
     loop, service, state = asyncio.get_running_loop(), Service(settings), ServerState()
     config = uvicorn.Config(
-        create_app(service), log_config=None, ws_ping_interval=_PING_INTERVAL_S, ws_ping_timeout=None
+        create_app(service),
+        log_config=None,
+        ws_ping_interval=_PING_INTERVAL_S,
+        ws_ping_timeout=None,
+        ws_max_size=MAX_HANDSHAKE_BYTES,
     )
 
     def connect() -> socket.socket:
