@@ -5,6 +5,7 @@ import pytest
 
 from tests.session.fakes import CAPABILITIES, Rig, hear, punctuate, speak
 from whisper_live.audio import to_samples, to_seconds
+from whisper_live.audio.vad import FRAME_SAMPLES
 from whisper_live.session.events import (
     Final,
     Flushed,
@@ -344,11 +345,11 @@ def test_unreliable_text_is_never_context():
 
 def test_a_backlog_is_decoded_in_one_window_and_divided_at_its_pauses():
     rig = Rig()
-    rig.play(speak(3, 1.0, 3, 5.0, 3, 1.0)[0], model=None)
-    rig.answer()
+    rig.play(speak(3, 1.0, 4, 5.0, 2, 1.0)[0], model=None)
+    rig.answer(punctuate)
     assert len(finals_asked(rig)) == 2
-    assert [final.segment.text for final in rig.of(Final)] == [" w1 w2 w3", " w4 w5 w6", " w7 w8 w9"]
-    assert rig.of(Final)[2].segment.start_sample == pytest.approx(to_samples(7.8), abs=512)
+    assert [final.segment.text for final in rig.of(Final)] == [" W1 w2 w3", " w4 w5 w6 w7.", " W8 w9"]
+    assert rig.of(Final)[2].segment.start_sample == pytest.approx(to_samples(8.1), abs=512)
 
 
 @pytest.mark.parametrize("live", [True, False])
@@ -525,6 +526,21 @@ def test_a_full_stop_is_not_believed_after_words_that_call_for_more(text, finish
     assert (finish_confidence(Hypothesis(text, full_stop_probability=0.9)) > 0.5) == finished
 
 
+@pytest.mark.parametrize(
+    ("language", "text", "finished"),
+    [
+        ("de", " Ich rufe dich morgen an.", True),
+        ("de", " Ich rufe dich an und.", False),
+        ("fr", " Faites-le.", True),
+        ("fr", " Il y en a.", True),
+        ("es", " Quiero hablar con.", False),
+        ("pl", " Zrobię to.", True),
+    ],
+)
+def test_the_words_that_call_for_more_are_those_of_the_language(language, text, finished):
+    assert (finish_confidence(Hypothesis(text, language=language, full_stop_probability=0.9)) > 0.5) == finished
+
+
 @pytest.mark.parametrize(("probability", "prefix_end"), [(0.9, " w7."), (0.1, " w7")])
 def test_a_doubtful_full_stop_is_left_out_of_the_context(probability, prefix_end):
     rig, _ = speak_turns(speak(7, 1.0, 2, 1.0)[0], probability)
@@ -559,18 +575,64 @@ def test_a_sentence_or_a_short_turn_that_a_long_window_passes_over_is_decoded_al
     assert rig.text == text
 
 
-@pytest.mark.parametrize(("alone", "logprob"), [(" w2", -0.1), (" Thank you.", -0.9)])
-def test_a_short_utterance_without_words_gets_neither_its_neighbours_nor_doubtful_ones(alone, logprob):
+def test_words_that_went_to_a_neighbour_return_to_their_utterance_and_stand_once():
     def model(request):
         if request is not rig.asked[0]:
-            return Hypothesis(alone, mean_logprob=logprob)
-        words = hear(request).words[1:]
-        return Hypothesis("".join(word.text for word in words), (), words)
+            return hear(request)
+        first, *words = hear(request).words
+        moved = replace(first, start_sample=words[0].start_sample, end_sample=words[0].start_sample + 1)
+        return Hypothesis(hear(request).text, (), (moved, *words))
 
     rig = Rig(live=False)
     rig.play(speak(1, 1.0, 3)[0], model=None)
     rig.finish(model)
-    assert (rig.text, len(rig.asked)) == (" w2 w3 w4", 2)
+    assert [final.segment.text for final in rig.of(Final)] == [" w1", " w2 w3 w4"]
+    # What got no words may be a noise, so its text must be likely.
+    assert [request.evidence for request in rig.asked] == [Evidence.CLEAR, Evidence.WEAK, Evidence.CLEAR]
+
+
+def test_a_word_in_mid_sentence_does_not_cross_a_long_silence():
+    def model(request):
+        words = list(hear(request).words)
+        if request is rig.asked[0]:
+            words[3] = replace(words[3], start_sample=words[2].end_sample - 1, end_sample=words[2].end_sample)
+        return Hypothesis(hear(request).text, (), tuple(words))
+
+    rig = Rig(live=False)
+    rig.play(speak(3, 8.0, 3)[0], model=None)
+    rig.finish(model)
+    assert [final.segment.text for final in rig.of(Final)] == [" w1 w2 w3", " w4 w5 w6"]
+
+
+def test_a_window_that_fails_is_divided_at_its_longest_pause_and_keeps_its_language():
+    rig = Rig(live=False, languages=())
+    rig.play(speak(1, 0.8, 2, 20.0, 1, 0.8, 2)[0], model=None)
+    rig.finish(lambda request: replace(hear(request, "fr"), reliable=request is not rig.asked[0]))
+    parts = [(hear(request).text, request.expected_language) for request in rig.asked[1:]]
+    assert parts == [(" w1 w2 w3", "fr"), (" w4 w5 w6", "fr")]
+
+
+@pytest.mark.parametrize(("token_count", "prefix_words"), [(1, range(40, 60)), (10, range(1, 9))])
+def test_context_is_limited_in_tokens_too(token_count, prefix_words):
+    def model(request):
+        heard = hear(request)
+        return replace(heard, words=tuple(replace(word, token_count=token_count) for word in heard.words))
+
+    rig = Rig(latency="accurate")
+    rig.play(speak(30, 1.0, 30, 1.0, 10, 1.0)[0], model)
+    assert max(len(request.prefix.split()) for request in rig.asked) in prefix_words
+
+
+def test_a_request_says_where_its_new_speech_is():
+    rig = Rig()
+    rig.play(speak(4, 1.0, 3, 0.3, 12, 1.0)[0])
+    assert any(request.prefix for request in rig.asked)
+    for request in rig.asked:
+        marked = np.zeros(len(request.samples), bool)
+        for span in request.voiced:
+            marked[span.start : span.stop] = True
+        assert not marked[: request.prefix_samples].any()
+        assert (marked != (request.samples > 0))[request.prefix_samples :].sum() < 5 * FRAME_SAMPLES
 
 
 def test_a_first_word_that_is_aligned_with_an_earlier_noise_stays_with_its_sentence():

@@ -92,6 +92,12 @@ def test_what_was_really_said_twice_or_twenty_times_stays(run):
         assert run(text, text, seconds=8)[1].text == text
 
 
+@pytest.mark.parametrize("priority", [Priority.PARTIAL, Priority.FINAL])
+def test_a_common_ending_is_no_echo_in_a_script_that_takes_many_tokens(run, priority):
+    text = " मैं तुम्हें एक तोहफ़ा दूँगा। मैं वापस आऊँगा।"
+    assert run(text, languages=("hi",), priority=priority)[1].text == text
+
+
 def test_a_partial_is_not_tried_again_but_loses_its_echo(run):
     assert run(SENTENCE * 2, priority=Priority.PARTIAL)[1].text == SENTENCE
     stutter = " He wore blue silk stocking. He wore blue silk stockings and"
@@ -132,11 +138,6 @@ def test_digit_strings_and_doubled_answers_are_counted_in_a_full_window(run, sho
     (_, second), hypothesis = run(short, full)
     assert (second.window_frames, hypothesis.text) == (3000, full)
     assert run(" It cost 1,000 dollars in 1995.")[1].reliable
-
-
-def test_a_prompt_that_swallows_the_opening_words_is_left_out(run):
-    (first, second), hypothesis = run("", SENTENCE, prompt=SENTENCE, word_times=True)
-    assert (len(first.head) > 1, len(second.head), hypothesis.text) == (True, 1, SENTENCE)
 
 
 def test_the_language_of_a_short_or_unclear_answer_is_detected_in_a_full_window(run):

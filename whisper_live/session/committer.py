@@ -1,9 +1,10 @@
 """Decides which words are committed and where a segment ends, and makes the Partial and Final events."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, takewhile
+from itertools import accumulate, pairwise, takewhile
 
 from whisper_live.audio import to_samples
 from whisper_live.session.context import between
@@ -11,7 +12,7 @@ from whisper_live.session.events import Final, Partial, Segment
 from whisper_live.session.options import Timing
 from whisper_live.session.segmenter import Utterance
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
-from whisper_live.whisper.quality import CONFIDENT_LOGPROB, ends_in_digit, ends_sentence, has_digit_string
+from whisper_live.whisper.quality import ends_in_digit, ends_sentence, has_digit_string
 from whisper_live.whisper.recognizer import Evidence, Hypothesis, Word
 
 OVERLAP_SAMPLES = to_samples(5)
@@ -24,9 +25,8 @@ _SURE_PROBABILITY = 0.9
 _UNSURE_SAMPLES = to_samples(0.8)
 """The words this close to a cut in unbroken speech are decoded again, with what follows them."""
 _MAX_LEFT_OVER_SAMPLES = to_samples(3.5)
-_SLOWEST_WORD_SAMPLES = to_samples(1)
-_SHORT_TURN_SAMPLES = to_samples(2)
 _LONG_PAUSE_SAMPLES = to_samples(1.5)
+"""A word on the wrong side of a pause this long is in another turn."""
 _SHORTEST_SENTENCE_SAMPLES = to_samples(1)
 _SHORTEST_SEGMENT_SAMPLES = to_samples(0.1)
 _SHORTEST_WORD_SAMPLES = to_samples(0.01)
@@ -189,12 +189,17 @@ class Committer:
         )
 
 
+def window_shifts(pack: Sequence[Utterance], first_offset: int) -> list[int]:
+    """For each utterance of a window: what to add to a position in the window to get the position in the stream."""
+    offsets = accumulate((len(utterance.samples) for utterance in pack[:-1]), initial=first_offset)
+    return [utterance.start_sample - offset for utterance, offset in zip(pack, offsets, strict=True)]
+
+
 def divide(hypothesis: Hypothesis, pack: Sequence[Utterance], first_offset: int) -> list[UtteranceText]:
     """Divide a window's words among its utterances, which lie end to end in it from `first_offset` on."""
     if not hypothesis.words:
         return [UtteranceText(utterance, "" if at else hypothesis.text, ()) for at, utterance in enumerate(pack)]
-    offsets = accumulate((len(utterance.samples) for utterance in pack[:-1]), initial=first_offset)
-    shifts = [utterance.start_sample - offset for utterance, offset in zip(pack, offsets, strict=True)]
+    shifts = window_shifts(pack, first_offset)
 
     def overlap(word: Word, index: int) -> int:
         """The word's overlap with an utterance's speech, in samples. A negative value is their distance."""
@@ -209,31 +214,30 @@ def divide(hypothesis: Hypothesis, pack: Sequence[Utterance], first_offset: int)
     return list(map(UtteranceText.of, pack, owned))
 
 
-def misread(heard: UtteranceText, following: UtteranceText | None, from_sample: int) -> bool:
-    """Whether one utterance of a packed window needs a window of its own. Its speech counts from `from_sample`.
+def doubtful_joins(texts: Sequence[UtteranceText], first_is_known: bool) -> set[int]:
+    """The indices at which to divide a packed window and decode it again. `first_is_known` if it has forced words.
 
-    In a long window, Whisper can pass over whole sentences. And alignment gives every sound to some
-    word, so the first word of a sentence can land on a noise long before it.
+    The window leaves out the silence between utterances, so a word near a join may be timed on the wrong side of it.
+    Across a long pause, only a sentence end shows that it was not. An utterance without words, or with a digit string,
+    gets a window of its own.
     """
-    utterance, words = heard.utterance, heard.words
-    speech_samples = utterance.speech_end_sample - max(from_sample, utterance.speech_start_sample)
-    if not words:
-        return speech_samples >= _SHORT_TURN_SAMPLES
-    if len(words) < speech_samples // _SLOWEST_WORD_SAMPLES or has_digit_string(heard.text):
-        return True
-    if following is None or following.utterance.speech_start_sample - utterance.speech_end_sample < _LONG_PAUSE_SAMPLES:
-        return False
-    return words[-1].text[-1].isalnum() and (len(words) == 1 or _ends_sentence(*words[-2:]))
+    joins = set()
+    for at, heard in enumerate(texts):
+        spoken = heard.utterance.evidence is Evidence.CLEAR or heard.utterance.loud
+        passed_over = spoken and not heard.words and (at > 0 or not first_is_known)
+        if passed_over or has_digit_string(heard.text):
+            joins |= {at, at + 1}
+    worded = [(at, heard) for at, heard in enumerate(texts) if heard.words]
+    for (at, heard), (_, following) in pairwise(worded):
+        pause = following.utterance.speech_start_sample - heard.utterance.speech_end_sample
+        if pause >= _LONG_PAUSE_SAMPLES and not ends_sentence(heard.text):
+            joins.add(at + 1)
+    return joins - {0, len(texts)}
 
 
-def was_passed_over(alone: Hypothesis, before: str, after: str) -> bool:
-    """Whether to believe the text of a short utterance to which a packed window gave no words.
-
-    Whisper does pass over short turns. But the sound may be a noise, or its words may have gone to a neighbour.
-    """
-    text = _plain(alone.text).strip()
-    beside = _plain(before).endswith(text) or _plain(after).strip().startswith(text)
-    return alone.reliable and alone.mean_logprob >= CONFIDENT_LOGPROB and not beside
+def longest_pause(pack: Sequence[Utterance]) -> int:
+    """The index of the utterance that follows the longest pause."""
+    return max(range(1, len(pack)), key=lambda at: pack[at].speech_start_sample - pack[at - 1].speech_end_sample)
 
 
 def after_overlap(heard: UtteranceText, last: Sequence[Word], rest: UtteranceText) -> UtteranceText:
@@ -278,7 +282,7 @@ def _split_unbroken(whole: UtteranceText, committed: int) -> tuple[UtteranceText
     after_punctuation = [
         count
         for count in range(max(1, committed), kept + 1)
-        if words[count - 1].end_sample >= earliest and not words[count - 1].text[-1].isalnum()
+        if words[count - 1].end_sample >= earliest and unicodedata.category(words[count - 1].text[-1])[0] == "P"
     ]
     kept = max(after_punctuation, default=kept)
     cut = latest if kept == len(words) else between(words[kept - 1], words[kept]) if kept else words[0].start_sample

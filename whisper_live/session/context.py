@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from whisper_live.audio import Samples, to_samples, to_seconds
@@ -12,6 +12,8 @@ from whisper_live.whisper.quality import SURE_LANGUAGE_PROBABILITY, SURE_LANGUAG
 from whisper_live.whisper.recognizer import Hypothesis, Word
 
 _HISTORY_CHARACTERS = 400
+_MAX_PREFIX_TOKENS = 80
+"""A pass has 224 tokens for its prefix and its new text. This many are 20 s of English, but only 4 s of Bengali."""
 _ENOUGH_EVIDENCE_S = 6.0
 """Seconds of speech, weighted by probability, that settle the language. Noisy audio never gives one sure guess."""
 
@@ -22,13 +24,15 @@ class Phrase:
 
     samples: Samples = field(repr=False)
     text: str
+    token_count: int
 
 
 def phrases(utterance: Utterance, words: Sequence[Word], end_sample: int) -> list[Phrase]:
     """The utterance up to `end_sample`, as one phrase for each of its words."""
     cuts = [utterance.start_sample, *(between(word, following) for word, following in pairwise(words)), end_sample]
     offsets = [max(0, min(cut, end_sample) - utterance.start_sample) for cut in cuts]
-    return [Phrase(utterance.samples[a:b], word.text) for word, (a, b) in zip(words, pairwise(offsets), strict=False)]
+    spans = zip(words, pairwise(offsets), strict=False)
+    return [Phrase(utterance.samples[start:end], word.text, word.token_count) for word, (start, end) in spans]
 
 
 def between(word: Word, following: Word) -> int:
@@ -45,7 +49,7 @@ class DecodeContext:
         self._history = _last_words(history)
 
     def add(self, spoken: Sequence[Phrase]) -> None:
-        copies = [Phrase(phrase.samples.copy(), phrase.text) for phrase in spoken]  # A view would keep all the audio.
+        copies = [replace(phrase, samples=phrase.samples.copy()) for phrase in spoken]  # A view keeps all the audio.
         self._history, self._phrases = self.recall(self._keep_samples, copies)
 
     def forget_audio(self) -> None:
@@ -55,10 +59,13 @@ class DecodeContext:
         self._history, self._phrases = "", []
 
     def recall(self, room_samples: int, newer: Sequence[Phrase] = ()) -> tuple[str, list[Phrase]]:
-        """The last phrases that fit into `room_samples`, counting `newer` ones, and the text that comes before them."""
+        """The last phrases that fit a prefix of `room_samples`, counting `newer` ones, and the text before them."""
         known = [*self._phrases, *newer]
-        first = len(known)
-        while first and (room_samples := room_samples - len(known[first - 1].samples)) >= 0:
+        first, room_tokens = len(known), _MAX_PREFIX_TOKENS
+        for phrase in reversed(known):
+            room_samples, room_tokens = room_samples - len(phrase.samples), room_tokens - phrase.token_count
+            if min(room_samples, room_tokens) < 0:
+                break
             first -= 1
         return _last_words(self._history + "".join(phrase.text for phrase in known[:first])), known[first:]
 

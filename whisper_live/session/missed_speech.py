@@ -90,6 +90,10 @@ class RejectedSound:
         recent = at_sample - self._voice_end_sample <= _VOICE_MEMORY_SAMPLES
         return power >= max(_MIN_POWER, _VOICE_POWER_SHARE * self._voice_power * recent)
 
+    def is_as_loud_as_voice(self, power: float) -> bool:
+        """Whether there has been a clear voice, however long ago, and this sound is no background to it."""
+        return power >= _VOICE_POWER_SHARE * self._voice_power > 0
+
     def examine(self, block: Samples) -> None:
         """Take the block that starts at `examined_sample`."""
         self.examined_sample += len(block)

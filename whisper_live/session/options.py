@@ -77,6 +77,8 @@ class SessionOptions:
     """
     chinese_script: str | None = None
     """One of CHINESE_TAGS. None leaves Chinese as the model writes it."""
+    detect_language: bool = False
+    """Whether the client asked for detection, so that neither the server's nor the model's default language applies."""
     language_per_turn: bool = False
     translate: bool = False
     prompt: str = ""
@@ -112,7 +114,7 @@ def supported_options(
         only = "; it only knows English" if len(capabilities.languages) == 1 else ""
         warnings.append(f"The model {model} does not know {', '.join(map(language_name, unknown))}{only}")
         options = replace(options, languages=tuple(code for code in options.languages if code not in unknown))
-    detects = options.language_per_turn and len(capabilities.languages) > 1
+    detects = (options.language_per_turn or options.detect_language) and len(capabilities.languages) > 1
     if not options.languages and capabilities.default_language and not detects:
         options = replace(options, languages=(capabilities.default_language,))
     if options.translate and not capabilities.translates:

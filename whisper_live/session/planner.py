@@ -11,7 +11,7 @@ from enum import Enum, auto
 import numpy as np
 
 from whisper_live.audio import to_samples, to_seconds
-from whisper_live.session.committer import Committer, UtteranceText, divide
+from whisper_live.session.committer import Committer, UtteranceText, divide, window_shifts
 from whisper_live.session.context import DecodeContext, LanguageTracker, phrases
 from whisper_live.session.options import SessionOptions, Timing
 from whisper_live.session.segmenter import Segmenter, Utterance
@@ -101,8 +101,6 @@ class Pass:
     """Where the first utterance starts in the window. It is negative if the window leaves out its beginning."""
     hypothesis: Hypothesis | None = None
     failures: int = 0
-    neighbours: tuple[str, str] | None = None
-    """For a short utterance that a packed window gave no words: the texts that it gave before and after it."""
 
     def texts(self) -> list[UtteranceText]:
         assert self.hypothesis
@@ -199,6 +197,7 @@ class RequestBuilder:
         room = min(context_samples, WINDOW_SAMPLES - sum(map(len, new))) or -1
         history, known = self._context.recall(room, phrases(first, self._committer.stable[:forced], known_end))
         prefix_samples = sum(len(phrase.samples) for phrase in known)
+        first_offset = prefix_samples - (known_end - first.start_sample)
         samples = np.concatenate([*(phrase.samples for phrase in known), *new])
         beams = self.budget in (SPARE_BUDGET, BUDGETS[0]) or self._capabilities.beams_under_load
         beam_size = min(self._timing.beam_size, self.budget.max_beam_size, self._capabilities.max_beam_size)
@@ -215,6 +214,7 @@ class RequestBuilder:
             history=history,
             prefix="".join(phrase.text for phrase in known),
             prefix_samples=prefix_samples,
+            voiced=_voiced(pack, known_end, first_offset),
             draft=self._committer.text_after(forced),
             beam_size=beam_size if beams else 1,
             padding_s=max(padding_s, self.budget.min_window_s - to_seconds(len(samples))),
@@ -224,7 +224,16 @@ class RequestBuilder:
             evidence=evidence,
             second_opinion=evidence is Evidence.NONE and self._options.use_vad,
         )
-        return Pass(kind, request, pack, forced, prefix_samples - (known_end - first.start_sample))
+        return Pass(kind, request, pack, forced, first_offset)
+
+
+def _voiced(pack: Sequence[Utterance], from_sample: int, first_offset: int) -> tuple[range, ...]:
+    """The voiced stretches from a position of the stream on, as positions in the window."""
+    return tuple(
+        range(span.start - shift, span.stop - shift)
+        for utterance, shift in zip(pack, window_shifts(pack, first_offset), strict=True)
+        for span in utterance.voiced_from(max(from_sample, utterance.start_sample))
+    )
 
 
 class OpenUtterancePlanner:

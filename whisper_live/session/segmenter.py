@@ -23,6 +23,8 @@ _LONGEST_CUT_PAUSE_SAMPLES = to_samples(2)
 """This much silence ends an utterance, even if a turn needs more."""
 _BLIP_PAUSE_SAMPLES = to_samples(0.3)
 """A sound that is too short to be speech is forgotten after this much silence."""
+_SHORT_WORD_FACTOR = 2
+"""Such a sound is kept if it is loud, and the detector suspected a voice for this multiple of `min_speech_ms`."""
 _LONGEST_LEAD_SAMPLES = to_samples(1)
 _LONGEST_DOUBT_SAMPLES = to_samples(1.5)
 _DOUBT_SHARE = 0.3
@@ -61,6 +63,10 @@ class Utterance:
     evidence: Evidence = Evidence.CLEAR
     continues: bool = False
     """Whether it begins in mid-speech, just after the last final word."""
+    loud: bool = False
+    """With weak evidence: whether it is about as loud as the latest clear speech. A breath or a rustle is not."""
+    voiced: tuple[range, ...] = field(default=(), repr=False)
+    """The stretches that the voice detector was sure of, in order. They may reach beyond `samples`."""
 
     @property
     def end_sample(self) -> int:
@@ -69,6 +75,11 @@ class Utterance:
     @property
     def speech_samples(self) -> int:
         return self.speech_end_sample - self.speech_start_sample
+
+    def voiced_from(self, position: int) -> list[range]:
+        """The parts of `voiced` between this position and the utterance's end."""
+        parts = (range(max(span.start, position), min(span.stop, self.end_sample)) for span in self.voiced)
+        return [part for part in parts if part]
 
     def after(self, position: int) -> "Utterance":
         samples = self.samples[position - self.start_sample :]
@@ -84,6 +95,7 @@ class Utterance:
             speech_end_sample=self.speech_end_sample,
             unbroken=self.unbroken,
             evidence=max(earlier.evidence, self.evidence),
+            voiced=(*earlier.voiced_from(earlier.start_sample), *self.voiced_from(self.start_sample)),
         )
 
 
@@ -123,6 +135,8 @@ class Segmenter:
         self._doubt = range(0)
         """The latest stretch that may have been speech."""
         self.voiced = False
+        self._sure_spans: deque[range] = deque()
+        """The stretches after `floor` that the detector was sure of."""
         self._turn_end: int | None = None
         """Where the speech of the open turn ends so far."""
         self._keeps_all = not options.use_vad
@@ -184,6 +198,8 @@ class Segmenter:
         cuts: list[Cut] = []
         for sure, run in groupby(probabilities.tolist(), self._sure_above.__le__):
             frames = list(run)
+            if sure:
+                self._note_sure(range(self._scored, self._scored + len(frames) * FRAME_SAMPLES))
             while frames:
                 if not (taken := self._extend_speech(frames) if sure else 0):
                     self._step(self._corrected(frames[0], cuts), cuts)
@@ -211,6 +227,12 @@ class Segmenter:
     def end_turn(self) -> list[Cut]:
         """End the turn at the pause that has begun, without waiting for it to last."""
         return [*([self._close(self.open_end)] if self.speaking else ()), *self._end_turn()]
+
+    def _note_sure(self, span: range) -> None:
+        spans = self._sure_spans
+        while spans and spans[0].stop <= self.floor:
+            spans.popleft()
+        spans.append(range(spans.pop().start, span.stop) if spans and spans[-1].stop == span.start else span)
 
     def _extend_speech(self, probabilities: list[float]) -> int:
         """Add frames of sure speech to the open utterance, short of its length limit, and return how many.
@@ -279,6 +301,7 @@ class Segmenter:
         frame_start, self._scored = self._scored, self._scored + FRAME_SAMPLES
         self._recent.append(probability)
         self.voiced = probability >= (self._end_below if self.voiced else self._begin_above)
+        doubt = self._doubt
         if probability >= _DOUBT_SHARE * self._begin_above:
             self._doubt = range(self._doubt.start if self._doubt else frame_start, self._scored)
         elif self._scored - self._doubt.stop >= _BLIP_PAUSE_SAMPLES:
@@ -303,6 +326,10 @@ class Segmenter:
                     cuts.append(self._close(min(self._scored, self.speech_end + self._tail)))
                 elif self.voiced and length >= self._longest:
                     cuts.append(self._cut_unbroken())
+            elif silence >= _BLIP_PAUSE_SAMPLES and self._is_short_word(doubt):
+                self._speech_start = max(min(doubt.start, self._speech_start), self.floor)
+                self._sure_frames = self._confirming_frames
+                self._settle_rejected(cuts)
             elif silence >= _BLIP_PAUSE_SAMPLES or length >= self._longest:
                 self._speech_start = None
 
@@ -316,6 +343,14 @@ class Segmenter:
                 self.floor = self._lead_start
             if self._turn_end is not None and self._scored - self._turn_end >= self._pause:
                 cuts += self._end_turn()
+
+    def _is_short_word(self, doubt: range) -> bool:
+        """Whether a sound that was too short for the detector is a word, as "bye" on a telephone often is."""
+        lasts = len(doubt) >= _SHORT_WORD_FACTOR * self._confirming_frames * FRAME_SAMPLES
+        return self._finds_missed and lasts and self._is_loud(doubt.start, doubt.stop)
+
+    def _is_loud(self, start: int, end: int) -> bool:
+        return self._rejected.is_as_loud_as_voice(power_of(self._audio(end)[max(0, start - self.floor) :]))
 
     @property
     def _rejected_is_worth_decoding(self) -> bool:
@@ -397,7 +432,10 @@ class Segmenter:
         clear = self._peak >= self._begin_above + _CLEAR_SHARE * (1 - self._begin_above)
         guessed = self._masked_frames >= _MANY_MASKED_FRAMES and not clear
         evidence = Evidence.NONE if guessed or not self.detected else Evidence.CLEAR if clear else Evidence.WEAK
-        return Utterance(self.floor, self._audio(end), *speech, evidence=evidence)
+        loud = evidence is Evidence.WEAK and self._is_loud(*speech)
+        return Utterance(
+            self.floor, self._audio(end), *speech, evidence=evidence, loud=loud, voiced=tuple(self._sure_spans)
+        )
 
     def _audio(self, end: int) -> Samples:
         if len(self._pieces) != 1:

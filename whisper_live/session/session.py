@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities
 from whisper_live.session.backlog import Backlog
-from whisper_live.session.committer import Committer, UtteranceText, after_overlap, misread, was_passed_over
+from whisper_live.session.committer import Committer, UtteranceText, after_overlap, doubtful_joins, longest_pause
 from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, phrases
 from whisper_live.session.events import (
     Event,
@@ -52,7 +52,7 @@ class Session:
         self._file_windows = capabilities.file_windows
         self._segmenter = Segmenter(options, timing)
         self._pace = Pace()
-        self._judge = options.semantic_turns and TurnJudge(options.semantic_turns)
+        self._judge = options.semantic_turns and TurnJudge(options.semantic_turns, options.translate)
         self._language = language = LanguageTracker(options.languages, options.language_per_turn)
         self._context = DecodeContext(timing.context_s, options.history)
         self._committer = Committer(timing, options.word_times)
@@ -130,8 +130,6 @@ class Session:
         """Take a result. That of a request which is no longer wanted is ignored."""
         if (done := self._find(request)) is None:
             return
-        if done.neighbours and not was_passed_over(hypothesis, *done.neighbours):
-            hypothesis = replace(hypothesis, text="", words=(), tokens=())
         done.hypothesis = hypothesis
         if done is self._open.current:
             self._open.answered()
@@ -237,31 +235,30 @@ class Session:
             self._deliver()  # An early final may have its result already.
 
     def _unpack(self, packed: Pass, hypothesis: Hypothesis, follows: bool) -> list[Pass]:
-        """Replace a packed final with an answered one for each utterance, and new ones for what the model misread."""
+        """Replace a packed final with an answered one for each utterance, or with smaller ones if it is in doubt."""
         texts, pack = packed.texts(), packed.pack
-
-        def again(start: int, end: int) -> Pass:
-            final = self._builder.file_final(pack[start:end], follows and not start)
-            final.request = replace(final.request, priority=packed.request.priority)
-            return final
-
-        known_end = self._committer.end_of(packed.forced, pack[0])
-        alone = [not hypothesis.reliable or misread(*pair, known_end) for pair in zip_longest(texts, texts[1:])]
-        if any(alone):  # The others are decoded again too, since they may hold a word that belongs to a misread one.
-            starts = [at for at in range(len(pack)) if not at or alone[at] or alone[at - 1]]
-            return [again(start, end) for start, end in pairwise([*starts, len(pack)])]
-        self._weigh_language(packed, hypothesis, final=False)
+        joins = doubtful_joins(texts, bool(packed.forced)) if hypothesis.reliable else {longest_pause(pack)}
         finals = []
-        for at, heard in enumerate(texts):
-            utterance, forced = heard.utterance, 0 if at else packed.forced
-            if heard.words or forced or utterance.evidence is not Evidence.CLEAR:
-                part = replace(hypothesis, text=heard.text, words=heard.words, tokens=())
-                if at < len(pack) - 1:
-                    part = replace(part, full_stop_probability=float(ends_sentence(heard.text)))
-                finals.append(Pass(Kind.FINAL, packed.request, [utterance], forced, utterance.start_sample, part))
-            else:
-                finals.append(again(at, at + 1))
-                finals[-1].neighbours = "".join(t.text for t in texts[:at]), "".join(t.text for t in texts[at:])
+        if joins:
+            for start, end in pairwise([0, *sorted(joins), len(pack)]):
+                final = self._builder.file_final(pack[start:end], follows and not start)
+                # A part may be too short to show its language, and what got no words may be a noise.
+                heard = not hypothesis.reliable or final.forced or any(text.words for text in texts[start:end])
+                final.request = replace(
+                    final.request,
+                    priority=packed.request.priority,
+                    expected_language=hypothesis.language,
+                    evidence=final.request.evidence if heard else min(final.request.evidence, Evidence.WEAK),
+                )
+                finals.append(final)
+            return finals
+        self._weigh_language(packed, hypothesis, final=False)
+        for at, text in enumerate(texts):
+            utterance, forced = text.utterance, 0 if at else packed.forced
+            part = replace(hypothesis, text=text.text, words=text.words, tokens=())
+            if at < len(pack) - 1:
+                part = replace(part, full_stop_probability=float(ends_sentence(text.text)))
+            finals.append(Pass(Kind.FINAL, packed.request, [utterance], forced, utterance.start_sample, part))
         return finals
 
     def _deliver(self) -> None:
@@ -339,7 +336,8 @@ class Session:
                 last = replace(last, text=last.text.rstrip("."))
             self._context.add([*spoken, last])
         elif whole.text:
-            self._context.add([Phrase(whole.utterance.samples, whole.text)])
+            token_count = sum(word.token_count for word in whole.words) or len(hypothesis.tokens)
+            self._context.add([Phrase(whole.utterance.samples, whole.text, token_count)])
 
     def _weigh_language(self, done: Pass, hypothesis: Hypothesis, final: bool) -> None:
         if self._language.weigh(hypothesis, sum(utterance.speech_samples for utterance in done.pack), final):

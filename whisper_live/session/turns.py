@@ -1,6 +1,7 @@
 """Decides from the words whether a speaker who pauses has finished."""
 
 import re
+from dataclasses import replace
 
 from whisper_live.audio import to_samples
 from whisper_live.session.events import TurnEnded, TurnEvent, TurnPaused, TurnResumed, TurnStarted
@@ -12,12 +13,19 @@ _SURE_SHARE = 2 / 3
 _FALSE_STOP_CONFIDENCE = 0.33
 """Under the silence rule, a full stop with less confidence is taken to mark only a pause."""
 
-_OPEN_ENDING = re.compile(
-    r"\b(an?|the|and|or|but|of|to|for|with|from|at|by|as|if|than|which|while|because|my|your|our|their|uh|um"
-    r"|(number|name|address|code) is)\.?$",
-    re.IGNORECASE,
-)
-"""English words after which a sentence nearly always goes on, though Whisper puts a full stop at a pause."""
+_OPEN_WORDS = {
+    "en": "an?|the|and|or|but|of|to|for|with|from|at|by|as|if|than|which|while|because|my|your|our|their|uh|um"
+    "|(number|name|address|code) is",
+    "de": "und|oder|aber|sondern|weil|dass|ob|wenn|für|von|vom|zum|zur|im|beim|des|ähm?|\\w*(nummer|name|adresse) ist",
+    "es": "y|o|pero|porque|que|de|del|al|el|la|los|las|en|con|para|por|mi|su|(número|nombre|dirección) es",
+    "fr": "et|ou|mais|que|de|du|des|à|aux?|le|la|les|dans|chez|mon|ma|mes|votre|notre|euh|(numéro|nom|adresse) est",
+    "it": "e|o|ma|che|di|del|della|da|il|lo|la|gli|in|con|per|(numero|nome|indirizzo) è",
+    "nl": "en|of|omdat|als|de|een|mijn|jouw|onze|uw|eh|(\\w*nummer|naam|adres) is",
+    "pt": "e|ou|mas|que|de|do|da|o|os|as|em|no|na|com|por|(número|nome|endereço) é",
+    "ru": "и|или|но|если|чтобы|в|на|из|для|к",
+}
+"""By language: words after which a sentence nearly always goes on, though Whisper puts a full stop at a pause."""
+_OPEN_ENDINGS = {code: re.compile(rf"(?<![\w-])({words})\.?$", re.IGNORECASE) for code, words in _OPEN_WORDS.items()}
 _OPEN_CONFIDENCE = 0.1
 
 _DIGIT_GROUP = r"(?<![$\u20ac\u00a3\d,.:])(\d(, |[ -])?){3,}|(?<![:.,])\b0\d|(number|code) is \d+"
@@ -32,9 +40,10 @@ _MAX_GROUP_WORDS = 3
 
 def finish_confidence(hypothesis: Hypothesis, prefix: str = "") -> float:
     """How likely it is that the speaker has finished, if a pause follows this text. `prefix` is the text before it."""
-    text = prefix + hypothesis.text
-    limit = _OPEN_CONFIDENCE if _OPEN_ENDING.search(text) else _GROUP_CONFIDENCE if _GROUP_ENDING.search(text) else 1
-    return min(hypothesis.full_stop_probability, limit)
+    text, open_ending = prefix + hypothesis.text, _OPEN_ENDINGS.get(hypothesis.language)
+    if open_ending and open_ending.search(text):
+        return min(hypothesis.full_stop_probability, _OPEN_CONFIDENCE)
+    return min(hypothesis.full_stop_probability, _GROUP_CONFIDENCE if _GROUP_ENDING.search(text) else 1)
 
 
 def has_false_stop(hypothesis: Hypothesis, options: SemanticTurns | None) -> bool:
@@ -47,7 +56,9 @@ def has_false_stop(hypothesis: Hypothesis, options: SemanticTurns | None) -> boo
 class TurnJudge:
     """Joins the segmenter's turns, which end at any long pause, into turns that end when the speaker has finished."""
 
-    def __init__(self, options: SemanticTurns) -> None:
+    def __init__(self, options: SemanticTurns, translated: bool = False) -> None:
+        """With `translated`, the text is English whichever language is spoken."""
+        self._translated = translated
         self._threshold = options.threshold
         self._max_pause_samples = to_samples(options.max_pause_ms / 1000)
         self._confidence = 1.0
@@ -91,7 +102,7 @@ class TurnJudge:
 
     def _judge(self, hypothesis: Hypothesis, prefix: str) -> tuple[float, bool]:
         """The confidence that the speaker has finished, and whether the text is a group of a number or an address."""
-        confidence = finish_confidence(hypothesis, prefix)
+        confidence = finish_confidence(replace(hypothesis, language="en") if self._translated else hypothesis, prefix)
         next_group = self._in_groups and len(hypothesis.text.split()) <= _MAX_GROUP_WORDS
         if next_group or _GROUP_ENDING.search(prefix + hypothesis.text):
             return min(confidence, _GROUP_CONFIDENCE), True

@@ -1,6 +1,8 @@
 """Word times: from the decoder's cross-attention to timed tokens, and from those to timed words."""
 
+import re
 import unicodedata
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -64,29 +66,43 @@ def token_starts(fits: npt.NDArray[np.float32]) -> tuple[int, ...]:
 
 
 BROKEN_CHARACTER = "\ufffd"
-_LONGEST_CHARACTER_TOKENS = 4
+_OPEN_ENDING = re.compile(r"(^ |[\u0e40-\u0e44\u0ec0-\u0ec4])$")
+"""A lone space, or a Thai or Lao vowel that is written before its consonant."""
+_LATIN_JOIN = re.compile(r"[0-9A-Za-z\u00c0-\u024f]{2}")
+"""Two Latin letters or digits. They are in one word even in a script without spaces."""
+
+
+def whole_characters(tokens: Sequence[int], vocabulary: Vocabulary) -> Iterator[tuple[str, int]]:
+    """The text in the shortest pieces that end with both a token and a character, each with the position after it."""
+    first = 0
+    for after in range(1, len(tokens) + 1):
+        text = vocabulary.decode(tokens[first:after])
+        if not text.endswith(BROKEN_CHARACTER) or vocabulary.decode(tokens[after : after + 1])[:1] in ("", " "):
+            yield text.replace(BROKEN_CHARACTER, ""), after
+            first = after
 
 
 def timed_words(output: Output, vocabulary: Vocabulary, spaced: bool) -> tuple[Word, ...]:
-    """Split at spaces, or after each whole character in a language without them. Punctuation stays with its word."""
+    """Split at spaces, or between characters in a language without them. Punctuation and marks stay with their word."""
     spans: list[tuple[str, int, int]] = []  # text, first token, the token after the last spoken one
     first = 0
-    for after in range(1, len(output.tokens) + 1):
-        text = vocabulary.decode(output.tokens[first:after])
-        if text.endswith(BROKEN_CHARACTER) and after - first < _LONGEST_CHARACTER_TOKENS and after < len(output.tokens):
-            continue
-        text = text.replace(BROKEN_CHARACTER, "")
+    for text, after in whole_characters(output.tokens, vocabulary):
         spoken = any(unicodedata.category(character)[0] in "LNM" for character in text)
-        if spans and not (text.startswith(" ") or (spoken and not spaced)):
+        if spans and not (text.startswith(" ") or (spoken and not spaced and _may_divide(spans[-1][0], text))):
             so_far, begins, ends = spans[-1]
             # Alignment gives punctuation the pause that follows the word.
             spans[-1] = so_far + text, begins, after if spoken else ends
         elif text:
             spans.append((text, first, after))
         first = after
+    starts, probabilities = output.token_starts, output.token_probabilities
     return tuple(
-        Word(
-            text, output.token_starts[begins], output.token_starts[ends], fmean(output.token_probabilities[begins:ends])
-        )
+        Word(text, starts[begins], starts[ends], fmean(probabilities[begins:ends]), token_count=ends - begins)
         for text, begins, ends in spans
     )
+
+
+def _may_divide(before: str, after: str) -> bool:
+    """Whether a word may end between these texts, in a language without spaces."""
+    is_mark = unicodedata.category(after[0]).startswith("M")
+    return not (is_mark or _OPEN_ENDING.search(before) or _LATIN_JOIN.match(before[-1] + after[0]))

@@ -1,17 +1,15 @@
 """Turns a request into a hypothesis: runs a first pass, checks it, and runs further passes if it looks wrong."""
 
 import re
+import unicodedata
 from collections.abc import Generator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.audio.level import levelled
-from whisper_live.whisper import quality, windows
-from whisper_live.whisper.alignment import BROKEN_CHARACTER, timed_words
+from whisper_live.whisper import coverage, quality, windows
+from whisper_live.whisper.alignment import BROKEN_CHARACTER, timed_words, whole_characters
 from whisper_live.whisper.chinese import pieces_in_script
 from whisper_live.whisper.endings import full_stop_probability
 from whisper_live.whisper.hotwords import prompt_tokens
@@ -32,10 +30,8 @@ _CUE_TOKENS = 3
 _GUESS_PROBABILITY = 0.15
 """A partial holds back its last words from one that is less likely than this."""
 _GUESSED_WORDS = 2
-_ONSET_SHARE = 0.15
-"""Sound is taken to begin where the samples first reach this share of their peak."""
-_OPENING_TOKENS = 3
-"""Alignment gives the sound of a skipped opening to one of this many tokens."""
+_MAX_REREADINGS = 4
+"""How often the same audio may be decoded again because speech in it got no words."""
 _WORD_ENDING = re.compile(r"['\u2019]?[a-z]{0,3}")
 _WORD_SAMPLES = to_samples(0.8)
 _UNHEARD = (to_samples(0.27), 0.5), (to_samples(0.12), 0.8)
@@ -44,7 +40,7 @@ _PAUSE_SAMPLES = to_samples(0.08)
 _LEVEL_SAMPLES = to_samples(2)
 _PAUSE_LEVEL_SHARE = 0.3
 """That holds only if the audio ends in a pause: if its very end has at most this share of the recent level."""
-_PUNCTUATION = ".,!?;:\u3001\u3002\uff0c\uff01\uff1f"
+_PUNCTUATION = ".,!?;:\u060c\u061f\u0964\u3001\u3002\uff0c\uff01\uff1f"
 
 
 def attempts(request: Request, vocabulary: Vocabulary, full_window: bool) -> Attempts:
@@ -56,9 +52,7 @@ def attempts(request: Request, vocabulary: Vocabulary, full_window: bool) -> Att
     counts = isinstance(request.draft, str) and quality.has_digit_string(request.draft)
     if counts and request.priority is Priority.FINAL:  # `_mended` would ask for this pass, after a wasted one.
         request, full_window = replace(request, beam_size=1), True
-    first = yield from _first_attempt(request, vocabulary, full_window)
-    best = yield from _mended(first, vocabulary, full_window)
-    return _hypothesis(best, vocabulary, skipped_samples=len(request.samples) - len(best.request.samples))
+    return (yield from _covered(request, vocabulary, full_window, _MAX_REREADINGS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +64,11 @@ class _Attempt:
     output: Output
     reliable: bool = True
 
+    @property
+    def ran_out(self) -> bool:
+        """Whether the text was cut off, perhaps within a word."""
+        return len(self.output.tokens) >= self.job.max_tokens
+
 
 _Tries: TypeAlias = Generator[Job, Output, _Attempt]
 
@@ -78,6 +77,64 @@ def _attempt(request: Request, vocabulary: Vocabulary, full_window: bool, **chan
     job = replace(_job(request, vocabulary, full_window), **changes)
     output = yield job
     return _Attempt(request, job, output, reliable=not _failed(job, output))
+
+
+def _covered(request: Request, vocabulary: Vocabulary, full_window: bool, rereadings: int) -> Attempts:
+    """Decode the request, and then decode again any of its speech that got no words."""
+    first = yield from _first_attempt(request, vocabulary, full_window)
+    best = yield from _mended(first, vocabulary, full_window)
+    skipped_samples = len(request.samples) - len(best.request.samples)
+    hypothesis = _hypothesis(best, vocabulary, skipped_samples)
+    gap = _gap(best, vocabulary)
+    if gap is None or not rereadings or request.evidence is Evidence.NONE or not (best.reliable or request.retry):
+        return hypothesis
+
+    request = replace(request, expected_language=hypothesis.language, retry=True)
+    whole_words = hypothesis.words[:-1] if best.ran_out else hypothesis.words
+    resumed = coverage.resumed(request, whole_words, gap + skipped_samples)
+    kept, parts = resumed or ((), _from_the_start(request, best.job))
+    again = replace(hypothesis, text="".join(word.text for word in kept), words=tuple(kept), reliable=True)
+    for start, part in parts.items():
+        heard = yield from _covered(part, vocabulary, full_window=True, rereadings=rereadings - 1)
+        if heard.mean_logprob < quality.UNLIKELY_LOGPROB:  # The model is guessing, as it does at a laugh.
+            continue
+        again = replace(
+            again,
+            text=again.text + heard.text,
+            words=(*again.words, *(word.shifted(start) for word in heard.words)),
+            mean_logprob=min(again.mean_logprob, heard.mean_logprob),
+            full_stop_probability=heard.full_stop_probability,
+            reliable=again.reliable and heard.reliable,
+        )
+    if _letter_count(again.text) <= _letter_count(hypothesis.text):
+        return hypothesis
+    return replace(again, tokens=vocabulary.encode(again.text))
+
+
+def _from_the_start(request: Request, failed: Job) -> coverage.Parts:
+    """How to decode audio again whose very first words are missing. There are no parts if nothing is left to try."""
+    start, end = request.prefix_samples, len(request.samples)
+    if failed.prefix or len(failed.head) > 1:
+        # The model takes opening words that resemble the prompt or the earlier text for already written.
+        return {start: replace(_without_context(request), prompted=False)}
+    if cut := coverage.dividing_pause(request):
+        return {start: coverage.part_of(request, start, cut), cut: coverage.part_of(request, cut, end)}
+    return {} if _is_full(failed) else {start: _without_context(request)}
+
+
+def _letter_count(text: str) -> int:
+    return sum(unicodedata.category(character)[0] in "LNM" for character in text)
+
+
+def _gap(attempt: _Attempt, vocabulary: Vocabulary) -> int | None:
+    """Where the first speech begins that has no words. Without word times, we know only whether the tokens ran out."""
+    request, output = attempt.request, attempt.output
+    if not attempt.reliable:
+        output = quality.trim_loops(output, attempt.ran_out)
+    if (output.tokens and not output.token_starts) or request.translate:
+        return request.prefix_samples if attempt.ran_out else None
+    gap = coverage.first_gap(request, output, vocabulary)
+    return len(request.samples) if gap is None and attempt.ran_out and attempt.reliable else gap
 
 
 def _second_opinion(request: Request, vocabulary: Vocabulary, full_window: bool) -> Attempts:
@@ -136,36 +193,26 @@ def _mended(first: _Attempt, vocabulary: Vocabulary, full_window: bool) -> _Trie
     request, job, output = first.request, first.job, first.output
     if output.language is not None:
         request = replace(request, languages=(vocabulary.language_codes[output.language],))
-    final, echo = request.priority is not Priority.PARTIAL, _echo(job, output)
+    final, echo = request.priority is not Priority.PARTIAL, _echo(job, output, vocabulary)
     if echo and not final:
         output, echo = output.without(echo), None
     # A model that takes the prefix for the whole text stops at once.
     new_samples = len(request.samples) - request.prefix_samples
     gave_up = bool(job.prefix) and new_samples > _WORD_SAMPLES and not _spoken(output, vocabulary)
     best = _Attempt(request, job, output, reliable=not (gave_up or echo or _failed(job, output)))
-    if request.evidence is Evidence.NONE:
-        return best
-
-    # A prompt that resembles the speech makes the model take the opening words for already written. So does earlier
-    # text, unless a prefix shows the model its place. A resumed stream begins without one.
-    prompted = request.prompt or request.hotwords or (request.history and not request.prefix)
-    if best.reliable and prompted and _skips_opening(best):
-        unprompted = yield from _attempt(request, vocabulary, full_window, head=(vocabulary.start,))
-        if unprompted.reliable and len(unprompted.output.tokens) > len(output.tokens) + 1:
-            best = unprompted
-    if not request.retry:
+    if request.evidence is Evidence.NONE or not request.retry:
         return best
     text = vocabulary.decode(best.output.tokens)
     still_counting = not final and quality.ends_in_digit(text)
     if best.reliable and not _is_full(job) and not still_counting and quality.may_be_miscounted(text):
         # Among repeats, a beam favours the text that ends too soon.
-        counted = yield from _attempt(request, vocabulary, full_window=True, head=best.job.head, beam_size=1)
+        counted = yield from _attempt(request, vocabulary, full_window=True, beam_size=1)
         if counted.reliable and _spoken(counted.output, vocabulary):
             best = counted
     if not best.reliable and final and job.prefix and not gave_up and not _is_full(job):
         # The short window is the likely cause. The context stays, because the word at a cut can be lost without it.
         full = yield from _attempt(request, vocabulary, full_window=True)
-        if full.reliable and _spoken(full.output, vocabulary) and not _echo(full.job, full.output):
+        if full.reliable and _spoken(full.output, vocabulary) and not _echo(full.job, full.output, vocabulary):
             best = full
     if not best.reliable and final:
         best = yield from _plain_attempt(best, vocabulary)
@@ -177,7 +224,8 @@ def _mended(first: _Attempt, vocabulary: Vocabulary, full_window: bool) -> _Trie
 def _plain_attempt(failed: _Attempt, vocabulary: Vocabulary) -> _Tries:
     """Decode in a full window and without context, as the model was trained to, and at last by sampling."""
     request = _without_context(failed.request)
-    plain = yield from _attempt(request, vocabulary, full_window=True)
+    was_plain = _is_full(failed.job) and not failed.request.prefix and not failed.request.history
+    plain = failed if was_plain else (yield from _attempt(request, vocabulary, full_window=True))
     # A loop's length is chance. If another window gives as many rounds, and both end, somebody did say them.
     confirmed = len(plain.output.tokens) == len(failed.output.tokens) < plain.job.max_tokens
     if plain.reliable or (confirmed and not _is_full(failed.job)):
@@ -185,17 +233,6 @@ def _plain_attempt(failed: _Attempt, vocabulary: Vocabulary) -> _Tries:
     changes = {"head": (vocabulary.start,), "beam_size": 1, "temperature": _RETRY_TEMPERATURE}
     sampled = yield from _attempt(request, vocabulary, full_window=True, **changes)
     return sampled if sampled.reliable and sampled.output.mean_logprob > quality.UNLIKELY_LOGPROB else plain
-
-
-def _skips_opening(attempt: _Attempt) -> bool:
-    """Whether one of the first new tokens is aligned with more sound than a token takes."""
-    request, starts = attempt.request, attempt.output.token_starts
-    loudness = np.abs(request.samples[request.prefix_samples :])
-    if not len(loudness) or (attempt.output.tokens and not starts):
-        return False
-    onset = request.prefix_samples + int(np.argmax(loudness >= loudness.max() * _ONSET_SHARE))
-    ends = starts[1 : _OPENING_TOKENS + 1] or (len(request.samples),)
-    return any(end - max(start, onset) > _WORD_SAMPLES for start, end in pairwise((onset, *ends)))
 
 
 def _is_partial(request: Request) -> bool:
@@ -212,16 +249,16 @@ def _is_full(job: Job) -> bool:
 
 
 def _without_context(request: Request) -> Request:
-    samples = request.samples[request.prefix_samples :]
-    return replace(request, samples=samples, history="", prefix="", prefix_samples=0, draft=())
+    return coverage.part_of(request, request.prefix_samples, len(request.samples))
 
 
 def _partial(attempt: _Attempt, vocabulary: Vocabulary) -> Hypothesis:
     """A partial is never tried again. It loses what is likely to be wrong, which the next pass will read anew."""
     job, output = attempt.job, attempt.output
-    if echo := _echo(job, output):
+    if echo := _echo(job, output, vocabulary):
         output = output.without(echo)
-    if (at := quality.find_stutter(job.prefix + output.tokens, len(job.prefix))) is not None:
+    at = quality.find_stutter(job.prefix + output.tokens, len(job.prefix), _language(output, vocabulary))
+    if at is not None:
         output = output.without(range(at - len(job.prefix), len(output.tokens)))
     # The audio may end within the last word, and the model then guesses at it.
     starts = [at for at, token in enumerate(output.tokens) if vocabulary.decode([token]).startswith(" ")]
@@ -238,7 +275,7 @@ def _partial(attempt: _Attempt, vocabulary: Vocabulary) -> Hypothesis:
 
 
 def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
-    prompt = prompt_tokens(request.hotwords, request.prompt, vocabulary)
+    prompt = prompt_tokens(request.hotwords, request.prompt, vocabulary) if request.prompted else ()
     partial = _is_partial(request)
     prompt += vocabulary.encode(request.history)[-(_PARTIAL_HISTORY_TOKENS if partial else _HISTORY_TOKENS) :]
     head = (vocabulary.previous, *prompt, vocabulary.start) if prompt else (vocabulary.start,)
@@ -247,8 +284,8 @@ def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
     task = vocabulary.translate if request.translate else vocabulary.transcribe
     tail = (task, vocabulary.no_timestamps) if vocabulary.multilingual else (vocabulary.no_timestamps,)
 
-    english = request.translate or request.languages == ("en",) or not vocabulary.multilingual
-    limit = windows.token_limit(len(request.samples) - request.prefix_samples, english, partial)
+    written = {"en"} if request.translate or not vocabulary.multilingual else set(request.languages)
+    limit = windows.token_limit(len(request.samples) - request.prefix_samples, written, partial)
     prefix = vocabulary.encode(request.prefix)
     padding_s = request.padding_s or (windows.PARTIAL_PADDING_S if partial else windows.PADDING_S)
     if request.stored_silence and not full_window:
@@ -276,16 +313,21 @@ def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
 
 def _failed(job: Job, output: Output) -> bool:
     ran_on = len(output.tokens) >= job.max_tokens
-    looped = quality.find_loop(output.tokens, ran_on) is not None
-    return ran_on or looped
+    # A script that takes many tokens can fill the decoder with sound text. The rest is then a gap like any other.
+    filled = len(job.prefix) + len(output.tokens) >= _MAX_TEXT_TOKENS
+    return (ran_on and not filled) or quality.find_loop(output.tokens, ran_on) is not None
 
 
-def _echo(job: Job, output: Output) -> range | None:
+def _echo(job: Job, output: Output, vocabulary: Vocabulary) -> range | None:
     """The positions of the last tokens, if they may be an echo of earlier ones."""
     if not output.tokens or (_is_full(job) and not job.prefix):
         return None
-    at = quality.find_echo(job.prefix + output.tokens)
+    at = quality.find_echo(job.prefix + output.tokens, _language(output, vocabulary))
     return None if at is None else range(max(0, at - len(job.prefix)), len(output.tokens))
+
+
+def _language(output: Output, vocabulary: Vocabulary) -> str:
+    return "en" if output.language is None else vocabulary.language_codes[output.language]
 
 
 def _spoken(output: Output, vocabulary: Vocabulary) -> bool:
@@ -294,8 +336,9 @@ def _spoken(output: Output, vocabulary: Vocabulary) -> bool:
 
 def _after_last_word(output: Output, vocabulary: Vocabulary, spaced: bool) -> Output:
     """Drop the punctuation or the ending that the model adds to the prefix's last word, which cannot change."""
-    while output.tokens and not vocabulary.decode(output.tokens[:1]).strip(_PUNCTUATION):
-        output = output.without(range(1))
+    while output.tokens and _clings(vocabulary.decode(output.tokens)):
+        count = next(whole_characters(output.tokens, vocabulary))[1]
+        output = output.without(range(count))
     if not spaced or not output.tokens or (first := vocabulary.decode(output.tokens[:1])).startswith(" "):
         return output
     if _WORD_ENDING.fullmatch(first) and vocabulary.decode(output.tokens[1:2])[:1] in " " + _PUNCTUATION:
@@ -306,6 +349,11 @@ def _after_last_word(output: Output, vocabulary: Vocabulary, spaced: bool) -> Ou
         token_starts=output.token_starts[:1] + output.token_starts,
         token_probabilities=output.token_probabilities[:1] + output.token_probabilities,
     )
+
+
+def _clings(text: str) -> bool:
+    """Whether the text begins with punctuation or a combining mark, either of which belongs to what came before."""
+    return not text or text[0] in _PUNCTUATION or unicodedata.category(text[0]).startswith("M")
 
 
 def _without_unheard_end(request: Request, output: Output, vocabulary: Vocabulary) -> Output:
@@ -334,10 +382,10 @@ def _hypothesis(attempt: _Attempt, vocabulary: Vocabulary, skipped_samples: int 
     if quality.is_invented(output, request.evidence, seconds):
         output = replace(output, tokens=())
     elif not reliable:
-        output = quality.trim_loops(output, ran_on=len(output.tokens) >= job.max_tokens)
+        output = quality.trim_loops(output, attempt.ran_out)
     if not _spoken(output, vocabulary):
         output = replace(output, tokens=())
-    language = "en" if output.language is None else vocabulary.language_codes[output.language]
+    language = _language(output, vocabulary)
     spaced = language not in UNSPACED_LANGUAGES or vocabulary.translate in job.tail
     if job.prefix:
         output = _after_last_word(output, vocabulary, spaced)

@@ -28,6 +28,9 @@ LANGUAGE_NAMES = dict(_pairs(_TABLE))
 
 UNSPACED_LANGUAGES = frozenset({"zh", "ja", "th", "lo", "my", "yue", "km", "bo"})
 
+MANY_TOKEN_LANGUAGES = frozenset("am as bn bo gu hi hy ka km kn lo ml mr my ne pa sa si ta te th".split())  # noqa: SIM905
+"""Those whose script takes a token or more for each letter, so that a word is often five to fifteen tokens."""
+
 CHINESE_TAGS = {
     "zh-CN": "simplified chinese",
     "zh-TW": "traditional chinese",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from whisper_live.whisper.job import Output
+from whisper_live.whisper.languages import MANY_TOKEN_LANGUAGES
 from whisper_live.whisper.recognizer import Evidence
 
 _LOOP_ROUNDS = 3
@@ -12,6 +13,8 @@ _LOOP_TOKENS = 20
 
 _ECHO_TOKENS = 5
 _STUTTER_TOKENS = 3
+_MANY_TOKEN_FACTOR = 4
+"""In MANY_TOKEN_LANGUAGES, a repeat must have this many times as many tokens. A few are only a common suffix."""
 _DIGIT_STRING = re.compile(r"(\d[ ,.-]*){7}|([1-9])([ ,.-]*\2){2}|\b(\d+)[ ,.-]+\4\b")
 _SENTENCE_END = re.compile(r"(?<!\.)[.!?\u3002\uff01\uff1f\u061f\u0964]['\u2019\u201d\u00bb]?$")
 _LAST_DIGITS = re.compile(r"(^|\W)\d[\d\W]*$")
@@ -48,30 +51,35 @@ def find_loop(tokens: Sequence[int], ran_on: bool) -> range | None:
     return None
 
 
-def find_echo(tokens: Sequence[int]) -> int | None:
+def find_echo(tokens: Sequence[int], language: str) -> int | None:
     """Where the text begins to repeat an earlier part of itself, if it does so until its end.
 
     A model that misses the end of a short window reads the last sentences a second time.
     """
     last = len(tokens) - 2  # The closing punctuation may differ.
+    least = _scaled(_ECHO_TOKENS, language)
     for earlier in reversed(range(last)):
         length = 0
         while length <= min(earlier, last - earlier - 1) and tokens[earlier - length] == tokens[last - length]:
             length += 1
-        if length >= _ECHO_TOKENS or (length >= 2 and length == earlier + 1 and last - earlier == length + 1):
+        if length >= least or (length >= 2 and length == earlier + 1 and last - earlier == length + 1):
             return last - length + 1
     return None
 
 
-def find_stutter(tokens: Sequence[int], first: int) -> int | None:
+def find_stutter(tokens: Sequence[int], first: int, language: str = "en") -> int | None:
     """Where, from position `first` on, the text first repeats a few tokens that it had before."""
-    seen = set()
-    for at in range(len(tokens) - _STUTTER_TOKENS + 1):
-        run = tuple(tokens[at : at + _STUTTER_TOKENS])
+    seen, length = set(), _scaled(_STUTTER_TOKENS, language)
+    for at in range(len(tokens) - length + 1):
+        run = tuple(tokens[at : at + length])
         if run in seen and at >= first:
             return at
         seen.add(run)
     return None
+
+
+def _scaled(token_count: int, language: str) -> int:
+    return token_count * _MANY_TOKEN_FACTOR if language in MANY_TOKEN_LANGUAGES else token_count
 
 
 def may_be_miscounted(text: str) -> bool:

@@ -44,11 +44,15 @@ class Request:
     """The user's prompt."""
     hotwords: str = ""
     """Terms that the search should favour, as the client gave them."""
+    prompted: bool = True
+    """False keeps `prompt` and `hotwords` out of the decoder's prompt. The hotwords still correct the text."""
     history: str = ""
     """What was said before `samples`."""
     prefix: str = ""
     """The known text of the first `prefix_samples`. The hypothesis is what follows it."""
     prefix_samples: int = 0
+    voiced: tuple[range, ...] = field(default=(), repr=False)
+    """The stretches after the prefix in which the voice detector found speech. Words must cover them."""
     draft: str | tuple[int, ...] = ()
     """The text or the tokens of an earlier hypothesis. A draft saves time, and never changes the result."""
     beam_size: int = 1
@@ -73,9 +77,13 @@ class Word:
     start_sample: int
     end_sample: int
     probability: float
+    token_count: int = field(default=1, compare=False, repr=False)
+    """How many of the model's tokens it takes, without its punctuation."""
 
     def shifted(self, samples: int) -> "Word":
-        return Word(self.text, self.start_sample + samples, self.end_sample + samples, self.probability)
+        return Word(
+            self.text, self.start_sample + samples, self.end_sample + samples, self.probability, self.token_count
+        )
 
 
 @dataclass(frozen=True, slots=True)

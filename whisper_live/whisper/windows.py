@@ -1,9 +1,11 @@
 """How much to encode, and how much to decode, for a stretch of audio."""
 
 import math
+from collections.abc import Set
 
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.audio.mel import HOP_SAMPLES
+from whisper_live.whisper.languages import MANY_TOKEN_LANGUAGES
 
 FULL_WINDOW_S = 30
 FRAMES_PER_S = SAMPLE_RATE // HOP_SAMPLES
@@ -26,8 +28,8 @@ _STORED_S = 8
 """With this much, even whisper-tiny stops about as surely as in a full window."""
 _PARTIAL_STORED_S = 3
 
-_TOKENS_PER_S = {True: 8, False: 28}
-"""More than the fastest speech needs: in English, and in scripts that take several tokens for one character."""
+_ENGLISH_TOKENS_PER_S, _OTHER_TOKENS_PER_S, _MANY_TOKENS_PER_S = 8, 28, 48
+"""More than the fastest speech needs: in English, in most other languages, and in MANY_TOKEN_LANGUAGES."""
 _SPARE_TOKENS = 12
 _PARTIAL_SPARE_TOKENS = 5
 """The shortest windows often loop, and every further token of a loop costs a step."""
@@ -46,7 +48,9 @@ def frames_with_stored_silence(sample_count: int, partial: bool) -> tuple[int, i
     return encoded, min(FULL_WINDOW_FRAMES - encoded, (_PARTIAL_STORED_S if partial else _STORED_S) * FRAMES_PER_S)
 
 
-def token_limit(sample_count: int, english: bool, partial: bool = False) -> int:
-    """Where to stop a model that runs on past the end of the speech."""
+def token_limit(sample_count: int, languages: Set[str], partial: bool = False) -> int:
+    """Where to stop a model that runs on past the end of the speech. The text is in one of `languages`, or in any."""
+    rate = _MANY_TOKENS_PER_S if languages & MANY_TOKEN_LANGUAGES else _OTHER_TOKENS_PER_S
+    rate = _ENGLISH_TOKENS_PER_S if languages == {"en"} else rate
     spare = _PARTIAL_SPARE_TOKENS if partial else _SPARE_TOKENS
-    return spare + math.ceil(to_seconds(sample_count) * _TOKENS_PER_S[english])
+    return spare + math.ceil(to_seconds(sample_count) * rate)

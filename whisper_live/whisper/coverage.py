@@ -1,0 +1,97 @@
+"""Finds speech that a pass left without words, and plans the requests that decode it again.
+
+Whisper passes over sentences, stops early, takes a prompt for words that it has written, and runs out of tokens. All of
+these look alike: alignment must give every sound to some token, so one token gets far more speech than it can hold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from statistics import median_low
+from typing import TypeAlias
+
+import numpy as np
+
+from whisper_live.audio import to_samples
+from whisper_live.whisper.job import Output
+from whisper_live.whisper.recognizer import Request, Word
+from whisper_live.whisper.vocabulary import Vocabulary
+
+Parts: TypeAlias = dict[int, Request]
+"""Requests for parts of another request's audio, by the position at which each begins."""
+
+_TOKEN_SAMPLES = to_samples(0.8)
+"""The most speech that one token stands for. A token such as " 135" may stand for this much for each digit."""
+_SLOW_SPEECH_FACTOR = 3
+"""In slow speech, a token may also stand for this multiple of what the median token does."""
+_PAUSE_SAMPLES = to_samples(0.25)
+"""A silence this long lies between words, so the audio can be cut there."""
+_BRIDGE_SAMPLES = to_samples(2)
+"""Where there is no such pause, this much of the known speech goes before the rest, with its text as the prefix."""
+
+
+def first_gap(request: Request, output: Output, vocabulary: Vocabulary) -> int | None:
+    """The position at which the first speech begins that the aligned tokens do not account for."""
+    if not request.voiced:
+        return None
+    edges = request.prefix_samples, *output.token_starts[1:], len(request.samples)
+    bounds = np.array([(span.start, span.stop) for span in request.voiced])
+    voiced_before = (np.clip(np.array(edges)[:, None], *bounds.T) - bounds[:, 0]).sum(axis=1)
+    shares = np.diff(voiced_before).tolist()  # One for each token, and one for what follows the last.
+    limit = max(_TOKEN_SAMPLES, _SLOW_SPEECH_FACTOR * median_low(shares if output.tokens else [0]))
+    for at, share in enumerate(shares):
+        if share > limit and share > limit * sum(map(str.isdigit, vocabulary.decode(output.tokens[at : at + 1]))):
+            return _clipped(request.voiced, edges[at], edges[at + 1])[0].start
+    return None
+
+
+def resumed(request: Request, words: Sequence[Word], gap_sample: int) -> tuple[Sequence[Word], Parts] | None:
+    """The words to keep, and a request for the rest. None if there is no word to keep.
+
+    The words just before a gap may be misplaced, so the rest begins at the last pause before them if there is one.
+    """
+    gap_sample = min(gap_sample, words[-1].end_sample + _PAUSE_SAMPLES) if words else gap_sample
+    for pause in [pause for pause in _pauses(request) if pause.start <= gap_sample][-1:]:
+        latest_end = pause.stop + _PAUSE_SAMPLES // 2
+        if kept := [word for word in words if word.start_sample < pause.start and word.end_sample <= latest_end]:
+            return kept, {_middle(pause): part_of(request, _middle(pause), len(request.samples))}
+    kept = [word for word in words if word.end_sample <= gap_sample]
+    if not kept or (end := kept[-1].end_sample) <= request.prefix_samples:
+        return None
+    bridge = [word for word in kept[:-1] if word.start_sample >= end - _BRIDGE_SAMPLES] + kept[-1:]
+    start = max(bridge[0].start_sample, request.prefix_samples)
+    rest = part_of(request, start, len(request.samples))
+    prefix, voiced = "".join(word.text for word in bridge), _clipped(rest.voiced, end - start, len(rest.samples))
+    return kept, {start: replace(rest, prefix=prefix, prefix_samples=end - start, voiced=voiced)}
+
+
+def dividing_pause(request: Request) -> int | None:
+    """The position of the pause that is nearest to the middle of the audio."""
+    return min(map(_middle, _pauses(request)), key=lambda at: abs(at - len(request.samples) // 2), default=None)
+
+
+def part_of(request: Request, start_sample: int, end_sample: int) -> Request:
+    """A request for a part of the audio, without the text that came before it."""
+    voiced = _clipped(request.voiced, start_sample, end_sample)
+    return replace(
+        request,
+        samples=request.samples[start_sample:end_sample],
+        voiced=tuple(range(span.start - start_sample, span.stop - start_sample) for span in voiced),
+        history="",
+        prefix="",
+        prefix_samples=0,
+        draft=(),
+    )
+
+
+def _clipped(spans: Sequence[range], start: int, end: int) -> tuple[range, ...]:
+    return tuple(filter(None, (range(max(span.start, start), min(span.stop, end)) for span in spans)))
+
+
+def _pauses(request: Request) -> list[range]:
+    silences = (range(before.stop, after.start) for before, after in pairwise(request.voiced))
+    return [silence for silence in silences if len(silence) >= _PAUSE_SAMPLES]
+
+
+def _middle(span: range) -> int:
+    return (span.start + span.stop) // 2
