@@ -3,25 +3,28 @@
     python -m benchmarks.simulation FOLDER --model base --prefix read --levels 0 1 2 3 file --cache passes.db
 
 Prints a JSON line for each load level, or for `file`. The model is real, but the time that a pass takes comes from a
-cost model. Errors are given for each subfolder. In other languages than English, they count characters.
+cost model. Errors are given for each subfolder. In other languages than English, they count characters. The level
+`offline` is the yardstick: transformers' own decoding of each whole recording, with a beam of 5.
 """
 
 import argparse
 import hashlib
 import json
-import re
 import sqlite3
 import threading
+import unicodedata
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from pathlib import Path
 
 import jiwer
 import numpy as np
 
 from benchmarks import corpus
 from benchmarks.support import error_rate, silence
-from whisper_live.audio import to_samples, to_seconds
+from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.audio.vad import FRAME_SAMPLES, Vad, VadStream
 from whisper_live.client import lag
 from whisper_live.engine.registry import default_backend, import_loader
@@ -33,7 +36,7 @@ from whisper_live.whisper.attempts import attempts
 from whisper_live.whisper.files import locate
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.recognizer import Priority
-from whisper_live.whisper.windows import FRAMES_PER_S
+from whisper_live.whisper.windows import FRAMES_PER_S, FULL_WINDOW_S
 
 MESSAGE_SAMPLES = to_samples(0.1)
 
@@ -227,7 +230,28 @@ def load_model(arguments):
     return CachedModel(import_loader(default_backend(files.format, settings))(files, settings), arguments.cache)
 
 
-def errors(speech, texts):
+def offline_texts(speech, arguments):
+    import torch
+    from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+    folder = locate(arguments.model, BackendSettings().cache_path).folder
+    processor, dtype = WhisperProcessor.from_pretrained(folder), torch.half if arguments.device == "cuda" else None
+    model = WhisperForConditionalGeneration.from_pretrained(folder, dtype=dtype).to(arguments.device)
+    audio = [one.audio for one in speech]
+    padding = "longest" if max(map(len, audio)) > to_samples(FULL_WINDOW_S) else "max_length"
+    whole = {"truncation": False, "padding": padding, "return_attention_mask": True}
+    inputs = processor(audio, sampling_rate=SAMPLE_RATE, return_tensors="pt", **whole).to(arguments.device, model.dtype)
+    tokens = model.generate(**inputs, language=[one.language for one in speech], return_timestamps=True, num_beams=5)
+    return processor.batch_decode(tokens, skip_special_tokens=True)
+
+
+def characters(text, language):
+    """The letters, digits and combining marks, but not the vowel marks that Arabic script and Hebrew may leave out."""
+    kinds = "LN" if language in ("ar", "fa", "he", "ur") else "LNM"
+    return "".join(one for one in unicodedata.normalize("NFC", text.lower()) if unicodedata.category(one)[0] in kinds)
+
+
+def errors(speech, texts, by_language=False):
     """For each set: its word errors in percent, those of characters if it is not English, or the words in noise."""
 
     def rate(some, texts):
@@ -235,39 +259,50 @@ def errors(speech, texts):
             return len(" ".join(texts).split())
         if all(recording.language == "en" for recording in some):
             return error_rate(some, texts)
-        sides = [one.text for one in some], texts
-        return round(100 * jiwer.cer(*([re.sub(r"\W", "", text.lower()) for text in side] for side in sides)), 2)
+        sides, languages = ([one.text for one in some], texts), [one.language for one in some]
+        return round(100 * jiwer.cer(*(list(map(characters, side, languages)) for side in sides)), 2)
 
     sets = defaultdict(list)
     for recording, text in zip(speech, texts, strict=True):
         sets[recording.set or "errors"].append((recording, text))
+        if by_language:
+            sets[recording.language].append((recording, text))
     return {name: rate(*zip(*pairs, strict=True)) for name, pairs in sets.items()}
 
 
 def measure(model, speech, level, arguments):
+    """The texts, and the figures of cost and lag."""
     options = SessionOptions(latency=arguments.latency, live=level != "file")
     streams = [(np.concatenate([one.audio, silence(3)]), replace(options, languages=(one.language,))) for one in speech]
     costs, load_level = Costs(wait_s=arguments.wait), int(level) if options.live else 0
     runs = simulate_all(model, streams, costs=costs, load_level=load_level, full_window=arguments.full_window)
     audio_s = sum(to_seconds(len(recording.audio)) for recording in speech)
-    figures = {"level": level, **errors(speech, [run.text for run in runs])}
-    figures["window_s_per_audio"] = round(sum(run.window_s for run in runs) / audio_s, 1)
+    figures = {"window_s_per_audio": round(sum(run.window_s for run in runs) / audio_s, 1)}
     figures["modelled_cpu_per_audio"] = round(sum(run.cpu_s for run in runs) / audio_s, 3)
     scores = [lag.score(run.screens, one.words) for run, one in zip(runs, speech, strict=True) if one.words]
-    return figures if level == "file" else figures | lag.summary(scores)
+    return [run.text for run in runs], figures | (lag.summary(scores) if scores and options.live else {})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_arguments(parser)
-    parser.add_argument("--levels", nargs="+", default=["0"], help="load levels from -1 (much to spare), or `file`")
+    parser.add_argument("--levels", nargs="+", default=["0"], help="load levels from -1, `file` or `offline`")
     parser.add_argument("--latency", choices=LATENCIES)
     parser.add_argument("--wait", type=float, default=0, help="seconds that each request spends in the queue")
     parser.add_argument("--full_window", action="store_true")
+    parser.add_argument("--by_language", action="store_true", help="also give the errors for each language")
+    parser.add_argument("--texts", type=Path, help="a folder for the transcripts of each level")
     arguments = parser.parse_args()
-    model, speech = load_model(arguments), corpus.recordings(arguments.folder, arguments.prefix)
+    model, speech = cache(lambda: load_model(arguments)), corpus.recordings(arguments.folder, arguments.prefix)
     for level in arguments.levels:
-        print(json.dumps(measure(model, speech, level, arguments)), flush=True)
+        if level == "offline":
+            texts, figures = offline_texts(speech, arguments), {}
+        else:
+            texts, figures = measure(model(), speech, level, arguments)
+        print(json.dumps({"level": level, **errors(speech, texts, arguments.by_language), **figures}), flush=True)
+        if arguments.texts:
+            named = {one.name: text for one, text in zip(speech, texts, strict=True)}
+            (arguments.texts / f"{level}.json").write_text(json.dumps(named, ensure_ascii=False, indent=0), "utf-8")
 
 
 if __name__ == "__main__":
