@@ -16,7 +16,7 @@ import yaml
 from tests.deploy.dockerfile import instructions
 from tests.servers import ROOT
 from whisper_live.cli import serve
-from whisper_live.cli.flags import PREFIX
+from whisper_live.cli.environment import PREFIX
 from whisper_live.server.routes.probes import PUBLIC_PATHS
 from whisper_live.server.settings import ServerSettings
 

@@ -1,33 +1,19 @@
 """Flags and environment variables, from the fields of a dataclass that were declared with `option`."""
 
 import argparse
-import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import fields
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from whisper_live.cli.environment import AddUp, default_to_environment
 from whisper_live.engine.settings import Option
-from whisper_live.errors import OptionError
 from whisper_live.server.settings import comma_separated
 
-PREFIX = "WHISPER_LIVE_"
 _FIRST_TOPICS = "network", "access", "models", "hardware", "sessions"
-_ADDED_TO_VARIABLE = ("redact",)
-"""These flags add to their variable. Replacing it would show what the machine's operator meant to hide."""
 
 T = TypeVar("T")
-
-
-class _AddUp(argparse.Action):
-    """Collects the values of a repeated list flag. They replace its default, which may come from the environment."""
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
-        earlier = getattr(namespace, self.dest)
-        if earlier is self.default and self.dest not in _ADDED_TO_VARIABLE:
-            earlier = ()
-        setattr(namespace, self.dest, tuple(dict.fromkeys([*earlier, *values])))
 
 
 def add_flags(parser: argparse.ArgumentParser, *classes: Any, only: Collection[str] = ()) -> None:
@@ -39,7 +25,7 @@ def add_flags(parser: argparse.ArgumentParser, *classes: Any, only: Collection[s
             continue
         details: dict[str, Any] = {"action": "store_true", "default": field.default, "help": option.help}
         if field.type is not bool:
-            details["action"] = _AddUp if get_origin(field.type) is tuple else "store"
+            details["action"] = AddUp if get_origin(field.type) is tuple else "store"
             details |= {"type": _parser(field.type, option), "metavar": option.metavar, "choices": option.choices}
             if field.default not in (None, ()):
                 details["help"] += f" (default: {str(field.default).strip('(,)')})"
@@ -52,24 +38,6 @@ def from_flags(kind: type[T], arguments: argparse.Namespace, **derived: Any) -> 
     """An instance of a dataclass, with the values of the flags that `add_flags` made for it."""
     names = (field.name for field in fields(kind) if "option" in field.metadata)  # type: ignore[arg-type]
     return kind(**{name: getattr(arguments, name) for name in names if name in arguments} | derived)
-
-
-def default_to_environment(parser: argparse.ArgumentParser, actions: Iterable[argparse.Action]) -> None:
-    """Let the variable WHISPER_LIVE_NAME stand in for each flag --name that is not given."""
-    for action in actions:
-        variable = PREFIX + action.dest.upper()
-        if not (text := os.environ.get(variable, "").strip()):
-            continue
-        parse: Any = TypeAdapter(bool).validate_strings if action.nargs == 0 else action.type or str
-        try:
-            value = parse(text)
-        except ValidationError:
-            raise OptionError(f"{variable} must be true or false") from None
-        except (ValueError, argparse.ArgumentTypeError) as error:
-            raise OptionError(f"{variable}: {error}") from None
-        if action.choices and value not in action.choices:
-            raise OptionError(f"{variable} must be one of {', '.join(action.choices)}")
-        parser.set_defaults(**{action.dest: value})
 
 
 def _parser(kind: Any, option: Option) -> Callable[[str], Any] | None:

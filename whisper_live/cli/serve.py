@@ -9,7 +9,8 @@ import os
 from dataclasses import dataclass, replace
 from functools import partial
 
-from whisper_live.cli.flags import PREFIX, add_flags, from_flags
+from whisper_live.cli.environment import PREFIX
+from whisper_live.cli.flags import add_flags, from_flags
 from whisper_live.cli.logs import LOG_FORMATS, configure_logging
 from whisper_live.engine.settings import models, option
 from whisper_live.errors import OptionError
