@@ -12,11 +12,14 @@ import pytest
 import websockets
 
 from tests.protocols.adapters import SENTENCE, THANKS, says
-from tests.servers import Talk, hello, process_server, send_audio, talk, thread_server
+from tests.servers import Talk, hello, http_url, process_server, send_audio, talk, thread_server
 from whisper_live.enrich.translators import Translator
 from whisper_live.errors import ModelError
-from whisper_live.server import broadcast
-from whisper_live.server.broadcast import Broadcasts, Speaker, link_id
+from whisper_live.protocols.base import Context
+from whisper_live.protocols.handshake import parse_handshake
+from whisper_live.server import broadcast, broadcast_speaker
+from whisper_live.server.broadcast import Broadcasts, link_id
+from whisper_live.server.broadcast_speaker import Speaker
 from whisper_live.server.broadcast_translation import BroadcastTranslator
 from whisper_live.server.routes import watch
 
@@ -131,6 +134,19 @@ def message(*segments):
     return {"segments": fields, "final_until": "0"}
 
 
+def said(text, start, end, committed=None, **more):
+    """Return a message with one segment, which is a partial if `committed` is given."""
+    state = {"completed": True} if committed is None else {"completed": False, "committed": committed}
+    return {"segments": [{"text": text, "start": start, "end": end, **state, **more}], "final_until": "0"}
+
+
+def join(broadcasts, uid="a", **handshake):
+    setup = parse_handshake(json.dumps({"broadcast": KEY, **handshake})).setup(Context())
+    speaker = Speaker(broadcasts, setup, "", lambda messages: asyncio.sleep(0))
+    speaker.relay({"uid": uid, "message": "SERVER_READY"})
+    return speaker
+
+
 @pytest.fixture
 async def broadcasts():
     return Broadcasts(lambda update: None)
@@ -141,15 +157,117 @@ def texts(broadcasts):
 
 
 async def test_text_that_is_sent_again_after_an_outage_is_shown_once(broadcasts):
-    first, second = Speaker(broadcasts, KEY, ""), Speaker(broadcasts, KEY, "")
+    first = join(broadcasts)
     first.relay(message((" One.", 0, True), (" Two.", 1, True)))
     first.relay(message((" Two.", 1, True), (" Thr", 2, False)))
-    second.relay(message((" two", 1.1, True), (" Two.", 3, True)))
+    join(broadcasts).relay(message((" two", 1.1, True), (" Two.", 3, True)))
     assert texts(broadcasts) == [" One.", " Two.", " Two."]
 
 
+async def test_a_resumed_speaker_continues_the_text_that_only_the_viewers_got(broadcasts):
+    dead = join(broadcasts)
+    shared = broadcasts.by_id[link_id(KEY)]
+    for each in said(" One.", 0, 1), said(" Two three.", 1, 3), said(" A farmer watched.", 3, 5):
+        dead.relay(each)
+    resumed = join(broadcasts, time_offset=1, shown={})
+    dead.relay(said(" Late.", 5, 6))
+    dead.close()
+    assert shared.state == "live"
+    resumed.relay(said(" 2 three.", 1, 3))
+    resumed.relay(said(" The farmer watched it from", 3, 6, committed=22))
+    assert shared.partials == [{"text": " it from", "start": 5, "end": 6, "committed": 3}]
+    resumed.relay(said(" The farmer watched it from afar.", 3, 7))
+    resumed.relay(said(" Next.", 8, 9))
+    resumed.close()
+    assert texts(broadcasts) == [" One.", " Two three.", " A farmer watched.", " it from afar.", " Next."]
+    assert shared.state == "waiting"
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+async def test_committed_words_outlast_a_resume(broadcasts, restarted):
+    partial = said(" A farmer watched it", 1, 3, committed=17)
+    if not restarted:
+        (first := join(broadcasts)).relay(partial)
+        first.close()
+    resumed = join(broadcasts, time_offset=1, shown={"partials": partial["segments"] * restarted})
+    assert broadcasts.by_id[link_id(KEY)].partials[0]["committed"] == 17
+    resumed.relay(said(" The former watch it go.", 1, 4))
+    assert texts(broadcasts) == [" A farmer watched it go."]
+
+
+async def test_a_channel_that_was_ahead_is_not_repeated_after_a_restart(broadcasts):
+    shown = {"finals": said(" Two.", 4, 5, channel=1)["segments"]}
+    resumed = join(broadcasts, time_offset=1, shown=shown)
+    for text, start, end, channel in (" One.", 2, 3, 1), (" Hello.", 1, 6, 0), (" Too. Three.", 4, 7, 1):
+        resumed.relay(said(text, start, end, channel=channel))
+    assert texts(broadcasts) == [" Hello.", " Three."]
+
+
+async def test_a_new_stream_completes_the_last_ones_sentence_and_numbers_speakers_as_its_page_does(broadcasts):
+    first = join(broadcasts, shown={})
+    first.relay(said(" One.", 0, 9, speaker="SPEAKER_00"))
+    first.relay(said(" Cut off", 9, 11, committed=4))
+    first.close()
+    join(broadcasts, "b", time_offset=1, shown={"first_speaker": 1}).relay(said(" New.", 1, 2, speaker="SPEAKER_00"))
+    assert texts(broadcasts) == [" One.", " Cut off", " New."]
+    assert broadcasts.by_id[link_id(KEY)].finals[-1][1]["speaker"] == "SPEAKER_01"
+
+
+async def test_the_speaker_is_told_of_a_revocation_even_one_that_came_before_the_server_knew_the_link(server_url):
+    async def told(speaker):
+        assert (await Talk().hear(speaker, lambda heard: heard.statuses("WARNING"))).messages[-1]["broadcast_revoked"]
+
+    async def revoke(key):
+        link = http_url(server_url, f"/watch/{link_id(key)}")
+        async with httpx.AsyncClient() as client:
+            await client.delete(link, headers={"Authorization": f"Bearer {key}"})
+            assert (await client.get(f"{link}/events")).status_code == 410
+
+    async with websockets.connect(server_url) as speaker, websockets.connect(server_url) as resumed:
+        await speaker.send(hello(broadcast=True, language="en"))
+        await revoke(json.loads(await speaker.recv())["broadcast_key"])
+        await told(speaker)
+        await revoke(KEY)
+        await resumed.send(hello(broadcast=KEY, language="en"))
+        await told(resumed)
+
+
+async def test_a_viewer_can_begin_now_and_is_told_of_a_clear_that_it_missed(server_url):
+    ready = (await talk(server_url, THANKS.audio, broadcast=True)).messages[0]
+    link, key = ready["watch_url"], ready["broadcast_key"]
+    async with watching(link, **{"Last-Event-ID": "now"}) as viewer:
+        assert (await viewer.read_until("waiting")).text == ""
+    async with httpx.AsyncClient() as client:
+        for offered, status in (KEY, 403), (key, 204):
+            reply = await client.delete(f"{link}/text", headers={"Authorization": f"Bearer {offered}"})
+            assert reply.status_code == status
+    async with watching(link, **{"Last-Event-ID": viewer.events[0]["id"]}) as back, watching(link) as late:
+        for each in back, late:
+            assert [event["event"] for event in (await each.read_until("waiting")).events] == ["clear", "status"]
+
+
+@pytest.mark.parametrize(
+    ("missed", "ended", "expected"), [(0, False, 0), (8, False, 8), (None, False, 5), (None, True, 9)]
+)
+async def test_a_translation_begins_with_what_its_viewer_lacks_and_is_cleared_too(broadcasts, missed, ended, expected):
+    translator, speaker = BroadcastTranslator(broadcasts, Shouter(), lambda content: None), join(broadcasts)
+    speaker.relay(message(*((f" Old{at}.", at, True) for at in range(9))))
+    if ended:
+        speaker.close()
+    shared = broadcasts.by_id[id := link_id(KEY)]
+    events = translator.events(id, shared, "de", 0 if missed is None else shared.finals[-missed - 1][0])
+    received = await anext(events)
+    speaker.relay(message((" New.", 9, True)))
+    while b"NEW" not in received:
+        received += await anext(events)
+    assert received.count(b"OLD") == expected
+    broadcasts.clear(id)
+    assert b"event: clear" in await anext(events)
+    assert not shared.translations["de"].finals
+
+
 async def test_a_viewer_that_never_reads_costs_bounded_memory(broadcasts):
-    speaker = Speaker(broadcasts, KEY, "")
+    speaker = join(broadcasts)
     stuck = broadcasts.by_id[link_id(KEY)].events(0)
     await anext(stuck)
     tracemalloc.start()
@@ -166,9 +284,10 @@ async def test_a_viewer_that_never_reads_costs_bounded_memory(broadcasts):
 
 async def test_a_front_end_that_starts_late_catches_up_and_forgets_a_speaker_that_died(broadcasts, monkeypatch):
     monkeypatch.setattr(broadcast, "HEARTBEAT_S", 0.01)
+    monkeypatch.setattr(broadcast_speaker, "HEARTBEAT_S", 0.01)
     monkeypatch.setattr(broadcast, "KEPT_AFTER_SPEAKER_S", 0.01)
     listeners = []
-    speaker = Speaker(Broadcasts(lambda update: [apply(update) for apply in listeners]), KEY, "")
+    speaker = join(Broadcasts(lambda update: [apply(update) for apply in listeners]))
     speaker.relay(message((" One.", 0, True)))
     listeners.append(broadcasts.apply)
     while not broadcasts.by_id:
@@ -228,7 +347,7 @@ async def test_a_language_is_translated_once_for_the_viewers_of_all_front_ends()
 
     for _ in range(3):
         add_front_end()
-    speaker, readers = Speaker(front_ends[0][0], KEY, ""), itertools.count()
+    speaker, readers = join(front_ends[0][0]), itertools.count()
     speaker.relay(message(*((f" Old{at}.", at, True) for at in range(7))))
     await asyncio.sleep(0)
     viewers = asyncio.gather(*(read(*front_end) for front_end in front_ends * 2))
@@ -255,4 +374,5 @@ async def test_only_a_broadcast_with_no_speaker_makes_room(broadcasts, monkeypat
     monkeypatch.setattr(broadcast, "MAX_BROADCASTS", 3)
     for id, state in ("a", "live"), ("b", "waiting"), ("c", "waiting"), ("d", "live"):
         broadcasts.update(id, state)
+    broadcasts.update("made up", "revoked")
     assert list(broadcasts.by_id) == ["a", "c", "d"]

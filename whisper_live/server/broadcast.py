@@ -1,4 +1,4 @@
-"""Broadcasts: one speaker's captions for any number of viewers. `routes/watch.py` serves them.
+"""Broadcasts: one speaker's captions for any number of viewers. `broadcast_speaker.py` fills them.
 
 A speaker holds a secret key, and the id in the viewers' link is a hash of it. So a link can only read, and the speaker
 can continue a broadcast on any server without the server having stored anything. Every front end holds a copy of each
@@ -9,8 +9,6 @@ import asyncio
 import hashlib
 import json
 import math
-import re
-import secrets
 import time
 from base64 import urlsafe_b64encode
 from collections import deque
@@ -41,7 +39,6 @@ _VIEWERS_AT_A_TIME = 20
 """Viewers are woken in groups, so that the event loop serves speakers in between."""
 
 State = Literal["live", "waiting", "revoked"]
-_VIEWER_FIELDS = "text", "language", "speaker", "channel", "committed"
 
 
 def link_id(key: str) -> str:
@@ -175,7 +172,7 @@ class Broadcast(Captions):
         super().apply({"partial": self.partials[-1] if self.partials else None} | update)
         if self.state == "revoked":
             self.revoked.set()
-        emptied = {"finals": []} if self.state == "revoked" or "cleared_id" in update else {}
+        emptied: Message = {"finals": []} if self.state == "revoked" or "cleared_id" in update else {}
         for translated in self.translations.values():
             translated.apply({"state": self.state, "cleared_id": self.cleared_id, **emptied})
 
@@ -254,87 +251,6 @@ class Broadcasts:
             broadcast.close()
             if broadcast.expiry:
                 broadcast.expiry.cancel()
-
-
-class Speaker:
-    """Copies one connection's text to its broadcast.
-
-    It reads the messages that go to the client, so a viewer never gets text that redaction or a hook has removed.
-    """
-
-    def __init__(
-        self, broadcasts: Broadcasts, key: str | Literal[True], base_url: str, in_english: bool = False
-    ) -> None:
-        """`key` continues a broadcast, and True starts a new one. `base_url` is the server's, with a last slash.
-
-        `in_english` says that Whisper translates the speech, so that a segment's language is not that of its text.
-        """
-        self._language = {"language": "en"} if in_english else {}
-        self._broadcasts = broadcasts
-        self._key = secrets.token_urlsafe(24) if key is True else key
-        self._id = link_id(self._key)
-        self._url = f"{base_url}watch/{self._id}"
-        self._partial: Message | None = None
-        self._last_starts_s: dict[object, float] = {}
-        """The start of each channel's last final. Messages repeat earlier finals."""
-        self._heartbeat: asyncio.TimerHandle
-        self._beat()
-
-    def relay(self, message: Message) -> Message:
-        """Pass on the text in a message of the native protocol. Returns the message, with the link if it is Ready."""
-        if message.get("message") == "SERVER_READY":
-            return message | {"watch_url": self._url, "broadcast_key": self._key}
-        if "final_until" not in message:
-            return message
-        finals = known = self._finals
-        partial = self._partial
-        if "segments" in message or (partial and partial["start"] < float(message["final_until"])):
-            partial = None
-        for segment in message.get("segments", ()):
-            fields = {name: segment[name] for name in _VIEWER_FIELDS if name in segment}
-            fields |= {"start": float(segment["start"]), "end": float(segment["end"]), **self._language}
-            if not segment["completed"]:
-                partial = fields
-            elif fields["start"] > self._last_starts_s.get(channel := fields.get("channel"), -1):
-                self._last_starts_s[channel] = fields["start"]
-                finals = _with_final(finals, fields)
-        if finals is not known or partial != self._partial:
-            self._partial = partial
-            self._broadcasts.update(
-                self._id, "live", partial=partial, **({} if finals is known else {"finals": finals})
-            )
-        return message
-
-    def close(self) -> None:
-        self._heartbeat.cancel()
-        self._broadcasts.update(self._id, "waiting", partial=None)
-
-    @property
-    def _finals(self) -> list[tuple[int, Message]]:
-        broadcast = self._broadcasts.by_id.get(self._id)
-        return broadcast.finals if broadcast else []
-
-    def _beat(self) -> None:
-        """Repeat the whole state, for a front end that has just started."""
-        finals = {"finals": self._finals} if self._finals else {}
-        self._broadcasts.update(self._id, "live", partial=self._partial, **finals)
-        self._heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_S, self._beat)
-
-
-def _with_final(finals: list[tuple[int, Message]], new: Message) -> list[tuple[int, Message]]:
-    """Return the finals to keep once `new` is added, or the same list if `new` adds nothing."""
-
-    def words(fields: Message) -> list[str]:
-        return re.findall(r"\w+", fields["text"].lower())
-
-    # A speaker who resumes sends audio again whose text may have reached the viewers, but not the speaker.
-    overlapping = [old for _, old in finals if old["start"] < new["end"] and new["start"] < old["end"]]
-    if not new["text"].strip() or any(
-        old.get("channel") == new.get("channel") and words(old) == words(new) for old in overlapping
-    ):
-        return finals
-    id = max(time.time_ns() // 10**6, finals[-1][0] + 1 if finals else 0)
-    return trimmed([*finals, (id, new)])
 
 
 def trimmed(finals: list[tuple[int, Message]]) -> list[tuple[int, Message]]:
