@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.replicas.proxy import certify
 
-INSECURE_HOST = "plain.test"
+INSECURE_HOST = "plain"
 """It leads to loopback, but the browser does not trust it as it does localhost."""
 DISABLED_FEATURES = """WebUIOmniboxPopup WebUIOmniboxAimPopup WebUIOmniboxFullPopup PreloadTopChromeWebUI InitialWebUI
     SpareRendererForSitePerProcess AimEnabled DestroyProfileOnBrowserClose HttpsUpgrades LensOverlay MediaRouter
@@ -21,8 +21,7 @@ DISABLED_FEATURES = """WebUIOmniboxPopup WebUIOmniboxAimPopup WebUIOmniboxFullPo
 the others are those of Playwright's that keep the browser off the network and its tests steady."""
 
 
-@contextmanager
-def chromium(microphone_wav):
+def launch_options(*more_flags):
     if not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
         pytest.skip("no Chromium is on PATH")
     flags = [
@@ -36,13 +35,16 @@ def chromium(microphone_wav):
         f"--disable-features={','.join(DISABLED_FEATURES.split())}",
         f"--host-resolver-rules=MAP {INSECURE_HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         "--use-fake-device-for-media-stream",
-        f"--use-file-for-fake-audio-capture={microphone_wav}%noloop",
         "--auto-select-tab-capture-source-by-title=Radio",
     ]
-    with sync_playwright() as playwright:
-        options = {"executable_path": path, "args": flags, "ignore_default_args": ["--mute-audio"]}
-        with closing(playwright.chromium.launch(**options)) as browser:
-            yield browser
+    return {"executable_path": path, "args": [*flags, *more_flags], "ignore_default_args": ["--mute-audio"]}
+
+
+@contextmanager
+def chromium(microphone_wav):
+    options = launch_options(f"--use-file-for-fake-audio-capture={microphone_wav}%noloop")
+    with sync_playwright() as playwright, closing(playwright.chromium.launch(**options)) as browser:
+        yield browser
 
 
 class Proxy:

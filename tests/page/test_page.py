@@ -4,7 +4,7 @@ import base64
 import json
 import random
 import re
-import textwrap
+from contextlib import closing
 
 import httpx
 import pytest
@@ -12,10 +12,12 @@ from playwright.sync_api import expect
 
 from tests.page.browser import INSECURE_HOST, Proxy
 from tests.page.user import (
+    FED_MICROPHONE,
     MARKUP,
     Script,
     assert_accessible,
     button,
+    clear,
     downloaded,
     drop,
     press_main,
@@ -126,8 +128,7 @@ def test_files_on_an_insecure_origin_and_a_phone(page, server_url):
     page.once("dialog", lambda dialog: dialog.dismiss())
     button(page, "Clear").click()
     assert downloaded(page, "VTT").startswith("WEBVTT\n\n00:00:00.")
-    button(page, "Clear").click()  # Now that it is saved, without a question.
-    assert transcript(page) == ""
+    clear(page)  # Now that it is saved, without a question.
 
 
 def test_a_refused_microphone_is_explained(page, server_url):
@@ -182,14 +183,19 @@ def test_a_transcript_outlives_a_reload_and_its_tab_until_it_is_cleared(page, se
     other.finish()
     second.reload()
     expect(second.locator("#lines p")).to_have_text(["Other."])
+    expect(second.locator("#cut-off")).to_be_hidden()
     second.once("dialog", lambda dialog: dialog.accept())
-    button(second, "Clear").click()
+    clear(second)
+    script.send(segments=[segment(" Two", 0.1, 0.3, committed=0)], final_until="0.1")  # The first tab goes on.
+    expect(page.locator("#partial")).to_contain_text("Two")
+    page.wait_for_timeout(200)
 
     page.close()  # In the middle of a sentence.
     second.reload()
     expect(second.locator("#lines p")).to_have_text(["One.", "Two"])
+    expect(second.get_by_text("incomplete: it ends at 0:00, where listening was cut off")).to_be_visible()
     assert downloaded(second, "TXT") == "One.\nTwo\n"
-    button(second, "Clear").click()
+    clear(second)
     second.reload()
     press_main(second, "Start microphone")
     assert other.accept(2)["time_offset"] == 0
@@ -240,8 +246,9 @@ def test_a_frozen_server_and_an_unplugged_microphone_are_named(page, server_url)
     page.clock.run_for(6000)
     expect(status).to_have_text("Server is not answering")
     assert float(page.locator("#lag").text_content().split()[0]) >= 6
-    script.send(final_until="0")
+    script.send(final_until="1000")
     expect(status).to_have_text("Listening")
+    expect(page.locator("#lag")).to_be_hidden()
     page.evaluate("microphones.at(-1).dispatchEvent(new Event('ended'))")
     expect(page.get_by_role("alert")).to_contain_text("microphone was disconnected")
     expect(status).to_have_text("Finishing")
@@ -324,6 +331,40 @@ def test_controls_and_the_newest_text_fit_small_screens_and_large_fonts(page, se
             button(page, "Options").click()
 
 
+def test_the_start_button_fits_every_phone(page, server_url):
+    page.goto(http_url(server_url))
+    for width in range(320, 421, 10):
+        page.set_viewport_size({"width": width, "height": 640})
+        spare_px = page.evaluate("main.clientWidth - main.firstChild.clientWidth - main.lastChild.offsetWidth")
+        assert spare_px >= 24, width
+        assert page.evaluate(CUT_OFF_CONTROLS) == [], width
+
+
+def test_turning_a_phone_keeps_the_reading_place(page, server_url):
+    page.set_viewport_size(upright := {"width": 360, "height": 740})
+    script, lines = Script(page, server_url), page.locator("#lines p")
+    script.accept(1)
+    script.send(segments=[segment(" " + SENTENCE.text * 2, at, at + 1) for at in range(60)], final_until="0")
+    expect(lines.nth(59)).to_be_in_viewport()
+    page.locator(".line").nth(40).evaluate("line => line.scrollIntoView()")
+    expect(button(page, "Latest")).to_be_visible()
+    for size in [{"width": 740, "height": 360}, upright] * 2:
+        page.set_viewport_size(size)
+        page.evaluate("new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
+        assert page.evaluate("lines.children[40].offsetTop - scroller.scrollTop") == pytest.approx(0, abs=5)
+
+
+def test_a_muted_microphone_leaves_large_type_open_and_its_notice_ends_with_the_first_sound(page, server_url):
+    page.add_init_script(FED_MICROPHONE)
+    Script(page, server_url).accept(1)
+    button(page, "Large type").click()
+    page.evaluate("feed(6, 0)")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("gives no sound")
+    page.evaluate("feed(0.1, 1000)")
+    expect(page.get_by_text("gives no sound")).to_have_count(0)
+    expect(page.get_by_role("dialog")).to_be_visible()
+
+
 def test_text_stays_text(page, server_url):
     script = Script(page, server_url)
     script.accept(1)
@@ -365,7 +406,7 @@ def test_the_newest_text_stays_in_sight_until_the_reader_scrolls_up(page, server
     expect(lines.first).to_be_in_viewport()
     script.finish()
     page.once("dialog", lambda dialog: dialog.accept())
-    button(page, "Clear").click()
+    clear(page)
     press_main(page, "Start microphone")
     script.accept(2)
     script.send(segments=[segment(" A line.", count, count + 1) for count in range(40)], final_until="0")
@@ -395,6 +436,8 @@ def test_it_resumes_after_each_kind_of_close_and_a_new_choice(page, server_url):
     script.close(1008)
     expect(page.get_by_role("alert")).to_have_text("It cannot be done")
     assert transcript(page).split() == ["1", "2", "3"]
+    page.reload()
+    expect(page.get_by_role("switch", name="Translate")).to_be_checked()
 
 
 def test_the_page_writes_the_same_files_as_the_commands(page, server_url):
@@ -437,53 +480,15 @@ def test_the_theme_follows_the_system_until_it_is_chosen(page, server_url):
     assert brightness() > 200
 
 
+def test_another_site_can_frame_the_overlay_but_not_the_page(browser, server_url):
+    with closing(browser.new_page()) as site:
+        site.goto(http_url(server_url, "/health").replace("127.0.0.1", INSECURE_HOST))
+        site.set_content(
+            "".join(f"<iframe src='{http_url(server_url, path)}'></iframe>" for path in ("/", "/watch/a?overlay"))
+        )
+        assert [frame.locator("#main, #overlay").count() for frame in site.frames[1:]] == [0, 1]
+
+
 def test_only_the_pages_own_files_are_served(server_url):
     assert httpx.get(http_url(server_url, "/page/app.js")).headers["content-type"].startswith("text/javascript")
     assert httpx.get(http_url(server_url, "/page/index.html")).status_code == 404
-
-
-def open_viewer(page, url):
-    """Open a viewer's page on a stand-in for its event stream. Returns a function that sends it an event."""
-    page.add_init_script("window.EventSource = class extends EventTarget { constructor() { window.source = super() } }")
-    page.goto(url)
-    dispatch = "([name, data]) => source.dispatchEvent(new MessageEvent(name, { data }))"
-    return lambda name, **data: page.evaluate(dispatch, [name, json.dumps(data)])
-
-
-def test_a_viewer_chooses_size_and_contrast_and_sees_markup_as_text(page, server_url):
-    send = open_viewer(page, http_url(server_url, "/watch/any"))
-    send("final", text=MARKUP, speaker=MARKUP, language="en")
-    send("partial", text=" Firm soft", committed=5, language="en")
-    line = page.locator("#lines p")
-    expect(line).to_have_text(f"{MARKUP}: {MARKUP}")
-    expect(page.locator(".tentative")).to_have_text("soft")
-    button(page, "Larger type").dblclick()
-    page.get_by_label("Contrast").select_option("Yellow on black")
-    assert_accessible(page)
-    page.reload()
-    send("final", text=" Again.")
-    expect(line).to_have_css("font-size", "40px")
-    expect(line).to_have_css("color", "rgb(255, 233, 77)")
-
-
-def test_the_overlay_rolls_up_never_reflows_and_clears(page, server_url):
-    page.clock.install()
-    send, lines = open_viewer(page, http_url(server_url, "/watch/any?overlay")), page.locator("#overlay p")
-    send("final", text=" From before it was opened.")
-    send("status", state="live")
-    text, screens = " " + STORY.text, []
-    for committed in [match.end() for match in re.finditer(r"\S+", text)][:-2:3]:
-        send("partial", text=text[:committed] + " maybe", committed=committed)
-        page.clock.run_for(700)
-        screens.append(lines.all_text_contents())
-    send("final", text=text)
-    page.clock.run_for(1500)
-    wrapped = textwrap.wrap(STORY.text, 42)
-    assert lines.all_text_contents() == wrapped[-3:]
-    assert all(whole.startswith(shown) for screen in screens for shown, whole in zip(screen, wrapped, strict=False))
-    assert len(screens[-1]) == 3
-    expect(lines.first).not_to_be_in_viewport(ratio=0.1)
-    expect(lines.last).to_be_in_viewport(ratio=0.99)
-    expect(page.locator("html")).to_have_css("background-color", "rgba(0, 0, 0, 0)")
-    page.clock.run_for(6000)
-    expect(lines).to_have_count(0)

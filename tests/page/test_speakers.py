@@ -40,6 +40,10 @@ def test_speakers_are_coloured_renamed_and_resumed(page, server_url):
     for form in "txt", "srt", "vtt":
         assert downloaded(page, form.upper()) == render(expected, form)
 
+    button(page, "Correct").click()
+    page.get_by_role("textbox", name="Text at 0:00").fill("")
+    assert downloaded(page, "SRT") == render(expected[1:], "srt")
+
     # The names are stored and the voiceprints are not, so a new stream's first speaker may be somebody else.
     page.reload()
     expect(names).to_have_text([NAME, "Speaker 2", NAME])
@@ -51,3 +55,5 @@ def test_speakers_are_coloured_renamed_and_resumed(page, server_url):
     page.keyboard.type(NAME + "\n")
     expect(names).to_have_text([NAME, "Speaker 2", NAME])
     assert colours()[-1] == colours()[0]
+    button(page, "Share").click()
+    assert script.accept(5)["shown"]["first_speaker"] == 2

@@ -11,6 +11,16 @@ from tests.servers import http_url
 
 MARKUP = ' <img src=x onerror="document.title=1"> & --> {\\an8} 😀 stays'
 
+FED_MICROPHONE = """window.AudioWorkletNode = class extends AudioWorkletNode {
+    port = { postMessage: () => this.port.onmessage?.({ data: null }) };
+    constructor(context, ...rest) {
+        super(context, ...rest);
+        const block = (seconds, level) => new Int16Array(seconds * context.sampleRate).fill(level);
+        window.feed = (seconds, level) => this.port.onmessage({ data: block(seconds, level) });
+    }
+}"""
+"""The microphone then gives only what the test asks for, with `feed(seconds, level)`."""
+
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
@@ -25,6 +35,11 @@ def press_main(page, name):
 def stop(page):
     press_main(page, "Stop")
     expect(page.get_by_role("status")).to_have_text("Ready")
+
+
+def clear(page):
+    button(page, "Clear").click()
+    expect(page.locator("#lines p")).to_have_count(0)
 
 
 def transcript(page):

@@ -6,18 +6,20 @@ import { $, $$, element, setting, showState } from "./dom.js";
 import { listen } from "./live.js";
 import { Meter } from "./meter.js";
 import { Player } from "./player.js";
-import { broadcastChoice, revoke, setUpSharing, share } from "./share.js";
+import { broadcastChoice, clearSharedText, continueLeftBehind, revokeLeftBehind, setUpSharing, share, showSource, stopSharing } from "./share.js";
 import { Transcript } from "./transcript.js";
 import { upload } from "./upload.js";
 import { askForKey, clearNotices, showClock, showFact, showIdle, showNotice, showOptions, showRunning } from "./view.js";
 
+/** How long the Copy button says that it has copied. */
 const COPIED_MS = 1500;
+/** The main button ignores a second press within this time. */
 const DOUBLE_PRESS_MS = 500;
 
 const meter = new Meter($("#meter"));
 const transcript = new Transcript();
 const player = new Player(transcript);
-const restored = transcript.restore().then((found) => found && showClock(transcript.endSeconds));
+const restored = transcript.restore().then(showTranscriptSource);
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
 /** The running transcription, as `listen` or `upload` returns it. */
@@ -45,14 +47,36 @@ function report(error, retry) {
   askForKey(error.message);
 }
 
-/** Clears the transcript, and returns false if the user would rather keep it. */
-function clear() {
-  if (transcript.unsaved && !confirm("Discard this transcript? It has not been copied or downloaded.")) return false;
-  transcript.clear();
+/** Asks before text is discarded that is nowhere else. `others` counts such transcripts from closed tabs. */
+function mayDiscard(others = 0) {
+  if (!others) return !transcript.unsaved || confirm("Discard this transcript? It has not been copied or downloaded.");
+  const older = others > 1 ? `the ${others} that closed tabs have left? They have` : "the one that a closed tab has left? That has";
+  return confirm(`Discard this transcript, and ${older} not been copied or downloaded.`);
+}
+
+/** Begins an empty transcript, for a file's text or else for live text. */
+function replaceTranscript(file = null) {
+  transcript.discard();
+  transcript.file = file;
   player.close();
   showFact("model", "");
   showClock(0);
-  return true;
+  showSource(Boolean(file));
+}
+
+/** Removes the text from wherever somebody else could still read it. */
+async function clear() {
+  if (!mayDiscard(await transcript.countUnsavedOthers()) || job) return;
+  replaceTranscript();
+  transcript.discardOthers();
+  clearNotices();
+  clearSharedText();
+  $("#main").focus();
+}
+
+function showTranscriptSource() {
+  showClock(transcript.endSeconds);
+  showSource(Boolean(transcript.file));
 }
 
 async function run(started, retry) {
@@ -61,6 +85,7 @@ async function run(started, retry) {
   job = null;
   showIdle();
   transcript.finish();
+  showSource(Boolean(transcript.file));
   meter.clear();
 }
 
@@ -75,13 +100,14 @@ async function startLive(open) {
   const source = await capture(open).catch(report);
   awaitingPermission = false;
   // A file's text has the file's times, so live text cannot be added to it.
-  if (!source || (transcript.file && !clear())) {
+  if (!source || (transcript.file && !mayDiscard())) {
     source?.stop();
     return showIdle();
   }
   showRunning(false);
+  transcript.begin(Boolean(transcript.file));
   transcript.scroll.resume();
-  await run(listen(source, choices, transcript, meter), () => startLive(open));
+  await run(listen(source, choices, transcript, meter, transcript.file && replaceTranscript), () => startLive(open));
 }
 
 async function startFile(file, otherFiles = []) {
@@ -89,20 +115,31 @@ async function startFile(file, otherFiles = []) {
   if (job || awaitingPermission) return showNotice("Stop the transcription that is running before you open a file.");
   clearNotices();
   const { name, size } = file;
+  const { language, translate, speakers, hotwords } = choices();
+  const source = { name, size, choices: JSON.stringify([language, translate, speakers, hotwords]), complete: false };
   const shown = transcript.file;
-  if (shown?.complete && shown.name === name && shown.size === size && !player.hasFile) {
-    showNotice(`The text of ${name} is already here, and can now be played. To transcribe it anew, open it once more.`);
-    return player.open(file);
-  }
-  if (!clear()) return;
+  const isShown = shown?.name === name && shown.size === size;
+  const continues = isShown && !shown.complete && (shown.choices ?? source.choices) === source.choices;
   if (otherFiles.length) {
     showNotice(`The page takes one file at a time, and chose ${name}. Left out: ${otherFiles.map((one) => one.name).join(", ")}.`);
   }
-  transcript.file = { name, size, complete: false };
-  showFact("name", name);
+  if (isShown && !continues && !player.hasFile) {
+    showNotice(`The text of ${name} is already here, and can now be played. To transcribe it anew, open it once more.`);
+    return player.open(file);
+  }
+  if (!continues && !mayDiscard()) return;
+
+  function replace() {
+    replaceTranscript(source);
+    player.open(file);
+  }
+
+  if (continues && !player.hasFile) player.open(file);
   showRunning(true);
-  player.open(file);
-  await run(upload(file, choices(), transcript), () => startFile(file));
+  showSource(true);
+  transcript.begin(!continues);
+  showFact("name", name);
+  await run(upload(file, choices(), transcript, continues ? null : replace), () => startFile(file));
 }
 
 async function copy() {
@@ -175,12 +212,13 @@ for (const name of ["language", "hotwords"]) {
     job?.applyChoices?.();
   };
 }
-$("#translate").onchange = () => job?.applyChoices?.();
-$("#speakers").checked = setting("localStorage", "speakers") === "true";
-$("#speakers").onchange = ({ target }) => {
-  setting("localStorage", "speakers", target.checked);
-  job?.reconnect?.();
-};
+for (const [name, apply] of Object.entries({ translate: "applyChoices", speakers: "reconnect" })) {
+  $(`#${name}`).checked = setting("localStorage", name) === "true";
+  $(`#${name}`).onchange = ({ target }) => {
+    setting("localStorage", name, target.checked);
+    job?.[apply]?.();
+  };
+}
 $("#microphone").onchange = ({ target }) => {
   setting("localStorage", "microphone", target.value);
   job?.switchMicrophone?.(microphone).catch(report);
@@ -211,12 +249,18 @@ const startSharing = () => share(choices().key, job?.reconnect).catch((error) =>
 setUpSharing();
 $("#share").onclick = startSharing;
 // The stream reconnects without the key, so that not even a server that forgot the revocation gets text for the link.
-$("#revoke").onclick = () => revoke().then(() => job?.reconnect?.(), report);
+$("#revoke").onclick = () => stopSharing().then(() => job?.reconnect?.(), report);
+$("#revoke-left-behind").onclick = () => revokeLeftBehind().catch(report);
+$("#continue-link").onclick = async () => {
+  await continueLeftBehind();
+  job?.reconnect?.();
+  startSharing();
+};
 
 $("#copy").onclick = copy;
 for (const button of $$("[data-format]")) button.onclick = () => download(button.dataset.format);
 $("#correct").onclick = () => (transcript.correcting = !transcript.correcting);
-$("#clear").onclick = () => clear() && $("#main").focus();
+$("#clear").onclick = clear;
 $("#large").onclick = () => $("#captions").showModal();
 for (const button of $$("dialog .close")) button.onclick = () => button.closest("dialog").close();
 $("#notice button").onclick = clearNotices;

@@ -1,53 +1,75 @@
 // Sends one live stream to the server, and resumes it on a new WebSocket whenever the current one is lost.
+// Neither this module nor those that it imports may use the DOM, so that they run in a worker or outside a browser too.
 
-import { showState } from "./dom.js";
-import { askForKey, clearNotices, showFact, showLag, showNotice } from "./view.js";
+import { ReplayBuffer } from "./replay-buffer.js";
 
 export const END_MARKER = "END_OF_AUDIO";
 const CLOSE = { done: 1000, clientFault: 1008, serverFault: 1011, tryLater: 1013 };
+/** The wait before reconnecting doubles from this. */
 const FIRST_RETRY_MS = 250;
+/** The longest wait before reconnecting. */
 const LONGEST_RETRY_MS = 4000;
+/** Audio that makes the server fail this often in a row is not sent again. */
 const MAX_SERVER_FAULTS = 3;
+/** The lag is the median of this many updates. */
 const LAG_SAMPLES = 7;
-// While audio flows, the server sends something about once a second. A browser can take minutes to notice it gone.
+/** While audio flows, the server sends something about once a second. A longer silence is reported. */
 const WARN_AFTER_SILENT_SECONDS = 5;
+/** A browser can take minutes to notice that a server is gone, so the socket is given up after this long a silence. */
 const RECONNECT_AFTER_SILENT_SECONDS = 30;
+/** A connection that begins with more audio than this is catching up, until its text is within this of the audio. */
+const BACKLOG_SECONDS = 3;
 
 export class KeyError extends Error {
   constructor() {
-    super("The API key is missing or wrong. Type it, and press Enter.");
+    super("The API key is missing or wrong.");
   }
 }
 
 export class Connection {
-  #buffer;
-  #choices;
-  #onText;
-  #onReady;
+  /** Resolves when all audio is final or discarded, and rejects when no more of it can be transcribed. */
+  done;
+  /** The audio that is not yet final. */
+  buffer;
+  #url;
+  #options;
+  #on;
+  #uid = randomId();
   #settle;
   #socket = null;
   #retryTimer;
   #watchdog;
   #silentSeconds = 0;
+  /** The time in the audio that the server's latest text or progress has reached. */
+  #heardSeconds = 0;
   #lags = [];
   #ready = false;
+  #catchingUp = false;
   #everOpened = false;
   #audioEnded = false;
   #settled = false;
   #needsKey = false;
   #serverError = null;
+  /** The key of a broadcast that was revoked. A restarted server would open its link again, so it is never sent. */
+  #revokedKey = null;
+  #broadcastKey = null;
   #retryMs = FIRST_RETRY_MS;
   #serverFaults = 0;
 
   /**
-   * `choices()` returns the user's current options. `onText(finals, partial)` gets the text, and `onReady` each Ready.
-   * `done` resolves when all audio is final or discarded, and rejects when no more of it can be transcribed.
+   * `url` is the server's HTTP address, with a last slash. The audio has `rate` samples a second, and begins at
+   * `startSeconds`. `options()` returns the `apiKey` and the `handshake` for each new socket. `on` may have:
+   *
+   * - `text(finals, partial)`: the new finals, and the partial or null. Committed text never changes.
+   * - `state(name, reason)`: "listening", "catching up", "finishing", "silent", "reconnecting", "full" or "needs key".
+   * - `lag(seconds)`: how far the text is behind the audio, or null if that is unknown.
+   * - `ready(message)`, `warning(text)`, and `revoked()` when the broadcast's link is revoked.
    */
-  constructor(buffer, choices, onText, onReady) {
-    this.#buffer = buffer;
-    this.#choices = choices;
-    this.#onText = onText;
-    this.#onReady = onReady;
+  constructor({ url, rate, startSeconds = 0, speakerState = "", options, on }) {
+    this.buffer = new ReplayBuffer(rate, startSeconds, speakerState);
+    this.#url = url;
+    this.#options = options;
+    this.#on = on;
     this.done = new Promise((resolve, reject) => {
       this.#settle = (error) => {
         this.#settled = true;
@@ -59,8 +81,9 @@ export class Connection {
     this.#connect();
   }
 
+  /** Takes an Int16Array of samples. */
   send(block) {
-    this.#buffer.add(block);
+    this.buffer.add(block);
     if (this.#ready) this.#socket.send(block);
   }
 
@@ -69,7 +92,7 @@ export class Connection {
     if (this.#ready) this.#socket.send(END_MARKER);
   }
 
-  /** Connects again at once with the current choices, and continues from the last final. */
+  /** Connects again at once with the current options, and continues from the last final. */
   reconnect() {
     if (!this.#settled) this.#connect();
   }
@@ -80,26 +103,19 @@ export class Connection {
 
   #connect() {
     this.#disconnect();
-    const { language, translate, speakers, hotwords, broadcast, key } = this.#choices();
-    const handshake = {
-      language,
-      language_per_turn: !language,
-      task: translate ? "translate" : "transcribe",
-      word_timestamps: !translate,
-      speakers,
-      hotwords,
-      broadcast,
-    };
-    const socket = (this.#socket = openSocket(key));
+    const { apiKey = "", handshake } = this.#options();
+    const socket = (this.#socket = openSocket(this.#url, apiKey));
     let opened = false;
     socket.onopen = () => {
       opened = this.#everOpened = true;
-      socket.send(JSON.stringify({ ...handshake, ...this.#buffer.handshake() }));
+      const broadcast = handshake.broadcast !== this.#revokedKey && handshake.broadcast;
+      const shown = broadcast ? { ...handshake.shown, partials: this.buffer.shownPartials } : undefined;
+      socket.send(JSON.stringify({ uid: this.#uid, ...handshake, broadcast, shown, ...this.buffer.rewind() }));
     };
-    socket.onmessage = ({ data }) => this.#receive(JSON.parse(data), translate);
+    socket.onmessage = ({ data }) => this.#receive(JSON.parse(data), handshake.task === "translate");
     socket.onclose = ({ code, reason }) => {
       this.#closed(code, reason);
-      if (!opened && this.#everOpened) this.#checkKey(key);
+      if (!opened && this.#everOpened) this.#checkKey(apiKey);
     };
     this.#serverError = null;
     this.#silentSeconds = 0;
@@ -108,11 +124,19 @@ export class Connection {
 
   /** Counts ticks and not elapsed time, so that a dialog that blocks the page is not taken for a silent server. */
   #countSilence() {
-    if (this.#ready && !this.#audioEnded && !this.#buffer.pendingSeconds) return; // The server owes no answer.
+    if (this.#ready && !this.#audioEnded && !this.buffer.pendingSeconds) return; // The server owes no answer.
     if (++this.#silentSeconds >= RECONNECT_AFTER_SILENT_SECONDS) return this.#closed();
-    if (this.#silentSeconds < WARN_AFTER_SILENT_SECONDS || !this.#ready) return;
-    showState("waiting", "Server is not answering");
-    showLag(this.#silentSeconds);
+    if (!this.#ready) return;
+    // A server that works through a backlog answers once for each long window, so its silence is no fault.
+    if (this.#catchingUp) return this.#on.lag?.(this.#behindSeconds);
+    if (this.#silentSeconds < WARN_AFTER_SILENT_SECONDS) return;
+    this.#lags = [];
+    this.#on.state?.("silent");
+    this.#on.lag?.(this.#silentSeconds);
+  }
+
+  get #behindSeconds() {
+    return Math.max(0, this.buffer.endSeconds - this.#heardSeconds);
   }
 
   #disconnect() {
@@ -124,77 +148,98 @@ export class Connection {
     }
     this.#socket = null;
     this.#ready = false;
+    this.#lags = [];
   }
 
   #receive(message, translated) {
+    const wasSilent = this.#silentSeconds >= WARN_AFTER_SILENT_SECONDS;
     this.#silentSeconds = 0;
     if (message.message === "SERVER_READY") {
-      if (this.#needsKey) clearNotices();
-      [this.#ready, this.#needsKey] = [true, false];
-      for (const block of this.#buffer.blocks) this.#socket.send(block);
+      [this.#ready, this.#needsKey, this.#broadcastKey] = [true, false, message.broadcast_key];
+      this.#heardSeconds = this.buffer.endSeconds - this.buffer.pendingSeconds;
+      this.#catchingUp = this.#behindSeconds > BACKLOG_SECONDS;
+      for (const block of this.buffer.blocks) this.#socket.send(block);
       if (this.#audioEnded) this.end();
-      showFact("model", message.model);
-      this.#onReady(message);
+      this.#on.ready?.(message);
     } else if (message.message === "DISCONNECT") {
       this.#serverError = "The server’s time limit for one session is reached.";
     } else if (message.status === "ERROR") {
       this.#serverError = message.message;
     } else if (message.status === "WARNING") {
-      showNotice(message.message);
+      this.#on.warning?.(message.message);
     } else if (message.final_until) {
-      const { finals, partial, advanced } = this.#buffer.read(message, { translated });
-      if (advanced) [this.#retryMs, this.#serverFaults] = [FIRST_RETRY_MS, 0];
-      if (partial && message.segments) this.#lags = [this.#buffer.endSeconds - partial.end, ...this.#lags].slice(0, LAG_SAMPLES);
-      if (this.#lags.length) showLag(Math.max(0, this.#lags.toSorted((a, b) => a - b)[this.#lags.length >> 1]));
-      else showFact("lag", "");
-      this.#onText(finals, partial);
+      this.#catchingUp ||= wasSilent;
+      this.#read(message, translated);
     }
-    if (this.#ready) showState(...(this.#audioEnded ? ["working", "Finishing"] : ["live", "Listening"]));
+    if (message.broadcast_revoked) {
+      this.#revokedKey = this.#broadcastKey;
+      this.#on.revoked?.();
+    }
+    if (this.#ready) this.#on.state?.(this.#audioEnded ? "finishing" : this.#catchingUp ? "catching up" : "listening");
+  }
+
+  #read(message, translated) {
+    const { finals, partial, advanced } = this.buffer.read(message, { translated });
+    if (advanced) [this.#retryMs, this.#serverFaults] = [FIRST_RETRY_MS, 0];
+    const newest = message.segments?.at(-1);
+    this.#heardSeconds = Math.max(this.#heardSeconds, Number(message.final_until), Number(newest?.end ?? 0));
+    this.#catchingUp &&= this.#behindSeconds > BACKLOG_SECONDS;
+    if (newest && !newest.completed && !this.#catchingUp) this.#lags = [this.#behindSeconds, ...this.#lags].slice(0, LAG_SAMPLES);
+    const median = this.#lags.toSorted((a, b) => a - b)[this.#lags.length >> 1];
+    this.#on.lag?.(this.#catchingUp ? this.#behindSeconds : (median ?? null));
+    this.#on.text?.(finals, partial);
   }
 
   #closed(code, reason) {
     this.#disconnect();
-    showFact("lag", "");
-    const allFinal = this.#buffer.pendingSeconds < 0.001 || (code === CLOSE.done && !this.#serverError);
+    this.#on.lag?.(null);
+    const allFinal = this.buffer.pendingSeconds < 0.001 || (code === CLOSE.done && !this.#serverError);
     if (this.#audioEnded && allFinal) return this.#settle();
-    if (!this.#everOpened) return whyUnreachable(this.#choices().key).then(this.#settle);
-    // Audio that makes the server fail each time must not be sent for ever.
+    if (!this.#everOpened) return whyUnreachable(this.#url, this.#options().apiKey).then(this.#settle);
     const keepsFailing = code === CLOSE.serverFault && ++this.#serverFaults >= MAX_SERVER_FAULTS;
     if (keepsFailing || code === CLOSE.clientFault || (code === CLOSE.done && this.#serverError)) {
       return this.#settle(new Error(this.#serverError ?? reason));
     }
-    if (!this.#needsKey) showState("waiting", code === CLOSE.tryLater ? "Server is full, waiting" : "Reconnecting");
+    if (!this.#needsKey) this.#on.state?.(code === CLOSE.tryLater ? "full" : "reconnecting", reason);
     this.#retryTimer = setTimeout(() => this.#connect(), this.#retryMs * (0.5 + Math.random() / 2));
     this.#retryMs = Math.min(this.#retryMs * 2, LONGEST_RETRY_MS);
   }
 
-  /** A server may come back with another key. The audio is kept while the user types it. */
-  async #checkKey(key) {
-    const refusal = await refusalOf(key);
+  /** A server may come back with another key. The audio is kept while the user finds it. */
+  async #checkKey(apiKey) {
+    const refusal = await refusalOf(this.#url, apiKey);
     if (!(refusal instanceof KeyError) || this.#ready || this.#settled || this.#needsKey) return;
     this.#needsKey = true;
-    showState("waiting", "Waiting for the API key");
-    askForKey(`${refusal.message} The audio is kept until then.`);
+    this.#on.state?.("needs key", refusal.message);
   }
 }
 
-export function openSocket(key) {
-  const url = new URL(".", location.href);
-  url.protocol = location.protocol.replace("http", "ws");
+/** Unlike `crypto.randomUUID`, this works on an insecure page too. */
+export function randomId() {
+  return crypto.getRandomValues(new Uint32Array(3)).join("-");
+}
+
+export function openSocket(serverUrl, apiKey) {
+  const url = new URL(serverUrl);
+  url.protocol = url.protocol.replace("http", "ws");
   // A subprotocol stays out of proxies' logs, but cannot hold every character.
-  const asSubprotocol = /^[\w!#$%&'*+.^`|~-]+$/.test(key) && key !== "bearer";
-  if (key && !asSubprotocol) url.searchParams.set("token", key);
-  return new WebSocket(url, asSubprotocol ? ["bearer", key] : []);
+  const asSubprotocol = /^[\w!#$%&'*+.^`|~-]+$/.test(apiKey) && apiKey !== "bearer";
+  if (apiKey && !asSubprotocol) url.searchParams.set("token", apiKey);
+  return new WebSocket(url, asSubprotocol ? ["bearer", apiKey] : []);
 }
 
 /** Returns the error that a request with this key meets, or null. A browser does not say why a WebSocket failed. */
-export async function refusalOf(key) {
-  if (!/^[ -~]*$/.test(key)) return new KeyError();
-  const reply = await fetch("v1/models", { headers: key ? { Authorization: `Bearer ${key}` } : {} }).catch(() => null);
+export async function refusalOf(serverUrl, apiKey = "") {
+  if (!/^[ -~]*$/.test(apiKey)) return new KeyError();
+  const headers = apiKey ? { Authorization: `Bearer ${apiKey}` } : {};
+  const reply = await fetch(new URL("v1/models", serverUrl), { headers }).catch(() => null);
   if (reply?.status === 401) return new KeyError();
+  const cause = reply?.status === 403 && (await reply.json().catch(() => null))?.error?.message;
+  if (cause) return new Error(cause);
   return reply && reply.status < 500 ? null : new Error("The server cannot be reached.");
 }
 
-export async function whyUnreachable(key) {
-  return (await refusalOf(key)) ?? new Error("The server answers, but its WebSocket does not. A proxy must pass WebSockets on.");
+export async function whyUnreachable(serverUrl, apiKey) {
+  const refusal = await refusalOf(serverUrl, apiKey);
+  return refusal ?? new Error("The server answers, but its WebSocket does not. A proxy must pass WebSockets on.");
 }

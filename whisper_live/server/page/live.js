@@ -2,38 +2,103 @@
 
 import { release } from "./capture.js";
 import { Connection } from "./connection.js";
-import { ReplayBuffer } from "./replay-buffer.js";
-import { onReady } from "./share.js";
-import { showClock, showNotice, showStopping } from "./view.js";
+import { SERVER_URL, showState } from "./dom.js";
+import { onReady, onRevoked } from "./share.js";
+import { askForKey, hideNotice, showClock, showFact, showLag, showNotice, showStopping } from "./view.js";
 
+/** Listening stops when so much audio waits for the server. */
 const MAX_PENDING_SECONDS = 300;
+/** A microphone that begins with so much digital silence is taken for muted. */
 const WARN_AFTER_MUTE_SECONDS = 5;
+/** How long the browser may take to deliver the first block. */
 const NO_AUDIO_MS = 10000;
+const NO_AUDIO = "The browser delivers no audio. Check this computer’s sound devices.";
+const MUTED = "The microphone gives no sound at all. Check that it is not muted.";
+const STATES = {
+  listening: ["live", "Listening"],
+  "catching up": ["live", "Catching up"],
+  finishing: ["working", "Finishing"],
+  silent: ["waiting", "Server is not answering"],
+  reconnecting: ["waiting", "Reconnecting"],
+  full: ["waiting", "Server is full, waiting"],
+  "needs key": ["waiting", "Waiting for the API key"],
+};
 
 /**
- * `source` comes from `capture`.
+ * `source` comes from `capture`. If `replace` is given, the text begins anew, and that function is called to discard
+ * the old text once the server has accepted the stream.
  * Returns the promise `done`, and four functions: `stop`, which asks whether to discard the pending audio if it is
  * called again; `reconnect`; `applyChoices`; and `switchMicrophone`, which takes a function that opens one.
  */
-export function listen(source, choices, transcript, meter) {
-  const startSeconds = transcript.endSeconds;
+export function listen(source, choices, transcript, meter, replace) {
+  const startSeconds = replace ? 0 : transcript.endSeconds;
   const isTab = source.media.getVideoTracks().length > 0;
-  const buffer = new ReplayBuffer(source.rate, startSeconds, transcript.speakers);
-  const connection = new Connection(buffer, choices, (finals, partial) => transcript.add(finals, partial), onReady);
   let stopping = false;
+  let discarded = false;
   let expectsSound = !isTab; // A tab may well be silent.
+  let warnedOfMute = false;
+  /** The notice that says why the server has not accepted the stream. */
+  let refusal;
 
-  const noAudioTimer = setTimeout(showNotice, NO_AUDIO_MS, "The browser delivers no audio. Check this computer’s sound devices.");
+  const connection = new Connection({
+    url: SERVER_URL,
+    rate: source.rate,
+    startSeconds,
+    speakerState: replace ? "" : transcript.speakers.state,
+    options,
+    on: { text: onText, state: onState, ready: onAccepted, lag: showLag, warning: showNotice, revoked: onRevoked },
+  });
+  const { buffer } = connection;
+  const noAudioTimer = setTimeout(showNotice, NO_AUDIO_MS, NO_AUDIO);
+
+  function options() {
+    const { language, translate, speakers, hotwords, broadcast, key } = choices();
+    const handshake = {
+      language,
+      language_per_turn: !language,
+      task: translate ? "translate" : "transcribe",
+      word_timestamps: !translate,
+      speakers,
+      hotwords,
+      broadcast,
+      shown: { first_speaker: replace ? 0 : transcript.speakers.firstNumber },
+    };
+    return { apiKey: key, handshake };
+  }
+
+  function onAccepted(message) {
+    replace?.();
+    replace = null;
+    hideNotice(refusal);
+    showFact("model", message.model);
+    onReady(message);
+  }
+
+  function onText(finals, partial) {
+    transcript.speakers.state = buffer.speakerState;
+    transcript.add(finals.map((final) => transcript.speakers.renumbered(final)), partial);
+  }
+
+  function onState(name, reason) {
+    showState(...STATES[name]);
+    if (name === "needs key") refusal = askForKey(reason, "The audio is kept until then.");
+    if (name === "full" && reason && refusal !== reason) showNotice((refusal = reason));
+  }
 
   function onBlock(block) {
-    clearTimeout(noAudioTimer);
+    if (buffer.endSeconds === startSeconds) {
+      clearTimeout(noAudioTimer);
+      hideNotice(NO_AUDIO);
+    }
     connection.send(block);
     meter.add(block);
     showClock(buffer.endSeconds);
-    expectsSound &&= !block.some(Boolean);
-    if (expectsSound && buffer.endSeconds - startSeconds > WARN_AFTER_MUTE_SECONDS) {
+    if (expectsSound && block.some(Boolean)) {
       expectsSound = false;
-      showNotice("The microphone gives no sound at all. Check that it is not muted.");
+      hideNotice(MUTED);
+    } else if (expectsSound && !warnedOfMute && buffer.endSeconds - startSeconds > WARN_AFTER_MUTE_SECONDS) {
+      warnedOfMute = true;
+      showNotice(MUTED);
     }
     if (buffer.pendingSeconds > MAX_PENDING_SECONDS && !stopping) {
       showNotice("Listening has stopped, since the server is five minutes behind. That audio is kept until it answers.");
@@ -49,8 +114,8 @@ export function listen(source, choices, transcript, meter) {
 
   async function stop() {
     if (stopping) {
-      const seconds = Math.ceil(buffer.pendingSeconds);
-      if (confirm(`The last ${seconds} s of audio have no final text yet. Discard them?`)) connection.discard();
+      discarded = confirm(`The last ${Math.ceil(buffer.pendingSeconds)} s of audio have no final text yet. Discard them?`);
+      if (discarded) connection.discard();
       return;
     }
     stopping = true;
@@ -81,11 +146,13 @@ export function listen(source, choices, transcript, meter) {
   // A phone that falls asleep stops recording.
   const wakeLock = navigator.wakeLock?.request("screen").catch(() => null);
 
-  const done = connection.done.finally(async () => {
-    stopping = true;
-    clearTimeout(noAudioTimer);
-    await source.stop();
-    (await wakeLock)?.release();
-  });
+  const done = connection.done
+    .then(() => (transcript.cutOff &&= discarded))
+    .finally(async () => {
+      stopping = true;
+      clearTimeout(noAudioTimer);
+      await source.stop();
+      (await wakeLock)?.release();
+    });
   return { done, stop, reconnect, applyChoices, switchMicrophone };
 }

@@ -1,19 +1,23 @@
 // Roll-up captions over a video. Only committed text is shown, so a word never changes or moves within its line.
 
 import { $, element } from "./dom.js";
+import { committedText, Splice } from "./splice.js";
 import { columns, pieces } from "./subtitles.js";
 
+/** The width of a line, as in subtitles. */
 const LINE_COLUMNS = 42;
+/** The lines are removed after this long without a new word. */
 const CLEAR_AFTER_MS = 6000;
 /** The least time between two new lines, so that a burst of text can be read. It is halved when text piles up. */
 const LINE_MS = 1200;
+/** Text counts as piled up when more words than this are waiting. */
 const BACKLOG_WORDS = 25;
 
 export class Overlay {
   #box = $("#overlay");
   #waiting = [];
-  /** The number of characters of the current segment that were taken already. */
-  #taken = 0;
+  /** For each channel, the partial whose committed text is shown or waiting, with only that text. */
+  #taken = new Map();
   #lineStartedAt = -Infinity;
   #timer;
 
@@ -22,19 +26,44 @@ export class Overlay {
     this.#box.hidden = false;
   }
 
-  final({ text }, isPast) {
-    if (!isPast) this.#take([...text]);
-    this.#taken = 0;
+  /** `isPast` says that the speech is too old to be shown as live. */
+  final(segment, { isPast }) {
+    const rest = this.#untaken(segment, segment.text);
+    const taken = this.#taken.get(segment.channel);
+    // With speakers, one partial may be completed as several finals, each of which uses up a part of its text.
+    if (taken?.text.startsWith(segment.text)) taken.text = taken.text.slice(segment.text.length);
+    else this.#taken.delete(segment.channel);
+    if (!isPast) this.#show(rest);
   }
 
-  partial({ text, committed = 0 }) {
-    if (text) this.#take([...text].slice(0, committed));
-    else this.#taken = 0;
+  partial(segment) {
+    const text = committedText(segment);
+    const rest = this.#untaken(segment, text);
+    if (!rest) return;
+    this.#taken.set(segment.channel, { ...segment, text });
+    this.#show(rest);
   }
 
-  #take(characters) {
-    const text = characters.slice(this.#taken).join("");
-    this.#taken = Math.max(this.#taken, characters.length);
+  clear() {
+    this.#waiting = [];
+    this.#taken.clear();
+    this.#box.replaceChildren();
+  }
+
+  /** Returns the part of a segment's committed `text` that has not been taken yet. */
+  #untaken(segment, text) {
+    const taken = this.#taken.get(segment.channel);
+    if (!taken?.text) return text;
+    if (taken.text.startsWith(text)) return "";
+    if (text.startsWith(taken.text)) return text.slice(taken.text.length);
+    // The server has restarted, and has not been told which words were committed.
+    if (segment.start >= taken.end || segment.end <= taken.start) return text;
+    const splice = new Splice({ ...taken, committed: [...taken.text].length });
+    return splice.partial({ ...segment, text }).text.slice(taken.text.length);
+  }
+
+  #show(text) {
+    if (!text) return;
     this.#waiting.push(...pieces({ text, start: 0, end: 0 }).map((piece) => piece.text));
     this.#write();
   }

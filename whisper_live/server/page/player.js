@@ -1,4 +1,4 @@
-// Plays the transcribed file in the browser. A click on a word plays from there, and the spoken word is marked.
+// Plays the transcribed file in the browser. A click on a word plays from there, and the spoken word is marked and kept in view.
 
 import { $ } from "./dom.js";
 import { showNotice } from "./view.js";
@@ -15,7 +15,8 @@ export class Player {
       this.#audio.currentTime = Number(target.dataset.start);
       this.#audio.play().catch(() => {}); // It is rejected if the user pauses before the sound begins.
     };
-    this.#audio.ontimeupdate = () => this.#mark(transcript.segments);
+    this.#audio.ontimeupdate = () => this.#mark(transcript, false);
+    this.#audio.onplay = this.#audio.onseeked = () => this.#mark(transcript, true);
     this.#audio.onerror = () => (this.#audio.hidden = true);
   }
 
@@ -36,11 +37,15 @@ export class Player {
     this.#audio.hidden = true;
   }
 
-  #mark(segments) {
+  /** The text follows the sound until the reader scrolls away from it, and again from the next play or seek. */
+  #mark({ segments, scroll }, mustFollow) {
+    const follows = mustFollow || (!this.#audio.paused && (!this.#marked?.isConnected || scroll.isInView(this.#marked)));
     const now = this.#audio.currentTime + 0.001; // A seek may land a microsecond early.
     const line = $("#lines").children[segments.findLastIndex(({ start }) => start <= now)];
+    const words = [...(line?.querySelectorAll("span") ?? [])];
     this.#marked?.classList.remove("playing");
-    this.#marked = [...(line?.querySelectorAll("span") ?? [])].findLast(({ dataset }) => dataset.start <= now);
+    this.#marked = words.findLast(({ dataset }) => dataset.start <= now) ?? words[0];
     this.#marked?.classList.add("playing");
+    if (follows && this.#marked) scroll.reveal(this.#marked);
   }
 }

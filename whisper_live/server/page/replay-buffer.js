@@ -1,23 +1,30 @@
 // Keeps the audio that has no final text yet, and the end of the text, so that a new connection can resume the stream.
 
+import { Splice, textLanguage } from "./splice.js";
+
+/** So much of the final text is given to a new connection as its context. */
 const CONTEXT_CHARACTERS = 1000;
 
 export class ReplayBuffer {
   /** The blocks of samples from `#finalSample` to `#endSample`. */
   blocks = [];
+  /** The server's voiceprints, with which a later connection keeps the speakers' labels. */
+  speakerState;
   #rate;
   #startSeconds;
   #finalSample = 0;
   #endSample = 0;
+  /** The start of the last final that was received, since messages repeat it. */
   #lastStart = -1;
   #context = "";
   #partial = null;
-  #speakers;
+  /** It is set from a resume until a final covers the text that was committed before. */
+  #splice = null;
 
-  constructor(rate, startSeconds, speakers) {
-    this.#speakers = speakers;
+  constructor(rate, startSeconds, speakerState) {
     this.#rate = rate;
     this.#startSeconds = startSeconds;
+    this.speakerState = speakerState;
   }
 
   get endSeconds() {
@@ -26,6 +33,13 @@ export class ReplayBuffer {
 
   get pendingSeconds() {
     return (this.#endSample - this.#finalSample) / this.#rate;
+  }
+
+  /** The open segment, as the handshake's `shown` has it. */
+  get shownPartials() {
+    if (!this.#partial?.committed) return [];
+    const { text, start, end, committed } = this.#partial;
+    return [{ text, start, end, committed, language: textLanguage(this.#partial) }];
   }
 
   add(block) {
@@ -37,8 +51,10 @@ export class ReplayBuffer {
     this.#context = "";
   }
 
-  /** Returns the handshake's fields for a connection that begins with `blocks`. */
-  handshake() {
+  /** Prepares for a connection that begins with `blocks`, and returns the fields of its handshake. */
+  rewind() {
+    this.#splice = this.#partial?.committed ? new Splice(this.#partial) : null;
+    this.#lastStart = -1;
     return {
       audio_format: "int16",
       sample_rate: this.#rate,
@@ -46,27 +62,37 @@ export class ReplayBuffer {
       send_last_n_segments: 1,
       time_offset: this.#startSeconds + this.#finalSample / this.#rate,
       context: this.#context,
-      speaker_state: this.#speakers.state,
+      speaker_state: this.speakerState,
     };
   }
 
   /** Returns a message's new finals, the current partial, and whether more audio is final. Segments get `extra`. */
   read(message, extra) {
     const finals = [];
-    this.#speakers.state = message.speaker_state ?? this.#speakers.state;
+    const complete = (final) => {
+      finals.push(final);
+      this.#partial = this.#splice = null;
+      this.#context = [...(this.#context + final.text)].slice(-CONTEXT_CHARACTERS).join("");
+    };
+    const passed = (seconds) => seconds >= this.#splice?.shown.end && complete(this.#splice.unconfirmedFinal());
+
+    this.speakerState = message.speaker_state ?? this.speakerState;
     let until = Number(message.final_until);
     for (const fields of message.segments ?? []) {
       const segment = { ...timed(fields), ...extra, words: fields.words?.map(timed) };
+      if (segment.start <= this.#lastStart) continue;
+      passed(segment.start);
       if (!segment.completed) {
-        this.#partial = segment;
-      } else if (segment.start > this.#lastStart) {
-        finals.push(this.#speakers.renumbered(segment));
-        this.#lastStart = segment.start;
-        this.#partial = null;
-        this.#context = [...(this.#context + segment.text)].slice(-CONTEXT_CHARACTERS).join("");
-        until = Math.max(until, segment.end);
+        this.#partial = this.#splice?.partial(segment) ?? segment;
+        continue;
       }
+      [this.#lastStart, until] = [segment.start, Math.max(until, segment.end)];
+      const final = this.#splice ? this.#splice.final(segment) : segment;
+      if (final) complete(final);
     }
+    passed(message.end_of_turn ? Infinity : until);
+    // While a splice lasts, its text is not final, so another connection would need its audio.
+    if (this.#splice) return { finals, partial: this.#partial, advanced: false };
     if (!message.segments && this.#partial?.start < until) this.#partial = null; // It was no speech after all.
     return { finals, partial: this.#partial, advanced: this.#release(until) };
   }

@@ -11,17 +11,18 @@ export class Speakers {
   state = "";
   /** The user's name for each label that has one. */
   names;
-  #firstNumber;
+  /** It is added to the numbers in the server's labels. */
+  firstNumber;
 
   /** The voices of stored `segments` are no longer known, so new speakers are numbered after theirs. */
   constructor(names = [], segments = []) {
     this.names = new Map(names);
-    this.#firstNumber = segments.reduce((first, { speaker }) => Math.max(first, speakerNumber(speaker) + 1 || 0), 0);
+    this.firstNumber = segments.reduce((first, { speaker }) => Math.max(first, speakerNumber(speaker) + 1 || 0), 0);
   }
 
   /** Returns a segment from the server with the label that it has in this transcript. */
   renumbered(segment) {
-    const number = speakerNumber(segment.speaker) + this.#firstNumber;
+    const number = speakerNumber(segment.speaker) + this.firstNumber;
     return Number.isNaN(number) ? segment : { ...segment, speaker: `SPEAKER_${String(number).padStart(2, "0")}` };
   }
 

@@ -1,21 +1,26 @@
 // The transcript: its segments, their lines on the page, the user's corrections, and the stored copy.
 
-import { $, $$, AutoScroll, element, partialNodes } from "./dom.js";
+import { $, $$, element, partialNodes } from "./dom.js";
+import { AutoScroll } from "./scroll.js";
 import { askForName, Speakers } from "./speakers.js";
+import { textLanguage } from "./splice.js";
 import { TranscriptStore } from "./storage.js";
 import { clockTime, pieces, render } from "./subtitles.js";
 import { showFact, showNotice } from "./view.js";
 
+/** Large type shows between this many segments and twice as many. */
 const LARGE_TYPE_SEGMENTS = 24;
 
 export class Transcript {
   segments = [];
-  /** The `name` and `size` of the file that the text came from, and whether it is `complete`. Null for live audio. */
+  /** The `name` and `size` of the file that the text came from, its `choices`, and whether it is `complete`, or null. */
   file = null;
+  /** Whether live text lacks its last words. It is true while they come, so that it stays so if the tab is closed. */
+  cutOff = false;
   /** Whether there is text that was neither copied nor downloaded. */
   unsaved = false;
   speakers = new Speakers();
-  scroll = new AutoScroll($("#scroller"), $("#latest"));
+  scroll = new AutoScroll($("#scroller"), $("#lines"), $("#latest"));
   #partial = null;
   #correcting = false;
   #store = new TranscriptStore(() =>
@@ -39,7 +44,7 @@ export class Transcript {
 
   /** Whether leaving the page would lose text. */
   get atRisk() {
-    return this.unsaved && this.#store.failed;
+    return this.unsaved && (this.#store.failed || this.#store.endsWithTab);
   }
 
   get correcting() {
@@ -57,19 +62,21 @@ export class Transcript {
 
   /** The content of a "txt", "srt" or "vtt" file, with the user's corrections and names. */
   render(format) {
-    return render(this.segments.map((segment) => ({ ...segment, speaker: this.speakers.name(segment.speaker) })), format);
+    // A line that the user has emptied must not take the speaker's name, which is written only at a change.
+    const spoken = this.segments.filter(({ text }) => text.trim());
+    return render(spoken.map((segment) => ({ ...segment, speaker: this.speakers.name(segment.speaker) })), format);
   }
 
-  /** Shows the stored transcript, and returns whether there was one. */
+  /** Shows the stored transcript, if there is one. */
   async restore() {
     const { summary, segments } = (await this.#store.restore()) ?? {};
-    if (!summary) return false;
+    if (!summary) return;
     ({ file: this.file, unsaved: this.unsaved, partial: this.#partial } = summary);
+    this.cutOff = summary.cutOff ?? Boolean(summary.partial);
     this.segments = segments;
     this.speakers = new Speakers(summary.names, segments);
     this.correcting = false;
-    this.finish();
-    return this.segments.length > 0;
+    this.add(this.#partial ? [this.#partial] : [], null);
   }
 
   add(finals, partial) {
@@ -77,10 +84,18 @@ export class Transcript {
     const changed = finals.length > 0 || partial !== this.#partial;
     this.segments.push(...finals);
     this.unsaved ||= finals.length > 0;
+    this.cutOff ||= changed && !this.file;
     this.#partial = partial;
     $("#lines").append(...finals.map((segment, at) => this.#line(segment, first + at)));
-    if (changed) this.#save(first, finals);
+    if (changed) this.#save(first, this.segments.length);
     this.#refresh();
+  }
+
+  /** Starts a recording. Corrections end if the text `willBeReplaced`, since they would be lost unasked. */
+  begin(willBeReplaced) {
+    if (willBeReplaced && this.correcting) this.correcting = false;
+    this.#refresh();
+    $("#correct").disabled ||= willBeReplaced;
   }
 
   /** Ends a recording. A partial that the server never completed is kept, since no better text will come. */
@@ -94,19 +109,30 @@ export class Transcript {
     this.#save();
   }
 
-  clear() {
-    this.#store.clear();
+  /** Returns how many closed tabs have left a transcript that was neither copied nor downloaded. */
+  async countUnsavedOthers() {
+    return (await this.#store.leftBehind()).filter(({ unsaved }) => unsaved).length;
+  }
+
+  discardOthers() {
+    this.#store.discardOthers();
+  }
+
+  discard() {
+    this.#store.discard();
     this.segments = [];
     this.speakers = new Speakers();
     this.file = this.#partial = null;
-    this.unsaved = this.correcting = false;
+    this.unsaved = this.cutOff = this.correcting = false;
     this.scroll.resume();
     this.#refresh();
   }
 
-  #save(first, segments) {
-    const summary = { file: this.file, unsaved: this.unsaved, partial: this.#partial, names: [...this.speakers.names] };
-    this.#store.save(summary, first, segments);
+  /** Stores the summary, and the segments from position `first` to before `after`. */
+  #save(first = 0, after = 0) {
+    const { file, unsaved, cutOff } = this;
+    const summary = { file, unsaved, cutOff, partial: this.#partial, names: [...this.speakers.names] };
+    this.#store.save(summary, this.segments, first, after);
   }
 
   async #rename(button, index) {
@@ -135,12 +161,13 @@ export class Transcript {
     const text = segment.text.match(/^ ?/)[0] + typed.replace(/\s+/g, " ").trim();
     this.segments[index] = { ...segment, text, words: retimed(pieces(segment), text, segment) };
     this.unsaved = true;
-    this.#save(index, [this.segments[index]]);
+    this.#save(index, index + 1);
   }
 
   #refresh() {
     const partial = this.#partial;
     $("#partial").replaceChildren(...(partial ? [line(partial, timeOf(partial), partialNodes(partial))] : []));
+    $("#cut-off").textContent = this.#incompleteness();
     this.scroll.update();
 
     // Old captions are dropped many at a time, because the remaining lines wrap differently each time.
@@ -152,6 +179,14 @@ export class Transcript {
     showFact("name", this.file?.name ?? "");
     for (const button of $$("#copy, #correct, [data-format], #clear")) button.disabled = !this.segments.length;
     $("#clear").disabled ||= document.body.dataset.state !== "idle";
+  }
+
+  /** Returns the remark under a text that stops short, or nothing. */
+  #incompleteness() {
+    if (!this.segments.length || document.body.dataset.state !== "idle") return "";
+    const opening = `This text is incomplete: it ends at ${clockTime(this.endSeconds)}`;
+    if (this.file) return this.file.complete ? "" : `${opening}. Open ${this.file.name} again for the rest.`;
+    return this.cutOff ? `${opening}, where listening was cut off.` : "";
   }
 
   /** In a file's line, the time and each word have a `data-start`, from which the player plays when it is clicked. */
@@ -174,7 +209,7 @@ export class Transcript {
 }
 
 function line(segment, time, content) {
-  const text = element("p", { dir: "auto", lang: segment.translated ? "en" : (segment.language ?? "") }, ...content);
+  const text = element("p", { dir: "auto", lang: textLanguage(segment) ?? "" }, ...content);
   return element("div", { className: "line" }, time, text);
 }
 

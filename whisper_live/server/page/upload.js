@@ -1,14 +1,19 @@
 // Transcribes a file. The server decodes it, so any format and length will do, and the browser's memory stays small.
 
 import { KeyError, refusalOf } from "./connection.js";
-import { showState } from "./dom.js";
+import { SERVER_URL, showState } from "./dom.js";
 import { clockTime } from "./subtitles.js";
 import { showClock, showNotice, showProgress } from "./view.js";
 
+/** How often the server is asked whether it is alive, and how long it may take to answer. */
 const HEALTH_CHECK_MS = 5000;
 
-/** Returns the promise `done`, and `stop`. */
-export function upload(file, { language, translate, speakers, hotwords, key }, transcript) {
+/**
+ * If `replace` is given, it is called to discard the old text once the file has given some. Otherwise the transcript
+ * holds the first part of this file, and gets the rest. Returns the promise `done`, and `stop`.
+ */
+export function upload(file, { language, translate, speakers, hotwords, key }, transcript, replace) {
+  const knownSeconds = replace ? 0 : transcript.endSeconds;
   const request = new XMLHttpRequest(); // Unlike fetch, it reports the progress of sending.
   let state = ["waiting", "Uploading"];
   let cancelled = false;
@@ -24,7 +29,10 @@ export function upload(file, { language, translate, speakers, hotwords, key }, t
       if (!line.startsWith("data: {")) continue;
       lastEvent = JSON.parse(line.slice("data: ".length));
       if (!lastEvent.segment) continue;
-      transcript.add([{ ...lastEvent.segment, translated: translate }], null);
+      replace?.();
+      replace = null;
+      const segment = partAfter(withSpacedWords(lastEvent.segment), knownSeconds);
+      if (segment) transcript.add([{ ...segment, translated: translate }], null);
       showClock(lastEvent.segment.end);
       showProgress(lastEvent.segment.end / lastEvent.duration);
     }
@@ -62,15 +70,15 @@ export function upload(file, { language, translate, speakers, hotwords, key }, t
 
   async function run() {
     // The key is checked first, or a wrong one would show only after the whole file was sent.
-    const refusal = await refusalOf(key);
+    const refusal = await refusalOf(SERVER_URL, key);
     if (refusal) throw refusal;
     if (!cancelled) await send();
     if (lastEvent?.type === "transcript.text.done") {
-      transcript.file.complete = true;
+      if (!replace) transcript.file.complete = true;
       if (lastEvent.warnings || !lastEvent.text) showNotice(lastEvent.warnings?.join(". ") ?? "No speech was heard in this file.");
       return;
     }
-    if (transcript.segments.length) showNotice(`The text of ${file.name} is incomplete: it ends at ${clockTime(transcript.endSeconds)}.`);
+    if (!replace) showNotice(`The text of ${file.name} is incomplete: it ends at ${clockTime(transcript.endSeconds)}.`);
     throw cancelled ? new Error(`The transcription of ${file.name} was cancelled.`) : await faultOf(request, lastEvent, file);
   }
 
@@ -79,6 +87,26 @@ export function upload(file, { language, translate, speakers, hotwords, key }, t
     request.abort();
   }
   return { done: run(), stop };
+}
+
+/** An upload's words come without their spaces. This gives them back, so that the words add up to the text. */
+function withSpacedWords(segment) {
+  let rest = segment.text;
+  const words = segment.words?.map((timed) => {
+    const word = rest.match(/^\s*/)[0] + timed.word;
+    rest = rest.slice(word.length);
+    return { ...timed, word };
+  });
+  return { ...segment, words };
+}
+
+/** Returns the part of a segment that follows a time, or null. A second run may cut the segments elsewhere. */
+function partAfter(segment, seconds) {
+  const follows = ({ start, end }) => (start + end) / 2 > seconds;
+  if (segment.start >= seconds) return segment;
+  if (!segment.words?.length) return follows(segment) ? segment : null;
+  const words = segment.words.filter(follows);
+  return words.length ? { ...segment, words, start: words[0].start, text: words.map(({ word }) => word).join("") } : null;
 }
 
 async function faultOf(request, lastEvent, file) {

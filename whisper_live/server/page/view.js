@@ -3,19 +3,35 @@
 import { $, $$, element, showState } from "./dom.js";
 import { clockTime } from "./subtitles.js";
 
+/** Beyond this number, a new message replaces the oldest. */
 const MAX_NOTICES = 3;
 
 /** Adds a message to those that are shown, so that a later one does not hide an earlier one. */
 export function showNotice(text) {
   const others = $$("#notice p").filter((shown) => shown.textContent !== text);
-  $("#notice").hidden = false;
-  $("#notice [role=alert]").replaceChildren(...others.slice(1 - MAX_NOTICES), element("p", {}, text));
-  $("#captions").close();
+  setNotices([...others.slice(1 - MAX_NOTICES), element("p", {}, text)]);
+}
+
+/** Removes a message that no longer holds. */
+export function hideNotice(text) {
+  $$("#notice p").find((shown) => shown.textContent === text)?.remove();
+  mirrorNotices();
 }
 
 export function clearNotices() {
-  $("#notice").hidden = true;
-  $("#notice [role=alert]").replaceChildren();
+  setNotices([]);
+}
+
+function setNotices(paragraphs) {
+  $("#notice [role=alert]").replaceChildren(...paragraphs);
+  mirrorNotices();
+}
+
+/** Large type covers the page and must stay open for its audience, so it shows the newest message itself. */
+function mirrorNotices() {
+  const newest = $$("#notice p").at(-1)?.textContent ?? "";
+  $("#notice").hidden = $("#captions-notice").hidden = !newest;
+  $("#captions-notice").textContent = newest;
 }
 
 /** Shows one of the facts above the transcript, or hides it if the value is empty. */
@@ -28,8 +44,9 @@ export function showClock(seconds) {
   $("#clock").textContent = clockTime(seconds);
 }
 
+/** Null hides the lag. */
 export function showLag(seconds) {
-  showFact("lag", `${seconds.toFixed(seconds < 1 ? 2 : 1)} s`);
+  showFact("lag", seconds === null ? "" : `${seconds.toFixed(seconds < 1 ? 2 : 1)} s`);
 }
 
 /** A share that is not a number makes the bar move without an end point. */
@@ -42,11 +59,15 @@ export function showOptions(open) {
   $("#options").ariaExpanded = open;
 }
 
-export function askForKey(message) {
-  showNotice(message);
+/** Returns the text of the notice that it shows. */
+export function askForKey(cause, remark = "") {
+  const text = `${cause} Type it, and press Enter. ${remark}`.trim();
+  $("#captions").close();
+  showNotice(text);
   showOptions(true);
   $(".key").hidden = false;
   $("#key").focus();
+  return text;
 }
 
 export function showRunning(isFile) {

@@ -1,13 +1,21 @@
 // The viewer's page. It reads a broadcast's events, and shows them as a scrolling text or, with ?overlay, as two lines.
 
-import { $, AutoScroll, element, partialNodes, setting, showState } from "./dom.js";
+import { $, element, partialNodes, setting, showState } from "./dom.js";
 import { Overlay } from "./overlay.js";
+import { AutoScroll } from "./scroll.js";
 import { speakerName } from "./subtitles.js";
 
 const TYPE_SIZES_REM = [1, 1.25, 1.5, 2, 2.5, 3.25, 4.25, 5.5];
+/** Beyond this number, a new line replaces the oldest. */
 const KEPT_LINES = 1000;
+/** The mean wait before reconnecting. */
 const RETRY_MS = 2000;
-const SILENT_SERVER_MS = 45000; // The server sends an event at least every 15 s.
+/** How long to wait for the status of a request that was refused. */
+const REFUSAL_WAIT_MS = 5000;
+/** The server sends an event at least every 15 s, so after this long it counts as gone. */
+const SILENT_SERVER_MS = 45000;
+/** After an outage, the overlay catches up on speech up to this age. Older speech would no longer fit the picture. */
+const PAST_AFTER_MS = 60000;
 const query = new URLSearchParams(location.search);
 const STATES = {
   live: ["live", "Live"],
@@ -20,7 +28,7 @@ const STATES = {
 };
 
 class Reader {
-  #scroll = new AutoScroll($("#scroller"), $("#latest"));
+  #scroll = new AutoScroll($("#scroller"), $("#lines"), $("#latest"));
 
   constructor() {
     $("header").hidden = $("main").hidden = false;
@@ -38,16 +46,26 @@ class Reader {
       document.documentElement.dataset.theme = target.value;
       setting("localStorage", "contrast", target.value);
     };
-    $("#language").value = query.get("language") ?? "";
-    $("#language").onchange = ({ target }) => location.replace(`?language=${target.value}`);
     // The browser releases the lock whenever the page is hidden.
     document.onvisibilitychange = () => navigator.wakeLock?.request("screen").catch(() => null);
     document.onvisibilitychange();
   }
 
-  final(segment) {
-    $("#lines").append(paragraph(segment, [segment.text]));
-    if ($("#lines").childElementCount > KEPT_LINES) $("#lines").firstChild.remove();
+  /** A final that is already shown is replaced, since after a change of language it comes again under its id. */
+  final(segment, { id }) {
+    const lines = [...$("#lines").children];
+    const [line, next] = [paragraph(segment, [segment.text]), id && lines.find(({ dataset }) => dataset.id >= id)];
+    line.dataset.id = id;
+    if (!next) $("#lines").append(line);
+    else if (Number(next.dataset.id) === id) next.replaceWith(line);
+    else next.before(line);
+    if (lines.length >= KEPT_LINES) lines[0].remove();
+    this.partial({ text: "" });
+  }
+
+  /** Removes the text from before the event with this id. */
+  clear(id) {
+    for (const line of [...$("#lines").children]) if (line.dataset.id <= id) line.remove();
     this.partial({ text: "" });
   }
 
@@ -62,54 +80,86 @@ function paragraph({ language, speaker }, content) {
   return element("p", { dir: "auto", lang: language ?? "" }, ...name, ...content);
 }
 
-/** Connects by itself after any failure, since a browser gives up for good on an HTTP error such as a proxy's 502. */
-function follow(display, lastId = "") {
-  const url = `${location.pathname}/events?${new URLSearchParams({ after: lastId, language: query.get("language") ?? "" })}`;
-  const source = new EventSource(url);
-  let catchingUp = true; // The finals before the first status event are the recent past.
-  let watchdog;
+/**
+ * Gives a broadcast's events to `display`, from the event id `after` on, or from "now". It connects by itself after any
+ * failure, since a browser gives up for good on an HTTP error such as a proxy's 502. Returns a function that stops it.
+ */
+function follow(display, after) {
+  let source, timer;
+  /** The server's clock less the page's. An event's id is the server's time, so this tells the age of a final. */
+  let clockOffsetMs = -Infinity;
 
-  function expectEvents() {
-    clearTimeout(watchdog);
-    watchdog = setTimeout(retry, SILENT_SERVER_MS);
+  function stop() {
+    source?.close();
+    source = null;
+    clearTimeout(timer);
   }
 
-  function on(name, handle) {
-    source.addEventListener(name, (event) => {
-      expectEvents();
-      handle(JSON.parse(event.data), event);
-    });
+  function connect() {
+    const url = `${location.pathname}/events?${new URLSearchParams({ after, language: query.get("language") ?? "" })}`;
+    let accepted = false;
+
+    async function retry() {
+      const failed = source;
+      source.close();
+      clearTimeout(timer);
+      // EventSource does not tell the status of a refusal.
+      const reply = accepted ? null : await fetch(url, { signal: AbortSignal.timeout(REFUSAL_WAIT_MS) }).catch(() => null);
+      reply?.body.cancel();
+      if (source !== failed) return;
+      const state = { 400: "untranslatable", 404: "unknown", 410: "revoked", 503: "full" }[reply?.status] ?? "lost";
+      if (state === "unknown" && after === "now") after = ""; // Whatever the link gets from now on is new.
+      timer = setTimeout(connect, RETRY_MS * (0.5 + Math.random()));
+      showStatus(state);
+    }
+
+    function expectEvents() {
+      clearTimeout(timer);
+      timer = setTimeout(retry, SILENT_SERVER_MS);
+    }
+
+    function on(name, handle) {
+      source.addEventListener(name, ({ data, lastEventId }) => {
+        accepted = true;
+        expectEvents();
+        if (lastEventId) {
+          after = lastEventId;
+          clockOffsetMs = Math.max(clockOffsetMs, lastEventId - Date.now());
+        }
+        handle(JSON.parse(data), Number(lastEventId));
+      });
+    }
+
+    source = new EventSource(url);
+    on("final", (segment, id) => display.final(segment, { id, isPast: Date.now() + clockOffsetMs - id > PAST_AFTER_MS }));
+    on("partial", (segment) => display.partial(segment));
+    on("clear", (_, id) => display.clear(id));
+    on("status", ({ state }) => showStatus(state));
+    source.onerror = retry;
+    expectEvents();
   }
 
-  function end() {
-    source.close();
-    clearTimeout(watchdog);
-  }
-
-  async function retry() {
-    end();
-    // EventSource does not tell the status of a refusal.
-    const reply = catchingUp ? await fetch(url, { signal: AbortSignal.timeout(5000) }).catch(() => null) : null;
-    reply?.body.cancel();
-    const state = { 400: "untranslatable", 404: "unknown", 410: "revoked", 503: "full" }[reply?.status] ?? "lost";
-    showState(...STATES[state]);
-    if (state !== "revoked") setTimeout(follow, RETRY_MS * (0.5 + Math.random()), display, lastId);
-  }
-
-  on("final", (segment, event) => {
-    lastId = event.lastEventId;
-    display.final(segment, catchingUp);
-  });
-  on("partial", (segment) => display.partial(segment));
-  on("status", ({ state }) => {
-    catchingUp = false;
+  function showStatus(state) {
     showState(...STATES[state]);
     if (state !== "revoked") return;
+    $("#language").disabled = true; // The server has deleted the text, so it cannot translate it.
     display.partial({ text: "" });
-    end();
-  });
-  source.onerror = retry;
-  expectEvents();
+    stop();
+  }
+
+  connect();
+  return stop;
 }
 
-follow(query.has("overlay") ? new Overlay() : new Reader());
+const isOverlay = query.has("overlay");
+const display = isOverlay ? new Overlay() : new Reader();
+let stopFollowing = follow(display, isOverlay ? "now" : "");
+
+// The page is not loaded again, because the server keeps less text than the viewer may have.
+$("#language").value = query.get("language") ?? "";
+$("#language").onchange = ({ target }) => {
+  query.set("language", target.value);
+  history.replaceState(null, "", `?${query}`);
+  stopFollowing();
+  stopFollowing = follow(display, "");
+};

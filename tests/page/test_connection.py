@@ -1,0 +1,136 @@
+"""The page's connection: what it shows after an interruption, and how it joins the texts of two connections."""
+
+import json
+import random
+
+from playwright.sync_api import expect
+
+from tests.page.user import FED_MICROPHONE, Script, segment
+from tests.protocols.adapters import SENTENCE, says
+from tests.servers import http_url
+from whisper_live.protocols.splice import Splice
+from whisper_live.protocols.transcripts import Partial, Segment, Word
+
+WORKER = """import { Connection } from "SERVER/page/connection.js";
+onmessage = async ({ data }) => {
+    let text = "";
+    const on = { text: (finals) => finals.forEach((final) => (text += final.text)) };
+    const options = () => ({ handshake: { language: "en" } });
+    const connection = new Connection({ url: "SERVER/", rate: 16000, options, on });
+    connection.send(Int16Array.from(data));
+    connection.end();
+    await connection.done;
+    postMessage(text);
+};"""
+RUN_WORKER = """([source, samples]) => new Promise((resolve, reject) => {
+    const file = new Blob([source.replaceAll("SERVER", location.origin)], { type: "text/javascript" });
+    const worker = new Worker(URL.createObjectURL(file), { type: "module" });
+    Object.assign(worker, { onmessage: ({ data }) => resolve(data), onerror: reject }).postMessage(samples);
+})"""
+RUN_SPLICES = """async (cases) => {
+    const { Splice } = await import("./page/splice.js");
+    return JSON.parse(cases).map(([shown, ...heard]) => {
+        const splice = new Splice(shown);
+        const results = heard.map((one) => (one.completed ? splice.final(one) : splice.partial(one)));
+        results.push(splice.unconfirmedFinal());
+        return results.map((one) => one && [one.text, one.completed ? 0 : one.committed]);
+    });
+}"""
+
+
+def test_the_connection_runs_where_there_is_no_dom(page, server_url):
+    page.goto(http_url(server_url, "/health"))  # The page's own content policy allows no such worker.
+    samples = (SENTENCE.audio * 32767).astype(int).tolist()
+    assert says(page.evaluate(RUN_WORKER, [WORKER, samples]), SENTENCE.text)
+
+
+def test_committed_words_outlast_a_resume_and_a_change_of_language(page, server_url):
+    page.add_init_script(FED_MICROPHONE)
+    script, lines, partial = Script(page, server_url), page.locator("#lines p"), page.locator("#partial p")
+    uid = script.accept(1)["uid"]
+    page.evaluate("feed(9, 100)")
+    script.send(segments=[segment(" A farmer watched it", 0, 2, committed=17)], final_until="0")
+    script.close(1012)
+    assert script.accept(2)["uid"] == uid
+    script.send(segments=[segment(" The former", 0, 1, committed=0)], final_until="0")
+    script.send(segments=[segment(" The former watch it go", 0, 3, committed=0)], final_until="0")
+    expect(partial).to_have_text(" A farmer watched it go")
+    script.send(segments=[segment(" The former watch it go by.", 0, 3)], final_until="3")
+    script.send(segments=[segment(" Air sword as boat", 3, 5, committed=13)], final_until="3")
+    expect(partial).to_contain_text("boat")
+
+    page.get_by_role("combobox", name="Language").select_option("German")
+    assert script.accept(3)["time_offset"] == 3
+    for german in segment(" Er sah das Boot", 3, 5, committed=0), segment(" Er sah das Boot.", 3, 5):
+        script.send(segments=[german | {"language": "de"}], final_until="3")
+    script.send(segments=[segment(" Ja so", 6, 7, committed=3)], final_until="6")
+    script.close(1012)
+    script.accept(4)
+    script.send(final_until="8")  # This server hears no speech there.
+    expect(lines).to_have_text(["A farmer watched it go by.", "Air sword as Er sah das Boot.", "Ja"])
+
+
+def test_a_backlog_shows_as_catching_up_and_leaves_no_old_lag(page, server_url):
+    page.add_init_script(FED_MICROPHONE)
+    page.clock.install()
+    script, status, lag = Script(page, server_url, may_freeze=True), page.get_by_role("status"), page.locator("#lag")
+    script.accept(1)
+    page.evaluate("feed(40, 100)")
+    script.send(status="WAIT", message=0.5)
+    script.close(1013)
+    expect(page.get_by_role("alert")).to_have_text("scripted")  # It is the server's reason.
+    script.accept(2)
+    expect(status).to_have_text("Catching up")
+    expect(page.get_by_role("alert")).to_be_hidden()
+    page.clock.run_for(7000)
+    assert (status.text_content(), lag.text_content()) == ("Catching up", "40.0 s")
+    for end in 10, 20, 30:
+        script.send(segments=[segment(" So", end - 1, end, committed=0)], final_until="0")
+    expect(lag).to_have_text("10.0 s")
+    script.send(segments=[segment(" So", 39, 39.75, committed=0)], final_until="39")
+    expect(lag).to_have_text("0.25 s")
+    expect(status).to_have_text("Listening")
+
+
+def test_the_page_joins_texts_as_the_python_client_does(page, server_url):
+    vocabularies = {
+        "en": [" the", " The", " a", " boat", " boats", " go", " going,", " it's", " 😀", " 42."],
+        "de": [" das", " Boot", " fährt", " so,", " the"],
+        "hi": [" आज", " मौसम", " अच्छा", " है,", " हैं।"],
+        "ja": ["今日", "は", "天気", "が", "いい", "。", "「桜"],
+    }
+    generator, cases, expected = random.Random(0), [], []
+
+    def draw(language, base, completed):
+        choices = vocabularies[language]
+        texts = [text if generator.random() < 0.7 else generator.choice(choices) for text in base]
+        texts = texts[generator.randrange(2) : generator.randint(2, 9)]
+        words = (
+            [Word(text, at, at + 1) for at, text in enumerate(texts)] if completed and generator.random() < 0.5 else []
+        )
+        committed = len("".join(texts[: generator.randint(0, len(texts))]))
+        return Partial(Segment("".join(texts), 0, len(texts), tuple(words), language), committed, committed), completed
+
+    def fields(partial, completed):
+        words = [{"word": word.text, "start": word.start, "end": word.end} for word in partial.segment.words]
+        rest = {"language": partial.segment.language, "committed": partial.committed, "words": words}
+        return {"text": partial.segment.text, "start": 0, "end": partial.segment.end, "completed": completed, **rest}
+
+    while len(cases) < 500:
+        language = generator.choice(list(vocabularies))
+        base = generator.choices(vocabularies[language], k=9)
+        if not (shown := draw(language, base, False))[0].committed:
+            continue
+        if generator.random() < 0.2:
+            language, base = "de", generator.choices(vocabularies["de"], k=9)
+        heard = [draw(language, base, completed) for completed in (False, False, True, False)]
+        splice, results = Splice(shown[0]), []
+        for new, completed in heard:
+            if completed:
+                results.append((final := splice.final(new.segment)) and [final.text, 0])
+            else:
+                results.append([(partial := splice.partial(new)).segment.text, partial.committed])
+        cases.append([fields(*each) for each in (shown, *heard)])
+        expected.append([*results, [splice.unconfirmed_final(with_words=False).text, 0]])
+    page.goto(http_url(server_url))
+    assert page.evaluate(RUN_SPLICES, json.dumps(cases)) == expected

@@ -1,0 +1,123 @@
+// Keeps a partial's committed text when a new connection transcribes the same audio again.
+// This is a copy of protocols/splice.py, which explains the method. A test holds the two equal.
+
+const UNSPACED_LANGUAGES = ["zh", "ja", "th", "lo", "my", "yue", "km", "bo"];
+
+/** Segments are as in the native protocol, with numbers for times. `committed` counts code points. */
+export class Splice {
+  /** The latest partial that the reader has seen. */
+  shown;
+  /** The new finals so far, if they end within the committed text. */
+  #held = null;
+  /** The language of the last committed words. */
+  #language;
+
+  constructor(shown) {
+    this.shown = shown;
+    this.#language = textLanguage(shown);
+  }
+
+  /** Returns the partial to show in place of `next`. */
+  partial(next) {
+    const heard = this.#afterHeld(next);
+    const [spliced, rest] = this.#spliced(heard);
+    if (!rest) return this.shown; // Until the new text passes the committed words, the old guess is the better one.
+    const committed = Math.max(this.shown.committed, (next.committed ?? 0) + length(spliced.text) - length(next.text));
+    if (committed > this.shown.committed) this.#language = textLanguage(heard);
+    return (this.shown = { ...spliced, committed, completed: false });
+  }
+
+  /** Returns the final to report in place of `next`, or null if another is needed to complete it. */
+  final(next) {
+    const heard = this.#afterHeld(next);
+    const isShort = heard.end < this.shown.end && this.#split(heard.text).length < this.#split(this.#committed).length;
+    if (!isShort) return this.#spliced(heard)[0];
+    this.#held = heard;
+    return null;
+  }
+
+  /** Returns the committed text as a final, because the new connection has passed its audio without covering it. */
+  unconfirmedFinal() {
+    return { ...this.#spliced(this.#held ?? { ...this.shown, text: "", words: undefined })[0], completed: true };
+  }
+
+  get #committed() {
+    return committedText(this.shown);
+  }
+
+  #afterHeld(next) {
+    const held = this.#held;
+    return held ? { ...held, text: held.text + next.text, end: next.end, words: held.words?.concat(next.words ?? []) } : next;
+  }
+
+  /** Returns `heard` with the committed text at its start, and the part of its own text that follows that. */
+  #spliced(heard) {
+    const [committed, start] = [this.#committed, Math.min(heard.start, this.shown.start)];
+    if (heard.text.startsWith(committed)) return [{ ...heard, start }, heard.text.slice(committed.length)];
+    const timed = heard.words?.length ? heard.words : undefined;
+    const words = timed?.map(({ word }) => word) ?? this.#split(heard.text);
+    const count = this.#countRepeated(words, textLanguage(heard));
+    const rest = words.slice(count).join("");
+    const retimed = timed && [...this.#timed(timed.slice(0, count), start, timed[0].start), ...timed.slice(count)];
+    return [{ ...heard, start, text: committed + rest, words: retimed }, rest];
+  }
+
+  /** How many of the leading words stand for the committed text. The old guess at the next word is a hint. */
+  #countRepeated(words, language) {
+    const [old, heard] = [this.#split(this.#committed).map(plain), words.map(plain)];
+    const following = this.#split(this.shown.text.slice(this.#committed.length)).map(plain)[0];
+    const [wordDistances, letterDistances] = [distances(old, heard), distances([...old.join("")], [...heard.join("")])];
+    const misfit = (count) => [
+      wordDistances[count] - (following !== undefined && heard[count] === following),
+      letterDistances[length(heard.slice(0, count).join(""))],
+      Math.abs(count - old.length),
+    ];
+    const misfits = wordDistances.map((_, count) => misfit(count));
+    const count = misfits.indexOf(misfits.toSorted((a, b) => a[0] - b[0] || a[1] - b[1] || a[2] - b[2])[0]);
+    // Texts in two languages cannot be aligned, and dropping words by a guess would lose them.
+    return language !== this.#language && 2 * wordDistances[count] > old.length ? 0 : count;
+  }
+
+  /** The committed words, with the times of those that they replace, or else sharing the given time evenly. */
+  #timed(replaced, start, end) {
+    const texts = this.#split(this.#committed);
+    if (texts.length === replaced.length) return replaced.map((word, at) => ({ ...word, word: texts[at] }));
+    if (replaced.length) [start, end] = [replaced[0].start, replaced.at(-1).end];
+    const edge = (at) => Math.min(end, start + ((end - start) * at) / texts.length);
+    return texts.map((word, at) => ({ word, start: edge(at), end: edge(at + 1) }));
+  }
+
+  /** Words, or characters in a language without spaces. They add up to the text. */
+  #split(text) {
+    const unspaced = UNSPACED_LANGUAGES.includes(textLanguage(this.shown));
+    return text.match(unspaced ? /[^\p{L}\p{N}_]*[\p{L}\p{N}_][^\p{L}\p{N}_\s]*|[^\p{L}\p{N}_]+/gu : /\s*\S+|\s+/g) ?? [];
+  }
+}
+
+export function committedText({ text, committed = 0 }) {
+  return [...text].slice(0, committed).join("");
+}
+
+/** A `translated` segment's own `language` is that of the speech. */
+export function textLanguage({ translated, language }) {
+  return translated ? "en" : language;
+}
+
+/** Returns the edit distance from `old` to each prefix of `heard`, beginning with the empty one. */
+function distances(old, heard) {
+  let row = Array.from({ length: heard.length + 1 }, (_, count) => count);
+  for (const item of old) {
+    const next = [row[0] + 1];
+    heard.forEach((other, at) => next.push(Math.min(next[at] + 1, row[at + 1] + 1, row[at] + (item !== other))));
+    row = next;
+  }
+  return row;
+}
+
+function plain(word) {
+  return word.toLowerCase().replace(/[^\p{L}\p{N}_]/gu, "");
+}
+
+function length(text) {
+  return [...text].length;
+}
