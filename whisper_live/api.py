@@ -185,7 +185,7 @@ def _checked_options(keywords: dict[str, Any]) -> Options:
     if unknown := sorted(keywords.keys() - known):
         raise OptionError(f"there is no option {unknown[0]!r}; there are {', '.join(known)}")
     redact = dict.fromkeys([*redaction_from_environment(), *kinds_to_redact(keywords.get("redact", ()))])
-    options = Options(**keywords | {"redact": tuple(redact)})
+    options = replace(Options(**keywords), redact=tuple(redact))
     parse_handshake(json.dumps(options.handshake()))
     return options
 

@@ -20,11 +20,13 @@ WEIGHTED = ('"Zoë":2', '"Smith, John":1.5', "C#")
         ("a.txt", "Word, Excel\nJohn 3:16\nBoeing, 747", ("Word", "Excel", "John 3:16", "Boeing", "747")),
         ("a.csv", 'Name\nZoë\n"Smith, John"\nC#\n', PLAIN),
         ("a.csv", 'Our staff,,\n,,\nid,Term,Notes\n1,Zoë,"Two\nlines"\n2,"Smith, John",\n3,C#,x\n,,\n', PLAIN),
+        ("a.csv", 'Our staff\nMay 2026\n\nName\nZoë\n"Smith, John"\nC#\n', PLAIN),
+        ("a.csv", "Excel\nWord\nTeams\n", ("Excel", "Word", "Teams")),
         ("a.csv", 'term,boost\nZoë,2\n"Smith, John",1.5\nC#,\n', WEIGHTED),
         ("a.csv", "sep=;\nMitarbeiter;Faktor\nZoë;2\nSmith, John;1,5\nC#;\n", WEIGHTED),
         ("a.txt", "Zoë\t2\nSmith, John\t1.5\nC#\n", WEIGHTED),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_file_gives_its_terms_and_nothing_else(tmp_path, name, text, entries, encoding):
     (tmp_path / name).write_bytes(text.replace("\n", "\r\n").encode(encoding))

@@ -38,12 +38,12 @@ def choose_server(
     """Yield a function that makes a transcriber for a file, or for the microphone if it is given None."""
     for hotwords in arguments.hotwords_file:
         display.note(hotwords.summary)
-
-    def connect(file: AudioFile | None) -> _Transcriber:
-        channels = file.channel_count if file and options.separate_channels else options.channels
-        return kind(endpoint, replace(options, channels=channels), retry_seconds=arguments.retry_seconds)
-
     with _endpoint(arguments, options, display) as endpoint:
+
+        def connect(file: AudioFile | None) -> _Transcriber:
+            channels = file.channel_count if file and options.separate_channels else options.channels
+            return kind(endpoint, replace(options, channels=channels), retry_seconds=arguments.retry_seconds)
+
         yield connect
 
 

@@ -45,4 +45,4 @@ def default_to_environment(parser: argparse.ArgumentParser, actions: Iterable[ar
 def _switch_value(action: argparse.Action, text: str) -> bool:
     if (is_on := _SWITCH_VALUES.get(text.lower())) is None:
         raise ValueError("it must be true or false")
-    return is_on == action.const
+    return is_on == bool(action.const)

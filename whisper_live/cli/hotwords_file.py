@@ -22,6 +22,8 @@ _COMMENT = re.compile(r'^[^\S\n]*(#|"# ).*|[^\S\n]#[^\S\n][^"\n]*$', re.MULTILIN
 """A line that starts with #, or the end of one from a # that stands alone. So `C#` and `Ward #3` are terms."""
 _MAX_TITLE_ROWS = 4
 """How many rows may stand above a table's header."""
+_TITLE = re.compile(rf"\A(.*\n){{1,{_MAX_TITLE_ROWS}}}?\W*\n(?=({_TERM_HEADING.pattern})\n)", re.IGNORECASE)
+"""The rows above the header of a single column. Only an empty row after them tells them from terms."""
 
 
 class _Cell(NamedTuple):
@@ -46,8 +48,8 @@ class HotwordsFile:
     path: str
     entries: tuple[str, ...]
     """Each term as the `hotwords` option spells it: in quotes if it needs them, and with its weight."""
-    header: str | None
-    """The row that was taken for the table's header."""
+    header: str
+    """The row that was taken for the table's header, if any."""
 
     @property
     def summary(self) -> str:
@@ -72,18 +74,21 @@ def read_hotwords(path: str) -> HotwordsFile:
     header, terms = _terms("\n".join(text.splitlines()), Path(path).suffix.lower() in (".csv", ".tsv"))
     if not (entries := tuple(dict.fromkeys(term.entry for term in terms if any(map(str.isalnum, term.text))))):
         raise OptionError(f"{path} has no terms")
-    return HotwordsFile(path, entries, header and ", ".join(cell.text for cell in header if cell.text))
+    return HotwordsFile(path, entries, ", ".join(cell.text for cell in header if cell.text))
 
 
-def _terms(text: str, is_spreadsheet: bool) -> tuple[list[_Cell] | None, list[_Cell]]:
+def _terms(text: str, is_spreadsheet: bool) -> tuple[list[_Cell], list[_Cell]]:
     """Return the header, if there is one, and the terms. Below a header, only terms and weights are read."""
     text = re.sub(r"\Asep=.\n", "", _COMMENT.sub("", text))  # Excel may name its separator in a first line.
-    unquoted = re.sub(r'"[^"]*"', "", text)
-    rows = _rows(text, next((each for each in "\t;" if each in unquoted), ","))
+    text = _TITLE.sub("", text) if is_spreadsheet else text
+    lines = [line for line in re.sub(r'"[^"]*"', "_", text).splitlines() if line.strip()]
+    # Commas come last, since a table with another separator may have them inside its cells.
+    separator = next((each for each in "\t;" if 2 * sum(each in line for line in lines) > len(lines)), ",")
+    rows = _rows(text, separator)
     if (at := _header_index(rows, is_spreadsheet)) is None:
         if _has_weights(rows, is_spreadsheet):
-            return None, [row[0].weighted_by(row[-1]) if len(row) > 1 else row[0] for row in rows]
-        return None, [cell for row in (rows if is_spreadsheet else _rows(text, ",;\t")) for cell in row]
+            return [], [row[0].weighted_by(row[-1]) if len(row) > 1 else row[0] for row in rows]
+        return [], [cell for row in (rows if is_spreadsheet else _rows(text, ",;\t")) for cell in row]
     header, body = rows[at], rows[at + 1 :]
     if len(header) == 1:
         return header, [cell for row in body for cell in row]
@@ -119,17 +124,16 @@ def _rows(text: str, separators: str) -> list[list[_Cell]]:
 
 
 def _header_index(rows: list[list[_Cell]], is_spreadsheet: bool) -> int | None:
-    """A header is known by its words, or by having no number above a column of weights. Only titles may precede it."""
-    for at, row in enumerate(rows[:-1][: _MAX_TITLE_ROWS + 1]):
-        headings = _columns(row, _TERM_HEADING)
-        # In a typed list, "Word, Excel" is two terms.
-        is_named = headings and (is_spreadsheet or len(headings + _columns(row, _WEIGHT_HEADING)) == len(row))
-        if len(row) > 1:
-            tops_weights = len(row) == 2 and not row[1].is_number and _has_weights(rows[at + 1 :], is_spreadsheet)
-            return at if is_named or tops_weights else None
-        if is_named and at == 0:
+    """A header is known by its words, or by having no number above a column of weights."""
+    for at, row in enumerate(rows[: _MAX_TITLE_ROWS + 1]):
+        terms, weights = _columns(row, _TERM_HEADING), _columns(row, _WEIGHT_HEADING)
+        # "Word, Excel" in a typed list is two terms, and so is "Word" below other terms.
+        is_named = terms and (is_spreadsheet or len(terms + weights) == len(row))
+        is_first = all(len(above) < len(row) for above in rows[:at]) or (terms and weights)
+        if is_named and is_first and (is_spreadsheet or len(rows) > 1):
             return at
-    return None
+    at, row = next(((at, row) for at, row in enumerate(rows[: _MAX_TITLE_ROWS + 1]) if len(row) > 1), (0, []))
+    return at if len(row) == 2 and not row[1].is_number and _has_weights(rows[at + 1 :], is_spreadsheet) else None
 
 
 def _columns(header: list[_Cell], heading: re.Pattern[str]) -> list[int]:
