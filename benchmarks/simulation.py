@@ -36,6 +36,7 @@ from whisper_live.whisper.attempts import attempts
 from whisper_live.whisper.files import locate
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.recognizer import Priority
+from whisper_live.whisper.vocabulary import Vocabulary
 from whisper_live.whisper.windows import FRAMES_PER_S, FULL_WINDOW_S
 
 MESSAGE_SAMPLES = to_samples(0.1)
@@ -232,17 +233,18 @@ def load_model(arguments):
 
 def offline_texts(speech, arguments):
     import torch
-    from transformers import WhisperForConditionalGeneration, WhisperProcessor
+    from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 
     folder = locate(arguments.model, BackendSettings().cache_path).folder
-    processor, dtype = WhisperProcessor.from_pretrained(folder), torch.half if arguments.device == "cuda" else None
+    dtype = torch.half if arguments.device == "cuda" else None
     model = WhisperForConditionalGeneration.from_pretrained(folder, dtype=dtype).to(arguments.device)
+    features, vocabulary = WhisperFeatureExtractor(model.config.num_mel_bins), Vocabulary(folder / "tokenizer.json")
     audio = [one.audio for one in speech]
     padding = "longest" if max(map(len, audio)) > to_samples(FULL_WINDOW_S) else "max_length"
     whole = {"truncation": False, "padding": padding, "return_attention_mask": True}
-    inputs = processor(audio, sampling_rate=SAMPLE_RATE, return_tensors="pt", **whole).to(arguments.device, model.dtype)
+    inputs = features(audio, sampling_rate=SAMPLE_RATE, return_tensors="pt", **whole).to(arguments.device, model.dtype)
     tokens = model.generate(**inputs, language=[one.language for one in speech], return_timestamps=True, num_beams=5)
-    return processor.batch_decode(tokens, skip_special_tokens=True)
+    return list(map(vocabulary.decode, tokens.tolist()))
 
 
 def characters(text, language):
