@@ -232,6 +232,17 @@ async def test_the_speaker_is_told_of_a_revocation_even_one_that_came_before_the
         await told(resumed)
 
 
+async def test_a_revocation_outlasts_a_restart_even_if_the_speaker_was_away(tmp_path):
+    before = Broadcasts(lambda update: None, tmp_path)
+    join(before).close()
+    for id in link_id(KEY), "made-up":
+        before.update(id, "revoked")
+    after = Broadcasts(lambda update: None, tmp_path)
+    join(after).relay(said(" Secret.", 0, 1))
+    assert (after.is_revoked(link_id(KEY)), after.is_revoked(".."), after.by_id) == (True, False, {})
+    assert [file.name for file in (tmp_path / "revoked-links-v1").iterdir()] == [link_id(KEY)]
+
+
 async def test_a_viewer_can_begin_now_and_is_told_of_a_clear_that_it_missed(server_url):
     ready = (await talk(server_url, THANKS.audio, broadcast=True)).messages[0]
     link, key = ready["watch_url"], ready["broadcast_key"]

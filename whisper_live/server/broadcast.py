@@ -13,9 +13,11 @@ import time
 from base64 import urlsafe_b64encode
 from collections import deque
 from collections.abc import AsyncIterator, Callable
+from pathlib import Path
 from typing import Any, Literal
 
 from whisper_live.protocols.fields import Message
+from whisper_live.server.broadcast_revocations import Revocations
 
 MAX_BROADCASTS = 1000
 """Beyond this number, a new broadcast replaces the oldest that has no speaker."""
@@ -25,8 +27,6 @@ KEPT_CHARACTERS = 8000
 """The most text in those finals."""
 KEPT_AFTER_SPEAKER_S = 3600.0
 """How long a broadcast is kept without a speaker."""
-KEPT_REVOCATIONS = 10_000
-"""The most revoked links that are remembered once their broadcasts are forgotten."""
 HEARTBEAT_S = 5.0
 """How often a speaker's front end repeats the state. After three missed heartbeats the speaker counts as gone."""
 FINAL_DELAY_S = 0.005
@@ -193,15 +193,15 @@ def _wake_in_groups(sleepers: deque[asyncio.Future[None]]) -> None:
 class Broadcasts:
     """All broadcasts that a front end knows. `publish` sends an update to the other front ends' `apply`."""
 
-    def __init__(self, publish: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, publish: Callable[[dict[str, Any]], None], cache_path: Path | None = None) -> None:
         self.by_id: dict[str, Broadcast] = {}
         self.closed = False
         self.on_update: Callable[[str, Broadcast], None] = lambda id, broadcast: None
         self._publish = publish
-        self._revoked_ids: deque[str] = deque(maxlen=KEPT_REVOCATIONS)
+        self._revocations = Revocations(cache_path)
 
     def is_revoked(self, id: str) -> bool:
-        return self.by_id[id].state == "revoked" if id in self.by_id else id in self._revoked_ids
+        return self.by_id[id].state == "revoked" if id in self.by_id else id in self._revocations
 
     def update(self, id: str, state: State, **content: Any) -> None:
         """Change a broadcast on every front end."""
@@ -222,7 +222,9 @@ class Broadcasts:
         if (id := update.get("broadcast")) is None:
             return
         if update.get("state") == "revoked" and not self.is_revoked(id):
-            self._revoked_ids.append(id)
+            self._revocations.remember(id)
+            if from_here and id in self.by_id:  # Keys that somebody made up must not fill the disk.
+                self._revocations.store(id)
         if id not in self.by_id and self.is_revoked(id):
             return  # Anybody can revoke a key that they made up, so that must not push out a real broadcast.
         broadcast = self.by_id.pop(id, None) or Broadcast()

@@ -173,7 +173,7 @@ class Speaker:
                 self._publish([], whole=True)
 
     async def _report_revocation(self) -> None:
-        """Tell the client to drop the key, because a server that restarts forgets the revocation."""
+        """Tell the client to drop the key, because another server would not know of the revocation."""
         if not self._broadcasts.is_revoked(self._id):
             await self._broadcast.revoked.wait()
         warning = {"uid": self._identity["uid"], "status": "WARNING", "message": _REVOKED, "broadcast_revoked": True}

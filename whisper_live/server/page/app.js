@@ -248,7 +248,7 @@ $("#theme").onclick = () => {
 const startSharing = () => share(choices().key, job?.reconnect).catch((error) => report(error, startSharing));
 setUpSharing();
 $("#share").onclick = startSharing;
-// The stream reconnects without the key, so that not even a server that forgot the revocation gets text for the link.
+// The stream reconnects without the key, so that not even a server that has not heard of the revocation gets text for the link.
 $("#revoke").onclick = () => stopSharing().then(() => job?.reconnect?.(), report);
 $("#revoke-left-behind").onclick = () => revokeLeftBehind().catch(report);
 $("#continue-link").onclick = async () => {

@@ -50,7 +50,7 @@ export class Connection {
   #settled = false;
   #needsKey = false;
   #serverError = null;
-  /** The key of a broadcast that was revoked. A restarted server would open its link again, so it is never sent. */
+  /** The key of a broadcast that was revoked. Another server would open its link again, so it is never sent. */
   #revokedKey = null;
   #broadcastKey = null;
   #retryMs = FIRST_RETRY_MS;
