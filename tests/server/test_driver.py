@@ -47,3 +47,12 @@ async def test_a_waiting_partial_takes_newer_audio_and_keeps_its_turn_and_a_clos
         assert time.monotonic() - newer.since > 1, "its speech has been unshown for longer than that"
         assert not running.cancelled
     await until(lambda: running.cancelled and newer.cancelled)
+
+
+@pytest.mark.parametrize(("asked", "languages"), [({}, ("de",)), ({"detect_language": True}, ())])
+async def test_the_servers_language_gives_way_to_a_request_for_detection(backend, asked, languages):
+    backend.languages = frozenset({"en", "de"})
+    await (service := Service(ServerSettings(model="tiny", max_lag=600, language=("de",)))).start()
+    async with service.admit() as place, place.open_stream(SessionOptions(**asked)) as stream:
+        assert stream.options.languages == languages
+    await service.close()

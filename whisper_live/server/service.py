@@ -99,7 +99,7 @@ class Service:
         self._pending = 0
         self._idle_timer: asyncio.TimerHandle | None = None
         self.broadcast_translator: BroadcastTranslator | None = None
-        self.broadcasts = Broadcasts(self._publish)
+        self.broadcasts = Broadcasts(self._publish, settings.cache_path)
         self._subscribers: list[Callable[[dict[str, Any]], None]] = [self.broadcasts.apply]
         self._shared: Shared | None = None
         self._tasks: list[asyncio.Task[None]] = []
@@ -368,7 +368,7 @@ class Admission:
 
     def _with_defaults(self, options: SessionOptions) -> SessionOptions:
         languages = self._settings.language
-        if options.languages or (options.language_per_turn and len(languages) == 1):
+        if options.languages or ((options.language_per_turn or options.detect_language) and len(languages) == 1):
             languages = options.languages
         return replace(options, latency=options.latency or self._settings.latency, languages=languages)
 
