@@ -2,12 +2,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Extras for `make run`, such as EXTRAS=torch. A machine with an NVIDIA driver gets the CUDA libraries.
-EXTRAS ?= $(if $(shell command -v nvidia-smi),cuda)
+# Further extras for `make run`, such as EXTRAS=tensorrt. install.py chooses those for the GPU.
+EXTRAS ?=
+INSTALLED := $(VENV)/.run-$(EXTRAS)$(if $(shell command -v nvidia-smi),-gpu)
 
 .PHONY: run test lint dev
 
-run: $(VENV)/.run-$(EXTRAS)
+run: $(INSTALLED)
 	@$(BIN)/python run_server.py $(ARGS)
 
 # Three workers keep two cores busy, because many tests wait for audio that plays in real time.
@@ -26,8 +27,8 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.run-$(EXTRAS): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.$(if $(EXTRAS),[$(EXTRAS)])'
+$(INSTALLED): pyproject.toml install.py | $(BIN)/pip
+	@$(BIN)/python install.py --editable $(EXTRAS)
 	@touch $@
 
 # uv installs these gigabytes several times as fast as pip. It also looks in the folders of wheels that pip is given.

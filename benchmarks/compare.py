@@ -46,11 +46,11 @@ def our_server(model, flags=""):
 
 
 @contextmanager
-def peer_server(python, model, batching):
-    """On the same int8 weights, with every core, and with nobody turned away."""
+def peer_server(python, folder, batching):
+    """WhisperLive on a CTranslate2 folder, with every core, and with nobody turned away."""
     port = free_port()
     quiet = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
-    command = [python, "-I", "-c", PEER_PROGRAM, str(port), corpus.ctranslate2_folder(model), str(batching)]
+    command = [python, "-I", "-c", PEER_PROGRAM, str(port), folder, str(batching)]
     environment = os.environ | quiet | {"OMP_NUM_THREADS": str(usable_cores())}
     process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
@@ -127,7 +127,8 @@ def main():
         chosen = list(islice(cycle(speech), arguments.count or max(2, streams)))
         servers = {OURS: our_server(arguments.model, arguments.flags)}
         if arguments.peer_python:
-            servers |= {name: peer_server(arguments.peer_python, arguments.model, mode) for name, mode in PEERS.items()}
+            folder = corpus.ctranslate2_folder(arguments.model)
+            servers |= {name: peer_server(arguments.peer_python, folder, mode) for name, mode in PEERS.items()}
         for name, server in servers.items():
             with server as (url, pid):
                 figures = measure(url, pid, chosen, streams, model=arguments.model, **arguments.options)

@@ -67,9 +67,9 @@ def recordings(folder, prefix=""):
     return found
 
 
-def ctranslate2_folder(model):
+def ctranslate2_folder(model, compute_type="int8"):
     cache = Path(DEFAULT_CACHE_PATH)
-    return converted(Checkpoint(locate(model, cache)), "int8", cache)
+    return converted(Checkpoint(locate(model, cache)), compute_type, cache)
 
 
 def offline_model(model):

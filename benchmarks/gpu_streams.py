@@ -2,7 +2,7 @@
 
 The recordings are joined in a loop, and the streams of a round start at evenly spaced places in it. Each round prints
 a JSON line. `200+file` also uploads an hour of that speech during the round, and `0+file` does so on an idle server.
-Flags that are not listed here go to the server.
+Flags that are not listed here go to the server. With --peer_python, WhisperLive is measured in its place.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import traceback
 import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -30,7 +31,9 @@ import uvloop
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import corpus
-from benchmarks.support import ROOT, forking_context, http_url, process_server, silence, words
+from benchmarks.compare import peer_server
+from benchmarks.listening import FRAME_SAMPLES, TAIL_S, whisperlive_handshake
+from benchmarks.support import ROOT, ServerProcess, forking_context, http_url, process_server, silence, words
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.client.bench import as_frames, play
 from whisper_live.client.connection import Endpoint
@@ -62,28 +65,35 @@ class Loop:
         return cls(np.concatenate([one.audio for one in recordings * 2]), timed)
 
     def clip(self, share, seconds):
-        """The frames and timed words of at least `seconds` of speech, from this share of the way round."""
+        """The samples and timed words of at least `seconds` of speech, from this share of the way round."""
         pauses = [(one[2] + later[1]) / 2 for one, later in pairwise(self.words) if later[1] - one[2] >= PAUSE_S]
         start_s = next(at for at in pauses if at >= share * to_seconds(len(self.audio)) / 2)
         end_s = next(at for at in pauses if at >= start_s + seconds)
-        audio = np.concatenate([self.audio[to_samples(start_s) : to_samples(end_s)], silence(1)])
         timed = [(text, start - start_s, end - start_s) for text, start, end in self.words if start_s < start < end_s]
-        return as_frames(audio), timed
+        return self.audio[to_samples(start_s) : to_samples(end_s)], timed
 
 
 def normalised(text):
     return " ".join(words(text))
 
 
-def play_share(url, streams, count, seconds, join_s, everybody):
+def messages(audio, to_peer):
+    """A stream's handshake and frames. WhisperLive takes only float32, and drops what it has not read at the end."""
+    if not to_peer:
+        return Options(language="en").handshake(), as_frames(np.concatenate([audio, silence(1)]))
+    audio = np.concatenate([audio, silence(TAIL_S)])
+    frames = [audio[at : at + FRAME_SAMPLES].tobytes() for at in range(0, len(audio), FRAME_SAMPLES)]
+    return whisperlive_handshake(model="turbo"), frames
+
+
+def play_share(url, streams, count, seconds, join_s, to_peer, everybody):
     """Play this process's streams of a round, and score them."""
     clips = [LOOP.clip(stream / count, seconds) for stream in streams]
-    handshake = Options(language="en").handshake()
+    sent = [messages(audio, to_peer) for audio, _ in clips]
 
     async def together():
         delays_s = [join_s * (stream * GOLDEN_RATIO % 1) for stream in streams]
-        delayed = zip((frames for frames, _ in clips), delays_s, strict=True)
-        return await asyncio.gather(*(play(Endpoint(url), handshake, *one) for one in delayed))
+        return await asyncio.gather(*(play(Endpoint(url), *one, at) for one, at in zip(sent, delays_s, strict=True)))
 
     everybody.wait()
     try:
@@ -153,6 +163,8 @@ def gpu_state():
 def sample_steady_state(server, start_s, seconds, on_gpu):
     """What the server does while all streams are speaking."""
     time.sleep(start_s)
+    if not server.process:  # WhisperLive has none of these counts.
+        return {}
     before, cpu_before = counters(server)
     time.sleep(seconds / 2)
     figures = gpu_state() if on_gpu else {}
@@ -172,7 +184,7 @@ def measure(server, pool, manager, count, hours, arguments):
     figures, processes = {"streams": count}, min(count, arguments.processes)
     everybody, join_s = manager.Barrier(processes + 1, timeout=arguments.seconds + STALL_S), arguments.join_s
     shares = [
-        (server.url, range(at, count, processes), count, arguments.seconds, join_s, everybody)
+        (server.url, range(at, count, processes), count, arguments.seconds, join_s, not server.process, everybody)
         for at in range(processes)
     ]
     playing = pool.starmap_async(play_share, shares, chunksize=1)
@@ -197,6 +209,22 @@ def measure(server, pool, manager, count, hours, arguments):
     return figures | steady.result()
 
 
+@contextmanager
+def started_server(arguments, flags):
+    if not arguments.peer_python:
+        with process_server(command=[sys.executable, ROOT / "run_server.py", "--port", "0", *flags]) as server:
+            try:
+                yield server
+            finally:
+                lines = [line for line in server.log.splitlines() if "ended" not in line]
+                print(*lines[-40:], sep="\n", file=sys.stderr)
+        return
+    with peer_server(arguments.peer_python, arguments.peer_model, batching=True) as (url, _):
+        # The first client makes it load the model.
+        asyncio.run(play(Endpoint(url), *messages(LOOP.clip(0, 1)[0], to_peer=True)))
+        yield ServerProcess(None, None, url)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("folder", type=Path, help="English speech with word times: see benchmarks/corpus.py")
@@ -205,23 +233,21 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=60, help="of speech in each stream, at least")
     parser.add_argument("--join_s", type=float, default=5, help="the streams of a round start spread over this time")
     parser.add_argument("--processes", type=int, default=max(1, os.cpu_count() // 4), help="of the load generator")
+    parser.add_argument("--peer_python", help="a Python that has whisper-live==0.10.0")
+    parser.add_argument("--peer_model", help="its CTranslate2 folder")
     arguments, flags = parser.parse_known_args()
     arguments.on_gpu = "cpu" not in flags
     recordings = corpus.recordings(arguments.folder, arguments.prefix)
     LOOP = Loop.of(recordings)
     words("")  # The clients inherit the loaded normaliser, and the loop.
-    forking, command = forking_context(), [sys.executable, ROOT / "run_server.py", "--port", "0"]
+    forking = forking_context()
     with tempfile.TemporaryDirectory() as scratch, forking.Pool(arguments.processes) as pool:
         files = [Path(scratch, f"hour.{kind}") for kind in ("flac", "mp3") if "+file" in "".join(arguments.streams)]
         writing = pool.starmap_async(write_hour, [(recordings, file) for file in files])
         began = time.monotonic()
-        with forking.Manager() as manager, process_server(command=[*command, *flags]) as server:
+        with forking.Manager() as manager, started_server(arguments, flags) as server:
             print(json.dumps({"server": " ".join(flags), "start_s": round(time.monotonic() - began)}), flush=True)
             hours = writing.get()
-            try:
-                for count, _, with_file in (text.partition("+") for text in arguments.streams):
-                    figures = measure(server, pool, manager, int(count), hours if with_file else [], arguments)
-                    print(json.dumps(figures), flush=True)
-            finally:
-                lines = [line for line in server.log.splitlines() if "ended" not in line]
-                print(*lines[-40:], sep="\n", file=sys.stderr)
+            for count, _, with_file in (text.partition("+") for text in arguments.streams):
+                figures = measure(server, pool, manager, int(count), hours if with_file else [], arguments)
+                print(json.dumps(figures), flush=True)

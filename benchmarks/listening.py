@@ -23,11 +23,15 @@ class Hearing(NamedTuple):
     playback: Playback
 
 
+def whisperlive_handshake(**options):
+    return {"uid": uuid.uuid4().hex, "language": "en", "task": "transcribe", "use_vad": True} | options
+
+
 async def hear(url, recording, **options):
     """Stream one recording as WhisperLive's own client does: float32, with only the keys that it knows."""
     audio = np.concatenate([recording.audio, silence(TAIL_S)])
     frames = [audio[at : at + FRAME_SAMPLES].tobytes() for at in range(0, len(audio), FRAME_SAMPLES)]
-    handshake = {"uid": uuid.uuid4().hex, "language": "en", "task": "transcribe", "use_vad": True} | options
+    handshake = whisperlive_handshake(**options)
     return Hearing(recording, await play(Endpoint(url), handshake, frames, wait_s=CLOSE_WAIT_S))
 
 

@@ -1,6 +1,7 @@
 # From the source folder: docker build -f docker/Dockerfile --target cpu|gpu|tensorrt -t whisper-live .
 # CUDA's libraries come with the Python packages, and the driver from NVIDIA's container toolkit.
-# Those packages are built for CUDA 13, so the host needs NVIDIA driver 580 or later.
+# Those packages are built for CUDA 13, so the host needs NVIDIA driver 580 or later. For a driver from 525 on, build the
+# gpu image with CUDA 12: --build-arg TORCH='torch<2.11'
 
 FROM python:3.11-slim-bookworm AS base
 ENV PATH=/opt/venv/bin:$PATH \
@@ -37,7 +38,8 @@ USER 10001
 CMD ["serve", "--backend", "tensorrt"]
 
 FROM cuda AS gpu
-RUN --mount=target=/src pip install --no-cache-dir "/src[torch,cuda,wyoming]"
+ARG TORCH=torch
+RUN --mount=target=/src pip install --no-cache-dir "/src[torch,cuda,wyoming]" "$TORCH"
 USER 10001
 # Without --gpus all it should say so, not serve from the CPU.
 CMD ["serve", "--device", "cuda"]

@@ -23,6 +23,11 @@ BACKENDS = [
     pytest.param(("torch", "torch", {}), id="torch"),
     pytest.param(("torch", "torch", {"device": "cuda", "gpu_memory_gb": 4}), id="torch-cuda", marks=pytest.mark.gpu),
     pytest.param(
+        ("torch", "torch", {"device": "cuda", "gpu_memory_gb": 4}, "no Triton"),
+        id="torch-cuda-plain",
+        marks=pytest.mark.gpu,
+    ),
+    pytest.param(
         ("faster_whisper", "ctranslate2", {"device": "cuda"}), id="faster_whisper-cuda", marks=pytest.mark.gpu
     ),
 ]
@@ -243,10 +248,13 @@ class TestBackends(Contract):
     @pytest.fixture(scope="class", params=BACKENDS)
     @classmethod
     def weights(cls, request, tiny_files, cache_path):
-        backend, package, settings = request.param
+        backend, package, settings, *no_triton = request.param
         if not importlib.util.find_spec(package):
             pytest.skip(f"{package} is not installed")
-        return import_loader(backend)(tiny_files, BackendSettings(threads=1, cache_path=cache_path, **settings))
+        with pytest.MonkeyPatch.context() as patch:
+            if no_triton:
+                patch.setattr("whisper_live.backends.pytorch.devices.triton_fault", lambda device: "no compiler")
+            return import_loader(backend)(tiny_files, BackendSettings(threads=1, cache_path=cache_path, **settings))
 
 
 class TestOpenVino:

@@ -4,18 +4,25 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from tests.backends.test_contract import job_for, serve
+from tests.release.stored import SMALL_CONFIG, small_checkpoint  # noqa: F401
 from tests.support import sample, wer
 from whisper_live.backends.faster_whisper import loader
+from whisper_live.backends.faster_whisper.context import GeneratingContext
 from whisper_live.backends.faster_whisper.convert import converted
+from whisper_live.engine.registry import cuda_device_count, import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
 from whisper_live.whisper.checkpoint import Checkpoint
 from whisper_live.whisper.files import file_digest, locate
+from whisper_live.whisper.job import Job
 from whisper_live.whisper.recognizer import Request
 
 
@@ -59,6 +66,64 @@ def test_a_ctranslate2_folder_is_used_as_it_is(their_conversion, cache_path):
         assert wer(sample("sentence").text, model.submit(Request(sample("sentence").audio)).result().text) == 0
 
 
+@pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
+def test_a_ctranslate2_folder_runs_on_the_other_backends(their_conversion, tmp_path, backend):
+    loaded = import_loader(backend)(locate(str(their_conversion), tmp_path), BackendSettings(cache_path=tmp_path))
+    with closing(Scheduler(loaded)) as model:
+        heard = model.submit(Request(sample("sentence").audio, word_times=True)).result()
+    assert wer(sample("sentence").text, heard.text) == 0
+    assert len({word.start_sample for word in heard.words}) > 3
+
+
+def test_faster_whisper_itself_reads_our_conversion_of_a_model_with_128_bins(small_checkpoint, tmp_path):  # noqa: F811
+    from faster_whisper import WhisperModel
+
+    folder = shutil.copytree(small_checkpoint, tmp_path / "model")
+    weights = load_file(folder / "model.safetensors") | {"model.encoder.conv1.weight": np.ones((128, 128, 3), "f2")}
+    save_file(weights, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(SMALL_CONFIG | {"num_mel_bins": 128}))
+    for _ in "converted anew", "left by an earlier release":
+        ours = converted(Checkpoint(locate(str(folder), tmp_path)), "int8", tmp_path)
+        assert WhisperModel(str(ours), "cpu").detect_language(sample("yes").audio)[1] > 0
+        (ours / "preprocessor_config.json").unlink()
+
+
+def test_a_special_token_is_suppressed_once_the_model_chooses_one(tiny_files, cache_path):
+    model = loader.load(tiny_files, BackendSettings(threads=1, cache_path=cache_path))
+    job = job_for(model, "sentence")
+    calls, generate = [], model.contexts[0]._generate
+
+    def choosing_a_timestamp(*arguments):
+        calls.append(set(arguments[-1]))
+        timestamp = (model.vocabulary.no_timestamps + 1,)
+        return [replace(one, tokens=one.tokens + timestamp * (len(calls) == 1)) for one in generate(*arguments)]
+
+    model.contexts[0]._generate = choosing_a_timestamp
+    assert max(serve(model, job).results[0].tokens) < model.vocabulary.end
+    assert len(calls[0]) < 100
+    assert calls[1] == set(model.vocabulary.suppressed(51865))
+
+
+def test_a_beam_behind_a_long_prefix_keeps_the_text_whose_own_tokens_are_likeliest(tiny_vocabulary):
+    prefix, short, whole = [7] * 40, [1], [1, 2, 3, 4, 5, 6, 7]
+    # CTranslate2 divides by the length with the prefix, and so puts the short text first.
+    result = SimpleNamespace(
+        sequences_ids=[prefix + short, prefix + whole], scores=[-2 / 41, -2.4 / 47], no_speech_prob=0
+    )
+    model = SimpleNamespace(device="cpu", generate=lambda *_, **__: [result])
+    job = Job(None, 300, (0,), (), (), max_tokens=20, prefix=tuple(prefix), beam_size=2)
+    (output,) = GeneratingContext(model, tiny_vocabulary, 51865, None)._generate([job], None, [(None, 1)], [])
+    assert (output.tokens, output.mean_logprob) == (tuple(whole), pytest.approx(-0.3))
+
+
+def test_a_build_without_cuda_is_named(tiny_files):
+    """So are the wheels for Arm. Here, it is the driver that is missing."""
+    if cuda_device_count():
+        pytest.skip("there is a GPU")
+    with pytest.raises(ModelError, match=r"CTranslate2 cannot use the GPU on this .*install\.py"):
+        loader.load(tiny_files, BackendSettings("cuda"))
+
+
 def test_a_job_that_makes_its_batch_raise_fails_alone(tiny_files, cache_path):
     model = loader.load(tiny_files, BackendSettings(threads=1, cache_path=cache_path))
     good = job_for(model, "thanks")
@@ -82,7 +147,7 @@ def test_alignment_heads_that_the_model_lacks_are_replaced(tiny_files, cache_pat
 
 def test_a_damaged_folder_and_a_wrong_compute_type_are_named(tiny_files, cache_path, tmp_path):
     (tmp_path / "model.bin").write_bytes(b"\x06\0\0\0")
-    with pytest.raises(ModelError, match="CTranslate2 cannot load"):
+    with pytest.raises(ModelError, match=r"model\.bin is damaged or incomplete"):
         loader.load(locate(str(tmp_path), cache_path), BackendSettings())
     with pytest.raises(ModelError, match=r"--compute_type int3 .*int8"):
         loader.load(tiny_files, BackendSettings(compute_type="int3"))

@@ -2,15 +2,18 @@
 
 import json
 import shutil
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import onnx
 import pytest
 import torch
 
 from tests.release.stored import small_checkpoint  # noqa: F401
-from whisper_live.backends.tensorrt import build
+from whisper_live.backends.faster_whisper.convert import converted
+from whisper_live.backends.tensorrt import build, manifest
 from whisper_live.backends.tensorrt.export import export_encoder
-from whisper_live.backends.tensorrt.library import import_tensorrt
+from whisper_live.backends.tensorrt.library import Library, import_tensorrt
 from whisper_live.backends.tensorrt.manifest import LISTED_FILES, MANIFEST, Target, checked_manifest
 from whisper_live.cli.main import main
 from whisper_live.engine.registry import cuda_device_count, import_loader
@@ -60,9 +63,9 @@ def overwrite(file):
 
 def test_the_folder_is_self_contained_and_holds_the_weights_once(built, tiny_files):
     assert {path.name for path in built.iterdir()} == {MANIFEST, *LISTED_FILES[2]}
-    manifest = checked_manifest(built, Target.here(0), None)
-    assert (manifest.model, manifest.precision) == ("openai/whisper-tiny", "float16")
-    assert manifest.shape == Checkpoint(tiny_files).shape
+    found = checked_manifest(built, Target.here(0), None)
+    assert (found.model, found.precision) == ("openai/whisper-tiny", "float16")
+    assert found.shape == Checkpoint(tiny_files).shape
     assert 1 < sum(path.stat().st_size for path in built.iterdir()) / (tiny_files.weights[0].stat().st_size / 2) < 1.3
 
 
@@ -131,14 +134,36 @@ def test_an_earlier_build_stays_until_the_new_one_is_whole(folder, quick_builder
     assert [path for path in folder.parent.iterdir() if path.is_dir()] == [folder]
 
 
-def test_format_1_is_built_for_a_gpu_on_which_triton_cannot_run(folder, quick_builder, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(build, "cuda_device", lambda gpu_id: torch.device("cuda", gpu_id))
-    for has_kernels, version in (False, 1), (True, 2):
-        monkeypatch.setattr(build, "has_kernels", lambda gpu_id: has_kernels)  # noqa: B023
-        assert main(["build-engine", str(quick_builder), str(folder)]) == 0
-        assert checked_manifest(folder, Target.here(0), None).format_version == version
-        assert {path.name for path in folder.iterdir()} == {MANIFEST, *LISTED_FILES[version]}
+def test_engines_of_tensorrt_10_belong_to_one_model_of_gpu(quick_builder, tmp_path, monkeypatch):
+    def use(name):
+        gpu = SimpleNamespace(name=name, major=8, minor=9)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
+        return build.cached_engines(Checkpoint(locate(str(quick_builder), tmp_path)), None, 0, tmp_path)
+
+    monkeypatch.setattr(manifest, "import_tensorrt", lambda: Library("tensorrt", "10.13", None, None))
+    monkeypatch.setattr(manifest, "cuda_device", int)
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    large, small = use("NVIDIA L40S"), use("NVIDIA L4")
+    assert checked_manifest(small, Target.here(0), None).target.gpu == "NVIDIA L4"
+    with pytest.raises(ModelError, match="another model of GPU, NVIDIA L40S; this one is NVIDIA L4"):
+        checked_manifest(large, Target.here(0), None)
+
+    edit(large, lambda content: content["target"].pop("gpu"))  # As an earlier release stored it.
+    earlier = large.rename(large.with_name(large.name.removesuffix("-NVIDIA-L40S")))
+    assert use("NVIDIA L40S") == earlier
+    assert checked_manifest(earlier, Target.here(0), None).format_version == 2
+
+
+def test_tensorrts_warnings_are_shown(capfd):
+    library = import_tensorrt()
+    library.logger.log(library.api.Logger.WARNING, "Using an engine plan file across different models of devices")
+    assert "different models of devices" in "".join(capfd.readouterr())
+
+
+def test_a_ctranslate2_folder_is_built(quick_builder, tmp_path):
+    original = Checkpoint(locate(str(quick_builder), tmp_path))
+    assert main(["build-engine", str(converted(original, "int8", tmp_path)), str(tmp_path / "engines")]) == 0
+    assert checked_manifest(tmp_path / "engines", Target.here(0), None).shape == original.shape
 
 
 @pytest.mark.parametrize(

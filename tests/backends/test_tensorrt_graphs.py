@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.backends.test_contract import Contract, request_for
+from tests.release.stored import run_release  # noqa: F401
 from tests.support import recordings, words
 from whisper_live.audio import to_samples
 from whisper_live.audio.onnx_runtime import import_onnxruntime
@@ -19,7 +20,7 @@ from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.steps.runner import Limits
 from whisper_live.backends.tensorrt import export
 from whisper_live.backends.tensorrt.encoder import EngineEncoder, call_shapes
-from whisper_live.backends.tensorrt.format1 import export as format1
+from whisper_live.backends.tensorrt.format1 import graphs as format1
 from whisper_live.backends.tensorrt.format1.runner import EngineRunner, Model
 from whisper_live.backends.tensorrt.loader import _StoredWeights
 from whisper_live.engine.context import LoadedModel
@@ -138,11 +139,24 @@ def test_every_window_is_encoded_once_in_a_shape_that_was_prepared(tiny_files, s
     assert used / encoded > 0.75
 
 
-def test_format_1_is_heard_as_by_pytorch(reference, tiny_files, tmp_path):
+EXPORT_FORMAT_1 = """
+import sys
+from pathlib import Path
+from whisper_live.backends.tensorrt import export
+from whisper_live.models.checkpoint import Checkpoint
+from whisper_live.models.files import locate
+
+folder = Path(sys.argv[2])
+checkpoint = Checkpoint(locate(sys.argv[1], folder))
+export.export_encoder(checkpoint, "float32", folder / "encoder", bool)
+export.export_decoder(checkpoint, "float32", folder / "decoder", bool)
+export.export_embeddings(checkpoint, "float32", folder / "table")
+"""
+
+
+def test_format_1_is_heard_as_by_pytorch(reference, tiny_files, tmp_path, run_release):  # noqa: F811
     checkpoint = Checkpoint(tiny_files)
-    format1.export_encoder(checkpoint, "float32", tmp_path / "encoder", bool)
-    format1.export_decoder(checkpoint, "float32", tmp_path / "decoder", bool)
-    format1.export_embeddings(checkpoint, "float32", tmp_path / "table")
+    run_release("-c", EXPORT_FORMAT_1, tiny_files.folder, tmp_path)
     scheduler = Scheduler(loaded(format_1_runner(checkpoint, tmp_path), checkpoint, reference.capabilities))
     assert_same(scheduler, reference, mixed_requests())
     scheduler.close()

@@ -11,7 +11,7 @@ from whisper_live.whisper.files import locate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a stock name, Hugging Face id, checkpoint folder, LoRA adapter or .pt file")
+    parser.add_argument("model", help="a stock name, Hugging Face id, or a model's folder or .pt file")
     parser.add_argument("folder", type=Path, help="where the engines go; an earlier build there is replaced")
     parser.add_argument("--compute_type", help="float16 (the default) or float32")
     parser.add_argument("--gpu", type=int, default=0, help="the GPU to build for (default: %(default)s)")

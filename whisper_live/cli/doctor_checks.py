@@ -17,7 +17,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from whisper_live.backends.nvidia_driver import driver_fault
 from whisper_live.engine.cores import usable_cores
 from whisper_live.engine.registry import backend_settings, choose_backend, cuda_device_count, import_loader
 from whisper_live.engine.settings import BACKENDS, BackendSettings
@@ -31,6 +30,7 @@ from whisper_live.whisper.names import STOCK_MODELS, default_model
 _GB = 10**9
 _MIN_FREE_BYTES = 1 * _GB
 _INSTALL = "In the source folder: pip install"
+_INSTALL_FASTEST = "In the source folder: python install.py"
 
 
 class Verdict(Enum):
@@ -120,7 +120,7 @@ def _check_model(files: ModelFiles | None, backend: str, hardware: BackendSettin
             library.cuda_device(hardware.gpus[0])
             if files and files.format is Format.ENGINES:
                 manifest.checked_manifest(files.folder, manifest.Target.here(hardware.gpus[0]), hardware.cache_path)
-    if files and (files.format, backend) not in [(Format.CTRANSLATE2, "faster_whisper"), (Format.ENGINES, "tensorrt")]:
+    if files and (files.format, backend) != (Format.ENGINES, "tensorrt"):
         Checkpoint(files)
 
 
@@ -191,8 +191,9 @@ def _backend(backend: str, gpus: int) -> Finding:
     extra = BACKENDS[backend].extra
     modules = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings") if backend == "tensorrt" else (backend,)
     if extra and not any(map(importlib.util.find_spec, modules)):
-        use = ". It is the fastest on a GPU" if gpus and backend == "torch" else ""
-        return Finding(Verdict.ABSENT, backend, f"not installed{use}", f"{_INSTALL} '.[{extra}]'")
+        if gpus and backend == "torch":
+            return Finding(Verdict.ABSENT, backend, "not installed. It is the fastest on a GPU", _INSTALL_FASTEST)
+        return Finding(Verdict.ABSENT, backend, "not installed", f"{_INSTALL} '.[{extra}]'")
     finding = _run_check(backend, lambda: _load_libraries(backend, gpus), extra)
     if backend == "tensorrt" and not gpus and finding.verdict is Verdict.OK:
         return Finding(Verdict.ABSENT, backend, f"{finding.detail} is installed, but serves only on a GPU")
@@ -203,12 +204,11 @@ def _load_libraries(backend: str, gpus: int) -> str:
     import_loader(backend)
     match backend:
         case "faster_whisper":
-            from whisper_live.backends.faster_whisper.loader import load_cuda_libraries
+            from whisper_live.backends.faster_whisper.loader import compute_type_for, load_cuda_libraries
 
             if gpus:
+                compute_type_for(BackendSettings("cuda"))
                 load_cuda_libraries()
-                if fault := driver_fault("12"):
-                    raise WhisperLiveError(fault)
             return _versions("ctranslate2") + ", cuBLAS 12" * bool(gpus)
         case "openvino":
             from whisper_live.backends.cpu.openvino_loader import import_openvino
@@ -229,16 +229,18 @@ def _load_libraries(backend: str, gpus: int) -> str:
 def _torch_on_gpu() -> str:
     import torch
 
-    from whisper_live.backends.pytorch.devices import operations_for, why_no_gpu
+    from whisper_live.backends.pytorch.devices import can_use, triton_fault, why_no_gpu
 
-    if not torch.cuda.is_available():
-        raise WhisperLiveError(f"PyTorch {torch.__version__} cannot use the GPU: {why_no_gpu()}. See pytorch.org")
-    if not operations_for(torch.device("cuda", 0)).fused:
-        raise WhisperLiveError(
-            "Triton does not run, which makes the GPU many times slower. It needs an Ampere GPU or a newer one, "
+    if not can_use(0):
+        cause = "it has no code for one this old" if torch.cuda.is_available() else why_no_gpu()
+        raise WhisperLiveError(f"PyTorch {torch.__version__} cannot use the GPU: {cause}. {_INSTALL_FASTEST}")
+    found = f"{_versions('torch', 'triton')}, CUDA {torch.version.cuda}"
+    if triton_fault(torch.device("cuda", 0)):
+        found += (
+            ", on PyTorch's own kernels. Triton's are faster. They need Linux, an Ampere GPU or a newer one, "
             "a C compiler and Python's headers: `sudo apt install gcc python3-dev` on Debian and Ubuntu"
         )
-    return f"{_versions('torch', 'triton')}, CUDA {torch.version.cuda}"
+    return found
 
 
 def _microphone() -> Finding:

@@ -34,6 +34,8 @@ _WINDOW_S_PER_UPDATE = 9.0
 _UNAVOIDABLE_LAG_S = 1.0
 """The first guess at a stream's cost: so many window seconds for each update of its text, and an update once in the
 time that the allowed lag leaves beyond the unavoidable one."""
+_LONGEST_STATED_LAG_S = 4.0
+"""Beyond this lag the guess means nothing, because a stream's audio must be encoded however late its text may be."""
 _PARTIAL_SHARE_OF_LAG = 0.45
 """How much of a word's lag may be spent waiting for the model. The rest passes before its partial is due."""
 NEWCOMER_S = 3.0
@@ -91,21 +93,30 @@ class LoadMonitor:
         return SPARE_LEVEL if not self.level and self._throughput >= needed else self.level
 
     @property
-    def capacity(self) -> float:
-        """How many live streams the model can hold within `max_lag_s`. One is always admitted."""
-        return max(1.0, self._throughput / self._stream_cost) if self._stream_cost else math.inf
+    def stated_lag_s(self) -> float:
+        """The lag that `capacity` is for."""
+        return min(self._max_lag_s, _LONGEST_STATED_LAG_S)
 
     @property
-    def _stream_cost(self) -> float:
-        update_interval_s = max(self._max_lag_s - _UNAVOIDABLE_LAG_S, self._max_lag_s / 4)
-        return _WINDOW_S_PER_UPDATE / update_interval_s * self._cost_factor
+    def capacity(self) -> float:
+        """How many live streams the model is expected to hold within `stated_lag_s`. It is for people to read."""
+        return max(1.0, self._throughput / self._stream_cost(self.stated_lag_s))
+
+    @property
+    def _places(self) -> float:
+        """How many live streams are admitted while the lag stays within `max_lag_s`. One always is."""
+        cost = self._stream_cost(self._max_lag_s)
+        return max(1.0, self._throughput / cost) if cost else math.inf
+
+    def _stream_cost(self, lag_s: float) -> float:
+        return _WINDOW_S_PER_UPDATE / max(lag_s - _UNAVOIDABLE_LAG_S, lag_s / 4) * self._cost_factor
 
     @property
     def capacity_used(self) -> float:
-        return max(self._streams / self.capacity, self._lag_load)
+        return max(self._streams / self._places, self._lag_load)
 
     def has_room(self, live_streams: int) -> bool:
-        fits = not live_streams or not self._streams or self._streams + live_streams <= self.capacity
+        fits = not live_streams or not self._streams or self._streams + live_streams <= self._places
         return fits and self._lag_load <= 1
 
     def join(self, demand: Demand) -> None:
@@ -151,12 +162,13 @@ class LoadMonitor:
         self._settled_speakers += SAMPLE_INTERVAL_S / _SETTLING_S * (speakers - self._settled_speakers)
         if abs(speakers - self._settled_speakers) >= 0.2 * speakers:
             return
-        expected = speakers / self.capacity
+        expected = speakers / self._places
         if not self.level and self._lag_s < _IDLE_LAG_S:
             # The throughput was measured too low if the machine was busy with something else at the time.
-            self._throughput = max(self._throughput, (speakers * _IDLE_HEADROOM + 1) * self._stream_cost)
+            least = (speakers * _IDLE_HEADROOM + 1) * self._stream_cost(self._max_lag_s)
+            self._throughput = max(self._throughput, least)
         # Partials use up whatever the model has to spare, so the lag says what streams cost only near the limit.
-        elif self._lag_load > 1 or (speakers + 1) / self.capacity > 0.9:
+        elif self._lag_load > 1 or (speakers + 1) / self._places > 0.9:
             # The lag grows faster than the number of streams, so room is added in smaller steps than it is taken away.
             # None is added at a high load level, where the wait is short only because sessions ask for less.
             error = min(2.0, max(0.8 if self.level < 2 else 1.0, self._lag_load / expected))

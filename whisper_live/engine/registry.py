@@ -3,14 +3,19 @@
 import ctypes
 import importlib
 import importlib.util
+import logging
 import sys
 from collections.abc import Callable
+from functools import cache
 
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.cores import usable_cores
-from whisper_live.engine.settings import BACKENDS, BackendSettings, EngineSettings
+from whisper_live.engine.nvidia_driver import driver_fault
+from whisper_live.engine.settings import BACKENDS, TORCH_COMPUTE_TYPES, BackendSettings, EngineSettings
 from whisper_live.errors import ModelError
 from whisper_live.whisper.files import Format, ModelFiles
+
+logger = logging.getLogger(__name__)
 
 Loader = Callable[[ModelFiles, BackendSettings], LoadedModel]
 
@@ -40,6 +45,11 @@ def cuda_device_count() -> int:
 def backend_settings(settings: EngineSettings) -> BackendSettings:
     """Choose the device, and check the operator's settings against this machine."""
     gpus = 0 if settings.device == "cpu" else cuda_device_count()
+    if gpus and (fault := driver_fault("12")):
+        if settings.device == "cuda" or settings.backend == "tensorrt":
+            raise ModelError(f"No backend can use the GPU: {fault}")
+        logger.warning("Running on the CPU, because no backend can use the GPU: %s", fault)
+        gpus = 0
     if settings.device == "cuda" and not gpus:
         raise ModelError("--device cuda: no CUDA device was found. Check the driver with nvidia-smi")
     if gpus and max(settings.gpus) >= gpus:
@@ -61,18 +71,36 @@ def backend_settings(settings: EngineSettings) -> BackendSettings:
 
 
 def choose_backend(model: Format, settings: BackendSettings, wanted: str | None, is_default_model: bool) -> str:
-    """The `wanted` backend, if any. A further model in a format that only one backend reads gets that one instead."""
-    return wanted if wanted and (is_default_model or model is Format.HUGGING_FACE) else default_backend(model, settings)
+    """The `wanted` backend, if any. A further model that is a folder of engines gets TensorRT instead."""
+    backend = (
+        wanted if wanted and (is_default_model or model is not Format.ENGINES) else default_backend(model, settings)
+    )
+    if backend == "faster_whisper":
+        _name_the_faster_backend(settings.device)
+    return backend
 
 
 def default_backend(model: Format, settings: BackendSettings) -> str:
-    """The fastest that is installed and can read the model."""
-    if model is not Format.HUGGING_FACE:
-        return "tensorrt" if model is Format.ENGINES else "faster_whisper"
+    """The fastest that is installed, can read the model, and has the compute type."""
+    if model is Format.ENGINES:
+        return "tensorrt"
     if settings.device == "cpu":
         return "onnxruntime" if settings.compute_type in (None, "int8") else "faster_whisper"
-    if importlib.util.find_spec("torch"):
+    if settings.compute_type in (None, *TORCH_COMPUTE_TYPES["cuda"]) and importlib.util.find_spec("torch"):
         devices = importlib.import_module("whisper_live.backends.pytorch.devices")
-        if devices.has_kernels(settings.gpus[0]):  # Without them the torch backend is the slower.
+        if devices.can_use(settings.gpus[0]):
             return "torch"
     return "faster_whisper"
+
+
+@cache
+def _name_the_faster_backend(device: str) -> None:
+    """Once, because with `--no_single_model` every connection loads a model."""
+    faster = "onnxruntime" if device == "cpu" else "torch"
+    remedy = "To use it," if importlib.util.find_spec(faster) else "Run python install.py in the source folder, then"
+    logger.warning(
+        "The %s backend runs the same models, CTranslate2 folders too, and holds more streams than faster_whisper. "
+        "%s name the model with --model, and leave out -b, -fw and --compute_type",
+        faster,
+        remedy,
+    )

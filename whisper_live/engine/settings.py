@@ -27,6 +27,9 @@ BACKENDS = {
     "tensorrt": Backend("tensorrt.loader", "tensorrt"),
 }
 
+TORCH_COMPUTE_TYPES = {"cuda": ("float16", "fp8", "bfloat16", "float32"), "cpu": ("float32", "bfloat16")}
+"""By device, what the torch backend computes in. Every such device has the first."""
+
 
 class Option(NamedTuple):
     topic: str

@@ -11,6 +11,7 @@ from typing import Any
 
 from whisper_live.errors import ModelError, OptionError
 from whisper_live.whisper import hub
+from whisper_live.whisper.ctranslate2_file import open_ctranslate2
 from whisper_live.whisper.files import Format, ModelFiles, read_json, tokenizer_file
 from whisper_live.whisper.languages import language_code
 from whisper_live.whisper.lora import merge_adapter
@@ -63,6 +64,11 @@ class Shape:
     alignment_heads: tuple[tuple[int, int], ...]
     """The (decoder layer, head) pairs whose cross-attention follows the speech."""
 
+    @property
+    def is_turbo(self) -> bool:
+        """Whether this is large-v3-turbo's shape. A beam does not make that model more accurate."""
+        return (self.encoder_layers, self.decoder_layers) == (32, 4)
+
 
 def can_translate(multilingual: bool, mel_bins: int, decoder_layers: int) -> bool:
     """Whether a model can translate. Turbo and distilled models, which have few decoder layers, only transcribe."""
@@ -106,8 +112,8 @@ class Checkpoint:
     """A model's shape, vocabulary and tensors. Tensors have the names that transformers uses, without `model.`."""
 
     def __init__(self, files: ModelFiles) -> None:
-        if files.format is not Format.HUGGING_FACE:
-            raise ModelError(f"{files.name} is {files.format.value}, but {Format.HUGGING_FACE.value} is needed here")
+        if files.format is Format.ENGINES:
+            raise ModelError(f"{files.name} is {files.format.value}, but a checkpoint is needed here")
         self.files = files
         self.shape: Shape
         self._tensors: LazyTensors
@@ -118,6 +124,9 @@ class Checkpoint:
             changed = merge_adapter(tied | base._tensors, config, files.weights[-1])
             # An adapter on the embedding does not change the output projection, though they share their weights.
             self.shape, self._tensors = base.shape, (tied if _EMBEDDING in changed else {}) | base._tensors | changed
+        elif files.format is Format.CTRANSLATE2:
+            sizes, self._tensors = open_ctranslate2(files.weights[0])
+            self.shape = _shape(sizes, read_json(files.folder / "config.json"), files.weights[0])
         elif files.weights[0].suffix == ".pt":
             self.shape, self._tensors = _open_openai_checkpoint(files)
         else:

@@ -14,15 +14,21 @@ from whisper_live.engine.queue import Ticket
 from whisper_live.errors import ModelError
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
-from whisper_live.whisper.windows import POSITION_SAMPLES
+from whisper_live.whisper.windows import FRAMES_PER_S, POSITION_SAMPLES
+
+_BATCH_SIZE = {"cpu": 4, "cuda": 16}
+"""By device, the most jobs in one call."""
+_GPU_WINDOWS_S = 5, 10, 15, 20, 30
+"""On a GPU, windows are rounded up to these lengths. Padding costs it little, and more jobs can then share a call."""
 
 
 class GeneratingContext:
-    def __init__(self, model: Any, vocabulary: Vocabulary, vocabulary_size: int, batch_size: int) -> None:
+    def __init__(self, model: Any, vocabulary: Vocabulary, vocabulary_size: int, batch_max_size: int | None) -> None:
         self._model = model
         self._vocabulary = vocabulary
         self._suppressed = list(vocabulary.suppressed(vocabulary_size))
-        self._batch_size = batch_size
+        self._markup = [token for token in self._suppressed if token < vocabulary.end]
+        self._batch_size = min(_BATCH_SIZE[model.device], batch_max_size or _BATCH_SIZE[model.device])
 
     def serve(self, feed: Feed) -> None:
         """Run the most urgent job, in a batch with the waiting jobs that have its shape and search settings."""
@@ -31,7 +37,7 @@ class GeneratingContext:
         def alike(ticket: Ticket) -> bool:
             # CTranslate2 has no mask for padding: a batch needs one window length and one prompt length.
             job = ticket.job
-            kind = job.window_frames, len(job.head), bool(job.prefix), job.beam_size, job.temperature
+            kind = self._frames(job), len(job.head), bool(job.prefix), job.beam_size, job.temperature
             if not kinds:
                 kinds.append(kind)
             return kind == kinds[0]
@@ -62,34 +68,52 @@ class GeneratingContext:
             else:
                 feed.finish(ticket, output)
 
+    def _frames(self, job: Job) -> int:
+        if self._model.device == "cpu":
+            return job.window_frames
+        return next(frames for seconds in _GPU_WINDOWS_S if (frames := seconds * FRAMES_PER_S) >= job.window_frames)
+
     def _run(self, jobs: Sequence[Job]) -> list[Output]:
-        first = jobs[0]
-        mels = np.stack([log_mel(job.samples, self._model.n_mels, job.window_frames) for job in jobs])
+        mels = np.stack([log_mel(job.samples, self._model.n_mels, self._frames(job)) for job in jobs])
         # With several GPUs, the next call may go to another.
         encoded = self._model.encode(ctranslate2.StorageView.from_array(mels), to_cpu=len(self._model.device_index) > 1)
         languages = self._languages(jobs, encoded)
-        longest = max(len(job.prefix) + job.max_tokens for job in jobs)
+        # On a GPU, each step takes time in the square of the suppressed tokens times the rows. Nearly all of those
+        # tokens are special ones, which the model hardly ever chooses. So they are suppressed only once it has.
+        outputs = self._generate(jobs, encoded, languages, self._markup)
+        if any(token > self._vocabulary.end for output in outputs for token in output.tokens):
+            outputs = self._generate(jobs, encoded, languages, self._suppressed)
+        return self._aligned(jobs, outputs, encoded)
+
+    def _generate(
+        self, jobs: Sequence[Job], encoded: Any, languages: list[tuple[int | None, float]], suppressed: list[int]
+    ) -> list[Output]:
+        first, longest = jobs[0], max(len(job.prefix) + job.max_tokens for job in jobs)
         results = self._model.generate(
             encoded,
             [job.forced_tokens(language) for job, (language, _) in zip(jobs, languages, strict=True)],
             beam_size=first.beam_size,
+            num_hypotheses=first.beam_size,
             # CTranslate2 generates at most half of max_length, and at most max_length less the prompt.
             max_length=min(MAX_POSITIONS, max(2 * longest, len(first.head) + len(first.tail) + longest)),
             return_scores=True,
             return_no_speech_prob=True,
             suppress_blank=not first.prefix,
-            suppress_tokens=self._suppressed,
+            suppress_tokens=suppressed,
             sampling_topk=0 if first.temperature else 1,
             sampling_temperature=first.temperature or 1,
         )
         outputs = []
-        for job, result, (language, probability) in zip(jobs, results, languages, strict=True):
-            sequence = result.sequences_ids[0]
-            tokens = tuple(sequence[len(job.prefix) :][: job.max_tokens])
-            # The score is the sum over the chosen tokens, divided by the length with the prefix.
-            mean_logprob = result.scores[0] * len(sequence) / (len(sequence) - len(job.prefix) + 1) if tokens else 0.0
-            outputs.append(Output(tokens, mean_logprob, result.no_speech_prob, language, probability))
-        return self._aligned(jobs, outputs, encoded)
+        for job, result, language in zip(jobs, results, languages, strict=True):
+            # A score is the sum over the chosen tokens, divided by the length with the prefix. Behind a long prefix
+            # that favours the text that ends first, so the texts are ranked anew by their own tokens.
+            mean_logprob, tokens = max(
+                (score * len(sequence) / (len(sequence) - len(job.prefix) + 1), sequence[len(job.prefix) :])
+                for score, sequence in zip(result.scores, result.sequences_ids, strict=True)
+            )
+            kept = tuple(tokens[: job.max_tokens])
+            outputs.append(Output(kept, mean_logprob if kept else 0.0, result.no_speech_prob, *language))
+        return outputs
 
     def _languages(self, jobs: Sequence[Job], encoded: Any) -> list[tuple[int | None, float]]:
         chosen: list[tuple[int | None, float]] = [(job.languages[0] if job.languages else None, 1.0) for job in jobs]

@@ -3,8 +3,7 @@
 import ctypes
 import json
 import logging
-import re
-import struct
+import platform
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -17,61 +16,68 @@ from whisper_live.backends.faster_whisper.convert import converted
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.whisper.checkpoint import Checkpoint, can_translate, usable_alignment_heads
-from whisper_live.whisper.files import Format, ModelFiles, read_json, tokenizer_file
+from whisper_live.whisper.checkpoint import Checkpoint, Shape
+from whisper_live.whisper.files import Format, ModelFiles, read_json
 from whisper_live.whisper.recognizer import Capabilities
-from whisper_live.whisper.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-_HEAD_WIDTH = 64
-"""In every stock model."""
 _THREADS_PER_CONTEXT = 4
-"""More threads add little to one call, so further cores get contexts of their own. These share the weights."""
-_BATCH_SIZE = {"cpu": 4, "cuda": 16}
+"""On a CPU, more threads add little to one call, so further cores get contexts of their own, on the same weights."""
+_MOST_GPU_CONTEXTS = 6
+"""A call waits for the host after each token and leaves the GPU idle, so several overlap. Each keeps a core busy."""
+_GPU_FILE_WINDOWS = 16
+"""The windows of one recording that are in flight on a GPU."""
 
 
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
-    device = settings.device
-    compute_type = compute_type_for(settings)
-    if files.format is Format.CTRANSLATE2:
-        folder = files.folder
-    else:
-        folder = converted(Checkpoint(files), compute_type, settings.cache_path)
-    if device == "cuda":
+    compute_type, checkpoint, on_gpu = compute_type_for(settings), Checkpoint(files), settings.device == "cuda"
+    is_converted = files.format is Format.CTRANSLATE2
+    folder = files.folder if is_converted else converted(checkpoint, compute_type, settings.cache_path)
+    if on_gpu:
         load_cuda_libraries()
 
-    gpus = list(settings.gpus) if device == "cuda" else [0]
-    wanted_contexts = settings.threads // _THREADS_PER_CONTEXT if device == "cpu" and settings.shared else 1
-    per_device = settings.num_contexts or max(1, wanted_contexts)
+    gpus, config = list(settings.gpus) if on_gpu else [0], read_json(folder / "config.json")
+    per_device = settings.num_contexts or _context_count(settings)
     try:
-        size, decoder_layers, heads = _decoder_sizes(folder / "model.bin")
-        config = read_json(folder / "config.json")
         model = ctranslate2.models.Whisper(
             str(folder),
-            device,
+            settings.device,
             device_index=gpus,
             compute_type=compute_type,
             inter_threads=per_device,
-            intra_threads=max(1, settings.threads // per_device),
-            files=_corrected_files(folder, config, decoder_layers, heads),
+            intra_threads=1 if on_gpu else max(1, settings.threads // per_device),
+            files=_corrected_files(folder, config, checkpoint.shape),
         )
-    except (RuntimeError, ValueError, TypeError, KeyError, OSError, MemoryError, struct.error) as error:
+    except (RuntimeError, ValueError, TypeError, OSError, MemoryError) as error:
         raise ModelError(f"CTranslate2 cannot load {folder}: {error}") from error
 
-    vocabulary = Vocabulary(tokenizer_file(replace(files, folder=folder, is_lone_file=False), size))
     capabilities = Capabilities(
         backend="faster_whisper",
-        device=f"{device} ({compute_type})",
-        languages=frozenset(vocabulary.language_tokens or ["en"]),
-        translates=can_translate(vocabulary.multilingual, model.n_mels, decoder_layers),
+        device=f"{settings.device} ({compute_type})",
+        languages=checkpoint.languages,
+        translates=checkpoint.translates,
         word_times=bool(config.get("alignment_heads")),
     )
-    batch_size = min(_BATCH_SIZE[device], settings.batch_max_size or _BATCH_SIZE[device])
-    count = per_device * len(gpus)
-    return LoadedModel(
-        capabilities, vocabulary, [GeneratingContext(model, vocabulary, size, batch_size) for _ in range(count)]
-    )
+    if checkpoint.shape.is_turbo:
+        capabilities = replace(capabilities, max_beam_size=1)
+    if on_gpu:
+        capabilities = replace(capabilities, partial_padding_s=1, commit_padding_s=None)
+        capabilities = replace(capabilities, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False)
+    contexts = [
+        GeneratingContext(model, checkpoint.vocabulary, checkpoint.shape.vocabulary_size, settings.batch_max_size)
+        for _ in range(per_device * len(gpus))
+    ]
+    return LoadedModel(capabilities, checkpoint.vocabulary, contexts)
+
+
+def _context_count(settings: BackendSettings) -> int:
+    """How many calls run at once on each device."""
+    if not settings.shared:
+        return 1
+    if settings.device == "cpu":
+        return max(1, settings.threads // _THREADS_PER_CONTEXT)
+    return max(2, min(_MOST_GPU_CONTEXTS, settings.threads // len(settings.gpus) - 1))
 
 
 def load_cuda_libraries() -> None:
@@ -86,12 +92,20 @@ def load_cuda_libraries() -> None:
         except OSError as error:
             raise ModelError(
                 f"faster_whisper needs {name} to use the GPU ({error}). "
-                "Run pip install '.[cuda]' in the source folder, or start with --device cpu"
+                "In the source folder, run python install.py for the fastest backend, or pip install '.[cuda]' for "
+                "this one. Or start with --device cpu"
             ) from error
 
 
 def compute_type_for(settings: BackendSettings) -> str:
-    supported = ctranslate2.get_supported_compute_types(settings.device, settings.gpus[0] * (settings.device == "cuda"))
+    gpu = settings.gpus[0] * (settings.device == "cuda")
+    try:
+        supported = ctranslate2.get_supported_compute_types(settings.device, gpu)
+    except (RuntimeError, ValueError) as error:  # Its wheels for Arm, for one, are built without CUDA.
+        raise ModelError(
+            f"CTranslate2 cannot use the GPU on this {platform.machine()} machine: {error}. "
+            "Run python install.py in the source folder and leave out -b and -fw, or start with --device cpu"
+        ) from error
     preferred = "float16" if settings.device == "cuda" else "int8"
     wanted = settings.compute_type or (preferred if preferred in supported else "float32")
     if wanted not in supported:
@@ -101,42 +115,14 @@ def compute_type_for(settings: BackendSettings) -> str:
     return wanted
 
 
-def _corrected_files(folder: Path, config: dict[str, Any], layers: int, heads: int) -> dict[str, bytes] | None:
+def _corrected_files(folder: Path, config: dict[str, Any], shape: Shape) -> dict[str, bytes] | None:
     """The model's files with usable alignment heads in its config, or None if the folder can be loaded as it is.
 
     CTranslate2 does not check the heads, and crashes the process when it aligns with one that does not exist.
     """
-    listed = config.get("alignment_heads")
-    usable = [list(pair) for pair in usable_alignment_heads(listed or [], layers, heads)]
+    listed, usable = config.get("alignment_heads"), [list(pair) for pair in shape.alignment_heads]
     if not listed or listed == usable:
         return None
     logger.warning("The alignment_heads of %s name heads that the model lacks. Word times use others", folder)
     contents = {file.name: file.read_bytes() for file in (folder / "model.bin", *folder.glob("vocabulary.*"))}
     return contents | {"config.json": json.dumps(config | {"alignment_heads": usable}).encode()}
-
-
-def _decoder_sizes(file: Path) -> tuple[int, int, int]:
-    """The numbers of tokens, layers and heads, from a model.bin. No other file of a CTranslate2 model has them."""
-    with file.open("rb") as stream:
-
-        def read(layout: str) -> tuple[int, ...]:
-            return struct.unpack(f"<{layout}", stream.read(struct.calcsize(f"<{layout}")))
-
-        def read_name() -> str:
-            return stream.read(*read("H"))[:-1].decode()
-
-        read("I")  # The format's version.
-        read_name()
-        _revision, count = read("II")
-        shapes, heads = {}, 0
-        for _ in range(count):
-            name = read_name()
-            shapes[name] = read("I" * read("B")[0])
-            _type, size_bytes = read("BI")
-            if name == "decoder/num_heads":
-                heads = int.from_bytes(stream.read(size_bytes), "little")
-            else:
-                stream.seek(size_bytes, 1)
-    layers = {match[0] for name in shapes if (match := re.match(r"decoder/layer_\d+", name))}
-    tokens, width = shapes["decoder/embeddings/weight"]
-    return tokens, len(layers), heads or width // _HEAD_WIDTH

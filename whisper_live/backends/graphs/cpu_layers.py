@@ -34,7 +34,7 @@ class CpuLayers(Layers):
         return weight, bias
 
     def convolve(self, mel: Value, kept: Value) -> Value:
-        """The `kept` positions of `convolutions`. The second is written as a `dense`, so that it can be quantized."""
+        """The `kept` positions after both convolutions. The second is a `dense`, so that it can be quantized."""
         op = self.graph.op
         x = op("Pad", op("Transpose", self.convolution(mel, "encoder.conv1", 1), perm=[0, 2, 1]), [0, 1, 0, 0, 0, 0])
         frames = op("Add", op("Mul", op("Unsqueeze", kept, [1]), 2), [0, 1, 2])

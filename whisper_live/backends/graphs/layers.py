@@ -30,7 +30,7 @@ class Layers:
         dtype: npt.DTypeLike = np.float32,
         advance: Callable[[], None] = lambda: None,
     ) -> None:
-        """`advance` is called after each layer of `encoder` and of `decoder`."""
+        """`advance` is called after each layer of `encoder_layers` and of `decoder`."""
         self.graph = graph
         self.checkpoint = checkpoint
         self.shape = checkpoint.shape
@@ -38,15 +38,8 @@ class Layers:
         self.dtype = dtype
         self._advance = advance
 
-    def encoder(self, mel: Value, mask: Value | None = None) -> Value:
-        """Encode [batch, mel bins, frames] into half as many positions. `mask` is as for `attend`."""
-        x = self.convolutions(mel)
-        length = self.graph.op("Shape", x, start=1, end=2)
-        x = self.add(x, self.graph.op("Slice", self.weight("encoder.embed_positions.weight"), [0], length, [0]))
-        return self.encoder_layers(x, mask)
-
-    def encoder_layers(self, x: Value, mask: Value | None) -> Value:
-        """The encoder after its convolutions and position embeddings."""
+    def encoder_layers(self, x: Value, mask: Value) -> Value:
+        """The encoder after its convolutions and position embeddings. `mask` is as for `attend`."""
         for layer in range(self.shape.encoder_layers):
             queries, keys, values = self.split(self._queries_keys_values(x, f"encoder.layers.{layer}"), 3)
             x = self.encoder_layer_end(x, self.attend(queries, keys, values, mask), layer)
@@ -57,10 +50,6 @@ class Layers:
         """The part of an encoder layer that follows its attention."""
         name = f"encoder.layers.{layer}"
         return self._feed_forward(self.add(x, self.linear(attended, f"{name}.self_attn.out_proj")), name)
-
-    def convolutions(self, mel: Value) -> Value:
-        x = self.convolution(self.convolution(mel, "encoder.conv1", 1), "encoder.conv2", 2)
-        return self.graph.op("Transpose", x, perm=[0, 2, 1])
 
     def convolution(self, x: Value, name: str, stride: int) -> Value:
         weight, bias = self.weight(f"{name}.weight"), self.weight(f"{name}.bias")

@@ -1,14 +1,16 @@
 """Which devices to use, in what precision, and with which operations."""
 
 import logging
+import re
 from dataclasses import replace
+from functools import cache
 
 import torch
 
-from whisper_live.backends.nvidia_driver import driver_fault
-from whisper_live.backends.pytorch.operations import Norm, Operations
+from whisper_live.backends.pytorch.operations import GpuOperations, Norm, Operations
 from whisper_live.backends.steps.runner import MAX_BEAM_SIZE
-from whisper_live.engine.settings import BackendSettings
+from whisper_live.engine.nvidia_driver import driver_fault
+from whisper_live.engine.settings import TORCH_COMPUTE_TYPES, BackendSettings
 from whisper_live.errors import ModelError
 from whisper_live.whisper.checkpoint import Shape, can_translate
 from whisper_live.whisper.recognizer import Capabilities
@@ -17,6 +19,10 @@ from whisper_live.whisper.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 _GPU_FILE_WINDOWS = 64
+_TRITON_CAPABILITY = 8, 0
+"""The compute capability of Ampere, the oldest GPUs that our Triton kernels run on."""
+_FP8_CAPABILITY = 8, 9
+"""The compute capability of Ada, the first GPUs that multiply in fp8."""
 
 
 def devices(settings: BackendSettings) -> list[torch.device]:
@@ -38,7 +44,8 @@ def why_no_gpu() -> str:
 
 
 def compute_type(settings: BackendSettings) -> str:
-    offered = ("float16", "fp8", "bfloat16", "float32") if settings.device == "cuda" else ("float32", "bfloat16")
+    """The compute type that was asked for, or else the one that every device of its kind has."""
+    offered = TORCH_COMPUTE_TYPES[settings.device]
     if settings.compute_type not in (None, *offered):
         raise ModelError(
             f"--compute_type {settings.compute_type} does not run with torch on {settings.device}; "
@@ -47,12 +54,26 @@ def compute_type(settings: BackendSettings) -> str:
     return settings.compute_type or offered[0]
 
 
+def has_fp8(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= _FP8_CAPABILITY
+
+
 def operations_for(device: torch.device) -> Operations:
-    """Triton's kernels, if they can be built for the device."""
+    """Triton's kernels if they can be built for the device, and otherwise PyTorch's own operations."""
     if device.type != "cuda":
         return Operations()
+    if triton_fault(device):
+        return GpuOperations()
+    from whisper_live.backends.pytorch.kernels import Kernels
+
+    return Kernels()
+
+
+@cache
+def triton_fault(device: torch.device) -> str | None:
+    """Why Triton's kernels do not run on this GPU, or None if they do. The cause is logged once."""
     try:
-        if torch.cuda.get_device_capability(device) < (8, 0):
+        if torch.cuda.get_device_capability(device) < _TRITON_CAPABILITY:
             raise RuntimeError("it needs an Ampere GPU or a newer one")
         from whisper_live.backends.pytorch.kernels import Kernels
 
@@ -60,14 +81,17 @@ def operations_for(device: torch.device) -> Operations:
             ones = torch.ones((1, 16), device=device)
             Kernels().add_norm(ones, ones.clone(), Norm(ones[0].clone(), ones[0].clone()))
     except Exception as error:  # A missing module, C compiler or header each raises its own kind.
-        logger.warning("Triton does not run here, which makes the GPU many times slower: %s", error)
-        return Operations()
-    return Kernels()
+        logger.info("Using PyTorch's own kernels, which are slower, because Triton does not run here: %s", error)
+        return str(error)
+    return None
 
 
-def has_kernels(gpu_id: int) -> bool:
-    """Whether PyTorch sees this GPU and can run our Triton kernels on it."""
-    return torch.cuda.is_available() and operations_for(torch.device("cuda", gpu_id)).fused
+def can_use(gpu_id: int) -> bool:
+    """Whether this build of PyTorch sees the GPU and has code for it. Its builds leave out the oldest GPUs."""
+    if not torch.cuda.is_available():
+        return False
+    oldest = min((int(re.sub(r"\D", "", name)) for name in torch.cuda.get_arch_list()), default=0)
+    return torch.cuda.get_device_capability(gpu_id) >= divmod(oldest, 10)
 
 
 def capabilities(
@@ -79,15 +103,10 @@ def capabilities(
         device=f"{', '.join(names)} ({compute_type})",
         languages=frozenset(vocabulary.language_tokens or ["en"]),
         translates=can_translate(vocabulary.multilingual, shape.mel_bins, shape.decoder_layers),
-        max_beam_size=1 if _is_turbo(shape) else MAX_BEAM_SIZE,
+        max_beam_size=1 if shape.is_turbo else MAX_BEAM_SIZE,
         checks_drafts=True,
     )
     if places[0].type != "cuda":
         return found
     padded = replace(found, partial_padding_s=1, commit_padding_s=None)
     return replace(padded, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False)
-
-
-def _is_turbo(shape: Shape) -> bool:
-    """Whether this is large-v3-turbo's shape. A beam does not make that model more accurate."""
-    return (shape.encoder_layers, shape.decoder_layers) == (32, 4)

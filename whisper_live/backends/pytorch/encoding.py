@@ -122,14 +122,15 @@ class TorchEncoder:
         self._tiles = Table(np.zeros(table_shape, np.int64), torch.zeros(table_shape, dtype=torch.int64, device=device))
 
     def pack(self, lengths: Sequence[int]) -> Iterator[Call]:
-        *firsts, size = np.cumsum([0, *(length + GAP_POSITIONS for length in lengths)]).tolist()
-        size = self._sizes.above(size) if self._model.operations.fused else size
-        yield Call(CallShape(1, size), list(enumerate(firsts)))
+        # A long window's tiles take the longest, so they start first.
+        order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+        *firsts, size = np.cumsum([0, *(lengths[index] + GAP_POSITIONS for index in order)]).tolist()
+        size = self._sizes.above(size) if self._tiles.device.is_cuda else size
+        yield Call(CallShape(1, size), list(zip(order, firsts, strict=True)))
 
     def prepare(self, call: Call, lengths: Sequence[int]) -> None:
         tiles = list[int]()
-        # A long window's tiles take the longest, so they start first.
-        for index, first in sorted(call.places, key=lambda place: -lengths[place[0]]):
+        for index, first in call.places:
             after = first + lengths[index]
             for at in range(first, after, self._tile):
                 tiles += at, min(self._tile, after - at), first, lengths[index]

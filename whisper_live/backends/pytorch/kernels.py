@@ -6,15 +6,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from whisper_live.backends.pytorch.operations import NORM_EPSILON, Linear, Norm, Operations, Table
+from whisper_live.backends.pytorch.operations import NORM_EPSILON, GpuOperations, Linear, Norm, Table
 
 _GELU_BLOCK = 4096
 
 
-class Kernels(Operations):
+class Kernels(GpuOperations):
     fused = True
-    encoder_tile = 64
     decoder_tile = 16
+
+    def arrange(self, tiles: Table) -> Table:
+        return tiles
 
     def attend(
         self,
@@ -53,19 +55,12 @@ class Kernels(Operations):
         return result
 
     def feed_forward(self, rows: Tensor, widen: Linear, narrow: Linear) -> Tensor:
-        if narrow.scales:
-            hidden = widen(rows)
-            scaled, size = torch.empty_like(hidden, dtype=rows.dtype), hidden.numel()
-            _gelu[(triton.cdiv(size, _GELU_BLOCK),)](hidden, narrow.scales.input, scaled, size, _GELU_BLOCK)
-            return narrow(scaled)
-        if rows.dtype == torch.float32:
+        if not narrow.scales:
             return super().feed_forward(rows, widen, narrow)
-        # cuBLAS applies GELU as it writes the product. Its tanh form differs by less than half precision's rounding.
-        return narrow(torch._addmm_activation(widen.bias, rows, widen.weight.T, use_gelu=True))
-
-    def copy_cells(self, cache: Tensor, copies: Table) -> None:
-        table = copies.device
-        _copy_cells[len(table), len(cache)](cache, table, table.stride(0), *cache.shape[1:], BLOCK=8192, num_warps=8)
+        hidden = widen(rows)
+        scaled, size = torch.empty_like(hidden, dtype=rows.dtype), hidden.numel()
+        _gelu[(triton.cdiv(size, _GELU_BLOCK),)](hidden, narrow.scales.input, scaled, size, _GELU_BLOCK)
+        return narrow(scaled)
 
 
 @triton.jit
@@ -138,14 +133,3 @@ def _add_norm(residual, change, weight, bias, result, epsilon, WIDTH: tl.constex
     row = tl.where(inside, row - tl.sum(row) / WIDTH, 0.0)
     row *= tl.rsqrt(tl.sum(row * row) / WIDTH + epsilon)
     tl.store(result + at, row * tl.load(weight + columns, inside) + tl.load(bias + columns, inside), inside)
-
-
-@triton.jit(do_not_specialize=["layer_cells"])
-def _copy_cells(cache, copies, copy_stride: tl.constexpr, layer_cells, CELL: tl.constexpr, BLOCK: tl.constexpr):
-    copy = copies + tl.program_id(0) * copy_stride
-    layer = tl.program_id(1).to(tl.int64) * layer_cells
-    source, target = cache + (layer + tl.load(copy)) * CELL, cache + (layer + tl.load(copy + 1)) * CELL
-    size = tl.load(copy + 2).to(tl.int32) * CELL
-    for first in range(0, size, BLOCK):
-        at = first + tl.arange(0, BLOCK)
-        tl.store(target + at, tl.load(source + at, at < size), at < size)

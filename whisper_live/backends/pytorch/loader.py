@@ -15,8 +15,6 @@ from whisper_live.errors import ModelError
 from whisper_live.whisper.checkpoint import Checkpoint
 from whisper_live.whisper.files import ModelFiles
 
-_FP8_CAPABILITY = 8, 9
-
 
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     compute_type = devices.compute_type(settings)
@@ -28,7 +26,7 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
 
     runners: list[TorchRunner] = []
     for device in places:
-        if fp8 and torch.cuda.get_device_capability(device) < _FP8_CAPABILITY:
+        if fp8 and not devices.has_fp8(device):
             name = torch.cuda.get_device_name(device)
             raise ModelError(f"--compute_type fp8 needs an Ada or Hopper GPU, or a newer one. {device} is a {name}")
         with (loading := Graphs(device, captures=False)).active():

@@ -104,6 +104,7 @@ class AudioEncoder:
         operations, width, heads = self.operations, self._shape.width, self._shape.heads
         frames = _convolve(mel.to(self._dtype), self._convolutions[0], stride=1) * inside
         residual, change = _convolve(frames, self._convolutions[1], stride=2), self._positions[positions]
+        tiles = operations.arrange(tiles)
         for layer in self._layers:
             if should_stop():
                 return None
@@ -142,7 +143,7 @@ class TextDecoder:
         """The last state of each (token, position, cell). Each layer leaves its cross-attention `queries` behind."""
         operations, width, heads = self.operations, self.shape.width, self.shape.heads
         residual, change = self._tokens[places[:, 0]], self._positions[places[:, 1]]
-        tile = operations.decoder_tile
+        tile, self_tiles, cross_tiles = operations.decoder_tile, *map(operations.arrange, (self_tiles, cross_tiles))
         for (layer, cross), keys_values, asked in zip(self._layers, cache, queries[:, : len(places)], strict=True):
             joined = layer.query_key_value(operations.add_norm(residual, change, layer.attention_norm))
             _store(keys_values, places[:, 2], joined[:, width:])

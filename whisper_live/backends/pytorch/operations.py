@@ -1,4 +1,4 @@
-"""The operations that rows of different lengths need, in plain PyTorch. kernels.py has them for CUDA graphs."""
+"""The operations that rows of different lengths need, in plain PyTorch. kernels.py has faster ones in Triton."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 NORM_EPSILON = 1e-5
+_NO_MASK, _CAUSAL_FROM_THE_END = 0, 2
+"""The kinds of mask of PyTorch's memory-efficient attention."""
 
 
 class Table(NamedTuple):
@@ -44,11 +46,19 @@ class Linear(NamedTuple):
 
 
 class Operations:
-    """These loop on the host, so they run on any device, but not in a CUDA graph."""
+    """The operations for a CPU. Attention loops over its tiles on the host, so it does not fit in a CUDA graph."""
 
     fused = False
+    """Whether these are Triton's kernels."""
     encoder_tile = decoder_tile = 1 << 20
     """The most queries in a tile."""
+
+    def arrange(self, tiles: Table) -> Table:
+        """Put a table of tiles in the form that `attend` reads. One result serves all layers.
+
+        A tile is (first query, queries, first cell, cells). Tiles are in the order of their queries. Padding is last.
+        """
+        return tiles
 
     def attend(
         self,
@@ -62,8 +72,8 @@ class Operations:
     ) -> Tensor:
         """Attention of [tokens, width] to [cells, key and value], as `dtype` or else in the queries' type.
 
-        A tile is (first query, queries, first cell, cells). If `causal`, its last query sees all those cells, and
-        each earlier query sees one cell fewer. The result is undefined for a query that is in no tile.
+        If `causal`, a tile's last query sees all its cells, each earlier query sees one cell fewer, and no query may
+        lie between two tiles. The result is undefined for a query that is in no tile.
         """
         result = queries.new_zeros(queries.shape)
         for first, count, first_cell, cells in tiles.host[tiles.host[:, 1] > 0].tolist():
@@ -84,7 +94,49 @@ class Operations:
         hidden = functional.gelu(widen(rows))
         return narrow((hidden / narrow.scales.input).to(rows.dtype) if narrow.scales else hidden)
 
-    def copy_cells(self, cache: Tensor, copies: Table) -> None:
-        """Copy each (source, target, count) in every layer of [layers, cells, key and value]."""
-        for source, target, count in copies.host[copies.host[:, 2] > 0].tolist():
-            cache[:, target : target + count] = cache[:, source : source + count]
+
+class GpuOperations(Operations):
+    """The operations for any NVIDIA GPU, with no Triton and no compiler. They fit in a CUDA graph."""
+
+    encoder_tile = decoder_tile = 64
+
+    def arrange(self, tiles: Table) -> Table:
+        """PyTorch wants the table's columns, and takes each tile to reach up to the next one's first query."""
+        columns = functional.pad(tiles.device, (0, 0, 0, 1)).T.int().contiguous()
+        first, count = columns[:2]
+        first.copy_(first.where(count > 0, (first + count).max()))
+        return Table(tiles.host, columns)
+
+    def attend(
+        self,
+        queries: Tensor,
+        keys_values: Tensor,
+        heads: int,
+        tiles: Table,
+        tile: int,
+        causal: bool = False,
+        dtype: torch.dtype | None = None,
+    ) -> Tensor:
+        # This is the kernel behind scaled_dot_product_attention, which cannot pass it the places of the keys.
+        first, _, first_cell, cells = tiles.device
+        keys, values = keys_values.unflatten(1, (2, heads, -1))[None].unbind(2)
+        mixed: Tensor = torch.ops.aten._efficient_attention_forward(
+            queries.unflatten(1, (heads, -1))[None],
+            keys,
+            values,
+            bias=None,
+            cu_seqlens_q=first,
+            cu_seqlens_k=first_cell,
+            max_seqlen_q=tile,
+            max_seqlen_k=len(keys_values),
+            dropout_p=0.0,
+            custom_mask_type=_CAUSAL_FROM_THE_END if causal else _NO_MASK,
+            seqlen_k=cells[:-1],
+        )[0]
+        return mixed.view(queries.shape).to(dtype or mixed.dtype)
+
+    def feed_forward(self, rows: Tensor, widen: Linear, narrow: Linear) -> Tensor:
+        if narrow.scales or rows.dtype == torch.float32:
+            return super().feed_forward(rows, widen, narrow)
+        # cuBLAS applies GELU as it writes the product. Its tanh form differs by less than half precision's rounding.
+        return narrow(torch._addmm_activation(widen.bias, rows, widen.weight.T, use_gelu=True))

@@ -9,14 +9,17 @@ import torch
 from torch.nn import functional
 
 from whisper_live.backends.pytorch.graphs import Buckets, Graphs, Staged
-from whisper_live.backends.steps.ranking import Ranking, needed_positions
-from whisper_live.backends.steps.runner import DecoderInput, Scores, Slot, probed_tokens
+from whisper_live.backends.steps.runner import MAX_BEAM_SIZE, DecoderInput, Scores, Slot, probed_tokens
 from whisper_live.whisper.vocabulary import Vocabulary
 
 _FIRST, _ALWAYS = 1, 2
 """A token's rule: it is suppressed only as the first token of a text, or everywhere."""
 _REQUEST_FIELDS = 6
 """See `ranking_kernels.rank`."""
+_ROWS_AT_ONCE = 128
+"""Without Triton, this many rows of logits are ranked at once, which bounds the work space."""
+_NOISE_OFFSETS = 1 << 16
+"""Without Triton, a seed chooses one of this many places in a table of noise."""
 
 
 class Ranker:
@@ -32,10 +35,13 @@ class Ranker:
         """The decoder leaves its normalised output in `states`, [most tokens, width].
 
         `projection` is [tokens, width]. Rows beyond `size` are padding: a multiple of 64 is much faster.
-        Unless `fused`, which needs Triton, the host ranks the logits.
+        If `fused`, Triton's kernels rank the logits, and otherwise PyTorch's own operations.
         """
         self._states, self._projection, self._size, self._graphs = states, projection, size, graphs
-        self._on_host = None if fused else Ranking(vocabulary, size)
+        self._fused = fused
+        # Drawing the noise in a CUDA graph would tie the graph to PyTorch's one generator, which all threads share.
+        noise = np.random.default_rng().gumbel(size=0 if fused else size + _NOISE_OFFSETS)
+        self._noise = torch.tensor(noise, dtype=torch.float32, device=states.device)
         self._probed = probed_tokens(vocabulary)
         self._buckets = Buckets(len(states), step=1, per_octave=2)
         self._rules = torch.zeros(size, dtype=torch.int8, device=states.device)
@@ -50,11 +56,6 @@ class Ranker:
 
     def __call__(self, inputs: Sequence[DecoderInput[Slot]], firsts: Sequence[int]) -> Scores:
         """Rank, and wait for the device. `firsts` has the row of `states` for each input's first token."""
-        if self._on_host:
-            rows = [first + at for given, first in zip(inputs, firsts, strict=True) for at in needed_positions(given)]
-            logits = functional.linear(self._states[rows], self._projection)[:, : self._size]
-            return self._on_host(inputs, logits.float().cpu().numpy())
-
         requests: list[float] = []
         probes: list[int] = []
         for given, first in zip(inputs, firsts, strict=True):
@@ -80,9 +81,27 @@ class Ranker:
         return Scores(scored[:, :wanted].astype(np.int64), scored[:, 8 : 8 + wanted], out[probes, 16:])
 
     def _rank(self, size: int) -> None:
-        from whisper_live.backends.pytorch.ranking_kernels import rank
-
         requests = self._requests.upload(size)
         logits = functional.linear(self._states.index_select(0, requests[:, 0].int()), self._projection)
-        rank(logits, self._size, self._rules, requests, self._probed, self._out.device)
+        if self._fused:
+            from whisper_live.backends.pytorch.ranking_kernels import rank
+
+            rank(logits, self._size, self._rules, requests, self._probed, self._out.device)
+        else:
+            for first in range(0, size, _ROWS_AT_ONCE):
+                some = slice(first, min(size, first + _ROWS_AT_ONCE))
+                self._rank_plainly(logits[some], requests[some], self._out.device[some])
         self._out.download(size)
+
+    def _rank_plainly(self, logits: torch.Tensor, requests: torch.Tensor, out: torch.Tensor) -> None:
+        """What `ranking_kernels.rank` does, without Triton. It reports the most candidates that any read may want."""
+        _, _, level, temperature, seed, target = requests[:, :, None].unbind(1)
+        raw = logits[:, : self._size].log_softmax(1, torch.float32)
+        allowed = raw.masked_fill(self._rules >= level, -torch.inf)
+        # The largest of logit / temperature + Gumbel noise is a draw from the softmax.
+        noise = self._noise.unfold(0, self._size, 1)[seed[:, 0].long() % _NOISE_OFFSETS]
+        tokens = allowed.addcmul(noise, temperature).topk(count := MAX_BEAM_SIZE + 1).indices
+        tokens = tokens.where(target < 0, target.long())
+        out[:, :count] = tokens
+        out[:, 8 : 8 + count] = raw.gather(1, tokens) - allowed.logsumexp(1, keepdim=True)
+        out[:, 16:] = raw[:, self._probed]

@@ -9,7 +9,7 @@ import torch
 
 from whisper_live.backends.pytorch.alignment import AlignedText, Aligner
 from whisper_live.backends.pytorch.encoding import Encoding, PackedEncoder, Window
-from whisper_live.backends.pytorch.graphs import Buckets, Graphs, Staged, return_unused_memory
+from whisper_live.backends.pytorch.graphs import Buckets, Graphs, Staged, return_unused_memory, uploading
 from whisper_live.backends.pytorch.memory import Arena
 from whisper_live.backends.pytorch.model import TextDecoder
 from whisper_live.backends.pytorch.operations import Table
@@ -19,7 +19,9 @@ from whisper_live.whisper.job import Job
 from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 
 # The columns of the decoder's table. A row of zeros is padding, which writes to cell 0.
-_TOKENS, _SELF_TILES, _CROSS_TILES, _COPIES = slice(0, 3), slice(4, 8), slice(8, 12), slice(12, 15)
+_TOKENS, _SELF_TILES, _CROSS_TILES = slice(0, 3), slice(4, 8), slice(8, 12)
+_COPIED_CELLS = 256
+"""How many cells of forked beams are copied at once. This bounds the copy's work space."""
 
 
 @dataclass(eq=False, slots=True)
@@ -43,7 +45,7 @@ class TorchRunner:
         self.limits = limits
         self._decoder = decoder
         shape, device, fused = decoder.shape, decoder.device, decoder.operations.fused
-        self._graphs = graphs = Graphs(device, captures=fused and device.type == "cuda", urgent=True)
+        self._graphs = graphs = Graphs(device, captures=device.type == "cuda", urgent=True)
         self._arena = Arena(range(1, cells))
         self._sizes = Buckets(max(limits.decode_tokens, MAX_POSITIONS), step=1, per_octave=2)
         with graphs.active():
@@ -51,7 +53,7 @@ class TorchRunner:
             self._cache = empty((shape.decoder_layers, cells, 2 * shape.width))
             self._queries = empty((shape.decoder_layers, self._sizes.largest, shape.width))
             self._states = empty((self._sizes.largest, shape.width))
-            self._table = Staged((self._sizes.largest, 16), torch.int64, device)
+            self._table = Staged((self._sizes.largest, _CROSS_TILES.stop), torch.int64, device)
             self._ranker = Ranker(self._states, decoder.projection, shape.vocabulary_size, vocabulary, graphs, fused)
             queries = self._queries.view(*self._queries.shape[:2], shape.heads, -1)
             keys = self._cache.view(*self._cache.shape[:2], 2 * shape.heads, -1)[:, :, : shape.heads]
@@ -121,7 +123,8 @@ class TorchRunner:
     def _start_decoder(self, inputs: Sequence[DecoderInput[Cells]]) -> list[int]:
         """Return the place of each input's first token among all the tokens of the call."""
         tile = self._decoder.operations.decoder_tile
-        firsts, tokens, self_tiles, cross_tiles, copies = (list[int]() for _ in range(5))
+        firsts, tokens, self_tiles, cross_tiles = (list[int]() for _ in range(4))
+        copies = list[tuple[int, int]]()
         first, previous = 0, None
         for given in inputs:
             slot, start, count = given.slot, given.start, len(given.tokens)
@@ -141,24 +144,29 @@ class TorchRunner:
                     cross_tiles += first + at, some, window, slot.positions
             if given.fork:
                 source, agreed = given.fork
-                copies += row + (source - given.row) * slot.row_length + agreed, row + agreed, start - agreed
+                source_row = row + (source - given.row) * slot.row_length
+                copies += ((source_row + position, row + position) for position in range(agreed, start))
             firsts.append(first)
             first, previous = first + count, slot
 
         size = self._graphs.size(self._sizes, first)
         table = self._table.host[:size]
         table[:] = 0
-        parts = (_TOKENS, tokens), (_SELF_TILES, self_tiles), (_CROSS_TILES, cross_tiles), (_COPIES, copies)
-        for columns, values in parts:
+        for columns, values in (_TOKENS, tokens), (_SELF_TILES, self_tiles), (_CROSS_TILES, cross_tiles):
             table[:, columns].flat[: len(values)] = values
+        for at in range(0, len(copies), _COPIED_CELLS):
+            self._copy_cells(copies[at : at + _COPIED_CELLS])
         self._graphs.run(("decode", size), partial(self._decode, size))
         return firsts
 
+    def _copy_cells(self, copies: Sequence[tuple[int, int]]) -> None:
+        """Copy each (source, target) in every layer."""
+        cache = self._cache.view(torch.int64)  # PyTorch copies element by element, so wider elements are faster.
+        with uploading(cells := cache.new_empty((len(copies), 2))) as table:
+            table[:] = copies
+        cache[:, cells[:, 1]] = cache[:, cells[:, 0]]
+
     def _decode(self, size: int) -> None:
         host, table = self._table.host[:size], self._table.upload(size)
-        self_tiles, cross_tiles, copies = (
-            Table(host[:, part], table[:, part]) for part in (_SELF_TILES, _CROSS_TILES, _COPIES)
-        )
-        if size > 1:
-            self._decoder.operations.copy_cells(self._cache, copies)
+        self_tiles, cross_tiles = (Table(host[:, part], table[:, part]) for part in (_SELF_TILES, _CROSS_TILES))
         self._states[:size] = self._decoder(table[:, _TOKENS], self_tiles, cross_tiles, self._cache, self._queries)

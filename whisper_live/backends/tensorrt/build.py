@@ -1,5 +1,6 @@
 """From a checkpoint to a folder of engines."""
 
+import re
 import shutil
 import tempfile
 from contextlib import nullcontext
@@ -9,15 +10,12 @@ import onnx
 import torch
 from filelock import FileLock
 
-from whisper_live.backends.pytorch.devices import has_kernels
 from whisper_live.backends.tensorrt.export import RANGES, Range, export_decoder_weights, export_encoder
-from whisper_live.backends.tensorrt.format1 import export as format1
-from whisper_live.backends.tensorrt.library import cuda_device, import_tensorrt
+from whisper_live.backends.tensorrt.library import import_tensorrt
 from whisper_live.backends.tensorrt.manifest import (
-    DECODER,
     DECODER_WEIGHTS,
-    EMBEDDINGS,
     ENCODER,
+    FORMAT_VERSION,
     PRECISIONS,
     TOKENIZER,
     Manifest,
@@ -58,11 +56,16 @@ def cached_engines(checkpoint: Checkpoint, precision: str | None, gpu_id: int, c
     manifest = _manifest(checkpoint, precision, gpu_id)
     target = manifest.target
     parts = manifest.precision, target.library, target.version, target.platform, target.compute_capability or "any"
-    name = "-".join([checkpoint.files.fingerprint[:24], *parts])
+    unnamed = "-".join([checkpoint.files.fingerprint[:24], *parts])
+    name = "-".join([unnamed, *re.findall(r"\w+", target.gpu or "")])
     # Engines that an earlier release built are used as they are: the cache may be read-only, and a build is slow.
-    versions = range(manifest.format_version, 0, -1)
-    version = next((v for v in versions if (cache_path.expanduser() / f"tensorrt-v{v}" / name).is_dir()), versions[0])
-    return cached_folder(cache_path, "tensorrt", version, name, lambda to: _fill(to, checkpoint, manifest, gpu_id))
+    # Their folders do not name the GPU. If it was another, TensorRT warns.
+    for version, known in (FORMAT_VERSION, name), (2, unnamed), (1, unnamed):
+        if (folder := cache_path.expanduser() / f"tensorrt-v{version}" / known).is_dir():
+            return folder
+    return cached_folder(
+        cache_path, "tensorrt", FORMAT_VERSION, name, lambda to: _fill(to, checkpoint, manifest, gpu_id)
+    )
 
 
 def build_engine(graph_file: Path, engine_file: Path, ranges: dict[str, Range]) -> None:
@@ -94,43 +97,28 @@ def build_engine(graph_file: Path, engine_file: Path, ranges: dict[str, Range]) 
     engine_file.write_bytes(engine)
 
 
-def best_format(gpu_id: int) -> int:
-    """Format 2, unless this machine has a GPU on which its decoder's Triton kernels cannot run."""
-    return 1 if torch.cuda.is_available() and not has_kernels(cuda_device(gpu_id).index) else 2
-
-
 def _manifest(checkpoint: Checkpoint, precision: str | None, gpu_id: int) -> Manifest:
     if precision not in (None, *PRECISIONS):
         raise OptionError(f"--compute_type {precision} does not run on TensorRT; these do: {', '.join(PRECISIONS)}")
     target = Target.here(gpu_id)
-    return Manifest(best_format(gpu_id), checkpoint.files.name, precision or PRECISIONS[0], checkpoint.shape, target)
+    return Manifest(FORMAT_VERSION, checkpoint.files.name, precision or PRECISIONS[0], checkpoint.shape, target)
 
 
 def _fill(folder: Path, checkpoint: Checkpoint, manifest: Manifest, gpu_id: int) -> None:
     shutil.copyfile(checkpoint.vocabulary.file, folder / TOKENIZER)
-    shape = checkpoint.shape
-    if manifest.format_version == 1:
-        format1.export_embeddings(checkpoint, manifest.precision, folder / EMBEDDINGS)
-        ranges = format1.RANGES
-        engines = [
-            (ENCODER, format1.export_encoder, shape.encoder_layers),
-            (DECODER, format1.export_decoder, shape.decoder_layers),
-        ]
-    else:
-        export_decoder_weights(checkpoint, manifest.precision, folder / DECODER_WEIGHTS)
-        ranges, engines = RANGES, [(ENCODER, export_encoder, shape.encoder_layers)]
-    for name, export, layer_count in engines:
-        # The graph is as large as the model, and the system's temporary folder is often in memory.
-        with (
-            tempfile.TemporaryDirectory(dir=folder) as scratch,
-            progress_bar(f"Building {name} for {manifest.model}", 2 * layer_count) as advance,
-            torch.cuda.device(gpu_id) if manifest.target.compute_capability else nullcontext(),
-        ):
-            graph_file = Path(scratch, "graph.onnx")
-            export(checkpoint, manifest.precision, graph_file, advance)
-            build_engine(graph_file, folder / name, ranges)
-            for _ in range(layer_count):
-                advance()
-    limits = {name: [size.smallest, size.largest] for name, size in ranges.items()}
+    export_decoder_weights(checkpoint, manifest.precision, folder / DECODER_WEIGHTS)
+    layer_count = checkpoint.shape.encoder_layers
+    # The graph is as large as the model, and the system's temporary folder is often in memory.
+    with (
+        tempfile.TemporaryDirectory(dir=folder) as scratch,
+        progress_bar(f"Building {ENCODER} for {manifest.model}", 2 * layer_count) as advance,
+        torch.cuda.device(gpu_id) if manifest.target.compute_capability else nullcontext(),
+    ):
+        graph_file = Path(scratch, "graph.onnx")
+        export_encoder(checkpoint, manifest.precision, graph_file, advance)
+        build_engine(graph_file, folder / ENCODER, RANGES)
+        for _ in range(layer_count):
+            advance()
+    limits = {name: [size.smallest, size.largest] for name, size in RANGES.items()}
     manifest.write(folder, limits, trained_language(checkpoint.files, checkpoint.vocabulary))
     return_freed_memory()

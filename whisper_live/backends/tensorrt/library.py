@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from whisper_live.backends.nvidia_driver import driver_fault
 from whisper_live.backends.pytorch.devices import why_no_gpu
+from whisper_live.engine.nvidia_driver import driver_fault
 from whisper_live.errors import ModelError
 
 INSTALL_HINT = "In the source folder: pip install '.[tensorrt]', or '.[tensorrt-rtx]' for TensorRT-RTX"
@@ -47,8 +47,9 @@ def import_tensorrt() -> Library:
             continue
         if name == "tensorrt" and tuple(map(int, api.__version__.split(".")[:2])) < _OLDEST_VERSION:
             raise ModelError(f"TensorRT {api.__version__} is too old: 10.10 or later is needed. {INSTALL_HINT}")
+        # This one writes warnings and errors to standard error.
         # A logger written in Python would take the GIL on TensorRT's own threads, for every verbose line.
-        library = Library(name, api.__version__, api, api.Logger(api.Logger.ERROR))
+        library = Library(name, api.__version__, api, api.Logger(api.Logger.WARNING))
         if not library.rtx:
             api.init_libnvinfer_plugins(library.logger, "")
         return library

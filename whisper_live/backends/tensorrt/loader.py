@@ -19,7 +19,7 @@ from whisper_live.backends.pytorch.model import TextDecoder, WeightLoader
 from whisper_live.backends.pytorch.runner import TorchRunner
 from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.steps.runner import Runner
-from whisper_live.backends.tensorrt.build import best_format, cached_engines
+from whisper_live.backends.tensorrt.build import cached_engines
 from whisper_live.backends.tensorrt.encoder import EngineEncoder, call_shapes
 from whisper_live.backends.tensorrt.execution import Execution
 from whisper_live.backends.tensorrt.format1.runner import EngineRunner, Model, work_bytes
@@ -29,6 +29,7 @@ from whisper_live.backends.tensorrt.manifest import (
     DECODER_WEIGHTS,
     EMBEDDINGS,
     ENCODER,
+    FORMAT_VERSION,
     TOKENIZER,
     Manifest,
     Target,
@@ -76,7 +77,7 @@ def _engine_folder(files: ModelFiles, settings: BackendSettings, gpu_id: int) ->
     if wanted and wanted != manifest.precision:
         cause = f"They compute in {manifest.precision}, but --compute_type is {wanted}"
         raise unusable(folder, cause, manifest.model, "--compute_type", wanted)
-    if manifest.format_version < best_format(gpu_id):
+    if manifest.format_version < FORMAT_VERSION:
         command = build_command(folder, manifest.model, "--compute_type", manifest.precision)
         remedy = f"run: {command}" if files.format is Format.ENGINES else "delete that folder, and start again"
         _warn_once(f"The engines in {folder} are of an older format. A rebuild is many times as fast: {remedy}")

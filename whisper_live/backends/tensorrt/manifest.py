@@ -19,6 +19,8 @@ ENCODER, DECODER, EMBEDDINGS, TOKENIZER = "encoder.engine", "decoder.engine", "e
 DECODER_WEIGHTS = "decoder.safetensors"
 LISTED_FILES = {1: (ENCODER, DECODER, EMBEDDINGS, TOKENIZER), 2: (ENCODER, DECODER_WEIGHTS, TOKENIZER)}
 """By format version. A change to the graphs' inputs, outputs or ranges takes a new version."""
+FORMAT_VERSION = max(LISTED_FILES)
+"""The one that is built."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,13 +32,17 @@ class Target:
     platform: str
     compute_capability: str | None
     """None for TensorRT-RTX, whose engines are not tied to one GPU."""
+    gpu: str | None = None
+    """The GPU's model, whose cores and shared memory the kernels were chosen for. It is None for TensorRT-RTX, and
+    in the manifests of releases before 0.3.0."""
 
     @classmethod
     def here(cls, gpu_id: int) -> "Target":
-        library, capability = import_tensorrt(), None
-        if not library.rtx:
-            capability = "{}.{}".format(*torch.cuda.get_device_capability(cuda_device(gpu_id)))
-        return cls(library.name, library.version, f"{platform.system()}-{platform.machine()}".lower(), capability)
+        library, system = import_tensorrt(), f"{platform.system()}-{platform.machine()}".lower()
+        if library.rtx:
+            return cls(library.name, library.version, system, None)
+        gpu = torch.cuda.get_device_properties(cuda_device(gpu_id))
+        return cls(library.name, library.version, system, f"{gpu.major}.{gpu.minor}", gpu.name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +76,7 @@ def checked_manifest(folder: Path, target: Target, cache_path: Path | None) -> M
         if isinstance(content.get("model"), str):
             model = content["model"]
         if (version := content["format_version"]) not in LISTED_FILES:
-            raise ModelError(f"Its format is version {version!r}, and this release reads up to {max(LISTED_FILES)}")
+            raise ModelError(f"Its format is version {version!r}, and this release reads up to {FORMAT_VERSION}")
         heads = tuple((int(layer), int(head)) for layer, head in content["shape"].pop("alignment_heads"))
         shape = Shape(**{name: int(size) for name, size in content["shape"].items()}, alignment_heads=heads)
         precision = PRECISIONS[PRECISIONS.index(content["precision"])]
@@ -111,6 +117,8 @@ def _check_target(built: Target, here: Target) -> None:
             f"They were built for a GPU of compute capability {built.compute_capability}; "
             f"this one has {here.compute_capability}"
         )
+    if built.gpu not in (None, here.gpu):
+        raise ModelError(f"They were built for another model of GPU, {built.gpu}; this one is {here.gpu}")
 
 
 def _check_file(file: Path, size_bytes: int, digest: str, cache_path: Path | None) -> None:

@@ -1,4 +1,4 @@
-"""Engine folders of format 1, whose decoder is an engine too. It gathers its cache at every step, and so is slower.
+"""Serving engine folders of format 1, which earlier releases built.
 
-They are still built where Triton cannot run, because the decoder of format 2 needs it.
+Their decoder is an engine too. It gathers its cache at every step, and so is slower.
 """

@@ -18,7 +18,7 @@ from whisper_live.backends.pytorch.ranking import Ranker
 from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Limits, Scores
 from whisper_live.backends.tensorrt.encoder import MASKED
 from whisper_live.backends.tensorrt.execution import Tensors
-from whisper_live.backends.tensorrt.format1.export import RANGES, cache_names
+from whisper_live.backends.tensorrt.format1.graphs import RANGES, cache_names
 from whisper_live.backends.tensorrt.format1.slots import (
     CALL_POSITIONS,
     CALL_TOKENS,
@@ -83,12 +83,12 @@ class EngineRunner:
             self._counting = torch.arange(FULL_WINDOW_FRAMES, dtype=torch.int32, device=device)
             self._masked = table.new_tensor(MASKED)
             self._mel = Mel(shape.mel_bins, frames + frames // SHORTEST_WINDOW_FRAMES * GAP_FRAMES, device)
-            self._fused = operations_for(device).fused
+            fused = operations_for(device).fused
             projection, size = model.embeddings.get("projection", table), shape.vocabulary_size
-            self._ranker = Ranker(self._states[1:], projection, size, vocabulary, self._graphs, self._fused)
+            self._ranker = Ranker(self._states[1:], projection, size, vocabulary, self._graphs, fused)
             queries = self._queries.view(MAX_POSITIONS, shape.decoder_layers, shape.heads, -1).transpose(0, 1)
             keys = self._cache.view(len(self._cache), cells, shape.heads, -1)[::2]
-            self._aligner = Aligner(queries, keys, shape.alignment_heads, self._graphs, self._fused)
+            self._aligner = Aligner(queries, keys, shape.alignment_heads, self._graphs, fused)
 
     def warm_up(self) -> None:
         """Load the kernels now, not while the first client waits. A decoder graph is captured when it is first used."""
@@ -99,7 +99,7 @@ class EngineRunner:
         self.encode([slot], bool)
         self.decode([DecoderInput(slot, (0,), 0)])
         self.release(slot)
-        if self._fused:
+        if self._graphs.captures:
             with self._graphs.active():
                 self._ranker.warm_up()
                 self._aligner.warm_up()

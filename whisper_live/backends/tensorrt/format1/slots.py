@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from whisper_live.backends.steps.runner import DecoderInput, row_count, row_length
-from whisper_live.backends.tensorrt.format1.export import RANGES
+from whisper_live.backends.tensorrt.format1.graphs import RANGES
 from whisper_live.whisper.job import Job
 
 STEP_TOKENS = 8
