@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch")
 from tests.backends.test_contract import job_for, outputs  # noqa: E402
 from tests.support import sample  # noqa: E402
 from whisper_live.audio.mel import log_mel  # noqa: E402
-from whisper_live.backends.pytorch import memory  # noqa: E402
+from whisper_live.backends.pytorch import devices, memory  # noqa: E402
 from whisper_live.backends.pytorch.fp8 import to_fp8  # noqa: E402
 from whisper_live.backends.pytorch.graphs import Buckets, Graphs  # noqa: E402
 from whisper_live.backends.pytorch.loader import load  # noqa: E402
@@ -24,7 +24,7 @@ from whisper_live.engine.scheduler import Scheduler  # noqa: E402
 from whisper_live.engine.settings import BackendSettings  # noqa: E402
 from whisper_live.errors import DeviceLostError, ModelError  # noqa: E402
 from whisper_live.whisper.alignment import alignment_scores, encoder_positions, token_starts  # noqa: E402
-from whisper_live.whisper.checkpoint import Checkpoint  # noqa: E402
+from whisper_live.whisper.checkpoint import Checkpoint, Shape  # noqa: E402
 from whisper_live.whisper.files import locate  # noqa: E402
 from whisper_live.whisper.windows import window_frames  # noqa: E402
 
@@ -130,6 +130,19 @@ def test_fp8_changes_the_odds_a_little_and_the_words_not_at_all(tiny_files):
         scheduler.close()
     assert results[1].tokens == results[0].tokens
     assert 0 < abs(results[1].mean_logprob - results[0].mean_logprob) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("capability", "triton_fault", "layers", "expected"),
+    [((9, 0), None, 32, True), ((8, 9), None, 32, True), ((8, 6), None, 32, False), ((9, 0), "no compiler", 32, False),
+     ((9, 0), None, 12, False)],
+)  # fmt: skip
+def test_fp8_is_the_default_for_a_large_encoder_where_it_is_fast(
+    monkeypatch, capability, triton_fault, layers, expected
+):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(devices, "triton_fault", lambda device: triton_fault)
+    assert devices.prefers_fp8(torch.device("cuda"), Shape(128, 1280, 20, layers, 4, 51866, ())) == expected
 
 
 def test_no_input_overflows_an_fp8_layer(tiny_files):

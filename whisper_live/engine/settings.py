@@ -62,7 +62,7 @@ class EngineSettings:
 
     backend: str | None = hardware(None, "by default the fastest that is installed", None, "-b", choices=BACKENDS)
     device: str | None = hardware(None, "by default cuda if there is a GPU", choices=("cpu", "cuda"))
-    compute_type: str | None = hardware(None, "by default int8 on a CPU, float16 on CUDA", "TYPE")
+    compute_type: str | None = hardware(None, "by default int8 on a CPU, fp8 or float16 on CUDA", "TYPE")
     threads: int | None = hardware(None, "by default the usable cores", "N", "--omp_num_threads", "-omp", least=1)
     gpus: tuple[int, ...] = hardware((0,), "load the model on each of these, as in 0,1", "LIST")
     gpu_memory: float | None = hardware(None, "the memory budget on each GPU", "GB", least=0.001)
@@ -84,7 +84,7 @@ class BackendSettings:
     device: str = "cpu"
     """`cpu` or `cuda`."""
     compute_type: str | None = None
-    """None means int8 on a CPU where the backend has it, and float16 on CUDA."""
+    """None means int8 on a CPU where the backend has it, and fp8 or float16 on CUDA."""
     threads: int = field(default_factory=usable_cores)
     """For all of one model's contexts together."""
     gpus: tuple[int, ...] = (0,)

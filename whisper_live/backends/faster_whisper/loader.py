@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 _THREADS_PER_CONTEXT = 4
 """On a CPU, more threads add little to one call, so further cores get contexts of their own, on the same weights."""
-_MOST_GPU_CONTEXTS = 6
+_MOST_GPU_CONTEXTS = 4
 """A call waits for the host after each token and leaves the GPU idle, so several overlap. Each keeps a core busy."""
 _GPU_FILE_WINDOWS = 16
 """The windows of one recording that are in flight on a GPU."""

@@ -58,6 +58,14 @@ def has_fp8(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device) >= _FP8_CAPABILITY
 
 
+def prefers_fp8(device: torch.device, shape: Shape) -> bool:
+    """Whether fp8 is the default. It is for large-v3's encoder, which turbo has too: the one on which it was measured.
+
+    A small encoder does not limit the GPU, and without Triton the conversions are passes of their own.
+    """
+    return (shape.encoder_layers, shape.mel_bins) == (32, 128) and has_fp8(device) and not triton_fault(device)
+
+
 def operations_for(device: torch.device) -> Operations:
     """Triton's kernels if they can be built for the device, and otherwise PyTorch's own operations."""
     if device.type != "cuda":

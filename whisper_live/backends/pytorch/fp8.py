@@ -15,6 +15,13 @@ from whisper_live.backends.pytorch.operations import Fp8Scales, Linear, Norm
 
 FP8 = torch.float8_e4m3fn
 _LARGEST = 448.0
+_EXACT_LAYERS = 2
+"""The encoder's first layers stay in float16. In turbo they cause a third of what fp8 changes in the tokens' odds."""
+
+
+def mostly_fp8(index: int, layer: Layer) -> Layer:
+    """The encoder's layer at this index, as `--compute_type fp8` runs it."""
+    return layer if index < _EXACT_LAYERS else to_fp8(layer)
 
 
 def to_fp8(layer: Layer) -> Layer:

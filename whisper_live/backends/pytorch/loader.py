@@ -4,7 +4,7 @@ import torch
 
 from whisper_live.backends.pytorch import devices, memory
 from whisper_live.backends.pytorch.encoding import TorchEncoder
-from whisper_live.backends.pytorch.fp8 import to_fp8
+from whisper_live.backends.pytorch.fp8 import mostly_fp8
 from whisper_live.backends.pytorch.graphs import Graphs, return_unused_memory
 from whisper_live.backends.pytorch.model import AudioEncoder, TextDecoder, WeightLoader
 from whisper_live.backends.pytorch.runner import TorchRunner
@@ -19,6 +19,8 @@ from whisper_live.whisper.files import ModelFiles
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     compute_type = devices.compute_type(settings)
     checkpoint, places, limits = Checkpoint(files), devices.devices(settings), memory.limits_for(settings)
+    if not settings.compute_type and all(devices.prefers_fp8(device, checkpoint.shape) for device in places):
+        compute_type = "fp8"
     contexts, fp8 = settings.num_contexts or 1, compute_type == "fp8"
     dtype = torch.float16 if fp8 else getattr(torch, compute_type)
     if settings.device == "cpu":
@@ -32,7 +34,7 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
         with (loading := Graphs(device, captures=False)).active():
             weights = WeightLoader(checkpoint, checkpoint.shape, device, dtype)
             operations = devices.operations_for(device)
-            encoder = AudioEncoder(weights, operations, to_fp8 if fp8 else None)
+            encoder = AudioEncoder(weights, operations, mostly_fp8 if fp8 else None)
             decoder = TextDecoder(weights, operations)
             packers = [TorchEncoder(encoder, limits.encode_frames, device) for _ in range(contexts)]
             loading.wait()

@@ -81,13 +81,15 @@ class WeightLoader:
 
 
 class AudioEncoder:
-    def __init__(self, load: WeightLoader, operations: Operations, convert: Callable[[Layer], Layer] | None) -> None:
-        """`convert` changes each layer's number format as it is loaded."""
+    def __init__(
+        self, load: WeightLoader, operations: Operations, convert: Callable[[int, Layer], Layer] | None
+    ) -> None:
+        """`convert` is given each layer's index, and changes its number format as it is loaded."""
         self.operations, self._shape, self._dtype = operations, load.shape, load.dtype
         self._convolutions = load.convolution("encoder.conv1"), load.convolution("encoder.conv2")
         self._positions = load.tensor("encoder.embed_positions.weight")
         layers = (load.layer(f"encoder.layers.{at}") for at in range(load.shape.encoder_layers))
-        self._layers = list(map(convert, layers) if convert else layers)
+        self._layers = [convert(at, layer) if convert else layer for at, layer in enumerate(layers)]
         self._norm = load.norm("encoder.layer_norm")
 
     @property
