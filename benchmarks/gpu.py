@@ -5,80 +5,97 @@ Each stage runs one of the other benchmarks in a process of its own, and prints 
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-ADMIT_ALL = "--max_lag", 600
-TORCH_ROUNDS = "0+file", "0+file", 12, 200, "200+file", 350, 470, 600, 1400, "0+file"
-"""They run at default settings, so 1,400 is about twice as many streams as are admitted."""
-DEFAULT_STAGES = "torch", "tensorrt", "large", "turns"
-TENSORRT_STAGES = {"tensorrt", "unshared", "passes"}
+from benchmarks import corpus
+
+LIGHT_ROUNDS = 4, 12, 40
+"""The numbers of streams at which the error rates of torch and faster_whisper are compared."""
+PLOTTED = {
+    "default": "torch (the default)",
+    "tensorrt": "tensorrt",
+    "faster_whisper": "faster_whisper",
+    "whisperlive": "WhisperLive 0.10.0",
+}
+"""The stages in the plot, and their labels."""
 
 
-def stages(model, large_model, engines):
-    """By name: the script, and its arguments after the folder."""
-    streams = "gpu_streams", "--join_s", 3
-    tensorrt = *streams, "-b", "tensorrt", "-trt", engines, *ADMIT_ALL
-    backends = "torch,float16", "torch,fp8", f"tensorrt,,{engines}"
+def stages(model, ctranslate2, engines, peer_python):
+    """By name: the script, and its arguments after the folder. The servers run at default settings."""
+
+    def live(*flags, rounds):
+        return "gpu_streams", "--join_s", 3, "--seconds", 30, *flags, "--streams", *rounds
+
     among_others = "--background", 100, "--clients", 24, "--seconds", 33
     return {
-        "torch": (*streams, "-b", "torch", "--model", model, "--streams", *TORCH_ROUNDS),
-        "tensorrt": (*tensorrt, "--streams", 250, 12),
-        "large": (*streams, "-b", "torch", "--model", large_model, *ADMIT_ALL, "--streams", 250),
+        # The last round of these two offers about twice as many streams as are admitted.
+        "default": live("--model", model, rounds=[*["0+file"] * 3, *LIGHT_ROUNDS, 400, 620, 1700]),
+        "faster_whisper": live("-fw", ctranslate2, rounds=[*LIGHT_ROUNDS, 66, 200]),
+        "ctranslate2": live("--model", ctranslate2, rounds=[620]),
+        "float16": live("--model", model, "--compute_type", "float16", rounds=[470]),
+        "no_triton": live("--model", model, rounds=[390]),
+        "whisperlive": live("--peer_python", peer_python, "--peer_model", ctranslate2, rounds=[4, 8, 16]),
+        "tensorrt": live("-trt", engines, rounds=[240]),
         "turns": ("turns", "--live", "--device", "cuda", "--model", model, *among_others),
-        "unshared": (*tensorrt, "--no_single_model", "--streams", 2),
-        "tiny": (*streams, "-b", "torch", "--model", "tiny", *ADMIT_ALL, "--streams", 600),
-        "passes": ("gpu_passes", "--prefix", "read", "--model", model, "--backends", *backends),
         "precision": ("gpu_precision", "--model", model),
     }
 
 
-def run(script, *arguments):
-    """Print the script's lines as they come. Return them, and whether it succeeded."""
-    command, rows = [sys.executable, "-m", f"benchmarks.{script}", *map(str, arguments)], []
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+def run(stage, script, *arguments, environment, results):
+    """Print the script's lines as they come, and add them to the file `results`. Return whether it succeeded."""
+    command = [sys.executable, "-m", f"benchmarks.{script}", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment) as process:
         for line in process.stdout:
-            print(line, end="", flush=True)
-            rows.append(json.loads(line))
-    return rows, not process.returncode
+            print(row := json.dumps({"stage": stage} | json.loads(line)), flush=True)
+            with results.open("a") as file:
+                print(row, file=file)
+    return not process.returncode
 
 
-def plot(rows_by_backend, file):
+def plot(rows, file):
     from matplotlib.figure import Figure
 
     axes = Figure(figsize=(7, 3.4), layout="constrained").subplots()
-    for backend, rows in rows_by_backend.items():
-        rounds = {row["streams"]: row for row in rows if "shown_p95_s" in row and "flac" not in row}
-        rounds = {count - sum(row["faults"].values()): row for count, row in rounds.items()}  # Those admitted.
-        counts = sorted(rounds)
-        (line,) = axes.plot(counts, [rounds[n]["shown_p95_s"] for n in counts], "o-", label=f"{backend}, p95")
-        medians = [rounds[n]["shown_p50_s"] for n in counts]
-        axes.plot(counts, medians, "o:", color=line.get_color(), label=f"{backend}, median")
-    axes.set(xlabel="Live streams", ylabel="Seconds until a word is shown", xlim=0, ylim=0)
+    for stage, label in PLOTTED.items():
+        rounds = [row for row in rows if row["stage"] == stage and "shown_p95_s" in row]
+        admitted = sorted((row["streams"] - sum(row["faults"].values()), row["shown_p95_s"]) for row in rounds)
+        if admitted:
+            axes.plot(*zip(*admitted, strict=True), "o-", label=label)
+    ticks = 4, 10, 30, 100, 300, 1000
+    axes.set(xlabel="Live streams", ylabel="Seconds until a word is shown, p95", xscale="log", ylim=0)
+    axes.set_xticks(ticks, map(str, ticks))
     axes.grid(alpha=0.3)
-    axes.legend(frameon=False, ncols=2)
+    axes.figure.legend(loc="outside upper center", frameon=False, ncols=len(PLOTTED))
     axes.figure.savefig(file, dpi=130)
 
 
 if __name__ == "__main__":
-    names = list(stages("", "", ""))
+    names = list(stages("", "", "", ""))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="speech with transcripts and word times: see benchmarks/corpus.py")
     parser.add_argument("--model", default="turbo")
-    parser.add_argument("--large_model", default="large-v3", help="for the stage `large`")
-    parser.add_argument("--stages", nargs="+", choices=names, default=DEFAULT_STAGES)
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw lag against streams for both backends")
-    arguments, results, succeeded = parser.parse_args(), {}, {}
-    with tempfile.TemporaryDirectory() as scratch:
-        engines = Path(scratch, "engines")
-        if TENSORRT_STAGES & set(arguments.stages):
-            subprocess.run([sys.executable, "-m", "whisper_live", "build-engine", arguments.model, engines], check=True)
-        for name in arguments.stages:
-            script, *flags = stages(arguments.model, arguments.large_model, engines)[name]
-            results[name], succeeded[name] = run(script, arguments.folder, *flags)
+    parser.add_argument("--engines", help="the model's TensorRT engines, if they are built already")
+    parser.add_argument("--peer_python", help="a Python that has whisper-live==0.10.0, for the stage `whisperlive`")
+    parser.add_argument("--stages", nargs="*", choices=names, default=names)
+    parser.add_argument("--results", type=Path, default=Path("gpu.jsonl"), help="each run adds its lines to this file")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw lag against streams, from all the results")
+    arguments, failed = parser.parse_args(), []
+    if "whisperlive" in arguments.stages and not arguments.peer_python:
+        parser.error("the stage `whisperlive` needs --peer_python")
+    for name in arguments.stages:
+        ctranslate2 = corpus.ctranslate2_folder(arguments.model, "float16")
+        table = stages(arguments.model, ctranslate2, arguments.engines or arguments.model, arguments.peer_python)
+        script, *flags = table[name]
+        with tempfile.TemporaryDirectory() as empty:
+            # This is a machine with no C compiler, on which Triton has compiled nothing yet.
+            environment = {"CC": f"{empty}/cc", "TRITON_CACHE_DIR": empty} if name == "no_triton" else {}
+            if not run(name, script, arguments.folder, *flags, environment=environment, results=arguments.results):
+                failed.append(name)
     if arguments.plot:
-        plot({name: results[name] for name in ("torch", "tensorrt") if name in results}, arguments.plot)
-    if failed := [name for name in succeeded if not succeeded[name]]:
+        plot(list(map(json.loads, arguments.results.read_text().splitlines())), arguments.plot)
+    if failed:
         sys.exit(f"These stages failed: {', '.join(failed)}")

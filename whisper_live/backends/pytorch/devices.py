@@ -59,7 +59,7 @@ def has_fp8(device: torch.device) -> bool:
 
 
 def prefers_fp8(device: torch.device, shape: Shape) -> bool:
-    """Whether fp8 is the default. It is for large-v3's encoder, which turbo has too: the one on which it was measured.
+    """Whether fp8 is the default. It is for an encoder of large-v3's shape, such as turbo's, on which it was measured.
 
     A small encoder does not limit the GPU, and without Triton the conversions are passes of their own.
     """
