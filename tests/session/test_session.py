@@ -580,7 +580,8 @@ def test_words_that_went_to_a_neighbour_return_to_their_utterance_and_stand_once
         if request is not rig.asked[0]:
             return hear(request)
         first, *words = hear(request).words
-        moved = replace(first, start_sample=words[0].start_sample, end_sample=words[0].start_sample + 1)
+        moved = replace(first, start_sample=first.end_sample - 800, end_sample=words[0].start_sample + 5000)
+        words[0] = replace(words[0], start_sample=moved.end_sample - 1)
         return Hypothesis(hear(request).text, (), (moved, *words))
 
     rig = Rig(live=False)
@@ -589,6 +590,18 @@ def test_words_that_went_to_a_neighbour_return_to_their_utterance_and_stand_once
     assert [final.segment.text for final in rig.of(Final)] == [" w1", " w2 w3 w4"]
     # What got no words may be a noise, so its text must be likely.
     assert [request.evidence for request in rig.asked] == [Evidence.CLEAR, Evidence.WEAK, Evidence.CLEAR]
+
+
+def test_a_short_turn_that_was_passed_over_between_sentences_is_all_that_is_decoded_again():
+    def model(request):
+        words = tuple(word for word in punctuate(request).words if word.text != " W8" or request is not rig.asked[0])
+        return Hypothesis("".join(word.text for word in words), (), words)
+
+    rig = Rig(live=False)
+    audio, text = speak(7, 2.0, 1, 2.0, 6)
+    rig.play(audio, model=None)
+    rig.finish(model)
+    assert (rig.text.lower().replace(".", ""), [hear(request).text for request in rig.asked[1:]]) == (text, [" w8"])
 
 
 def test_a_word_in_mid_sentence_does_not_cross_a_long_silence():

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise, takewhile
+from itertools import takewhile
 
 from whisper_live.audio import to_samples
 from whisper_live.session.context import between
@@ -12,7 +12,7 @@ from whisper_live.session.events import Final, Partial, Segment
 from whisper_live.session.options import Timing
 from whisper_live.session.segmenter import Utterance
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
-from whisper_live.whisper.quality import ends_in_digit, ends_sentence, has_digit_string
+from whisper_live.whisper.quality import ends_in_digit, ends_sentence
 from whisper_live.whisper.recognizer import Evidence, Hypothesis, Word
 
 OVERLAP_SAMPLES = to_samples(5)
@@ -25,8 +25,6 @@ _SURE_PROBABILITY = 0.9
 _UNSURE_SAMPLES = to_samples(0.8)
 """The words this close to a cut in unbroken speech are decoded again, with what follows them."""
 _MAX_LEFT_OVER_SAMPLES = to_samples(3.5)
-_LONG_PAUSE_SAMPLES = to_samples(1.5)
-"""A word on the wrong side of a pause this long is in another turn."""
 _SHORTEST_SENTENCE_SAMPLES = to_samples(1)
 _SHORTEST_SEGMENT_SAMPLES = to_samples(0.1)
 _SHORTEST_WORD_SAMPLES = to_samples(0.01)
@@ -187,57 +185,6 @@ class Committer:
             no_speech_probability=hypothesis.no_speech_probability,
             tokens=hypothesis.tokens if text == hypothesis.text else (),
         )
-
-
-def window_shifts(pack: Sequence[Utterance], first_offset: int) -> list[int]:
-    """For each utterance of a window: what to add to a position in the window to get the position in the stream."""
-    offsets = accumulate((len(utterance.samples) for utterance in pack[:-1]), initial=first_offset)
-    return [utterance.start_sample - offset for utterance, offset in zip(pack, offsets, strict=True)]
-
-
-def divide(hypothesis: Hypothesis, pack: Sequence[Utterance], first_offset: int) -> list[UtteranceText]:
-    """Divide a window's words among its utterances, which lie end to end in it from `first_offset` on."""
-    if not hypothesis.words:
-        return [UtteranceText(utterance, "" if at else hypothesis.text, ()) for at, utterance in enumerate(pack)]
-    shifts = window_shifts(pack, first_offset)
-
-    def overlap(word: Word, index: int) -> int:
-        """The word's overlap with an utterance's speech, in samples. A negative value is their distance."""
-        start, end = pack[index].speech_start_sample - shifts[index], pack[index].speech_end_sample - shifts[index]
-        return min(word.end_sample, end) - max(word.start_sample, start)
-
-    owned: list[list[Word]] = [[] for _ in pack]
-    index = 0
-    for word in hypothesis.words:
-        index = max(range(index, len(pack)), key=lambda candidate: overlap(word, candidate))
-        owned[index].append(word.shifted(shifts[index]))
-    return list(map(UtteranceText.of, pack, owned))
-
-
-def doubtful_joins(texts: Sequence[UtteranceText], first_is_known: bool) -> set[int]:
-    """The indices at which to divide a packed window and decode it again. `first_is_known` if it has forced words.
-
-    The window leaves out the silence between utterances, so a word near a join may be timed on the wrong side of it.
-    Across a long pause, only a sentence end shows that it was not. An utterance without words, or with a digit string,
-    gets a window of its own.
-    """
-    joins = set()
-    for at, heard in enumerate(texts):
-        spoken = heard.utterance.evidence is Evidence.CLEAR or heard.utterance.loud
-        passed_over = spoken and not heard.words and (at > 0 or not first_is_known)
-        if passed_over or has_digit_string(heard.text):
-            joins |= {at, at + 1}
-    worded = [(at, heard) for at, heard in enumerate(texts) if heard.words]
-    for (at, heard), (_, following) in pairwise(worded):
-        pause = following.utterance.speech_start_sample - heard.utterance.speech_end_sample
-        if pause >= _LONG_PAUSE_SAMPLES and not ends_sentence(heard.text):
-            joins.add(at + 1)
-    return joins - {0, len(texts)}
-
-
-def longest_pause(pack: Sequence[Utterance]) -> int:
-    """The index of the utterance that follows the longest pause."""
-    return max(range(1, len(pack)), key=lambda at: pack[at].speech_start_sample - pack[at - 1].speech_end_sample)
 
 
 def after_overlap(heard: UtteranceText, last: Sequence[Word], rest: UtteranceText) -> UtteranceText:

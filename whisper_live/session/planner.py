@@ -11,9 +11,10 @@ from enum import Enum, auto
 import numpy as np
 
 from whisper_live.audio import to_samples, to_seconds
-from whisper_live.session.committer import Committer, UtteranceText, divide, window_shifts
+from whisper_live.session.committer import Committer, UtteranceText
 from whisper_live.session.context import DecodeContext, LanguageTracker, phrases
 from whisper_live.session.options import SessionOptions, Timing
+from whisper_live.session.packs import divide, window_shifts
 from whisper_live.session.segmenter import Segmenter, Utterance
 from whisper_live.whisper.recognizer import Capabilities, Evidence, Hypothesis, Priority, Request
 from whisper_live.whisper.windows import FULL_WINDOW_S, PADDING_S

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import pairwise
 
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities
 from whisper_live.session.backlog import Backlog
-from whisper_live.session.committer import Committer, UtteranceText, after_overlap, doubtful_joins, longest_pause
+from whisper_live.session.committer import Committer, UtteranceText, after_overlap
 from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, phrases
 from whisper_live.session.events import (
     Event,
@@ -22,6 +21,7 @@ from whisper_live.session.events import (
 )
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
 from whisper_live.session.pace import Pace
+from whisper_live.session.packs import groups, halves
 from whisper_live.session.planner import BUDGETS, SPARE_BUDGET, Kind, OpenUtterancePlanner, Pass, RequestBuilder
 from whisper_live.session.segmenter import Segmenter, Utterance
 from whisper_live.session.turns import TurnJudge, has_false_stop
@@ -235,30 +235,33 @@ class Session:
             self._deliver()  # An early final may have its result already.
 
     def _unpack(self, packed: Pass, hypothesis: Hypothesis, follows: bool) -> list[Pass]:
-        """Replace a packed final with an answered one for each utterance, or with smaller ones if it is in doubt."""
+        """Replace a packed final with an answered one for each utterance, and new ones for what is in doubt."""
         texts, pack = packed.texts(), packed.pack
-        joins = doubtful_joins(texts, bool(packed.forced)) if hypothesis.reliable else {longest_pause(pack)}
-        finals = []
-        if joins:
-            for start, end in pairwise([0, *sorted(joins), len(pack)]):
-                final = self._builder.file_final(pack[start:end], follows and not start)
-                # A part may be too short to show its language, and what got no words may be a noise.
-                heard = not hypothesis.reliable or final.forced or any(text.words for text in texts[start:end])
-                final.request = replace(
-                    final.request,
-                    priority=packed.request.priority,
-                    expected_language=hypothesis.language,
-                    evidence=final.request.evidence if heard else min(final.request.evidence, Evidence.WEAK),
-                )
-                finals.append(final)
-            return finals
-        self._weigh_language(packed, hypothesis, final=False)
-        for at, text in enumerate(texts):
-            utterance, forced = text.utterance, 0 if at else packed.forced
+
+        def answered(at: int) -> Pass:
+            text, forced = texts[at], 0 if at else packed.forced
             part = replace(hypothesis, text=text.text, words=text.words, tokens=())
             if at < len(pack) - 1:
                 part = replace(part, full_stop_probability=float(ends_sentence(text.text)))
-            finals.append(Pass(Kind.FINAL, packed.request, [utterance], forced, utterance.start_sample, part))
+            return Pass(Kind.FINAL, packed.request, [text.utterance], forced, text.utterance.start_sample, part)
+
+        def again(group: range) -> Pass:
+            final = self._builder.file_final(pack[group.start : group.stop], follows and not group.start)
+            # A group may be too short to show its language, and what got no words may be a noise.
+            heard = not hypothesis.reliable or final.forced or any(texts[at].words for at in group)
+            final.request = replace(
+                final.request,
+                priority=packed.request.priority,
+                expected_language=hypothesis.language,
+                evidence=final.request.evidence if heard else min(final.request.evidence, Evidence.WEAK),
+            )
+            return final
+
+        if hypothesis.reliable:
+            self._weigh_language(packed, hypothesis, final=False)
+        finals: list[Pass] = []
+        for group, in_doubt in groups(texts, bool(packed.forced)) if hypothesis.reliable else halves(pack):
+            finals += [again(group)] if in_doubt else map(answered, group)
         return finals
 
     def _deliver(self) -> None:
