@@ -86,6 +86,41 @@ async def test_m2m100_gets_its_language_tokens_and_all_sentences_in_one_batch(tm
         load_translator(str(tmp_path.parent), None, None)
 
 
+async def test_small100_gets_the_targets_token_and_its_vocabulary_may_be_a_text_file(tmp_path, monkeypatch):
+    """Real conversions of both shapes, with random weights."""
+    import transformers
+
+    asked = []
+
+    def translate_batch(sources, target_prefix, **options):
+        asked.append((sources[0][0], target_prefix[0]))
+        return [SimpleNamespace(hypotheses=[[*target_prefix[0], "a", "</s>"]])]
+
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["ab"]), model_writer=(pieces := io.BytesIO()), model_type="char", minloglevel=2
+    )
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", "a", "b", "__en__", "__de__"]
+    tokenizer = SimpleNamespace(bos_token="<s>", eos_token="</s>", unk_token="<unk>")
+    tokenizer.convert_ids_to_tokens = tokens.__getitem__
+    loader = ctranslate2.converters.transformers.M2M100Loader()
+    monkeypatch.setattr(loader, "get_vocabulary", lambda *_: tokens)
+    for layers in 3, 12:
+        sizes = dict.fromkeys(["d_model", "encoder_ffn_dim", "decoder_ffn_dim"], 16)
+        config = transformers.M2M100Config(vocab_size=len(tokens), encoder_layers=12, decoder_layers=layers, **sizes)
+        spec = loader(transformers.M2M100ForConditionalGeneration(config), tokenizer)
+        spec.validate()
+        spec.optimize()
+        (folder := tmp_path / str(layers)).mkdir()
+        spec.save(str(folder))
+        (folder / "shared_vocabulary.json").unlink()
+        (folder / "shared_vocabulary.txt").write_text("\n".join(tokens) + "\n")
+        (folder / "sentencepiece.bpe.model").write_bytes(pieces.getvalue())
+        translator = load_translator(str(folder), None, None)
+        translator._model = SimpleNamespace(translate_batch=translate_batch)
+        assert await translate_text(translator, " b", "en", "de") == " a"
+    assert asked == [("__de__", []), ("__en__", ["__de__"])]
+
+
 @pytest.fixture
 def endpoint():
     state = SimpleNamespace(requests=[], answering=threading.Event(), status=200, content='{"translation": "Bonjour."}')

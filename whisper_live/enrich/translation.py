@@ -130,7 +130,8 @@ class TranslationQueue:
             finally:
                 for task in tasks:
                     task.cancel()
-            if tasks and self._waiting and all(isinstance(task.result(), SilentTranslatorError) for task in tasks):
+            unanswered = sum(isinstance(task.result(), SilentTranslatorError) for task in tasks)
+            if unanswered == _SEGMENTS_AT_ONCE and self._waiting:
                 # A dead translator would otherwise hold the connection for hours.
                 given_up, self._waiting = self._waiting, deque()
                 yield self._failure(given_up, str(tasks[0].result()))

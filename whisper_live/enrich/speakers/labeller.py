@@ -127,7 +127,8 @@ class Labeller:
             prints |= saved.prints
         elif saved:
             self._ready.append(Notice("This server has another speaker model, so the speakers get new labels"))
-        self._roster = Roster(prints, saved.numbered if saved else 0, self._options.threshold, self._options.most)
+        numbered = saved.numbered if saved else 0
+        self._roster = Roster(prints, numbered, self._options.threshold, self._options.most_labels)
 
     def _fail(self, cause: str) -> None:
         if not self._failed:

@@ -12,6 +12,7 @@ from whisper_live.enrich.speakers.clustering import Voiceprint
 from whisper_live.errors import OptionError
 
 MAX_SPEAKERS = 64
+DEFAULT_UNKNOWN_SPEAKERS = 10
 CLIP_S = 10
 """So much of a known speaker's recording is used."""
 STATE_FORMAT = 1
@@ -31,7 +32,8 @@ class SavedSpeakers:
 
 @dataclass(frozen=True, slots=True)
 class SpeakerOptions:
-    most: int = 10
+    most: int | None = None
+    """The most labels, known speakers included. None allows DEFAULT_UNKNOWN_SPEAKERS besides those."""
     threshold: float = 0.55
     """The similarity from which two voices are taken for one speaker."""
     known: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
@@ -40,6 +42,10 @@ class SpeakerOptions:
     """By channel."""
     whole: bool = False
     """Whether to hold all segments until the audio ends, and cluster them at once."""
+
+    @property
+    def most_labels(self) -> int:
+        return self.most or DEFAULT_UNKNOWN_SPEAKERS + len(dict(self.known))
 
 
 class _Packed(msgspec.Struct, array_like=True):
