@@ -18,11 +18,13 @@ def correct(tiny_vocabulary):
     """Run a search whose model says `text`, and gives every other token the log-probability `other`."""
     vocabulary = tiny_vocabulary
 
-    def run(text, hotwords, other=-3.0, prefix="", prompt="", beam_size=1, max_tokens=60):
+    def run(text, hotwords, other=-3.0, prefix="", prompt="", beam_size=1, max_tokens=60, own=None):
+        """`own` has the log-probabilities of those of the text's tokens that do not have -0.5."""
         said, prefix = [*vocabulary.encode(text), vocabulary.end], vocabulary.encode(prefix)
         head = *vocabulary.encode(prompt), vocabulary.start
         job = Job(None, 100, head, (), (), max_tokens, prefix, beam_size=beam_size, hotwords=hotwords)
         generator, answer, row, forced = search(job, None, vocabulary), None, [], job.forced_tokens(None)
+        own = {vocabulary.encode(piece)[0]: logprob for piece, logprob in (own or {}).items()}
         probe = np.zeros(probed_tokens(vocabulary).stop - vocabulary.start)
         try:
             while True:
@@ -33,9 +35,10 @@ def correct(tiny_vocabulary):
                 if read.targets:
                     start = len(row) - read.scored + 1
                     assert row == [*forced, *said][:start] + list(read.targets[:-1])
-                    answer = None, [[-0.5 if token in said else other] for token in read.targets], None
+                    answer = None, [[own.get(token, -0.5) if token in said else other] for token in read.targets], None
                 else:
-                    answer = [[said[len(row) - len(forced)]]], [[-0.5]], probe
+                    token = said[len(row) - len(forced)]
+                    answer = [[token]], [[own.get(token, -0.5)]], probe
         except StopIteration as stop:
             run.output = stop.value
             return vocabulary.decode(run.output.tokens)
@@ -75,6 +78,22 @@ def test_words_that_sound_like_a_term_get_its_spelling(correct, text, hotwords, 
 )
 def test_other_words_stay(correct, text, hotwords, other):
     assert correct(text, hotwords, other) == text
+
+
+def test_a_word_that_the_model_is_sure_of_yields_only_to_the_same_sound(correct):
+    assert correct(" Stop complaining.", "complainant", other=-4, own={" complaining": -0.01}) == " Stop complaining."
+    assert correct(" Stop complaining.", "complainant", other=-4, own={" complaining": -2}) == " Stop complainant."
+    assert correct(" Ask Philip.", "Filip", other=-3, own={" Philip": -0.01}) == " Ask Filip."
+
+
+def test_a_faint_likeness_does_not_take_a_sure_word_with_it(correct):
+    text = " Ask Whitney about it."
+    assert " about" in correct(text, "Watanabe", other=-1, own={" Whitney": -3, " about": -0.01})
+    assert correct(text, "Watanabe", other=-1, own={" Whitney": -2, " about": -1}) == " Ask Watanabe it."
+
+
+def test_a_list_in_small_letters_leaves_a_name_its_capital(correct):
+    assert correct(" Listen, Socrates.", "socrates", other=-0.6) == " Listen, Socrates."
 
 
 def test_a_term_that_the_prompt_favours_gets_less_bonus(correct):

@@ -41,10 +41,20 @@ _BONUS_PER_TOKEN = 3.0
 _MAX_BONUS = 22.0
 _PROMPTED_SHARE = 0.5
 """A term that is in the prompt is favoured already, and gets only this share of its bonus."""
+_CERTAIN_SHARE = 0.25
+"""The share of its bonus that a term gets against words that the model is certain of, and that sound different."""
+_SHARE_PER_LOGPROB = 0.28
+"""That share rises by this much for each unit by which the log-probability of the model's words falls."""
+_SAME_SOUND_SIMILARITY = 0.9
+"""Above this similarity the share rises too, until a term that sounds the same as the words gets its whole bonus."""
 _MIN_SIMILARITY = 0.65
 _MIN_SIMILARITY_IF_CERTAIN = 0.85
 _SIMILARITY_PER_LOGPROB = 0.1
 """The less the model believes its own words, the less a term must resemble them to be worth scoring."""
+_MIN_SIMILARITY_TO_JOIN = 0.75
+"""A term that is less similar may not take a sure word with it, such as "about" in "Whitney about"."""
+_SURE_LOGPROB = -0.5
+"""The model is sure of a word of one token that is more likely than this."""
 
 _EXTRA_WORDS = 3
 """The model often splits a rare term into several common words: "doxazosin" into "docks as arson"."""
@@ -111,16 +121,21 @@ class TermList:
             # Words that begin with the term and go on are its plural or another of its forms.
             if margin < 0 or (len(words) > len(term) and words.lower().startswith(term.lower())):
                 continue
+            replaced = pieces[forced + start : after]
+            if similarity < _MIN_SIMILARITY_TO_JOIN and _has_sure_edge(replaced, logprobs[start:stop]):
+                continue
             weight_bonus = math.log(self.weights[term])
             if term.islower() and words[0].isupper() and (not first or pieces[first - 1].endswith((".", "?", "!"))):
                 term = term[0].upper() + term[1:]
             spelling, fixed = vocabulary.encode(f" {term}"), context[first:forced]
-            if words == term:
+            # A term in small letters says nothing against the capital that the model gave to a name.
+            if term in (words, words[0].lower() + words[1:]):
                 right.append(Candidate(start, stop, tokens[start:stop], _bonus(term, vocabulary) + weight_bonus))
             elif spelling[: len(fixed)] == fixed and len(spelling) > len(fixed):  # The prefix cannot change.
                 # Only the words that would change earn a bonus.
                 bonus = _bonus(" ".join(word for word in term.split() if word not in words.split()), vocabulary)
-                bonus = bonus * (_PROMPTED_SHARE if f" {term}" in prompt else 1) + weight_bonus
+                share = min(_earned_share(logprob, similarity), _PROMPTED_SHARE if f" {term}" in prompt else 1)
+                bonus = bonus * share + weight_bonus
                 # The term can have at most the probability that the model's own words leave over.
                 if math.exp(logprob) + math.exp(logprob - bonus) < 1:
                     ranked.append((margin, Candidate(start, stop, spelling[len(fixed) :], bonus)))
@@ -256,6 +271,24 @@ def _bonus(term: str, vocabulary: Vocabulary) -> float:
     """Long and rare terms get the most. A short, common word such as "Den" would otherwise replace every "then"."""
     letters, tokens = sum(map(str.isalnum, term)), len(_encode(term, vocabulary))
     return min(_MAX_BONUS, _BONUS_PER_LETTER * letters + _BONUS_PER_TOKEN * (tokens - 2))
+
+
+def _earned_share(logprob: float, similarity: float) -> float:
+    """How much of its bonus a term gets against words of this log-probability and similarity. It may exceed 1.
+
+    The model can be certain of a wrong spelling, but hardly of a wrong sound. Without this, a long list would have a
+    near neighbour for many a right word: "complainant" for "complaining", or "groan" for "grain".
+    """
+    sameness = max(0, similarity - _SAME_SOUND_SIMILARITY) / (1 - _SAME_SOUND_SIMILARITY)
+    return _CERTAIN_SHARE + (1 - _CERTAIN_SHARE) * sameness - _SHARE_PER_LOGPROB * logprob
+
+
+def _has_sure_edge(pieces: Sequence[str], logprobs: Sequence[float]) -> bool:
+    """Whether these tokens begin or end with a whole word that the model is sure of."""
+    if len(pieces) < 2:
+        return False
+    first, last = (pieces[1], logprobs[0]), (pieces[-1], logprobs[-1])
+    return any(piece.startswith(" ") and logprob > _SURE_LOGPROB for piece, logprob in (first, last))
 
 
 def _is_in_word(character: str) -> bool:
