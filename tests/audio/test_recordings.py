@@ -28,7 +28,7 @@ from tests.audio.recordings import (
 )
 from tests.client.media import encode, likeness
 from tests.support import sample
-from whisper_live.audio import to_seconds
+from whisper_live.audio import stream, to_seconds
 from whisper_live.audio.files import AudioFile
 from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.audio.stream import StreamDecoder
@@ -201,7 +201,9 @@ def test_fragmented_mp4_is_decoded_while_it_arrives(speech):
     decoder.close()
 
 
-def test_an_mp4_with_its_index_at_the_end_is_refused_on_a_socket_with_the_reason(speech):
+def test_a_socket_holds_an_mp4_with_its_index_at_the_end_up_to_a_limit(speech, monkeypatch):
+    assert likeness(as_messages(encode(speech, "mp4", "aac")), speech) > 0.95
+    monkeypatch.setattr(stream, "_MAX_HELD_BYTES", 10_000)
     with pytest.raises(AudioError, match="index at the end"):
         as_messages(encode(speech, "mp4", "aac"))
 
@@ -244,12 +246,12 @@ def test_joined_files_are_read_to_the_end_by_every_route(speech, kind):
     data = JOINED[kind](speech := speech[:24_000])
     results = [read(opener(data)) for opener in (io.BytesIO, Pipe)]
     assert [file.warnings for _, file in results] == [[], []]
-    for audio in [audio for audio, _ in results] + ([] if kind == "mp4" else [as_messages(data)]):
+    for audio in *(audio for audio, _ in results), as_messages(data):
         assert to_seconds(len(audio)) == pytest.approx(4.5, abs=0.2)
         assert all(likeness(third, speech) > 0.9 for third in np.array_split(audio, 3))
 
 
-@pytest.mark.parametrize("kind", ["ogg", "a browser's webm", "fragmented mp4"])
+@pytest.mark.parametrize("kind", ["ogg", "a browser's webm", "fragmented mp4", "mp4"])
 def test_a_message_may_end_inside_the_header_of_the_next_file(speech, kind):
     data = JOINED[kind](speech[:8000])
     joint, whole = data.index(data[:12], 1), decoded([data])

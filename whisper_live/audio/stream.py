@@ -1,6 +1,7 @@
 """Decoding of audio while its bytes arrive, as raw PCM or in a container such as a browser's WebM."""
 
 import queue
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -20,6 +21,8 @@ _JOINED_SAMPLES = to_samples(2)
 _MAX_WAITING_BLOCKS = 8
 _MAX_TRAILER_BYTES = 2**16
 """More than this after the end of a recording is taken for audio that cannot be decoded."""
+_MAX_HELD_BYTES = 2**27
+"""How much of an MP4 file is kept on the disk while its index has yet to come."""
 _CONTAINER_OPTIONS = {
     "format_whitelist": "matroska,webm,ogg,wav,flac,mp3,aac,mov,avi",
     "probesize": "2048",
@@ -198,8 +201,23 @@ class _ContainerThread:
         self._output.put(None)
 
     def _decode_recording(self, reader: headers.Reader, is_first: bool) -> None:
-        if headers.needs_seeking(reader):
-            raise AudioError("This MP4 file has its index at the end. Upload it, or stream fragmented MP4")
+        """Decode up to the next recording. An MP4 file with its index at the end must arrive whole first."""
+        if not headers.needs_seeking(reader):
+            self._decode_track(reader, is_first)
+            return
+        with tempfile.TemporaryFile() as copy:
+            while data := reader.read():
+                if copy.tell() > _MAX_HELD_BYTES:
+                    raise AudioError(
+                        f"This MP4 file has its index at the end, and is over {_MAX_HELD_BYTES // 2**20} MiB. "
+                        "Upload it, or stream fragmented MP4"
+                    )
+                copy.write(data)
+            copy.seek(0)
+            if not self._closed:
+                self._decode_track(headers.Reader(copy), is_first)
+
+    def _decode_track(self, reader: headers.Reader, is_first: bool) -> None:
         track, has_audio = Track(reader, "The stream", _CONTAINER_OPTIONS, self._track), False
         if is_first and track.other_tracks_warning:
             self._warnings.append(track.other_tracks_warning)
@@ -217,7 +235,7 @@ class _ContainerThread:
         if track.damaged and not has_audio:
             raise AudioError("The audio cannot be decoded: it has no valid packet")
         trailer_bytes = 0
-        while (data := reader.read(_MAX_TRAILER_BYTES)) and not reader.is_followed:
+        while not reader.seekable() and (data := reader.read(_MAX_TRAILER_BYTES)) and not reader.is_followed:
             trailer_bytes += len(data)
             if track.damaged or trailer_bytes > _MAX_TRAILER_BYTES:
                 raise AudioError("The audio's container ended, but more bytes came, and they begin no new recording")
