@@ -167,6 +167,7 @@ def test_a_playlist_on_the_web_opens_no_file(playlist, tmp_path):
 def test_a_playlist_behind_a_password_a_master_playlist_and_a_redirect(playlist, speech):
     files = {f"/deep{path}": content for path, content in playlist.items()}
     files |= {"/watch": b"#EXTM3U\r\n#EXT-X-STREAM-INF:BANDWIDTH=1\r\nmoved.m3u8\r\n", "/moved.m3u8": "/deep/a.m3u8"}
+    files["/watch"] += b"#EXT-X-STREAM-INF:BANDWIDTH=2\r\nmissing.m3u8\r\n"
     with web_server(files, authorization=f"Basic {base64.b64encode(b'me:p@ss').decode()}") as (url, _):
         audio, file = read(url.replace("//", "//me:p%40ss@") + "/watch")
     assert (likeness(audio, speech) > 0.95, file.warnings) == (True, [])
@@ -195,6 +196,11 @@ def test_a_segment_that_is_missing_is_reported(playlist):
         audio, file = read(f"{url}/a.m3u8")
     assert len(audio) > 30_000
     assert len(file.warnings) == 1
+
+
+def test_a_telephone_recording_on_the_web(speech):
+    with web_server({"/call.sln16": (speech * 32767).astype("<i2").tobytes()}) as (url, _):
+        np.testing.assert_allclose(read(f"{url}/call.sln16")[0], speech, atol=1e-4)
 
 
 def test_a_chained_ogg_stream_on_the_web(speech):

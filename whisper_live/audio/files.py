@@ -232,10 +232,8 @@ class AudioFile:
             copy.seek(0)
             reader = headers.Reader(copy)
         self._reader = reader
-        if raw := headerless.encoding_of(file_name, reader.head):
-            options = {"sample_rate": str(raw.rate)} if raw.rate else {}
-            return Track(reader, self.name, options, self._chosen_track, raw.demuxer)
-        return Track(reader, self.name, {}, self._chosen_track)
+        demuxer, options = headerless.settings(file_name, reader.head)
+        return Track(reader, self.name, options, self._chosen_track, demuxer)
 
     def _explain(self, error: av.FFmpegError | OSError) -> str:
         if self._reader is None or not isinstance(error, av.FFmpegError):

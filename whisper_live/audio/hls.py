@@ -30,7 +30,9 @@ class Fetcher:
 
     def __init__(self, context: ssl.SSLContext) -> None:
         self.failure: Exception | None = None
-        """Why the latest file that was lost could not be fetched."""
+        """Why the latest file that could not be fetched failed."""
+        self.lost_audio = False
+        """Whether any of those files was a segment or a key. A playlist that fails may be a variant of no interest."""
         self.refusal: ssl.SSLCertVerificationError | None = None
         """Set at the first certificate that is not trusted. Nothing is fetched after that."""
         self._passwords = urllib.request.HTTPPasswordMgrWithDefaultRealm()
@@ -52,9 +54,7 @@ class Fetcher:
 
     def open(self, url: str, _flags: int, options: dict[str, str]) -> io.IOBase:
         """The content of a URL, or an empty file if it cannot be had. PyAV would end the stream at an exception."""
-        for _ in range(_ATTEMPTS):
-            if self.refusal:
-                break
+        for attempts_left in reversed(range(0 if self.refusal else _ATTEMPTS)):
             try:
                 return self._content(url, options)
             except _FAILURES as error:
@@ -63,11 +63,9 @@ class Fetcher:
                 failure.close()
             if isinstance(failure, ssl.SSLCertVerificationError):
                 self.refusal = failure
-            if self.refusal or isinstance(failure, TimeoutError):
-                self.failure = failure
+            if self.refusal or isinstance(failure, TimeoutError) or not attempts_left:
+                self.failure, self.lost_audio = failure, self.lost_audio or ".m3u8" not in url
                 break
-        else:
-            self.failure = failure
         return io.BytesIO()
 
     def _content(self, url: str, options: dict[str, str]) -> io.IOBase:
@@ -116,7 +114,7 @@ class _Body(io.RawIOBase):
             if not (data := data or self._response.read1(size)) and getattr(self._response, "length", None):
                 raise ConnectionResetError("the connection ended before the file did")
         except _FAILURES as error:
-            self._fetcher.failure = error
+            self._fetcher.failure, self._fetcher.lost_audio = error, True
         return data
 
     def close(self) -> None:

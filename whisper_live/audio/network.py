@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import av
 
-from whisper_live.audio import headers
+from whisper_live.audio import headerless, headers
 from whisper_live.audio.hls import Fetcher
 from whisper_live.audio.tls import Address, Trust, Tunnel
 from whisper_live.audio.track import NETWORK_TIMEOUT_S, Track
@@ -38,7 +38,7 @@ class Remote:
     @property
     def lost_audio(self) -> bool:
         """Whether a part of a playlist could not be fetched."""
-        return bool(self._fetcher and self._fetcher.failure)
+        return bool(self._fetcher and self._fetcher.lost_audio)
 
     def open(self, number: int | None, resuming: bool) -> Track:
         try:
@@ -85,10 +85,11 @@ class Remote:
             return self._open_rtmps_with_password(options, number)
         if self._scheme not in ("http", "https"):
             return Track(self._url, self._name, options, number)
-        if urlsplit(self._url).path.lower().endswith(".m3u8"):
+        if (path := urlsplit(self._url).path).lower().endswith(".m3u8"):
             return self._open_playlist(number, resuming)
+        demuxer, raw_options = headerless.settings(path, b"")
         try:
-            return Track(self._url, self._name, options, number)
+            return Track(self._url, self._name, options | raw_options, number, demuxer)
         except av.FFmpegError as error:
             # These mean that the content may be a playlist, or they hide a cause that the fetcher will name.
             if error.errno not in (errno.EINVAL, errno.EIO) and not isinstance(error, av.InvalidDataError):
