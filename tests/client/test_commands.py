@@ -293,6 +293,30 @@ def test_a_recorders_pipe_is_live_and_ctrl_c_flushes_it(server_url, tmp_path):
     assert wer(sample("story").text, (tmp_path / "out.txt").read_text()) < 0.1
 
 
+def test_sigterm_in_an_outage_saves_the_live_audio_at_once(tmp_path):
+    soundfile.write(file := io.BytesIO(), counting(4) + 5000, 16_000, format="WAV")
+    data = file.getvalue()[:40] + b"\xff" * 4 + file.getvalue()[44:]
+    with (
+        scripted(partial(count, words=1), refuse("WAIT", 1.0, 1013)) as (url, _),
+        running(*COMMAND, "transcribe", "-", "--url", url, "-o", tmp_path / "o.txt", stdin=subprocess.PIPE) as process,
+    ):
+        process.stdin.buffer.write(data)
+        process.stdin.flush()
+        assert any("keeping the audio" in line for line in process.stderr)
+        process.terminate()
+        assert process.wait(60) == 130
+    [saved] = tmp_path.glob("untranscribed-*.wav")
+    assert soundfile.read(saved, dtype="int16")[0][0] == 5001
+
+
+def test_a_model_that_cannot_translate_is_an_error(dead_url, monkeypatch, capsys):
+    monkeypatch.setattr("whisper_live.cli.client_common.DEFAULT_URL", dead_url)
+    monkeypatch.setattr("whisper_live.whisper.checkpoint.can_translate", lambda *_: False)  # as for turbo
+    assert main(["transcribe", str(sample("yes").path), "-m", "tiny", "--translate"]) == 1
+    printed = capsys.readouterr()
+    assert (printed.out, "cannot translate" in printed.err) == ("", True)
+
+
 def test_a_terminal_gets_a_dim_partial_and_a_bar_and_text_stays_text():
     screen, (ours, theirs) = bytearray(), pty.openpty()
 

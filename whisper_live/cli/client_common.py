@@ -164,9 +164,10 @@ def _stop_on_signals(finish: Callable[[], None] | None, display: Display) -> Ite
             if not over.wait(2):
                 display.note("Waiting for the last words. Ctrl-C again stops at once.")
 
-    def handle(*_: object) -> None:
+    def handle(number: int, _: object) -> None:
         nonlocal finish
-        if finish is None:
+        # Whoever sends SIGTERM will soon kill us, so in an outage the audio is saved at once.
+        if finish is None or (number != signal.SIGINT and display.reconnecting):
             raise KeyboardInterrupt
         # `finish` runs in a thread, because the code that this signal interrupted may hold locks that it needs.
         threading.Thread(target=finish_and_say, args=[finish], daemon=True).start()
