@@ -7,6 +7,7 @@ import importlib
 import re
 import runpy
 import shlex
+import subprocess
 import sys
 import textwrap
 from contextlib import ExitStack
@@ -47,6 +48,7 @@ def _the_files_and_devices_that_the_pages_name(tmp_path, monkeypatch):
     monkeypatch.setattr("whisper_live.cli.listen.input_devices", lambda: ["0 USB"])
     for folder in "recordings/2026", "calls":
         Path(folder).mkdir(parents=True)
+    Path("api.key").write_text("YOUR_KEY\n")
     Path("talk.mp4").write_bytes(encode(SPEECH, "mp4", "aac", video_seconds=1))
     soundfile.write("recordings/2026/monday.mp3", SPEECH, 16_000)
     soundfile.write("calls/order.wav", np.stack([np.zeros_like(SPEECH), SPEECH], axis=1), 16_000)
@@ -93,6 +95,12 @@ def test_a_how_to_works(page, server_url, monkeypatch, capsys):
                     continue
                 case ["pip", "install", _]:
                     continue
+                case ["(umask", *_]:
+                    subprocess.run(text, shell=True, check=True)
+                    continue
+                case ["export", "WHISPER_LIVE_API_KEY=$(cat api.key)"]:
+                    monkeypatch.setenv("WHISPER_LIVE_API_KEY", Path("api.key").read_text())
+                    continue
                 case ["whisper-live", *words]:
                     assert main(words) == 0, text
                     expected = "usb" if "--list_devices" in words else "ready" if "download" in words else expected
@@ -110,6 +118,7 @@ def test_the_how_tos_run_every_example_and_name_only_flags_that_exist():
         flags |= set(re.findall(r"--\w+", parser.format_help()))
     text = "".join(page.read_text() for page in (ROOT / "docs/how-to").iterdir())
     assert set(re.findall(r"--[a-z_]+", text)) <= flags
+    assert not re.search(r"--(translation_)?api_key[ =]", text), "a key on a command line is in the list of processes"
     assert set(re.findall(r"^python examples/(\S+)", text, re.MULTILINE)) == {
         path.name for path in (ROOT / "examples").glob("*.py")
     }
