@@ -184,8 +184,13 @@ class ModelHost:
                 monitor = LoadMonitor(throughput, max_lag_s)
                 # A new dictionary, because the event loop may be iterating over the old one.
                 self.monitors = self.monitors | {files.fingerprint: monitor}
-                if monitor.capacity < math.inf:
-                    logger.info("The model %s is expected to hold %d live streams", files.name, monitor.capacity)
+                if max_lag_s < math.inf:
+                    logger.info(
+                        "The model %s is expected to hold %d live streams within a lag of %g s",
+                        files.name,
+                        monitor.capacity,
+                        monitor.stated_lag_s,
+                    )
         except BaseException:
             model.close()
             raise
