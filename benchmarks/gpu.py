@@ -33,13 +33,13 @@ def stages(model, ctranslate2, engines, peer_python):
     among_others = "--background", 100, "--clients", 24, "--seconds", 33
     return {
         # The last round of these two offers about twice as many streams as are admitted.
-        "default": live("--model", model, rounds=[*["0+file"] * 3, *LIGHT_ROUNDS, 400, 620, 1700]),
-        "faster_whisper": live("-fw", ctranslate2, rounds=[*LIGHT_ROUNDS, 66, 200]),
-        "ctranslate2": live("--model", ctranslate2, rounds=[620]),
-        "float16": live("--model", model, "--compute_type", "float16", rounds=[470]),
-        "no_triton": live("--model", model, rounds=[390]),
+        "default": live("--model", model, rounds=[*["0+file"] * 3, *LIGHT_ROUNDS, 600, 1700]),
+        "faster_whisper": live("-fw", ctranslate2, rounds=[*LIGHT_ROUNDS, 64, 130]),
+        "ctranslate2": live("--model", ctranslate2, rounds=[600]),
+        "float16": live("--model", model, "--compute_type", "float16", rounds=[450]),
+        "no_triton": live("--model", model, rounds=[380]),
         "whisperlive": live("--peer_python", peer_python, "--peer_model", ctranslate2, rounds=[4, 8, 16]),
-        "tensorrt": live("-trt", engines, rounds=[240]),
+        "tensorrt": live("-trt", engines, rounds=[235]),
         "turns": ("turns", "--live", "--device", "cuda", "--model", model, *among_others),
         "precision": ("gpu_precision", "--model", model),
     }

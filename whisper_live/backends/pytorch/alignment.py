@@ -70,7 +70,7 @@ class Aligner:
     def _fits(self, text: AlignedText) -> torch.Tensor:
         """`whisper.alignment.alignment_scores` of the text's timed tokens, on the device."""
         total = self._keys.new_zeros((text.timed, text.positions), dtype=torch.float32)
-        for heads in self._heads.split(_HEADS_AT_ONCE):
+        for heads in torch.split(self._heads, _HEADS_AT_ONCE):
             layer, head = heads.T
             queries = self._queries[layer, text.first_query : text.first_query + text.tokens, head]
             keys = self._keys[layer, text.first_cell : text.first_cell + text.positions, head]

@@ -119,9 +119,9 @@ class GpuOperations(Operations):
     ) -> Tensor:
         # This is the kernel behind scaled_dot_product_attention, which cannot pass it the places of the keys.
         first, _, first_cell, cells = tiles.device
-        keys, values = keys_values.unflatten(1, (2, heads, -1))[None].unbind(2)
+        keys, values = keys_values.view(1, len(keys_values), 2, heads, -1).unbind(2)
         mixed: Tensor = torch.ops.aten._efficient_attention_forward(
-            queries.unflatten(1, (heads, -1))[None],
+            queries.view(1, len(queries), heads, -1),
             keys,
             values,
             bias=None,
