@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.detach and not address:
         raise OptionError("--detach needs the --address of a cluster that outlives this command")
     if not importlib.util.find_spec("ray"):
-        raise OptionError("Ray is not installed. In the source folder: pip install '.[ray]'")
+        raise OptionError("Ray is not installed. In the source folder: python install.py ray")
 
     # Ray reads these when it is imported.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
