@@ -9,6 +9,7 @@ import pytest
 from whisper_live.audio import to_samples
 from whisper_live.whisper.alignment import timed_words
 from whisper_live.whisper.attempts import attempts
+from whisper_live.whisper.coverage import first_gap
 from whisper_live.whisper.job import Output
 from whisper_live.whisper.recognizer import Request
 
@@ -90,6 +91,14 @@ def test_a_prompt_that_swallows_the_opening_words_is_left_out(tiny_vocabulary, c
     request, text = speech([8], **context)
     jobs, hypothesis = decode(request, tiny_vocabulary, lambda job, number: len(job.head) > 1 and number < swallowed)
     assert (hypothesis.text, len(jobs), jobs[-1].hotwords) == (text, 2, request.hotwords)
+
+
+@pytest.mark.parametrize(("text", "gap"), [(" It is $135.", None), (" It is so much more.", 16000)])
+def test_a_number_may_stand_for_more_speech_than_a_word(tiny_vocabulary, text, gap):
+    tokens = tiny_vocabulary.encode(text)
+    starts = (*np.linspace(0, 16000, len(tokens), dtype=int).tolist(), 40000)
+    request = Request(np.zeros(40000, np.float32), voiced=(range(40000),))
+    assert first_gap(request, Output(tokens, 0, 0, token_starts=starts), tiny_vocabulary) == gap
 
 
 def test_a_guess_at_a_gap_is_no_text_and_the_attempts_end(tiny_vocabulary):

@@ -21,7 +21,9 @@ Parts: TypeAlias = dict[int, Request]
 """Requests for parts of another request's audio, by the position at which each begins."""
 
 _TOKEN_SAMPLES = to_samples(0.8)
-"""The most speech that one token stands for. A token such as " 135" may stand for this much for each digit."""
+"""The most speech that one token stands for."""
+_NUMBER_REACH_TOKENS = 2
+"""A token this close to a number may stand for that much for each digit: "$135" is spoken as six words."""
 _SLOW_SPEECH_FACTOR = 3
 """In slow speech, a token may also stand for this multiple of what the median token does."""
 _PAUSE_SAMPLES = to_samples(0.25)
@@ -40,7 +42,8 @@ def first_gap(request: Request, output: Output, vocabulary: Vocabulary) -> int |
     shares = np.diff(voiced_before).tolist()  # One for each token, and one for what follows the last.
     limit = max(_TOKEN_SAMPLES, _SLOW_SPEECH_FACTOR * median_low(shares if output.tokens else [0]))
     for at, share in enumerate(shares):
-        if share > limit and share > limit * sum(map(str.isdigit, vocabulary.decode(output.tokens[at : at + 1]))):
+        near = output.tokens[max(0, at - _NUMBER_REACH_TOKENS) : at + _NUMBER_REACH_TOKENS + 1]
+        if share > limit and share > limit * sum(map(str.isdigit, vocabulary.decode(near))):
             return _clipped(request.voiced, edges[at], edges[at + 1])[0].start
     return None
 
