@@ -70,6 +70,19 @@ def test_committed_words_outlast_a_resume_and_a_change_of_language(page, server_
     expect(lines).to_have_text(["A farmer watched it go by.", "Air sword as Er sah das Boot.", "Ja"])
 
 
+def test_a_change_that_the_server_refuses_does_not_end_the_talk(page, server_url):
+    script = Script(page, server_url)
+    script.accept(1)
+    expect(page.get_by_role("status")).to_have_text("Listening")
+    page.get_by_role("switch", name="Translate").check()
+    assert script.hello(2)["task"] == "translate"
+    script.send(status="ERROR", message="This model cannot translate")
+    script.close(1008)
+    assert script.accept(3)["task"] == "transcribe"
+    expect(page.get_by_role("alert")).to_have_text("The earlier options stay in use. This model cannot translate")
+    expect(page.get_by_role("status")).to_have_text("Listening")
+
+
 def test_a_backlog_shows_as_catching_up_and_leaves_no_old_lag(page, server_url):
     page.add_init_script(FED_MICROPHONE)
     page.clock.install()

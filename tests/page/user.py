@@ -84,14 +84,18 @@ class Script:
         self._sockets.append(socket)
         socket.on_message(lambda data: isinstance(data, str) and "{" in data and self.hellos.append(json.loads(data)))
 
-    def accept(self, count):
-        """Wait for the handshake with this number, answer it, and return it."""
+    def hello(self, count):
+        """Wait for the handshake with this number, and return it."""
         for _ in range(3000):
             if len(self.hellos) >= count:
                 break
             self._page.wait_for_timeout(20)
-        self.send(message="SERVER_READY", model="tiny")
         return self.hellos[count - 1]
+
+    def accept(self, count):
+        hello = self.hello(count)
+        self.send(message="SERVER_READY", model="tiny")
+        return hello
 
     def send(self, **message):
         self._sockets[-1].send(json.dumps(message))

@@ -53,6 +53,8 @@ export class Connection {
   /** The key of a broadcast that was revoked. Another server would open its link again, so it is never sent. */
   #revokedKey = null;
   #broadcastKey = null;
+  /** The last handshake that the server accepted. */
+  #accepted = null;
   #retryMs = FIRST_RETRY_MS;
   #serverFaults = 0;
 
@@ -92,7 +94,10 @@ export class Connection {
     if (this.#ready) this.#socket.send(END_MARKER);
   }
 
-  /** Connects again at once with the current options, and continues from the last final. */
+  /**
+   * Connects again at once with the current options, and continues from the last final.
+   * If the server refuses those options, the stream goes on with the earlier ones, after a warning.
+   */
   reconnect() {
     if (!this.#settled) this.#connect();
   }
@@ -101,9 +106,10 @@ export class Connection {
     this.#settle();
   }
 
-  #connect() {
+  #connect(earlier = null) {
     this.#disconnect();
-    const { apiKey = "", handshake } = this.#options();
+    const { apiKey = "", handshake: wanted } = this.#options();
+    const handshake = earlier ? { ...earlier, broadcast: wanted.broadcast } : wanted;
     const socket = (this.#socket = openSocket(this.#url, apiKey));
     let opened = false;
     socket.onopen = () => {
@@ -112,8 +118,12 @@ export class Connection {
       const shown = broadcast ? { ...handshake.shown, partials: this.buffer.shownPartials } : undefined;
       socket.send(JSON.stringify({ uid: this.#uid, ...handshake, broadcast, shown, ...this.buffer.rewind() }));
     };
-    socket.onmessage = ({ data }) => this.#receive(JSON.parse(data), handshake.task === "translate");
+    socket.onmessage = ({ data }) => this.#receive(JSON.parse(data), handshake);
     socket.onclose = ({ code, reason }) => {
+      if (code === CLOSE.clientFault && !this.#ready && this.#accepted && !earlier) {
+        this.#on.warning?.(`The earlier options stay in use. ${this.#serverError ?? reason}`);
+        return this.#connect(this.#accepted);
+      }
       this.#closed(code, reason);
       if (!opened && this.#everOpened) this.#checkKey(apiKey);
     };
@@ -151,11 +161,12 @@ export class Connection {
     this.#lags = [];
   }
 
-  #receive(message, translated) {
+  #receive(message, handshake) {
     const wasSilent = this.#silentSeconds >= WARN_AFTER_SILENT_SECONDS;
     this.#silentSeconds = 0;
     if (message.message === "SERVER_READY") {
       [this.#ready, this.#needsKey, this.#broadcastKey] = [true, false, message.broadcast_key];
+      this.#accepted = handshake;
       this.#heardSeconds = this.buffer.endSeconds - this.buffer.pendingSeconds;
       this.#catchingUp = this.#behindSeconds > BACKLOG_SECONDS;
       for (const block of this.buffer.blocks) this.#socket.send(block);
@@ -169,7 +180,7 @@ export class Connection {
       this.#on.warning?.(message.message);
     } else if (message.final_until) {
       this.#catchingUp ||= wasSilent;
-      this.#read(message, translated);
+      this.#read(message, handshake.task === "translate");
     }
     if (message.broadcast_revoked) {
       this.#revokedKey = this.#broadcastKey;
