@@ -71,6 +71,7 @@ def test_committed_words_outlast_a_resume_and_a_change_of_language(page, server_
 
 
 def test_a_change_that_the_server_refuses_does_not_end_the_talk(page, server_url):
+    page.add_init_script(FED_MICROPHONE)
     script = Script(page, server_url)
     script.accept(1)
     expect(page.get_by_role("status")).to_have_text("Listening")

@@ -239,6 +239,7 @@ def test_a_frozen_server_and_an_unplugged_microphone_are_named(page, server_url)
     page.wait_for_function("() => microphones.length")
     page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 10)
     script.accept(1)
+    script.send(final_until="1000")  # On a slow machine, there is a backlog by now.
     expect(status).to_have_text("Listening")
     expect(page.get_by_role("meter")).not_to_have_attribute("aria-valuenow", "0")
     script.send(segments=[segment(" One", 0, 0.1, committed=0)], final_until="0")
