@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.backends.test_contract import Contract, request_for
-from tests.release.stored import run_release  # noqa: F401
+from tests.release.conftest import releases  # noqa: F401
 from tests.support import recordings, words
 from whisper_live.audio import to_samples
 from whisper_live.audio.onnx_runtime import import_onnxruntime
@@ -154,9 +154,9 @@ export.export_embeddings(checkpoint, "float32", folder / "table")
 """
 
 
-def test_format_1_is_heard_as_by_pytorch(reference, tiny_files, tmp_path, run_release):  # noqa: F811
+def test_format_1_is_heard_as_by_pytorch(reference, tiny_files, tmp_path, releases):  # noqa: F811
     checkpoint = Checkpoint(tiny_files)
-    run_release("-c", EXPORT_FORMAT_1, tiny_files.folder, tmp_path)
+    releases["0.1.0"].run("-c", EXPORT_FORMAT_1, tiny_files.folder, tmp_path)
     scheduler = Scheduler(loaded(format_1_runner(checkpoint, tmp_path), checkpoint, reference.capabilities))
     assert_same(scheduler, reference, mixed_requests())
     scheduler.close()
