@@ -9,7 +9,7 @@ from tests.page.user import FED_MICROPHONE, Script, segment
 from tests.protocols.adapters import SENTENCE, says
 from tests.servers import http_url
 from whisper_live.protocols.splice import Splice
-from whisper_live.protocols.transcripts import Partial, Segment, Word
+from whisper_live.transcripts import Partial, Segment, Word
 
 WORKER = """import { Connection } from "SERVER/page/connection.js";
 onmessage = async ({ data }) => {

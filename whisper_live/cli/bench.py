@@ -25,8 +25,8 @@ from whisper_live.client.lag import score, summary
 from whisper_live.client.options import API_KEY_VARIABLE, Options, api_key_from_environment
 from whisper_live.errors import AudioError, OptionError
 from whisper_live.progress import progress_bar
-from whisper_live.protocols.cues import Piece, spread
-from whisper_live.protocols.transcripts import printable
+from whisper_live.transcripts import printable
+from whisper_live.transcripts.cues import Piece, spread
 
 _LATE_S = 0.25
 

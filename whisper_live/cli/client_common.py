@@ -24,7 +24,7 @@ from whisper_live.client.outcome import Outcome
 from whisper_live.client.outputs import OutputFiles
 from whisper_live.client.rescue import rescue_audio
 from whisper_live.errors import OptionError, WhisperLiveError
-from whisper_live.protocols.transcripts import printable
+from whisper_live.transcripts import printable
 
 _SAVE_PAUSE_FACTOR = 10
 """Saving takes at most about a tenth of the time that a recording is being transcribed."""

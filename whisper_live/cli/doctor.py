@@ -8,7 +8,7 @@ import argparse
 
 from whisper_live.cli import serve
 from whisper_live.cli.doctor_checks import Finding, Verdict, findings
-from whisper_live.protocols.transcripts import printable
+from whisper_live.transcripts import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

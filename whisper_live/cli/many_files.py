@@ -23,7 +23,7 @@ from whisper_live.client.options import Options
 from whisper_live.client.outcome import Outcome
 from whisper_live.client.sources import read_file
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
-from whisper_live.protocols.transcripts import FORMATS
+from whisper_live.transcripts import FORMATS
 
 DEFAULT_JOBS = 8
 _MEDIA_EXTENSIONS = (

@@ -15,7 +15,7 @@ from whisper_live.cli.journal import Entry, Journal, Output, name_key
 from whisper_live.client.outcome import Outcome
 from whisper_live.client.outputs import back_up, backup_message, check_writable, encoded, write_file
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
-from whisper_live.protocols.transcripts import FORMATS, render
+from whisper_live.transcripts import FORMATS, render
 
 _SAMPLED_BYTES = 1 << 16
 """How much of a recording's start, middle and end goes into its fingerprint."""

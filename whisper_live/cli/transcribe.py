@@ -21,7 +21,7 @@ from whisper_live.client.display import Display
 from whisper_live.client.options import RETRY_SECONDS
 from whisper_live.client.sources import paced, read_with_reconnects
 from whisper_live.errors import OptionError
-from whisper_live.protocols.transcripts import FORMATS
+from whisper_live.transcripts import FORMATS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -23,7 +23,7 @@ from whisper_live.client.whisperlive import (
     TranscriptionClient,
     TranscriptionTeeClient,
 )
-from whisper_live.protocols.transcripts import Segment, Word, render
+from whisper_live.transcripts import Segment, Word, render
 
 __all__ = [
     "AsyncTranscriber",

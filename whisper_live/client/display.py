@@ -16,7 +16,7 @@ from rich.text import Text
 
 from whisper_live.client.connection import LOOPBACK_HOSTS
 from whisper_live.client.events import Event, Final, Notice, Partial, Progress, Ready, Reconnecting, Translation
-from whisper_live.protocols.transcripts import Segment, label, printable, timestamp
+from whisper_live.transcripts import Segment, label, printable, timestamp
 
 
 class Display:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from whisper_live.errors import WhisperLiveError
-from whisper_live.protocols.transcripts import Partial as Partial
-from whisper_live.protocols.transcripts import Segment
+from whisper_live.transcripts import Partial as Partial
+from whisper_live.transcripts import Segment
 
 
 class ServerError(WhisperLiveError):

@@ -6,7 +6,7 @@ from typing import Any
 import whisper_live
 from whisper_live.client.events import Event, Final, Notice, Ready, Translation
 from whisper_live.client.options import Options, kinds_to_redact
-from whisper_live.protocols.transcripts import Segment, timestamp
+from whisper_live.transcripts import Segment, timestamp
 from whisper_live.whisper.names import STOCK_MODELS
 
 _SPEAKERS_FAILED = "Speakers are not labelled"

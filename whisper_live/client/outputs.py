@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 from whisper_live.client.events import Final, Translation
 from whisper_live.errors import OptionError, WhisperLiveError
-from whisper_live.protocols.transcripts import FORMATS, Renderer
+from whisper_live.transcripts import FORMATS, Renderer
 
 _BLOCK_BYTES = 4096
 """A large file is saved by writing only the blocks of this size that have changed."""

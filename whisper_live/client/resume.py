@@ -23,7 +23,7 @@ from whisper_live.client.events import Event, ServerError
 from whisper_live.client.options import MAX_BUFFERED_SECONDS, RETRY_SECONDS, SAMPLE_BYTES, Options
 from whisper_live.errors import OptionError
 from whisper_live.protocols.splice import Splice
-from whisper_live.protocols.transcripts import Segment, Word, printable
+from whisper_live.transcripts import Segment, Word, printable
 from whisper_live.whisper.languages import language_tag
 
 _CONTEXT_CHARACTERS = 1000

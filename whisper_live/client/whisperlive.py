@@ -39,7 +39,7 @@ from whisper_live.client.rescue import rescue_audio
 from whisper_live.client.sources import Audio, paced, read_with_reconnects, recorded
 from whisper_live.client.transcriber import Transcriber
 from whisper_live.errors import AudioError, OptionError
-from whisper_live.protocols.transcripts import Segment, full_text, printable, render
+from whisper_live.transcripts import Segment, full_text, printable, render
 
 Fields: TypeAlias = dict[str, Any]
 """A segment as the protocol sends it."""

@@ -23,7 +23,6 @@ from whisper_live.protocols.base import (
     Reply,
     header_value,
 )
-from whisper_live.protocols.cues import Piece, spread
 from whisper_live.protocols.deepgram_query import LiveQuery
 from whisper_live.protocols.fields import (
     Message,
@@ -42,6 +41,7 @@ from whisper_live.session.events import (
     TurnStarted,
     speaker_number,
 )
+from whisper_live.transcripts.cues import Piece, spread
 
 
 class DeepgramRequest(Protocol):

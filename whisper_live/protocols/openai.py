@@ -9,11 +9,11 @@ from typing import Annotated, Any, BinaryIO, ClassVar, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
+from whisper_live import transcripts
 from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.enrich.post_processor import speaker_field
 from whisper_live.enrich.speakers.options import MAX_SPEAKERS
 from whisper_live.enrich.translation import Translation
-from whisper_live.protocols import transcripts
 from whisper_live.protocols.adapter_options import AdapterOptions
 from whisper_live.protocols.base import Command, Context, Ending, Failure, Opened, Protocol, Reply, Setup, header_value
 from whisper_live.protocols.fields import (

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rapidfuzz.distance import Levenshtein
 
-from whisper_live.protocols.transcripts import Partial, Segment, Word
+from whisper_live.transcripts import Partial, Segment, Word
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 
 

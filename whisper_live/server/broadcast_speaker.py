@@ -14,9 +14,9 @@ from whisper_live.protocols.base import Setup
 from whisper_live.protocols.fields import Message
 from whisper_live.protocols.shown import Shown
 from whisper_live.protocols.splice import Splice
-from whisper_live.protocols.transcripts import Partial, Segment, Word
 from whisper_live.server.broadcast import HEARTBEAT_S, Broadcast, Broadcasts, link_id, trimmed
 from whisper_live.session.events import speaker_label, speaker_number
+from whisper_live.transcripts import Partial, Segment, Word
 
 _ALIGNED_CHARACTERS = 1500
 """The most text that is aligned with a new connection's words. Earlier text is skipped by its time alone."""

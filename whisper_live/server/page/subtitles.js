@@ -1,4 +1,4 @@
-// Renders a transcript as plain text, SRT or WebVTT. This is a copy of protocols/cues.py and protocols/transcripts.py,
+// Renders a transcript as plain text, SRT or WebVTT. This is a copy of cues.py and subtitles.py in transcripts/,
 // which explain the method, so that the page can save while the server is away. A test holds the two equal.
 
 const LINE_COLUMNS = 42;

@@ -8,8 +8,8 @@ import pytest
 
 from tests.support import sample
 from whisper_live.errors import OptionError
-from whisper_live.protocols.cues import columns
-from whisper_live.protocols.transcripts import Segment, Word, render, timestamp
+from whisper_live.transcripts import Segment, Word, render, timestamp
+from whisper_live.transcripts.cues import columns
 
 
 def parsed(segments, form="srt"):

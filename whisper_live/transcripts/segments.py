@@ -1,0 +1,67 @@
+"""Timed text, and how its times and its sources are shown to a reader."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from whisper_live.session.events import speaker_number
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    text: str
+    """The text has its leading space, in languages that have one."""
+    start: float
+    end: float
+    probability: float = 1.0
+    speaker: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A stretch of speech. Times are seconds from the start of the stream."""
+
+    text: str
+    """The text has its leading space, in languages that have one."""
+    start: float
+    end: float
+    words: tuple[Word, ...] = ()
+    language: str | None = None
+    channel: int | None = None
+    """The audio channel, counted from 0, if the channels were transcribed separately."""
+    speaker: str | None = None
+    """With speaker labels: "SPEAKER_00", "SPEAKER_01" and so on, or the name of a known speaker."""
+
+
+@dataclass(frozen=True, slots=True)
+class Partial:
+    """The best guess at the speech after the last final. The next Partial or Final of its channel replaces it."""
+
+    segment: Segment
+    """Its text is empty if the previous partial turned out not to be speech."""
+    settled: int = 0
+    """How many leading characters of the text are unlikely to change."""
+    committed: int = 0
+    """How many leading characters will never change: the Final begins with exactly these. It is at most `settled`."""
+
+
+def label(segment: Segment) -> str | None:
+    """Return the name of the segment's source for a reader, if the transcript has several."""
+    channel = None if segment.channel is None else f"Channel {segment.channel + 1}"
+    number = speaker_number(segment.speaker or "")
+    speaker = printable(segment.speaker or "").strip() if number is None else f"Speaker {number + 1}"
+    return ", ".join(filter(None, [channel, speaker])) or None
+
+
+def printable(text: str) -> str:
+    """Return the text as one line, without the control characters that a terminal or a subtitle parser would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", "", re.sub(r"\s+", " ", text))
+
+
+def full_text(segments: Iterable[Segment]) -> str:
+    return "".join(segment.text for segment in segments).strip()
+
+
+def timestamp(seconds: float, point: str = ".") -> str:
+    whole, milliseconds = divmod(int(seconds * 1000 + 0.5), 1000)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{milliseconds:03}"
