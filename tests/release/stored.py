@@ -1,11 +1,22 @@
-"""A very small random checkpoint, for tests of what is stored about a model. A test module imports the fixture."""
+"""The releases, and a very small random checkpoint. A test module imports the fixtures that it uses."""
 
+import io
 import json
+import os
+import re
 import shutil
+import subprocess
+import sys
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
+
+COMMITS = {"0.1.0": "0079837", "0.2.0": "6933e85"}
+PAGES_FOR_DEVELOPERS = "architecture.md", "benchmarks.md"
 
 SMALL_CONFIG = {
     "model_type": "whisper",
@@ -18,6 +29,47 @@ SMALL_CONFIG = {
     **{f"{side}_attention_heads": 2 for side in ("encoder", "decoder")},
     **{f"{side}_ffn_dim": 128 for side in ("encoder", "decoder")},
 }
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    folder: Path
+
+    @classmethod
+    def unpack(cls, version, folder):
+        archive = subprocess.run(
+            ["git", "archive", COMMITS[version]], cwd=Path(__file__).parents[2], capture_output=True
+        )
+        assert archive.returncode == 0, f"These tests need a full clone: {archive.stderr.decode()}"
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(folder, filter="data")
+        return cls(version, folder)
+
+    @property
+    def environment(self):
+        return os.environ | {"PYTHONPATH": str(self.folder)}
+
+    @property
+    def manual(self):
+        pages = self.folder / "README.md", *sorted((self.folder / "docs").rglob("*.md"))
+        return "\n".join(page.read_text() for page in pages if page.name not in PAGES_FOR_DEVELOPERS)
+
+    def code_blocks(self, language):
+        return re.findall(rf"^```{language}\n(.*?)^```", self.manual, re.DOTALL | re.MULTILINE)
+
+    def run(self, *arguments):
+        """Run `python ARGUMENTS...` on the released source tree, and return its standard output."""
+        command = [sys.executable, *map(str, arguments)]
+        result = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+
+@pytest.fixture(scope="session")
+def run_release(tmp_path_factory):
+    """`Release.run` of the first release."""
+    return Release.unpack("0.1.0", tmp_path_factory.mktemp("release")).run
 
 
 @pytest.fixture(scope="session")

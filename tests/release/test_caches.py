@@ -96,7 +96,9 @@ def test_a_converted_model_opens_and_gives_the_same_output(release, released, ba
     assert modification_times(cache, release) == before
     assert list(output.tokens) == outputs[backend]["tokens"]
     assert list(output.token_starts) == pytest.approx(outputs[backend]["token_starts"], abs=320)
-    assert output.mean_logprob == pytest.approx(outputs[backend]["mean_logprob"], abs=0.01)
+    # The releases made CTranslate2 suppress all special tokens, which with random weights hold 3% of the probability.
+    tolerance = 0.04 if backend == "faster_whisper" else 0.01
+    assert output.mean_logprob == pytest.approx(outputs[backend]["mean_logprob"], abs=tolerance)
 
 
 def test_a_cache_that_cannot_be_added_to_still_serves(released, tmp_path, caplog):

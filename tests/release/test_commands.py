@@ -5,7 +5,7 @@ import json
 from tests.release import helps
 from tests.servers import ROOT
 
-CHANGED_ON_PURPOSE = ()
+CHANGED_ON_PURPOSE = ("--retry_seconds",)
 """Flags whose change has its upgrade step in CHANGELOG.md."""
 
 
