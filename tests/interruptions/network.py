@@ -23,7 +23,7 @@ class Server:
         self._settings, self._running = settings | {"hooks": hooks}, ExitStack()
         self.port = None
         self.latest_word = -1
-        """The number of the word in the last audio that it has read."""
+        """The highest number of a word that it has read."""
 
     async def start(self):
         url = await asyncio.to_thread(self._running.enter_context, thread_server(**self._settings))
@@ -35,7 +35,7 @@ class Server:
 
     def _note_word(self, samples, rate):
         for burst in bursts(samples[-rate // 2 :])[-1:]:
-            self.latest_word = burst.index
+            self.latest_word = max(self.latest_word, burst.index)
         return samples
 
 

@@ -9,14 +9,16 @@ from tests.interruptions.speech import REDACTED, WORD, begins_phrase, is_card_gr
 
 WORD_WITH_MARKS = re.compile(f"({WORD.pattern})([,.、。]*)")
 
-# Both scripts call `report` with the completed lines, and the committed part and the rest of each partial.
+# These scripts call `report`, which is a reader's `show`, whenever the text on a page changes.
 WATCH_LINES = """() => {
     const own = (p) => [...p.childNodes].filter((node) => node.nodeName !== "B" && !node.matches?.(".tentative"));
     const committed = (p) => own(p).map((node) => node.textContent).join("");
     const tentative = (p) => p.querySelector(".tentative")?.textContent ?? "";
+    const speaker = (p) => (p.querySelector("b") ?? p.closest(".line")?.querySelector(".speaker"))?.textContent;
     const observer = new MutationObserver(() => report(
         [...document.querySelectorAll("#lines p")].map(committed),
         [...document.querySelectorAll("#partial p")].map((p) => [committed(p), tentative(p)]),
+        [...document.querySelectorAll("#lines p")].map(speaker),
     ));
     observer.observe(document.querySelector("#scroller"), { childList: true, characterData: true, subtree: true });
 }"""
@@ -35,12 +37,13 @@ class Reader:
     def __init__(self, name, *, translated=False, by_segment=False):
         """`by_segment` says that each of its lines is a whole segment, so that no phrase can hide in one."""
         self.name, self.translated, self.by_segment = name, translated, by_segment
-        self.lines = []
+        self.lines, self.speakers = [], []
         self.history = []
         """All that it has shown: its lines, and each partial as the committed part and the rest."""
 
-    def show(self, lines, partials=()):
-        self.lines = list(lines)
+    def show(self, lines, partials=(), speakers=()):
+        """`speakers` has a label or None for each line."""
+        self.lines, self.speakers = list(lines), list(speakers)
         self.history.append((self.lines, list(partials)))
 
     def show_file(self, path):
@@ -59,6 +62,7 @@ class Judge:
 
     def __init__(self, scenario, lexicon, script):
         self._scenario, self._lexicon = scenario, lexicon
+        self._voices = {said.index: said.voice for said in script}
         self._channels = {said.index: said.voice if scenario.channels == "separate" else 0 for said in script}
 
     def indices(self, *texts):
@@ -69,7 +73,7 @@ class Judge:
 
     def faults(self, reader, spoken):
         """Yield a sentence for each rule that the reader breaks, once `spoken` is all that was said."""
-        for rule in self._each_word_once, self._committed_text_stays, self._options_hold:
+        for rule in self._each_word_once, self._committed_text_stays, self._options_hold, self._labels_stay:
             for fault in rule(reader, spoken):
                 yield f"{reader.name}: {fault}"
 
@@ -84,12 +88,16 @@ class Judge:
                     yield f"has {got[c:d]} in place of {wanted[a:b]}, after {a} of {len(wanted)} words"
 
     def _committed_text_stays(self, reader, spoken):
-        texts = [self._by_channel(*lines, *(committed for committed, _ in rest)) for lines, rest in reader.history]
-        for earlier, later in pairwise(texts):
-            for before, after in zip(earlier, later, strict=True):
-                if not after.startswith(before):
-                    yield f"committed {before[-60:]!r}, and then showed {after[max(0, len(before) - 60) :][:90]!r}"
+        """A final replaces its partial, so where a partial becomes several, the rest is gone until the next event."""
+        promised, line_count = ["", ""], 0
+        for lines, partials in reader.history:
+            for channel, text in enumerate(self._by_channel(*lines, *(committed for committed, _ in partials))):
+                if text.startswith(before := promised[channel]):
+                    promised[channel] = text
+                elif not (len(lines) > line_count and before.startswith(text)):
+                    yield f"committed {before[-60:]!r}, and then showed {text[max(0, len(before) - 60) :][:90]!r}"
                     return
+            line_count = len(lines)
 
     def _options_hold(self, reader, spoken):
         scenario, words = self._scenario, WORD.findall(" ".join(reader.lines))
@@ -109,6 +117,19 @@ class Judge:
                     yield f"has a phrase that was not replaced in {line!r}"
         if reader.translated and reader.by_segment:
             yield from (f"has {line!r} untranslated" for line in reader.lines if self.indices(line) and "«" not in line)
+
+    def _labels_stay(self, reader, spoken):
+        """Each voice has one label, which the other lacks. A word at a change of speaker may go to either."""
+        pairs = set()
+        for line, label in zip(reader.lines, reader.speakers, strict=False):
+            if label and (voices := [self._voices.get(index) for index in self.indices(line)][1:-1]):
+                pairs |= {(voice, label) for voice in voices}
+        voices, labels = {voice for voice, _ in pairs}, {label for _, label in pairs}
+        if len(pairs) > len(voices) or (len(pairs) > len(labels) and self._scenario.channels != "separate"):
+            yield f"labels the voices as {sorted(pairs)}"
+        asked = self._scenario.speakers and "change" not in self._scenario.interruptions
+        if asked and reader.speakers and not any(reader.speakers):
+            yield "has no speaker's label"
 
     def _by_channel(self, *texts):
         """The words of each channel with their punctuation. A mark of redaction does not show whose it is."""

@@ -94,7 +94,7 @@ class Client(Route):
         await self._reading
 
     async def _read(self):
-        lines, partials = [], {}
+        finals, partials = [], {}
         async for event in self._transcriber:
             match event:
                 case Ready(watch_url=str(url)):
@@ -104,11 +104,10 @@ class Client(Route):
                 case Partial(segment, _, committed):
                     partials[segment.channel] = segment.text[:committed], segment.text[committed:]
                 case Final(segment):
-                    lines.append(segment.text)
+                    finals.append(segment)
                     partials.pop(segment.channel, None)
-            # One partial may become several finals, so a program looks once it has read all that has come.
-            if not self._transcriber._events:
-                self.reader.show(lines, partials.values())
+            if isinstance(event, Partial | Final):
+                self.reader.show((each.text for each in finals), partials.values(), (each.speaker for each in finals))
 
 
 class Command(Route):

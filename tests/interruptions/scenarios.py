@@ -233,7 +233,8 @@ class Run(AsyncExitStack):
     async def _expect_partials(self, kind):
         """Speak on until the server has read the word that is being said, and then until partials show a later one."""
         deadline = time.monotonic() + PATIENCE_S
-        while not self._spoken or self._server.latest_word != self._spoken[-1].index:
+        # A server that separates channels holds some audio back, so the word before will do.
+        while self._server.latest_word < self._spoken[-2:][0].index:
             assert time.monotonic() < deadline, f"the server never caught up after the {kind}"
             await self._speak(CHUNK_S)
         if not self._route.shows_partials:
