@@ -5,6 +5,7 @@ import itertools
 import os
 import threading
 import tracemalloc
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -261,15 +262,16 @@ def test_a_message_may_end_inside_the_header_of_the_next_file(speech, kind):
         assert (sum(piece.size for piece in pieces), decoder.warnings) == (whole.size, [])
 
 
-def test_a_pipe_that_claims_to_be_seekable_is_read_as_a_pipe(speech):
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_pipe_that_claims_to_be_seekable_is_read_as_a_pipe(speech, wrapped):
     class WindowsPipe(io.FileIO):
-        """Its seeks succeed, and do nothing."""
+        """Its seeks succeed and do nothing. One to the end may give the number of bytes that are waiting."""
 
         def seekable(self):
             return True
 
-        def seek(self, *_):
-            return 0
+        def seek(self, _, whence=0):
+            return 100 if whence == io.SEEK_END and not wrapped else 0
 
         def tell(self):
             return 0
@@ -278,7 +280,8 @@ def test_a_pipe_that_claims_to_be_seekable_is_read_as_a_pipe(speech):
     os.write(writing, encode(speech, "mp4", "aac", 16_000, "mono"))
     os.close(writing)
     with io.BufferedReader(WindowsPipe(reading)) as pipe:
-        audio, file = read(pipe)
+        wrapper = SimpleNamespace(read=pipe.read, seek=pipe.seek, tell=pipe.tell, seekable=pipe.seekable)
+        audio, file = read(wrapper if wrapped else pipe)
     assert (likeness(audio, speech) > 0.95, file.warnings) == (True, [])
 
 

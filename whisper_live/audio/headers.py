@@ -65,10 +65,11 @@ class Reader:
         self._padding_byte: int | None = None
         self._peeked = peeked
         """What has been taken from a pipe, and `read` has yet to give."""
-        if _is_seekable(file):
-            self._origin = file.tell()
-            self.size_bytes = file.seek(0, io.SEEK_END) - self._origin
-            file.seek(self._origin)
+        if not peeked and _is_seekable(file):
+            with suppress(OSError):  # A wrapper may pass on a pipe's false claim. Its seek fails, or finds no length.
+                self._origin = file.tell()
+                self.size_bytes = file.seek(0, io.SEEK_END) - self._origin or None
+                file.seek(self._origin)
         self._start = b""
         """The first bytes of a pipe."""
         self.head = self.peek(0, SIGNATURE_BYTES)
