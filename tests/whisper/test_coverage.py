@@ -19,7 +19,7 @@ CONSONANTS = "কখগঘচছজঝটঠ"
 
 def spelled(number, language):
     if language == "en":
-        return f" w{number}"
+        return " w" + "".join("abcdefghij"[int(digit)] for digit in str(number))
     return " " + "".join(CONSONANTS[int(digit)] + vowel for digit, vowel in zip(f"{number:02}", "িা", strict=True))
 
 
@@ -85,7 +85,7 @@ def test_a_script_that_needs_more_tokens_than_a_pass_has_is_continued(tiny_vocab
     assert (hypothesis.text, hypothesis.reliable) == (text, True)
 
 
-@pytest.mark.parametrize("context", [{"prompt": "w0 w1 w2"}, {"hotwords": "w0"}, {"history": " w0 w1 w2"}])
+@pytest.mark.parametrize("context", [{"prompt": "wa wb wc"}, {"hotwords": "wa"}, {"history": " wa wb wc"}])
 @pytest.mark.parametrize("swallowed", [3, 8])
 def test_a_prompt_that_swallows_the_opening_words_is_left_out(tiny_vocabulary, context, swallowed):
     request, text = speech([8], **context)
@@ -104,7 +104,7 @@ def test_a_number_may_stand_for_more_speech_than_a_word(tiny_vocabulary, text, g
 def test_a_guess_at_a_gap_is_no_text_and_the_attempts_end(tiny_vocabulary):
     request, text = speech([6, 6])
     skips, logprob = (lambda job, n: job.window_frames < 3000 and n >= 6), lambda job: -job.window_frames / 2000
-    assert decode(request, tiny_vocabulary, skips, logprob)[1].text == text[: text.index(" w6")]
+    assert decode(request, tiny_vocabulary, skips, logprob)[1].text == text[: text.index(spelled(6, "en"))]
     jobs, hypothesis = decode(speech([4] * 12)[0], tiny_vocabulary, lambda job, number: True)
     assert (hypothesis.text, len(jobs) < 32) == ("", True)
 
