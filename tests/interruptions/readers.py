@@ -119,14 +119,14 @@ class Judge:
             yield from (f"has {line!r} untranslated" for line in reader.lines if self.indices(line) and "«" not in line)
 
     def _labels_stay(self, reader, spoken):
-        """Each voice has one label, which the other lacks. A word at a change of speaker may go to either."""
-        pairs = set()
+        """Each voice has one label, which the other lacks. The words at a line's edges may be the other's."""
+        pairs = {}
         for line, label in zip(reader.lines, reader.speakers, strict=False):
-            if label and (voices := [self._voices.get(index) for index in self.indices(line)][1:-1]):
-                pairs |= {(voice, label) for voice in voices}
+            for index in self.indices(line)[1:-2] if label else ():
+                pairs.setdefault((self._voices.get(index), label), line)
         voices, labels = {voice for voice, _ in pairs}, {label for _, label in pairs}
         if len(pairs) > len(voices) or (len(pairs) > len(labels) and self._scenario.channels != "separate"):
-            yield f"labels the voices as {sorted(pairs)}"
+            yield f"labels the voices as {pairs}"
         asked = self._scenario.speakers and "change" not in self._scenario.interruptions
         if asked and reader.speakers and not any(reader.speakers):
             yield "has no speaker's label"
