@@ -94,7 +94,7 @@ async def main(port):
             "Pipecat DeepgramSTTService": pipecat(pipecat_deepgram(ws)),
             "Pipecat DeepgramFluxSTTService": pipecat(DeepgramFluxSTTService(url=f"{ws}/v2/listen", **key)),
             "Pipecat OpenAIRealtimeSTTService": pipecat(
-                OpenAIRealtimeSTTService(base_url=f"{ws}/v1/realtime", turn_detection=None, **key)
+                OpenAIRealtimeSTTService(base_url=f"{ws}/v1/realtime", turn_detection={"type": "server_vad"}, **key)
             ),
         }
         waits = (asyncio.wait_for(run, 2 * WAIT_S) for run in runs.values())

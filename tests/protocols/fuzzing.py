@@ -117,7 +117,7 @@ async def play_upload(rng, url):
 
 async def play_wyoming(rng, port):
     audio = {"rate": 16000, "width": 2, "channels": 1}
-    wishes = {"name": "m", "language": "en", "transcript_names": ["Lamp"]}
+    wishes = {"name": "tiny", "language": "en", "transcript_names": ["Lamp"]}
     events = [
         {"type": "describe"},
         {"type": "ping", "data": {"text": "t"}, "data_length": 0},
