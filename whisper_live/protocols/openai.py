@@ -97,7 +97,9 @@ def parse_form(items: Iterable[tuple[str, str | BinaryIO]]) -> Upload:
         elif name in _CHUNKING:
             vad_parameters[_CHUNKING[name]] = value
         else:
-            given += [(name, value), ("speakers", (name, value) == ("response_format", "diarized_json"))]
+            given.append((name, value))
+    if ("response_format", "diarized_json") in given:
+        given.append(("speakers", True))
     return Upload.read([*given, ("chunking_strategy.vad_parameters", vad_parameters)])
 
 

@@ -36,6 +36,8 @@ from whisper_live.whisper.hotwords import quoted
 Given: TypeAlias = Iterable[tuple[str, Any]]
 """Names and values from a query, a form or a JSON object. A name may repeat, end in `[]`, or be a path with dots."""
 
+_MAX_NAMES = 10_000
+"""Enough for a form that repeats a name for each hotword. Many more would stall the event loop."""
 _MAX_UNKNOWN_NAMES = 8
 """Only so many get a warning each, because looking for a similar name is slow. The rest are counted."""
 _SIMILAR = 0.75
@@ -155,7 +157,9 @@ class Options(Fields):
         names: dict[str, str] = {}
         unknown: list[tuple[str, Collection[str]]] = []
         declared = [*cls.model_fields, *cls.synonyms]
-        for name, value in given:
+        for count, (name, value) in enumerate(given):
+            if count == _MAX_NAMES:
+                raise FieldError("options", f"there are more than the limit of {_MAX_NAMES}")
             if name.endswith("[]"):
                 name, value = name.removesuffix("[]"), [value] if value else None
             option = cls.synonyms.get(last := name.rpartition(".")[2], last)
