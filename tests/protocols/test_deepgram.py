@@ -136,21 +136,19 @@ def test_the_query():
 
 
 @pytest.mark.parametrize(
-    ("query", "default_languages", "languages", "per_turn"),
+    ("query", "default_languages", "expected"),
     [
-        ({}, (), ("en",), False),
-        ({}, ("de",), (), False),  # The server gives the session its own.
-        ({"language": "fr"}, ("de",), ("fr",), False),
-        ({"language": "multi"}, ("de",), (), True),
-        ({"detect_language": "true", "language": "en"}, (), (), False),
-        ({"detect_language": "true"}, ("de",), ("de", "en", "fr"), False),
-        ({"detect_language": "fr"}, ("de",), ("fr",), False),
+        ({}, (), (("en",), False, False)),
+        ({}, ("de",), ((), False, False)),  # The server gives the session its own.
+        ({"language": "fr"}, ("de",), (("fr",), False, False)),
+        ({"language": "multi"}, ("de",), ((), True, True)),
+        ({"detect_language": "true", "language": "en"}, (), ((), True, False)),
+        ({"detect_language": "fr"}, ("de",), (("fr",), True, False)),
     ],
 )
-def test_which_language_applies(query, default_languages, languages, per_turn):
-    context = Context(languages={"de", "en", "fr"}, default_languages=default_languages)
-    options = LiveQuery.read(query.items()).setup(context).options
-    assert (options.languages, options.language_per_turn) == (languages, per_turn)
+def test_which_language_applies(query, default_languages, expected):
+    options = LiveQuery.read(query.items()).setup(Context(default_languages=default_languages)).options
+    assert (options.languages, options.detect_language, options.language_per_turn) == expected
 
 
 def test_what_plug_ins_send_by_default_goes_on_working_with_a_warning(server_url):

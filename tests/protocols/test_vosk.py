@@ -91,6 +91,7 @@ class Asterisk:
                 # ast_websocket_read_string answers a ping and reads on, so no more audio is sent until text comes.
                 while (frame := self.next_event()).opcode is Opcode.PING:
                     self.pings += 1
+                    assert self.pings < 100, "The recognition never returns"
                 if text := json.loads(frame.data).get("text"):
                     return text
         return None

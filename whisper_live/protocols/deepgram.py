@@ -98,8 +98,8 @@ class Deepgram(DeepgramRequest):
     def start(self) -> Iterator[Command]:
         self._query = LiveQuery.read(self.context.query)
         setup = self._query.setup(self.context)
-        self._detects = len(setup.options.languages or self.context.default_languages) != 1
-        self._detects |= setup.options.language_per_turn
+        languages = setup.options.languages or self.context.default_languages
+        self._detects = len(languages) != 1 or setup.options.detect_language or setup.options.language_per_turn
         yield setup
 
     def receive(self, message: str | bytes) -> Iterator[Command]:

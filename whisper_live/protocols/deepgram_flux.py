@@ -53,7 +53,6 @@ class FluxQuery(Query):
     def setup(self, context: Context) -> Setup:
         is_multi = (self.model or "").endswith("multi") or bool(self.languages) or self.asks_for_detection
         session = self.session(
-            context,
             language_per_turn=self.language_per_turn or is_multi,
             semantic_turns=SemanticTurns(self.eot_threshold, self.eot_timeout_ms),
         )

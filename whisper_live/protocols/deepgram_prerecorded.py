@@ -55,7 +55,7 @@ class DeepgramPrerecorded(DeepgramRequest):
         if head.lstrip().startswith(b'{"') or head.split()[:1] == [b"{"]:
             raise OptionError("This server fetches no URL for a client. Send the audio itself as the body")
         audio = AudioFormat(CONTAINER) if begins_container(head) else query.audio()
-        session = query.session(self.context, word_times=True, live=False, partials=False)
+        session = query.session(word_times=True, live=False, partials=False)
         yield replace(query.build_setup(self.context, session, audio, whole=True), file=message)
 
     def encode(self, events: Sequence[Event], channel: int) -> list[Reply]:

@@ -68,14 +68,16 @@ class Query(AdapterOptions):
             raise FieldError("sample_rate", f"it is required with the encoding {self.encoding}")
         return AudioFormat(_PCM[self.encoding], self.sample_rate, self.channels)
 
-    def session(self, context: Context, **own: Any) -> SessionOptions:
+    def session(self, **own: Any) -> SessionOptions:
         if self.detect_language and self.language:  # Plug-ins send their default language beside it.
-            return self.model_copy(update={"language": None}).session(context, **own)
+            return self.model_copy(update={"language": None}).session(**own)
         is_multi = super().asks_for_detection and not self.detect_language
-        options = super().session(context, **{"language_per_turn": self.language_per_turn or is_multi} | own)
-        if options.languages or options.language_per_turn or self.detect_language or context.default_languages:
-            return options
-        return replace(options, languages=("en",))  # As at Deepgram.
+        return super().session(**{"language_per_turn": self.language_per_turn or is_multi} | own)
+
+    def build_setup(self, context: Context, session: SessionOptions, audio: AudioFormat, **speakers: Any) -> Setup:
+        if not (session.languages or session.language_per_turn or session.detect_language):
+            session = replace(session, languages=() if context.default_languages else ("en",))  # As at Deepgram.
+        return super().build_setup(context, session, audio, **speakers)
 
 
 class ListenQuery(Query):
@@ -96,7 +98,7 @@ class LiveQuery(ListenQuery):
 
     def setup(self, context: Context) -> Setup:
         vad = self.vad(pause_ms=None if isinstance(self.endpointing, bool) else self.endpointing)
-        session = self.session(context, word_times=True, vad=vad, partials=self.interim_results)
+        session = self.session(word_times=True, vad=vad, partials=self.interim_results)
         return self.build_setup(context, session, self.audio())
 
 

@@ -123,7 +123,6 @@ class Handshake(Options):
                 warnings.append("This server translates only into English (task 'translate'), so it transcribes")
         speakers = self.speakers or self.enable_diarization or bool(self.known_speakers)
         session = self.session(
-            context,
             translate=self.task == "translate" or into_english,
             word_times=self.word_timestamps,
             live=self.live,

@@ -76,7 +76,7 @@ class Upload(AdapterOptions):
             raise FieldError("response_format", "json has no place for speakers. Use diarized_json or verbose_json")
         # Subtitles need word times to break lines, but the words of a translation have no meaningful times.
         word_times = self.wants_words or (form in ("srt", "vtt") and not translate)
-        session = self.session(context, translate=translate, word_times=word_times, live=False)
+        session = self.session(translate=translate, word_times=word_times, live=False)
         known = tuple(zip(self.known_speaker_names, self.known_speaker_references, strict=True))
         setup = self.build_setup(context, session, AudioFormat(CONTAINER), known=known, whole=True)
         warnings = list(setup.warnings)

@@ -12,7 +12,7 @@ from pydantic import AliasChoices, Field
 
 from whisper_live.audio.format import AudioFormat
 from whisper_live.enrich import Enrichment
-from whisper_live.enrich.speakers.options import MAX_SPEAKERS, SpeakerOptions
+from whisper_live.enrich.speakers.options import DEFAULT_UNKNOWN_SPEAKERS, MAX_SPEAKERS, SpeakerOptions
 from whisper_live.protocols.base import Context, Setup
 from whisper_live.protocols.fields import (
     FieldError,
@@ -81,7 +81,7 @@ class Options(Fields):
     replace: Spellings = Field(default={})
     translate_to: Targets = ()
     speakers: bool = False
-    max_speakers: Annotated[int, Field(ge=1, le=MAX_SPEAKERS)] = SpeakerOptions().most
+    max_speakers: Annotated[int, Field(ge=1, le=MAX_SPEAKERS)] | None = None
     diarization_threshold: Probability = SpeakerOptions().threshold
 
     synonyms: ClassVar[dict[str, str]] = {}
@@ -103,14 +103,12 @@ class Options(Fields):
         """Whether the client asked for the language to be detected, as opposed to naming none."""
         return self.language is None and "language" in self.model_fields_set
 
-    def session(self, context: Context, **own: Any) -> SessionOptions:
+    def session(self, **own: Any) -> SessionOptions:
         """`own` are fields of SessionOptions that the route's own options decide."""
         languages = (self.language,) if self.language else tuple(dict.fromkeys(filter(None, self.languages)))
-        per_turn = own.get("language_per_turn", self.language_per_turn)
-        if not languages and self.asks_for_detection and not per_turn and len(context.default_languages) == 1:
-            languages = tuple(sorted(context.languages))  # With none, the session would get the default language.
         shared: dict[str, Any] = {
             "languages": languages,
+            "detect_language": self.asks_for_detection,
             "language_per_turn": self.language_per_turn,
             "translate": self.task == "translate",
             "prompt": self.initial_prompt,
@@ -132,11 +130,11 @@ class Options(Fields):
         labels = SpeakerOptions(self.max_speakers, self.diarization_threshold, **speakers) if self.speakers else None
         targets = tuple(dict.fromkeys(self.translate_to))
         enrichment = Enrichment(self.separate_channels, self.redact, self.replace, targets, labels)
-        warnings = self._warnings + tuple(
-            f"{name} has no effect without speakers"
-            for name in ("max_speakers", "diarization_threshold")
-            if not self.speakers and getattr(self, name) != Options.model_fields[name].default
-        )
+        warnings = self._warnings
+        # WhisperLive's client always sends its default for max_speakers.
+        is_tuned = self.max_speakers not in (None, DEFAULT_UNKNOWN_SPEAKERS)
+        if not self.speakers and (is_tuned or self.diarization_threshold != SpeakerOptions().threshold):
+            warnings += ("max_speakers and diarization_threshold have no effect without speakers",)
         model = context.wanted_model(self.model)
         return Setup(session, audio, model, enrichment=enrichment, warnings=warnings, audio_track=self.audio_track)
 

@@ -81,7 +81,6 @@ class Settings(AdapterOptions):
         turns = self.turns or _TurnDetection()
         semantic = SemanticTurns(max_pause_ms=_LONGEST_PAUSES_MS[turns.eagerness or "auto"])
         session = self.session(
-            context,
             vad=self.vad(
                 threshold=turns.threshold, lead_ms=turns.prefix_padding_ms, pause_ms=turns.silence_duration_ms
             ),

@@ -31,7 +31,7 @@ class VoskOptions(AdapterOptions):
 
     def setup(self, context: Context) -> Setup:
         hotwords = ", ".join(phrase for phrase in self.hotwords if phrase != "[unk]")
-        session = self.session(context, hotwords=hotwords, word_times=self.word_timestamps)
+        session = self.session(hotwords=hotwords, word_times=self.word_timestamps)
         return self.build_setup(context, session, AudioFormat("int16", self.sample_rate))
 
 

@@ -46,7 +46,7 @@ class Transcribe(AdapterOptions):
         terms = [*self.hotwords, *map(quoted, self.transcript_names + self.transcript_terms)]
         count = sum(length <= MAX_TERM_CHARACTERS for length in accumulate(map(len, terms)))
         cut = (f"Only the first {count} of {len(terms)} names are used",) if count < len(terms) else ()
-        session = self.session(context, hotwords=", ".join(terms[:count]), partials=False)
+        session = self.session(hotwords=", ".join(terms[:count]), partials=False)
         setup = self.build_setup(context, session, audio)
         return replace(setup, warnings=setup.warnings + cut)
 
