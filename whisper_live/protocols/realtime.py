@@ -12,7 +12,18 @@ from typing import NamedTuple
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.errors import OptionError
 from whisper_live.protocols import openai
-from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Opened, Protocol, Reply, Setup
+from whisper_live.protocols.base import (
+    Close,
+    Command,
+    Context,
+    Control,
+    Ending,
+    Failure,
+    Opened,
+    Protocol,
+    Reply,
+    Setup,
+)
 from whisper_live.protocols.fields import (
     FieldError,
     Message,
@@ -75,7 +86,7 @@ class Realtime(Protocol):
 
     def opened(self, opened: Opened) -> list[Message]:
         self._manual = self._settings.turns is None
-        self._labels_speakers |= self._settings.speakers
+        self._labels_speakers = self._settings.speakers
         pause_ms = opened.options.vad.pause_ms or LATENCIES[opened.options.latency or DEFAULT_LATENCY].pause_ms
         self._pause_samples = to_samples(pause_ms / 1000)
         return []
@@ -125,7 +136,7 @@ class Realtime(Protocol):
         return self._complete(ending.received_samples) if self._finals and not self._held else []
 
     def fail(self, failure: Failure) -> list[Message]:
-        if failure.field:  # A setting cannot be honoured, so a new connection would fail in the same way.
+        if failure.close is Close.CLIENT_FAULT:  # A new connection would fail in the same way.
             return [_event("error", error=_error(failure.message, failure.field))]
         # Not an `error` event: agent frameworks give up for good on one, but reconnect after a close.
         return [self._transcription_event("failed", **openai.error(failure.message, 500))]

@@ -75,7 +75,10 @@ class Settings(AdapterOptions):
             items.append(("speakers", True))
         if model.startswith(_MODELS_WITHOUT_VAD) and model != self.model:
             items.append(("turn_detection", None))  # This yields to a value that the client gives.
-        return self.updated(items)
+        settings = self.updated(items)
+        if self.speakers and not settings.speakers:
+            raise FieldError("speakers", "once they are labelled, that cannot be turned off")
+        return settings
 
     def setup(self, context: Context) -> Setup:
         turns = self.turns or _TurnDetection()
