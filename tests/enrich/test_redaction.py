@@ -15,6 +15,7 @@ from whisper_live.session.events import Final, Flushed, Notice, Partial, Progres
 from whisper_live.session.options import SessionOptions
 
 NAMES = "zero one two three four five six seven eight nine".split()  # noqa: SIM905
+DOUBTFUL_WORDS = "oh double for to may May I March of 28 third first one $ 5 dollars PIN so . |"
 CARD = " It is {4539 1488 0343 6467}."
 GO_ON = " Okay, I have got that. Please go on when you are ready."
 
@@ -100,6 +101,9 @@ def check(script, kinds="pci", language="en"):
         " The expiration date?| {March twenty-eighth}.",
         " May I have the expiry date?| {May 28th}.",
         " When does it run out?| {Oh three}, uh, {twenty-eight}.",
+        " Expiry?| The {third of twenty eight}.",
+        " What's the expiry?| {January}.| Which year?| {2028}.",
+        " CV2?| {739}.",
         " It is valid through {11/28}.",
         " Good thru {11} slash {28}.",
         CARD + "| And the date?| {November 28}.| And on the back?| {042}.",
@@ -115,6 +119,7 @@ def test_card_data_is_removed(script):
     [
         " I lost my card.| It was $250, in 2019, on flight 417.",
         " I lost my card.| There is a charge of $250.| I have had it since 2019.| I was on flight number 417.",
+        " I lost my card.| The year was 2019.| I sent 250 for flight BA 417.",
         " I lost my card on March 3rd, 2019.| Can you send me a new one?| It takes 7 to 10 business days.",
         " My debit card was charged 1,250.99 euros, and then £300 and 15%.| The balance is 134.",
         " My card has a hundred and thirty four dollars and fifty cents on it.",
@@ -207,7 +212,7 @@ def test_no_event_shows_any_digit_of_a_card_however_it_is_divided(digits, live):
 
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
-@given(st.lists(st.sampled_from("oh double for to may May I March of 28 third one $ 5 dollars PIN so . |".split())))  # noqa: SIM905
+@given(st.lists(st.sampled_from(DOUBTFUL_WORDS.split())))
 def test_committed_text_never_changes(words):
     script = "|".join(f" So {part.strip()} so" for part in " ".join(["PIN", *words]).split("|"))
     run(redactor(), speech(script))

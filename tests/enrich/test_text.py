@@ -7,7 +7,7 @@ import pytest
 from tests.enrich.script import WORD_SAMPLES, checked, final, speech
 from whisper_live.enrich.post_processor import PostProcessor, segment_fields
 from whisper_live.enrich.replacement import Replacer
-from whisper_live.session.events import Partial
+from whisper_live.session.events import Partial, Segment
 
 
 def run(enricher, events):
@@ -38,6 +38,11 @@ def test_words_that_may_begin_a_phrase_are_not_committed():
 )
 def test_only_whole_words_are_replaced(spellings, said, shown):
     assert run(Replacer(spellings), [final(said)])[0].segment.text == shown
+
+
+def test_a_latin_word_in_japanese_is_committed_whole():
+    partial = Partial(Segment(0, 1, "これは OPERATING", "ja"), 13, 13)
+    assert run(Replacer({"x": "y"}), [partial])[0].committed == len("これは ")
 
 
 def processed(hook, text):

@@ -20,7 +20,7 @@ _NUMERAL = (
     r"(?:[.,:]\d{1,2}(?!\d))?(?:(?:st|nd|rd|th)\b)?"
 )
 _TOKEN = re.compile(
-    rf"(?i:c[vb][vcb]2(?!\d))|{_NUMERAL}|[{_HAN_NUMERALS}]+|{_KANA_DIGITS}|[{_HAN}]"
+    rf"(?i:c[vb][vcb]?2(?!\d))|{_NUMERAL}|[{_HAN_NUMERALS}]+|{_KANA_DIGITS}|[{_HAN}]"
     rf"|[^\W\d_{_HAN}]+(?:['\u2019][^\W\d_{_HAN}]+)?"
 )
 _SOUND_ALIKES = frozenset("won to too tree free for fore sex ate nein a に ニ ご ゴ し".split())  # noqa: SIM905
@@ -30,6 +30,8 @@ _DATE_LINKS = frozenset({"of", "de", "del", "di", "the"})
 _MAX_LINKS = 2
 """The most sound-alikes in a row that still join two numbers."""
 _MAX_CARDINAL_WORDS = 12
+_FIRST_RARE_ORDINAL = 3
+"""From "third" on, an ordinal may stand for a month. "First" and "second" have too many other uses."""
 _MAX_AMOUNT_DIGITS = 11
 """Enough for hundreds of millions with their cents, and too few for a card number."""
 _MAX_ORDINARY_DIGITS = 6
@@ -121,7 +123,9 @@ def _parts(text: str, plain: str, language: str) -> Iterator[_Part]:
                 elif after > at + 1:  # One word, such as "and", may leave the number unfinished.
                     break
             part = _Part(start, end, str(value), words)
-        elif not words and at > 1 and _is_ordinal(word, language) and not pattern("unit", language).fullmatch(word):
+        elif (ordinal := _ordinal(word, language)) >= _FIRST_RARE_ORDINAL:  # "the eleventh of twenty-eight"
+            part = _Part(start, end, "", words, is_month=True)
+        elif ordinal and not words and at > 1 and not pattern("unit", language).fullmatch(word):  # "twenty-first"
             part = _Part(start, end, "", words, is_half=True)
         if part:
             yield part
@@ -218,5 +222,7 @@ def _value(words: str, language: str) -> int | None:
 
 
 @lru_cache(maxsize=4096)
-def _is_ordinal(word: str, language: str) -> bool:
-    return alpha2digit(word, language if language in _TEXT2NUM_LANGUAGES else "en", 0)[:1].isdecimal()
+def _ordinal(word: str, language: str) -> int:
+    """The value of an ordinal, and 0 for any other word."""
+    found = re.match(r"(\d{1,2})\D", alpha2digit(word, language if language in _TEXT2NUM_LANGUAGES else "en", 0))
+    return int(found[1]) if found else 0

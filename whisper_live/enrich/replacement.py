@@ -43,6 +43,8 @@ class Replacer(Enricher):
         committed = max(0, event.committed - self._longest_match)
         if event.segment.language not in UNSPACED_LANGUAGES:
             committed = max(0, text.rfind(" ", 0, committed + 1))
+        while _is_inside_word(text, committed):
+            committed -= 1
         return edited(replace(event, committed=committed), edits)
 
 

@@ -59,8 +59,9 @@ WORDINGS = {
         r" (ends?|ending|finish\w*|starts?|starting|begins?|beginning)_(in|with)",
         card_request=r"cards?('s)?_(number|details|info\w*|code) (long|credit|debit|visa|master_?card|amex)_number"
         r" numbers?_(on|of|from|off)_\w+(_\w+)?_cards? (c\W{0,2}[vb]\W{0,2}[vcb]|c\W{0,2}s\W{0,2}c|c\W{0,2}v\W{0,2}n"
-        r"|c\W{0,2}c\W{0,2}v|cid)(\W?2(?!\W{0,2}\d))? (security|verification|validation|secure|secret)_(code|number"
-        r"|digits?|value)s? p\W?i\W?n pass_?code (digits?|numbers?|code)_(on|from|at)_the_(back|front|reverse|rear)"
+        r"|c\W{0,2}c\W{0,2}v|c\W{0,2}v(?=\W?2)|cid)(\W?2(?!\W{0,2}\d))?"
+        r" (security|verification|validation|secure|secret)_(code|number|digits?|value)s?"
+        r" p\W?i\W?n pass_?code (digits?|numbers?|code)_(on|from|at)_the_(back|front|reverse|rear)"
         r" signature_(strip|panel) (3|three|4|four|15|fifteen|16|sixteen)_digits?"
         r" (last|first|next|final)_(4|four|3|three)(?!\W{0,2}\d)(?=_(digits?|numbers?|of|are|is|on)\b|[?,:.])",
         expiry=r"expir\w* exp (valid|good)_(through|thru|until|till?|to|from) (runs?|running)_out (end|valid)_date"
@@ -73,14 +74,14 @@ WORDINGS = {
         " per_cent grand million billion",
         unit=r"((business|working|more)_)?(second|minute|hour|day|week|month|year)s? moment times digits? o'clock"
         r" [ap]\.?m people items? cards miles? kilomet\w+ points tickets? nights? payments transactions? charges",
-        label=r"flights? room gate seat order invoice ticket extension route page apartment suite zip post_?code"
-        r" (zip|postal|area|error)_code amount balance total sum price fee limit bill payment refund deposit"
-        r" costs? charged? paid pay owe spent transfer withdr[ae]w born",
+        label=r"flights?(_[a-z]{2})? room gate seat order invoice ticket extension route page apartment suite zip"
+        r" post_?code (zip|postal|area|error)_code amount balance total sum price fee limit bill payment refund deposit"
+        r" costs? charged? paid pay owe spent sen[dt] transfer withdr[ae]w born",
         question=r"how_much what('s|_is|_was)_(the|your)_(\w+_)?(amount|balance|total|price)"
-        r" (flight|order|room|invoice|ticket)_number (zip|post|postal)_?code (what|which)_year",
+        r" (flight|order|room|invoice|ticket)_number (zip|post|postal)_?code",
         filler="number no is was of me you about around only for comes_to",
-        before_year="in on year between and from until by summer winter spring fall autumn",
-        before_past=r"since back_in (born|lost|stolen|charged|paid|bought|opened)(_[a-z]+){0,3}_(on|in)",
+        before_year="in on a year between and from until by summer winter spring fall autumn",
+        before_past=r"since back_in year_was (born|lost|stolen|charged|paid|bought|opened)(_[a-z]+){0,3}_(on|in)",
     ),
     "da": Wording(
         card=r"\w*kort(et)? kode[nr]? cifre (ender|slutter)_pa",
@@ -234,6 +235,8 @@ def alternatives(field: str, language: str | None = None) -> str:
     wordings = (WORDINGS[language], WORDINGS["en"]) if language else WORDINGS.values()
     words = dict.fromkeys(word for wording in wordings for word in getattr(wording, field).split())
     choices = "|".join(words).replace("_", "[ -]")
+    # Unbounded, these would take quadratic time on a text that has no spaces.
+    choices = choices.replace(r"\w*", f"{_LETTER}{{0,24}}").replace(r"\w+", "[a-z0-9]{1,24}")
     return f"{_WORD_EDGE}(?:{choices}){_WORD_EDGE}"
 
 
