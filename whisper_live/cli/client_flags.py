@@ -1,4 +1,4 @@
-"""The flags that `listen` and `transcribe` share, and the options and settings that they stand for."""
+"""The flags that the client commands share, and the options and settings that they stand for."""
 
 import argparse
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from whisper_live.client.outputs import check_writable, format_of
 from whisper_live.enrich.speakers.analyser import read_clip
 from whisper_live.errors import OptionError, WhisperLiveError
 from whisper_live.session.options import LATENCIES
+from whisper_live.transcripts import FORMATS
 from whisper_live.whisper.languages import language_tag
 
 _LOCAL_FLAGS = "translation_model", "translation_url", "speaker_model"
@@ -21,32 +22,27 @@ _LOCAL_FLAGS = "translation_model", "translation_url", "speaker_model"
 _T = TypeVar("_T")
 
 
+def add_microphone_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--input_device", metavar="DEVICE", type=device_flag,
+        help="a microphone's number, or a part of its name (default: the system's)")  # fmt: skip
+    add("--list_devices", action="store_true", help="list the microphones, and exit")
+
+
+def add_output_argument(add: Callable[..., object], purpose: str) -> None:
+    add("-o", "--output", metavar="FILE", **list_flag(lambda text: [_output_path(text)]),
+        help=f"{purpose}, whose extension is one of {', '.join(FORMATS)}; may be repeated")  # fmt: skip
+
+
 def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of a command that makes a transcript."""
     output = parser.add_argument_group("output").add_argument
-    output("-o", "--output", metavar="FILE", **list_flag(lambda text: [_output_path(text)]),
-        help="also keep the text so far in a .txt, .json, .srt or .vtt file; may be repeated")  # fmt: skip
+    add_output_argument(output, "also keep the text so far in this file")
     output("--timestamps", action="store_true", help="start each printed line with its times")
     output("--broadcast", action="store_true", help="print a link and a QR code at which others read the captions")
-
-    def add(*names: str, **details: Any) -> None:
-        default_to_environment(parser, [group.add_argument(*names, **details)])
-
-    group = parser.add_argument_group(
-        "transcription", "Lists add up when repeated. WHISPER_LIVE_LANGUAGE stands in for --language, and so on."
-    )
-    add("-l", "--language", dest="languages", metavar="LANGUAGE", **list_flag(_languages),
-        help="such as en or French, or several with commas to detect among them (default: detect)")  # fmt: skip
-    add("--language_per_turn", action="store_true", help="detect the language again at each turn")
-    add("-t", "--translate", action="store_true", help="translate into English, in place of the original")
+    add = add_recognition_arguments(parser)
     add("--translate_to", metavar="LANGUAGE", **list_flag(_languages),
         help="also give the text in these languages; -o talk.srt then writes talk.de.srt too")  # fmt: skip
-    add("--prompt", metavar="TEXT", help="text in the style and on the subject of the speech")
-    add("--hotwords", metavar="TEXT", **list_flag(lambda text: [text]),
-        help="names and terms to expect, separated by commas")  # fmt: skip
-    add("--hotwords_file", metavar="FILE", **list_flag(lambda path: [read_hotwords(path)]),
-        help="more of them, one on each line or in a CSV table")  # fmt: skip
-    add("--replace", metavar="PHRASE:SPELLING", **list_flag(lambda text: [_replacement(text)]),
-        help="always write this phrase in this way")  # fmt: skip
     add("--redact", metavar="KINDS", **list_flag(kinds_to_redact),
         help="remove numbers, aggressive_numbers, pci (payment cards) or ssn; several go with commas")  # fmt: skip
     add("--speakers", action="store_true", help="say who speaks; a file's text then comes at its end")
@@ -55,20 +51,50 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         help="how alike two voices must be to get one label, from 0 to 1; higher gives more speakers")  # fmt: skip
     add("--known_speaker", dest="known_speakers", metavar="NAME:FILE", **list_flag(lambda text: [_known_speaker(text)]),
         help="use this name for the voice in this recording; implies --speakers")  # fmt: skip
-    add("--no_vad", dest="use_vad", action="store_false", help="also decode what does not sound like speech")
-    add("-m", "--model", help="such as small or turbo (default: the server's)")
-    add("--latency", choices=LATENCIES, help="how soon text is final (default: the server's)")
-    group = parser.add_argument_group("server")
-    add("--url", help=f"default: {DEFAULT_URL} if our server runs there, or else the model in this process")
-    add("--api_key", metavar="KEY", help=f"or set {API_KEY_VARIABLE}, which other users of this machine cannot see")
-    add("--retry_seconds", metavar="SECONDS", type=float, help="how long to wait for a server or live source that is "
-        f"gone or full (default: {RETRY_SECONDS:g}, and for as long as live audio can be kept)")  # fmt: skip
     local = parser.add_argument_group("flags of `serve`, which make the model run in this process").add_argument
     local("--translation_model", metavar="MODEL", help="the translator for --translate_to")
     local(
         "--translation_url", metavar="URL", help="or a chat endpoint, with its key in WHISPER_LIVE_TRANSLATION_API_KEY"
     )
     local("--speaker_model", metavar="MODEL", help="the ONNX file or hub id of the embedding model for --speakers")
+
+
+def add_recognition_arguments(parser: argparse.ArgumentParser) -> Callable[..., None]:
+    """Add the flags of any command that turns speech into text. Return a function that adds more to their group."""
+    add = _group_with_variables(
+        parser,
+        "transcription",
+        "Lists add up when repeated. WHISPER_LIVE_LANGUAGE stands in for --language, and so on.",
+    )
+    add("-l", "--language", dest="languages", metavar="LANGUAGE", **list_flag(_languages),
+        help="such as en or French, or several with commas to detect among them (default: detect)")  # fmt: skip
+    add("--language_per_turn", action="store_true", help="detect the language again at each turn")
+    add("-t", "--translate", action="store_true", help="translate into English, in place of the original")
+    add("--prompt", metavar="TEXT", help="text in the style and on the subject of the speech")
+    add("--hotwords", metavar="TEXT", **list_flag(lambda text: [text]),
+        help="names and terms to expect, separated by commas")  # fmt: skip
+    add("--hotwords_file", metavar="FILE", **list_flag(lambda path: [read_hotwords(path)]),
+        help="more of them, one on each line or in a CSV table")  # fmt: skip
+    add("--replace", metavar="PHRASE:SPELLING", **list_flag(lambda text: [_replacement(text)]),
+        help="always write this phrase in this way")  # fmt: skip
+    add("--no_vad", dest="use_vad", action="store_false", help="also decode what does not sound like speech")
+    add("-m", "--model", help="such as small or turbo (default: the server's)")
+    add("--latency", choices=LATENCIES, help="how soon text is final (default: the server's)")
+    server = _group_with_variables(parser, "server")
+    server("--url", help=f"default: {DEFAULT_URL} if our server runs there, or else the model in this process")
+    server("--api_key", metavar="KEY", help=f"or set {API_KEY_VARIABLE}, which other users of this machine cannot see")
+    server("--retry_seconds", metavar="SECONDS", type=float, help="how long to wait for a server or live source that "
+        f"is gone or full (default: {RETRY_SECONDS:g}, and for as long as live audio can be kept)")  # fmt: skip
+    return add
+
+
+def _group_with_variables(parser: argparse.ArgumentParser, *heading: str) -> Callable[..., None]:
+    group = parser.add_argument_group(*heading)
+    return lambda *names, **details: default_to_environment(parser, [group.add_argument(*names, **details)])
+
+
+def device_flag(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
 
 
 def list_flag(parse: Callable[[str], _T]) -> dict[str, Any]:
@@ -117,20 +143,20 @@ def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
     """Build the options from the flags. A flag sets the option of the same name."""
     values = {each.name: getattr(arguments, each.name) for each in fields(Options) if hasattr(arguments, each.name)}
     values |= {"replace": dict(arguments.replace), "known_speakers": {}}
-    for name, clip in arguments.known_speakers:
+    for name, clip in getattr(arguments, "known_speakers", ()):
         if values["known_speakers"].setdefault(name, clip) != clip:
             raise OptionError(f"--known_speaker names two recordings of {name}: join them, or give one")
     if len(arguments.languages) == 1:
         values |= {"language": arguments.languages[0], "languages": ()}
     from_files = [entry for file in arguments.hotwords_file for entry in file.entries]
     values["hotwords"] = ", ".join(filter(None, [*arguments.hotwords, *from_files])) or None
-    formats = {*map(format_of, arguments.output), *getattr(arguments, "formats", ())}
+    formats = {*map(format_of, getattr(arguments, "output", ())), *getattr(arguments, "formats", ())}
     return Options(**values, word_timestamps=bool(formats - {"txt"}), live=live)
 
 
 def local_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     """Return the flags that configure a model in this process."""
-    settings = {name: getattr(arguments, name) for name in _LOCAL_FLAGS if getattr(arguments, name)}
+    settings = {name: getattr(arguments, name) for name in _LOCAL_FLAGS if getattr(arguments, name, None)}
     if settings and arguments.url is not None:
         raise OptionError(f"--{next(iter(settings))} does not go with --url: give it to the server")
     return settings

@@ -7,7 +7,7 @@ whisper-live listen --input_device USB --language de -o notes.txt
 import argparse
 
 from whisper_live.cli.client_common import choose_server, transcribe_and_show
-from whisper_live.cli.client_flags import add_shared_arguments, stream_options
+from whisper_live.cli.client_flags import add_microphone_arguments, add_shared_arguments, stream_options
 from whisper_live.client import Transcriber
 from whisper_live.client.devices import Microphone, input_devices
 from whisper_live.client.display import Display
@@ -15,13 +15,7 @@ from whisper_live.errors import AudioError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--input_device",
-        metavar="DEVICE",
-        type=lambda text: int(text) if text.isdecimal() else text,
-        help="a microphone's number, or a part of its name (default: the system's)",
-    )
-    parser.add_argument("--list_devices", action="store_true", help="list the microphones, and exit")
+    add_microphone_arguments(parser)
     add_shared_arguments(parser)
 
 
