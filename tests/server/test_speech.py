@@ -11,6 +11,7 @@ import websockets
 
 from tests.servers import Talk, hello, metric, send_audio, talk
 from tests.support import recorded, recordings, sample, silence, wer, words
+from whisper_live.whisper.chinese import in_script
 
 STORY = sample("story")
 SENTENCE = sample("sentence")
@@ -183,6 +184,22 @@ async def test_unspaced_scripts_have_whole_characters_and_no_added_spaces(server
     assert not any("\ufffd" in segment["text"] for segment in heard.partials)
     assert heard.text.count(" ") < len(heard.text) / 4  # The model writes a few of its own.
     assert all("".join(word["word"] for word in segment["words"]) == segment["text"] for segment in heard.finals)
+
+
+@pytest.mark.parametrize(("tag", "script", "other"), [("zh-Hans", "zh-CN", "zh-TW"), ("zh_TW", "zh-TW", "zh-CN")])
+async def test_chinese_comes_in_the_script_that_was_asked_for(server_url, tag, script, other):
+    [speech] = recordings("languages/fleurs_zh_1883")
+    heard = await talk(server_url, speech.audio, language=tag, word_timestamps=True, live=False)
+    assert in_script(heard.text, script) == heard.text != in_script(heard.text, other)
+    assert "".join(word["word"] for segment in heard.finals for word in segment["words"]) == heard.text
+
+
+async def test_a_few_words_that_are_said_again_stand_twice_in_their_language(server_url):
+    [speech] = recordings("languages/fleurs-es-002")
+    onset = np.argmax(np.abs(speech.audio) > 0.2 * np.abs(speech.audio).max())
+    phrase = np.concatenate([silence(0.5), speech.audio[max(0, onset - 2400) :][:28000], silence(20)])
+    heard = await talk(server_url, np.tile(phrase, 2), language="auto", live=False)
+    assert [(segment["language"], "cantidad" in segment["text"]) for segment in heard.finals] == [("es", True)] * 2
 
 
 async def test_a_resumed_stream_keeps_its_first_sentence_though_its_context_resembles_what_follows(server_url):

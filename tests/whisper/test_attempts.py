@@ -142,6 +142,7 @@ def test_digit_strings_and_doubled_answers_are_counted_in_a_full_window(run, sho
 
 def test_the_language_of_a_short_or_unclear_answer_is_detected_in_a_full_window(run):
     assert run([" Okay.", "en", 0.9], seconds=1, languages=())[0][0].window_frames == 3000
+    assert run([" Okay.", "en", 0.9], languages=(), voiced=(range(16000),))[0][0].window_frames == 3000
     (_, second), hypothesis = run([" Oui.", "fr", 0.5], [" We.", "en", 0.7], languages=())
     assert (second.window_frames, hypothesis.language) == (3000, "en")
 

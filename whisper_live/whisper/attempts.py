@@ -170,7 +170,8 @@ def _first_attempt(request: Request, vocabulary: Vocabulary, full_window: bool) 
     new = _without_context(request)
     short = to_seconds(len(new.samples)) < quality.SURE_LANGUAGE_S
     if not request.expected_language:
-        first = yield from _attempt(request, vocabulary, full_window or short)
+        sparse = 0 < to_seconds(sum(map(len, request.voiced))) < quality.SURE_LANGUAGE_S
+        first = yield from _attempt(request, vocabulary, full_window or short or sparse)
         if _sure_of_language(first) or _is_full(first.job) or request.priority is Priority.PARTIAL:
             return first
         return (yield from _attempt(request, vocabulary, full_window=True))
@@ -336,9 +337,8 @@ def _spoken(output: Output, vocabulary: Vocabulary) -> bool:
 
 def _after_last_word(output: Output, vocabulary: Vocabulary, spaced: bool) -> Output:
     """Drop the punctuation or the ending that the model adds to the prefix's last word, which cannot change."""
-    while output.tokens and _clings(vocabulary.decode(output.tokens)):
-        count = next(whole_characters(output.tokens, vocabulary))[1]
-        output = output.without(range(count))
+    while output.tokens and not vocabulary.decode(output.tokens[:1]).strip(_PUNCTUATION):
+        output = output.without(range(1))
     if not spaced or not output.tokens or (first := vocabulary.decode(output.tokens[:1])).startswith(" "):
         return output
     if _WORD_ENDING.fullmatch(first) and vocabulary.decode(output.tokens[1:2])[:1] in " " + _PUNCTUATION:
@@ -351,9 +351,12 @@ def _after_last_word(output: Output, vocabulary: Vocabulary, spaced: bool) -> Ou
     )
 
 
-def _clings(text: str) -> bool:
-    """Whether the text begins with punctuation or a combining mark, either of which belongs to what came before."""
-    return not text or text[0] in _PUNCTUATION or unicodedata.category(text[0]).startswith("M")
+def _without_leading_marks(output: Output, vocabulary: Vocabulary) -> Output:
+    """Drop combining marks that have no letter to sit on, such as the last vowel of a Hindi word in the prefix."""
+    while (text := vocabulary.decode(output.tokens).lstrip()) and unicodedata.category(text[0]).startswith("M"):
+        _, count = next(whole_characters(output.tokens, vocabulary))
+        output = output.without(range(count))
+    return output
 
 
 def _without_unheard_end(request: Request, output: Output, vocabulary: Vocabulary) -> Output:
@@ -387,6 +390,7 @@ def _hypothesis(attempt: _Attempt, vocabulary: Vocabulary, skipped_samples: int 
         output = replace(output, tokens=())
     language = _language(output, vocabulary)
     spaced = language not in UNSPACED_LANGUAGES or vocabulary.translate in job.tail
+    output = _without_leading_marks(output, vocabulary)
     if job.prefix:
         output = _after_last_word(output, vocabulary, spaced)
     if spaced and vocabulary.translate not in job.tail:  # A translation's words do not follow the sound.
