@@ -55,8 +55,8 @@ def groups(texts: Sequence[UtteranceText], first_is_known: bool) -> list[tuple[r
         near_alone = not alone.isdisjoint(range(before, after + 1))
         if (pause >= _LONG_PAUSE_SAMPLES or near_alone) and not ends_sentence(texts[before].text):
             doubted |= {before + 1, after} if near_alone else {before + 1}
-    for at, (before, after) in enumerate(pairwise(texts), start=1):
-        if {at - 1, at} & alone and _reaches_across(before, after):
+    for at in range(1, len(texts)):
+        if {at - 1, at} & alone and _reaches_across(texts[at - 1], texts[at]):
             doubted.add(at)
     cuts = sorted({0, len(texts), *doubted, *alone, *(at + 1 for at in alone)})
     return [(range(start, end), start in alone or bool({start, end} & doubted)) for start, end in pairwise(cuts)]
