@@ -196,11 +196,23 @@ async def test_committed_words_outlast_a_resume(broadcasts, restarted):
 
 
 async def test_a_channel_that_was_ahead_is_not_repeated_after_a_restart(broadcasts):
-    shown = {"finals": said(" Two.", 4, 5, channel=1)["segments"]}
+    shown = {"finals": said(" Two.", 4, 5, channel=1, id=7)["segments"]}
     resumed = join(broadcasts, time_offset=1, shown=shown)
     for text, start, end, channel in (" One.", 2, 3, 1), (" Hello.", 1, 6, 0), (" Too. Three.", 4, 7, 1):
         resumed.relay(said(text, start, end, channel=channel))
-    assert texts(broadcasts) == [" Hello.", " Three."]
+    assert texts(broadcasts) == [" Two.", " Hello.", " Three."]
+
+
+@pytest.mark.parametrize("cleared", [None, "before", "after"])
+async def test_a_restarted_server_gets_the_last_finals_back_under_their_ids_unless_cleared(broadcasts, cleared):
+    speaker = join(old := Broadcasts(lambda update: None))
+    kept = speaker.relay(said(" One.", 0, 1, speaker="SPEAKER_00"))["broadcast_finals"]
+    assert "broadcast_finals" not in speaker.relay({"final_until": "2"})
+    if cleared:
+        (old if cleared == "before" else broadcasts).clear(link_id(KEY))
+    kept = speaker.relay({"final_until": "3"}).get("broadcast_finals", kept)
+    join(broadcasts, time_offset=3, shown={"finals": kept})
+    assert broadcasts.by_id[link_id(KEY)].finals == ([] if cleared else old.by_id[link_id(KEY)].finals)
 
 
 async def test_a_new_stream_completes_the_last_ones_sentence_and_numbers_speakers_as_its_page_does(broadcasts):

@@ -60,6 +60,8 @@ class ReplayBuffer:
         These four are by channel, which is None unless the channels are separate.
         """
         self._speaker_state: str | None = None
+        self._broadcast_finals: list[Any] = []
+        """The viewers' last finals, which a restarted server needs for those who lack them."""
         self._translated_until: dict[tuple[str | None, int | None], float] = {}
         """The end of the last translation, by language and channel."""
         self._targets = options.translation_tags
@@ -114,8 +116,7 @@ class ReplayBuffer:
     def shown(self) -> dict[str, Any]:
         """Return the handshake's `shown`, by which the viewers of a broadcast keep the same words."""
         partials = [_as_fields(each.segment) | {"committed": each.committed} for each in self._partials.values()]
-        finals = [_as_fields(final) for final in self._last_finals.values() if final.channel is not None]
-        return {"partials": [each for each in partials if each["committed"]], "finals": finals}
+        return {"partials": [each for each in partials if each["committed"]], "finals": self._broadcast_finals}
 
     def next_frame(self) -> bytes:
         """Return up to a second of the audio that has not been sent on the current connection."""
@@ -128,6 +129,7 @@ class ReplayBuffer:
         """Yield the new events in a transcript or progress message, and drop the audio that it makes final."""
         final_until = float(message.get("final_until") or 0)
         self._speaker_state = message.get("speaker_state") or self._speaker_state
+        self._broadcast_finals = message.get("broadcast_finals", self._broadcast_finals)
         partials = {}
         for fields in message.get("segments") or ():
             segment = _parse_segment(fields)

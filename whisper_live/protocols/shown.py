@@ -6,6 +6,8 @@ from pydantic import Field
 
 from whisper_live.protocols.fields import Fields, Name
 
+MAX_SHOWN_FINALS = 16
+"""The speaker keeps this many of the viewers' finals, which is about a minute of speech."""
 _Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 
@@ -18,9 +20,15 @@ class ShownSegment(Fields):
     channel: Annotated[int, Field(ge=0)] | None = None
 
 
+class ShownFinal(ShownSegment):
+    id: Annotated[int, Field(ge=1, le=2**52)]
+    """The id of its event, by which a viewer knows whether it has it."""
+    speaker: Name | None = None
+
+
 class Shown(Fields):
-    finals: Annotated[tuple[ShownSegment, ...], Field(max_length=32)] = ()
-    """The last final of each separate channel. A channel that was ahead of the others is heard again."""
+    finals: Annotated[tuple[ShownFinal, ...], Field(max_length=MAX_SHOWN_FINALS)] = ()
+    """The latest `broadcast_finals`. From them a restarted server gives each viewer the text that it still lacks."""
     partials: Annotated[tuple[ShownSegment, ...], Field(max_length=32)] = ()
     """The open segment of each channel. Its committed text stays, whatever the new connection hears."""
     first_speaker: Annotated[int, Field(ge=0, le=1000)] = 0

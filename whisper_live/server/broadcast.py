@@ -169,7 +169,8 @@ class Broadcast(Captions):
 
     def apply(self, update: dict[str, Any]) -> None:
         self.speaker, self.partials = update.get("speaker", self.speaker), update.get("partials", self.partials)
-        super().apply({"partial": self.partials[-1] if self.partials else None} | update)
+        *others, last = self.partials or [{}]
+        super().apply({"partial": last | ({"other_channels": others} if others else {})} | update)
         if self.state == "revoked":
             self.revoked.set()
         emptied: Message = {"finals": []} if self.state == "revoked" or "cleared_id" in update else {}
@@ -209,8 +210,11 @@ class Broadcasts:
 
     def clear(self, id: str) -> None:
         """Delete a broadcast's text on every front end, and from its viewers' screens."""
-        if broadcast := self.by_id.get(id):
-            self._send({"broadcast": id, "cleared_id": broadcast.next_id(), "finals": [], "partials": []})
+        # After a restart, the speaker of an unknown broadcast would bring its text back. But keys that somebody made
+        # up must not push out real broadcasts.
+        if id in self.by_id or len(self.by_id) < MAX_BROADCASTS // 2:
+            cleared_id = self.by_id.get(id, Broadcast()).next_id()
+            self._send({"broadcast": id, "cleared_id": cleared_id, "finals": [], "partials": []})
 
     def _send(self, update: dict[str, Any]) -> None:
         if update.get("state") == "revoked" or self.is_revoked(update["broadcast"]):

@@ -12,7 +12,7 @@ from dataclasses import replace
 from whisper_live.audio import to_seconds
 from whisper_live.protocols.base import Setup
 from whisper_live.protocols.fields import Message
-from whisper_live.protocols.shown import Shown
+from whisper_live.protocols.shown import MAX_SHOWN_FINALS, Shown
 from whisper_live.protocols.splice import Splice
 from whisper_live.server.broadcast import HEARTBEAT_S, Broadcast, Broadcasts, link_id, trimmed
 from whisper_live.session.events import speaker_label, speaker_number
@@ -48,10 +48,12 @@ class Speaker:
         self._joins: dict[int | None, _Join] = {}
         self._last_starts_s: dict[int | None, float] = {}
         """The start of the last final, since messages repeat earlier finals. These three are by channel."""
+        self._handed_ids: list[int] = [final.id for final in self._shown.finals]
+        """Those of the finals that the client keeps, in case this server goes away."""
         self._tasks: list[asyncio.Task[None]] = []
 
     def relay(self, message: Message) -> Message:
-        """Pass on the text in a message of the native protocol. Returns the message, with the link if it is Ready."""
+        """Pass on the text in a message of the native protocol. Returns the message, with a broadcast's keys."""
         if message.get("message") == "SERVER_READY":
             self._begin(message.get("uid"))
             return message | {"watch_url": self._url, "broadcast_key": self._key}
@@ -59,6 +61,10 @@ class Speaker:
             partials = dict(self._partials)
             if (finals := list(self._read(message))) or partials != self._partials:
                 self._publish(finals)
+            recent = self._broadcast.finals[-MAX_SHOWN_FINALS:]
+            if (ids := [id for id, _ in recent]) != self._handed_ids:
+                self._handed_ids = ids
+                return message | {"broadcast_finals": [fields | {"id": id} for id, fields in recent]}
         return message
 
     def close(self) -> None:
@@ -83,6 +89,9 @@ class Speaker:
         same_uid = bool(broadcast.speaker and broadcast.speaker["uid"] == uid)
         resumes = same_uid if self._setup.shown else start_s > 0 or (same_uid and not broadcast.finals)
         self._identity = {"uid": uid, "since_ns": time.time_ns(), "resumes": resumes}
+        if kept := {final.id: _viewer_fields(_segment(final.model_dump())) for final in self._shown.finals}:
+            finals = trimmed(sorted((kept | dict(broadcast.finals)).items()))
+            self._broadcasts.update(self._id, broadcast.state, finals=finals)
         self._prepare_joins(broadcast if resumes else Broadcast(), start_s)
         # No better text will come for a sentence in which an earlier stream broke off.
         abandoned = [] if resumes or broadcast.state == "live" else broadcast.partials

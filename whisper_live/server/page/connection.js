@@ -115,7 +115,8 @@ export class Connection {
     socket.onopen = () => {
       opened = this.#everOpened = true;
       const broadcast = handshake.broadcast !== this.#revokedKey && handshake.broadcast;
-      const shown = broadcast ? { ...handshake.shown, partials: this.buffer.shownPartials } : undefined;
+      if (broadcast !== this.#broadcastKey) this.buffer.forgetBroadcast();
+      const shown = broadcast ? { ...handshake.shown, ...this.buffer.shown } : undefined;
       socket.send(JSON.stringify({ uid: this.#uid, ...handshake, broadcast, shown, ...this.buffer.rewind() }));
     };
     socket.onmessage = ({ data }) => this.#receive(JSON.parse(data), handshake);

@@ -36,12 +36,13 @@ export class Overlay {
     if (!isPast) this.#show(rest);
   }
 
-  partial(segment) {
-    const text = committedText(segment);
-    const rest = this.#untaken(segment, text);
-    if (!rest) return;
-    this.#taken.set(segment.channel, { ...segment, text });
-    this.#show(rest);
+  partials(...segments) {
+    for (const segment of segments) {
+      const text = committedText(segment);
+      const rest = this.#untaken(segment, text);
+      if (rest) this.#taken.set(segment.channel, { ...segment, text });
+      this.#show(rest);
+    }
   }
 
   clear() {

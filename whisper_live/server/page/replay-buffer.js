@@ -10,6 +10,8 @@ export class ReplayBuffer {
   blocks = [];
   /** The server's voiceprints, with which a later connection keeps the speakers' labels. */
   speakerState;
+  /** The viewers' last finals, which a restarted server needs for those who lack them. */
+  #broadcastFinals = [];
   #rate;
   #startSeconds;
   #finalSample = 0;
@@ -35,16 +37,21 @@ export class ReplayBuffer {
     return (this.#endSample - this.#finalSample) / this.#rate;
   }
 
-  /** The open segment, as the handshake's `shown` has it. */
-  get shownPartials() {
-    if (!this.#partial?.committed) return [];
-    const { text, start, end, committed } = this.#partial;
-    return [{ text, start, end, committed, language: textLanguage(this.#partial) }];
+  /** The finals and the open segment, as the handshake's `shown` has them. */
+  get shown() {
+    const { text, start, end, committed } = this.#partial ?? {};
+    const partials = committed ? [{ text, start, end, committed, language: textLanguage(this.#partial) }] : [];
+    return { finals: this.#broadcastFinals, partials };
   }
 
   add(block) {
     this.blocks.push(block);
     this.#endSample += block.length;
+  }
+
+  /** Call this for a connection with another link or none, whose viewers must not get the earlier link's text. */
+  forgetBroadcast() {
+    this.#broadcastFinals = [];
   }
 
   forgetContext() {
@@ -77,6 +84,7 @@ export class ReplayBuffer {
     const passed = (seconds) => seconds >= this.#splice?.shown.end && complete(this.#splice.unconfirmedFinal());
 
     this.speakerState = message.speaker_state ?? this.speakerState;
+    this.#broadcastFinals = message.broadcast_finals ?? this.#broadcastFinals;
     let until = Number(message.final_until);
     for (const fields of message.segments ?? []) {
       const segment = { ...timed(fields), ...extra, words: fields.words?.map(timed) };

@@ -60,17 +60,18 @@ class Reader {
     else if (Number(next.dataset.id) === id) next.replaceWith(line);
     else next.before(line);
     if (lines.length >= KEPT_LINES) lines[0].remove();
-    this.partial({ text: "" });
+    this.partials();
   }
 
   /** Removes the text from before the event with this id. */
   clear(id) {
     for (const line of [...$("#lines").children]) if (line.dataset.id <= id) line.remove();
-    this.partial({ text: "" });
+    this.partials();
   }
 
-  partial(segment) {
-    $("#partial").replaceChildren(...(segment.text ? [paragraph(segment, partialNodes(segment))] : []));
+  /** Shows the open segment of each channel, in place of the earlier ones. */
+  partials(...segments) {
+    $("#partial").replaceChildren(...segments.filter(({ text }) => text).map((one) => paragraph(one, partialNodes(one))));
     this.#scroll.update();
   }
 }
@@ -132,7 +133,7 @@ function follow(display, after) {
 
     source = new EventSource(url);
     on("final", (segment, id) => display.final(segment, { id, isPast: Date.now() + clockOffsetMs - id > PAST_AFTER_MS }));
-    on("partial", (segment) => display.partial(segment));
+    on("partial", (segment) => display.partials(...(segment.other_channels ?? []), segment));
     on("clear", (_, id) => display.clear(id));
     on("status", ({ state }) => showStatus(state));
     source.onerror = retry;
@@ -143,7 +144,7 @@ function follow(display, after) {
     showState(...STATES[state]);
     if (state !== "revoked") return;
     $("#language").disabled = true; // The server has deleted the text, so it cannot translate it.
-    display.partial({ text: "" });
+    display.partials();
     stop();
   }
 

@@ -57,7 +57,8 @@ def router(service: Service) -> APIRouter:
         with suppress(ValueError):
             last_id = broadcast.next_id() - 1 if after == "now" else min(max(0, int(after)), 2**53)
         # The first event gets this id, so that the viewer knows where to continue after an outage.
-        opening = f"id: {last_id}\n".encode() if after == "now" else b""
+        # Without one, a viewer of a translation would be taken for a newcomer, and get only the last few finals.
+        opening = f"id: {max(last_id, 1)}\n".encode() if after == "now" or (language and not last_id) else b""
         if not language:
             return _EventStream(broadcast, opening, broadcast.events(last_id))
         if (translator := service.broadcast_translator) is None or language not in languages():
