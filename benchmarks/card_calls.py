@@ -35,7 +35,7 @@ from text_to_num import alpha2digit
 from benchmarks.support import process_server, silence, talk
 from whisper_live.audio import SAMPLE_RATE
 
-PIPER_VOICES = "en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high"
+PIPER_VOICES = "en_US-ljspeech-medium", "en_US-john-medium"
 ESPEAK_VOICES = "m1", "m3", "m7"
 """These speak the languages other than English."""
 PRICE = "250"

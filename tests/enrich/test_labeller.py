@@ -204,3 +204,8 @@ def test_the_formats_name_the_speaker():
     assert render(segments, "srt").splitlines()[2::4] == ["Speaker 1: Hi.", "Hi.", "<\u2060i>Ada: Hi."]
     assert render(segments, "vtt").splitlines()[3::3] == ["<v Speaker 1>Hi."] * 2 + ["<v &lt;i&gt;Ada>Hi."]
     assert render(segments, "json").count('"speaker": "SPEAKER_00"') == 2
+
+
+@pytest.mark.parametrize(("most", "known", "labels"), [(None, 0, 10), (None, 24, 34), (10, 24, 34), (2, 2, 2)])
+def test_known_speakers_leave_room_for_strangers_unless_the_limit_says_otherwise(most, known, labels):
+    assert SpeakerOptions(most, known=tuple((str(name), b"") for name in range(known))).most_labels == labels

@@ -120,6 +120,19 @@ async def test_the_operators_redaction_and_hook_apply_to_every_route():
             assert "number" not in all_text(messages)
 
 
+@pytest.mark.parametrize("live", [True, False])
+async def test_a_number_that_is_divided_between_channels_is_redacted(server_url, live):
+    first = np.arange(len(DIGITS)) < len(FIRST_GROUP)
+    audio = np.stack([DIGITS * first, DIGITS * ~first], axis=1)
+    heard = await talk(server_url, audio, channels=2, separate_channels=True, redact=["pci"], live=live)
+    check_redacted(heard.messages)
+    assert {segment["channel"] for segment in heard.finals} == {0, 1}
+
+
+async def test_a_language_that_cannot_be_redacted_is_refused(server_url):
+    assert "cannot redact Polish" in (await talk(server_url, b"", redact=["pci"], language="pl")).statuses("ERROR")[0]
+
+
 async def test_held_text_comes_when_the_audio_stops_without_a_marker(server_url, monkeypatch):
     monkeypatch.setattr("whisper_live.server.output.MAX_HOLD_S", 0.1)
     async with websockets.connect(server_url) as socket:

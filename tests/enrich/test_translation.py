@@ -155,6 +155,10 @@ async def test_a_slow_or_failed_endpoint_never_touches_the_transcript(endpoint, 
         assert (path, key, body["model"]) == ("/v1/chat/completions", "Bearer k", "m")
         assert "[REDACTED]" in json.loads(body["messages"][1]["content"])["speech"]
 
+        earlier = {"text": " Hi.", "start": 1.5, "end": 2, "target_language": "fr", "speaker": "Ada"}
+        [late] = translated(await talk(url, b"", translate_to="fr", untranslated=[earlier], time_offset=9), "fr")
+        assert (late["start"], late["text"], late["speaker"]) == ("1.500", " Bonjour.", "Ada")
+
         async def warning():
             heard = await talk(url, THANKS.audio, translate_to="fr")
             assert (says(heard.text, THANKS.text), translated(heard, "fr"), heard.close_code) == (True, [], 1000)

@@ -34,7 +34,7 @@ _FIRST_RARE_ORDINAL = 3
 """From "third" on, an ordinal may stand for a month. "First" and "second" have too many other uses."""
 _MAX_AMOUNT_DIGITS = 11
 """Enough for hundreds of millions with their cents, and too few for a card number."""
-_MAX_ORDINARY_DIGITS = 6
+MAX_ORDINARY_DIGITS = 6
 """No word but a currency makes a longer number an ordinary one."""
 _LOOK_BACK_CHARACTERS = 60
 _SIGN = "[$€£¥₹]"
@@ -170,7 +170,7 @@ def _sense(run: list[_Part], plain: str, language: str, is_time: bool) -> Sense:
     def follows(expression: re.Pattern[str]) -> bool:
         return bool(expression.search(plain, max(0, start - _LOOK_BACK_CHARACTERS), start))
 
-    is_short, is_labelled = len(digits) <= _MAX_ORDINARY_DIGITS, follows(_before("label", language, fillers=True))
+    is_short, is_labelled = len(digits) <= MAX_ORDINARY_DIGITS, follows(_before("label", language, fillers=True))
     if len(run) <= 2 and len(digits) <= _MAX_AMOUNT_DIGITS:
         if _has_sign(run[0], plain):
             is_price = re.fullmatch(r"\d\d?\.\d\d", plain[start:end]) and not is_labelled

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from whisper_live.audio import to_samples
 from whisper_live.enrich.edits import Edit, edited
-from whisper_live.enrich.numbers import Number, Sense, find_numbers
+from whisper_live.enrich.numbers import MAX_ORDINARY_DIGITS, Number, Sense, find_numbers
 from whisper_live.enrich.wording import WORDINGS, folded, pattern
 from whisper_live.errors import OptionError
 from whisper_live.session.events import Event, Final, Flushed, Notice, Partial, Progress, Segment
@@ -192,8 +192,8 @@ class Redactor:
         for _, request in requests:
             self._hear_request(request, segment.end_sample)
         self._count_words(words_after, channel)
-        if (sequence := self._sequence) and sequence.channel == channel and segment.text and not sequence.in_groups:
-            sequence.open_until_sample = segment.end_sample + _MAX_PAUSE_SAMPLES
+        if (last := self._sequence) and last.channel == channel and segment.text and not last.in_groups:
+            last.open_until_sample = segment.end_sample + _MAX_PAUSE_SAMPLES
         if not numbers and pattern("question").search(plain):
             self._question_until_sample = segment.end_sample + _QUESTION_SAMPLES
         return suspects
@@ -254,7 +254,7 @@ class Redactor:
                 return not (awaited or continues or wants_expiry or (requested and number.has_month))
             case Sense.ONE:
                 return not (is_bare or continues)
-        return at_sample <= self._question_until_sample and not awaited and number.digits < KINDS["ssn"].digits
+        return at_sample <= self._question_until_sample and not awaited and number.digits <= MAX_ORDINARY_DIGITS
 
     def _is_announced(self, number: Number, at_sample: int) -> bool:
         is_long_enough = number.digits >= _FEWEST_DIGITS

@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 MAX_WAIT_S = 5.0
 """How long a live segment stays a partial for want of its label. Then it is completed without one."""
+_WAIT_PER_CLIP_S = 0.5
+"""The first segments may wait this much longer for each known speaker's recording that has to be analysed."""
 _MAX_UNFINISHED_STEPS = 32
 """Each holds a few seconds of audio. With more, a recording is no longer read, and a live stream skips the oldest."""
 _UNHEARD_TAIL_SAMPLES = to_samples(0.6)
@@ -71,6 +73,7 @@ class Labeller:
         self._reading: asyncio.Future[list[Event] | None] | None = None
         self._roster: Roster | None = None
         self._failed = False
+        self._opened_by_s = time.monotonic() + _WAIT_PER_CLIP_S * len(clips)
         self._opening = asyncio.create_task(self._open(clips))
 
     def follow(self, batches: AsyncIterator[list[Event]], options: SessionOptions, keeps_words: bool) -> None:
@@ -117,15 +120,17 @@ class Labeller:
             self._fail(str(error))
             return
         prints: dict[str, Voiceprint] = {}
+        saved = self._options.saved.get(self._channel)
+        resumed = saved.prints if saved and _fits(saved, models) else {}
         for name, clip in clips:
+            if name in resumed:
+                continue
             if found := await self._analyser.run(lambda: clip_voiceprint(models, clip), live=True):  # noqa: B023
                 prints[name] = prints[name] + found if name in prints else found
             else:
                 self._ready.append(Notice(f"The recording of {name!r} holds no speech, so it is not used"))
-        saved = self._options.saved.get(self._channel)
-        if saved and _fits(saved, models):
-            prints |= saved.prints
-        elif saved:
+        prints |= resumed
+        if saved and not _fits(saved, models):
             self._ready.append(Notice("This server has another speaker model, so the speakers get new labels"))
         numbered = saved.numbered if saved else 0
         self._roster = Roster(prints, numbered, self._options.threshold, self._options.most_labels)
@@ -193,7 +198,7 @@ class Labeller:
         if isinstance(event, Final):
             self._partial, end_sample = None, event.segment.end_sample
             # Audio that came faster than real time has until its own time.
-            due_s = max(due_s, self._zero_s + to_seconds(end_sample)) + MAX_WAIT_S
+            due_s = max(due_s, self._zero_s + to_seconds(end_sample), self._opened_by_s) + MAX_WAIT_S
             open_sample = self._cutter.open_sample
             heard_sample = max(event.segment.start_sample + 1, end_sample - _UNHEARD_TAIL_SAMPLES)
             if open_sample is not None and open_sample < heard_sample:

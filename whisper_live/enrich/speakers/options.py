@@ -45,7 +45,9 @@ class SpeakerOptions:
 
     @property
     def most_labels(self) -> int:
-        return self.most or DEFAULT_UNKNOWN_SPEAKERS + len(dict(self.known))
+        """A limit below the number of known speakers can only be meant for the other people."""
+        known = len(dict(self.known))
+        return self.most if self.most and self.most >= known else known + (self.most or DEFAULT_UNKNOWN_SPEAKERS)
 
 
 class _Packed(msgspec.Struct, array_like=True):
