@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from whisper_live.engine.nvidia_driver import OLDEST_DRIVERS, compute_capability, driver_fault, installed_driver
+from whisper_live.runtime.nvidia_driver import OLDEST_DRIVERS, compute_capability, driver_fault, installed_driver
 
 _OLDEST_GPUS = {12: 7.0, 13: 7.5}
 """For each major version of CUDA, the lowest compute capability that PyTorch's wheels have code for."""

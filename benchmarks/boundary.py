@@ -23,12 +23,13 @@ from whisper_live.engine import host
 from whisper_live.engine.client import EngineClient, Vocabularies
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.core import Engine
-from whisper_live.engine.link import Failed, LocalLink, SocketLink
 from whisper_live.engine.messages import FromEngine
 from whisper_live.engine.metrics import PassMetrics
-from whisper_live.engine.process import run_engine, spawn
+from whisper_live.engine.process import run_engine
 from whisper_live.engine.settings import EngineSettings
-from whisper_live.engine.shared_audio import SharedAudio
+from whisper_live.runtime.link import Failed, LocalLink, SocketLink
+from whisper_live.runtime.process import spawn
+from whisper_live.runtime.shared_memory import SharedAudio
 from whisper_live.whisper.checkpoint import Checkpoint
 from whisper_live.whisper.job import Output
 from whisper_live.whisper.recognizer import Capabilities, Priority, Request

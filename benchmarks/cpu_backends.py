@@ -23,10 +23,10 @@ import soundfile
 
 from benchmarks.support import wer
 from whisper_live.audio import to_samples, to_seconds
-from whisper_live.engine.cores import usable_cores
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
+from whisper_live.runtime.cores import usable_cores
 from whisper_live.whisper.files import locate
 from whisper_live.whisper.recognizer import Priority, Request
 

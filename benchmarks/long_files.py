@@ -24,7 +24,7 @@ from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.audio.files import AudioFile
 from whisper_live.audio.recording import score_recording
 from whisper_live.audio.vad import Vad
-from whisper_live.engine.cores import usable_cores
+from whisper_live.runtime.cores import usable_cores
 
 KINDS = {
     "flac": ("flac", "flac", 16_000, "mono"),

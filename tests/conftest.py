@@ -24,10 +24,10 @@ SLOW_FILES = (
     "protocols/test_openai.py",
     "page/test_page.py",
     "interruptions/test_scenarios.py",
-    "server/test_workers.py",
+    "server/hosting/test_workers.py",
     "server/test_faults.py",
     "server/test_protocol.py",
-    "server/test_drop_in.py",
+    "compat/test_server.py",
     "release/test_protocols.py",
     "release/test_user_files.py",
 )

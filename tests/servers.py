@@ -19,8 +19,8 @@ from benchmarks.support import (  # noqa: F401 (Tests import these from here.)
     talk,
     until,
 )
-from whisper_live.server.listen import serve
-from whisper_live.server.local import in_thread
+from whisper_live.server.hosting.listen import serve
+from whisper_live.server.hosting.local import in_thread
 from whisper_live.server.settings import ServerSettings
 
 

@@ -30,7 +30,7 @@ from whisper_live.client.transcriber import Transcriber
 from whisper_live.engine.settings import BACKENDS
 from whisper_live.errors import AudioError, ModelError, OptionError
 from whisper_live.protocols.handshake import parse_handshake
-from whisper_live.server.local import local_server
+from whisper_live.server.hosting.local import local_server
 from whisper_live.server.settings import ServerSettings
 from whisper_live.transcripts import Segment, full_text, render
 

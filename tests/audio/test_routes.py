@@ -18,7 +18,7 @@ from tests.servers import http_url, talk
 from tests.support import sample
 from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.protocols.base import Setup
-from whisper_live.server.audio_input import AudioInput
+from whisper_live.server.connection.audio_input import AudioInput
 from whisper_live.session.options import SessionOptions
 
 

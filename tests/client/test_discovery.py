@@ -7,9 +7,9 @@ import pytest
 import soundfile
 
 from tests.client.scripted import count, counting, health, scripted
-from whisper_live.cli import whisperlive_client
 from whisper_live.cli.main import main, run_command
 from whisper_live.client.connection import Endpoint
+from whisper_live.compat import run_client as whisperlive_client
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,7 @@ def test_another_program_gets_neither_the_audio_nor_the_key(status, body, monkey
     requests = []
     with scripted(count, process_request=answer) as (other, _), scripted(count) as (local, _):
         monkeypatch.setattr("whisper_live.cli.client_common.DEFAULT_URL", other)
-        monkeypatch.setattr("whisper_live.cli.whisperlive_client.DEFAULT_URL", other)
+        monkeypatch.setattr("whisper_live.compat.run_client.DEFAULT_URL", other)
         monkeypatch.setattr("whisper_live.api.local_endpoint", lambda *_, **__: nullcontext(Endpoint(local)))
         assert main(["transcribe", "talk.wav"]) == 0
         assert run_command(whisperlive_client, "run_client.py", ["-f", "talk.wav"]) == 1

@@ -14,10 +14,10 @@ import soundfile
 
 import whisper_live
 from tests.client.scripted import READY, count, counting, refuse, say, scripted, segment
-from whisper_live.cli import whisperlive_client
 from whisper_live.cli.main import main, run_command
 from whisper_live.client import Final, Segment, Word, render
 from whisper_live.client.outputs import OutputFiles
+from whisper_live.compat import run_client as whisperlive_client
 
 
 @pytest.fixture(autouse=True)

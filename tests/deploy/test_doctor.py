@@ -102,7 +102,7 @@ def test_a_driver_that_does_not_answer(doctor, monkeypatch, tmp_path):
 def test_a_gpu_that_pytorch_cannot_use(doctor, monkeypatch, cuda, cause):
     monkeypatch.setattr("torch.version.cuda", cuda)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    monkeypatch.setattr("whisper_live.engine.nvidia_driver.installed_driver", lambda: "550.54.15")
+    monkeypatch.setattr("whisper_live.runtime.nvidia_driver.installed_driver", lambda: "550.54.15")
     for module in "cli.doctor_checks", "engine.registry":
         monkeypatch.setattr(f"whisper_live.{module}.cuda_device_count", lambda: 1)
     status, report = doctor()

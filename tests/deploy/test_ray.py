@@ -9,7 +9,7 @@ from tests.deploy.support import isolated
 from tests.servers import ROOT
 from whisper_live.cli.main import main
 from whisper_live.errors import OptionError
-from whisper_live.server.ray_scaling import RayOptions, plan
+from whisper_live.server.hosting.ray_scaling import RayOptions, plan
 from whisper_live.server.settings import ServerSettings
 
 CPU_NODE, GPU_NODE = {"CPU": 16}, {"CPU": 12, "GPU": 4}
@@ -66,7 +66,7 @@ def test_flags_that_would_do_nothing_are_refused(flags, capsys, monkeypatch):
 @pytest.mark.parametrize("cached", [{1: 4}, {0: 3, 1: 2}], ids=["one has expired", "one is out of date"])
 async def test_the_emptiest_replica_is_chosen_whatever_counts_the_proxy_has_cached(cached):
     common = pytest.importorskip("ray.serve._private.common")
-    from whisper_live.server.ray_deployment import FewestSessions
+    from whisper_live.server.hosting.ray_deployment import FewestSessions
 
     deployment = common.DeploymentID("Replica")
     router = FewestSessions(deployment, common.DeploymentHandleSource.PROXY, use_replica_queue_len_cache=True)

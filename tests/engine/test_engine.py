@@ -14,12 +14,12 @@ from tests.server.faults import FaultyBackend
 from whisper_live.engine import load
 from whisper_live.engine.client import EngineClient, Vocabularies
 from whisper_live.engine.core import Engine
-from whisper_live.engine.link import LocalLink, SocketLink
 from whisper_live.engine.messages import FromEngine, ToEngine
 from whisper_live.engine.metrics import PassMetrics
 from whisper_live.engine.settings import EngineSettings
-from whisper_live.engine.shared_audio import SharedAudio
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
+from whisper_live.runtime.link import LocalLink, SocketLink
+from whisper_live.runtime.shared_memory import SharedAudio
 from whisper_live.whisper.recognizer import Priority, Request
 
 
@@ -75,7 +75,7 @@ async def start(request, monkeypatch):
 
 @pytest.mark.parametrize("slots", [1, 1024])
 async def test_every_job_brings_its_own_audio_even_if_the_shared_memory_is_full(start, monkeypatch, slots):
-    monkeypatch.setattr("whisper_live.engine.shared_audio._SLOT_COUNT", slots)
+    monkeypatch.setattr("whisper_live.runtime.shared_memory._SLOT_COUNT", slots)
     engine = await start()
     lease = await (await engine.connect()).open(None, 1)
     noises = np.random.default_rng(0).uniform(-0.5, 0.5, (20, 8000)).astype(np.float32)

@@ -134,7 +134,7 @@ async def test_a_language_that_cannot_be_redacted_is_refused(server_url):
 
 
 async def test_held_text_comes_when_the_audio_stops_without_a_marker(server_url, monkeypatch):
-    monkeypatch.setattr("whisper_live.server.output.MAX_HOLD_S", 0.1)
+    monkeypatch.setattr("whisper_live.server.connection.delivery.MAX_HOLD_S", 0.1)
     async with websockets.connect(server_url) as socket:
         await socket.send(hello(redact=["ssn"]))
         await socket.send(FIRST_GROUP.tobytes())

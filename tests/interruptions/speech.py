@@ -229,8 +229,8 @@ def install_stand_ins(monkeypatch, vocabulary):
     """Make the servers of this process listen to tones. Returns the lexicon."""
     model = Model(vocabulary, lexicon := Lexicon(vocabulary))
     monkeypatch.setattr("whisper_live.engine.host.import_loader", lambda name: model.load)
-    monkeypatch.setattr("whisper_live.server.service.Vad", VoiceDetector)
+    monkeypatch.setattr("whisper_live.server.service.service.Vad", VoiceDetector)
     monkeypatch.setattr("whisper_live.enrich.speakers.analyser.SpeakerModels", SpeakerModels)
     # A server on a busy machine spaces its partials out on purpose, which would look like a fault here.
-    monkeypatch.setattr("whisper_live.server.service._MAX_STRETCH", 1.0)
+    monkeypatch.setattr("whisper_live.server.service.service._MAX_STRETCH", 1.0)
     return lexicon

@@ -34,8 +34,8 @@ from tests.servers import free_port, http_url, metric, talk, thread_server, unti
 from tests.support import recordings, sample, silence
 from whisper_live.protocols.base import Context
 from whisper_live.protocols.openai import parse_form
-from whisper_live.server.routes import uploads
 from whisper_live.server.settings import ServerSettings
+from whisper_live.server.transports import uploads
 
 PATH = "/v1/audio/transcriptions"
 FORM_END = b"\r\n--boundary--\r\n"

@@ -18,7 +18,7 @@ from tests.protocols.adapters import SENTENCE, THANKS, pcm, pieces, port_of, say
 from tests.servers import thread_server
 from tests.support import silence
 from whisper_live.protocols.vosk import Vosk
-from whisper_live.server import listen
+from whisper_live.server.hosting import listen
 from whisper_live.session.events import Final, Partial, Segment, TurnEnded
 
 

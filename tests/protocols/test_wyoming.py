@@ -133,7 +133,7 @@ def test_start_up_names_a_port_in_use_and_a_missing_extra(monkeypatch):
         server = thread_server(wyoming_port=taken.getsockname()[1])
         with pytest.raises(OptionError, match="another --wyoming_port"), server:
             pass
-    monkeypatch.delitem(sys.modules, "whisper_live.server.routes.wyoming")
+    monkeypatch.delitem(sys.modules, "whisper_live.server.transports.wyoming")
     monkeypatch.setitem(sys.modules, "wyoming.event", None)
     with pytest.raises(OptionError, match="wyoming extra"), thread_server(wyoming_port=free_port()):
         pass

@@ -17,8 +17,8 @@ import websockets
 from tests.servers import Talk, hello, http_url, metric, process_server, send_audio, talk, thread_server, until
 from tests.support import sample, silence, words
 from whisper_live.errors import DeviceLostError
-from whisper_live.server.listen import serve
-from whisper_live.server.service import Service
+from whisper_live.server.hosting.listen import serve
+from whisper_live.server.service.service import Service
 from whisper_live.server.settings import Hooks, ServerSettings
 from whisper_live.session.options import SessionOptions
 from whisper_live.whisper.attempts import attempts
@@ -38,7 +38,7 @@ def status(url, path):
 
 @pytest.fixture
 def quick_pings(monkeypatch):
-    monkeypatch.setattr("whisper_live.server.listen.PING_INTERVAL_S", 0.25)
+    monkeypatch.setattr("whisper_live.server.hosting.listen.PING_INTERVAL_S", 0.25)
 
 
 async def test_a_failure_for_one_client_is_told_to_it_and_touches_no_other(backend):
@@ -106,8 +106,8 @@ async def test_ready_is_off_while_the_model_hangs(backend, monkeypatch):
 
 async def test_freed_memory_is_returned_once_the_last_client_has_left(backend, monkeypatch):
     returns = []
-    monkeypatch.setattr("whisper_live.server.service.IDLE_S", 0.05)
-    monkeypatch.setattr("whisper_live.server.service.return_freed_memory", lambda: returns.append(True))
+    monkeypatch.setattr("whisper_live.server.service.service.IDLE_S", 0.05)
+    monkeypatch.setattr("whisper_live.server.service.service.return_freed_memory", lambda: returns.append(True))
     with thread_server() as url:
         async with websockets.connect(url):  # One that never says what it wants does not count as a client.
             async with websockets.connect(url) as staying:
@@ -174,7 +174,7 @@ async def test_an_idle_client_stays_and_a_dead_one_frees_its_place(backend, quic
 
 
 async def test_a_client_that_does_not_read_is_not_read_from(backend, monkeypatch):
-    monkeypatch.setattr("whisper_live.server.driver.MAX_UNREAD_EVENTS", 8)
+    monkeypatch.setattr("whisper_live.server.service.driver.MAX_UNREAD_EVENTS", 8)
     with thread_server() as url:
         small = socket.socket()
         small.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
@@ -219,8 +219,8 @@ async def test_fixed_limits_on_clients_and_time(backend):
 
 
 async def test_connections_that_send_no_handshake_are_limited_in_number_and_time(backend, monkeypatch):
-    monkeypatch.setattr("whisper_live.server.service.MAX_PENDING_CONNECTIONS", 1)
-    monkeypatch.setattr("whisper_live.server.connection.HANDSHAKE_WAIT_S", 2)
+    monkeypatch.setattr("whisper_live.server.service.service.MAX_PENDING_CONNECTIONS", 1)
+    monkeypatch.setattr("whisper_live.server.connection.lifecycle.HANDSHAKE_WAIT_S", 2)
     with thread_server() as url:
         async with websockets.connect(url) as mute:
             assert "limit of 1 pending" in (await talk(url, b"")).close_reason
@@ -229,7 +229,7 @@ async def test_connections_that_send_no_handshake_are_limited_in_number_and_time
 
 @pytest.mark.parametrize("sent", [b"", b"GET /health HT", b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"])
 async def test_a_tcp_peer_that_sends_no_request_is_closed_and_a_quiet_websocket_is_not(backend, monkeypatch, sent):
-    monkeypatch.setattr("whisper_live.server.keepalive.REQUEST_WAIT_S", 0.5)
+    monkeypatch.setattr("whisper_live.server.hosting.keepalive.REQUEST_WAIT_S", 0.5)
     with thread_server() as url:
         async with websockets.connect(url) as quiet:
             reader, writer = await asyncio.open_connection("127.0.0.1", int(url.rpartition(":")[2]))

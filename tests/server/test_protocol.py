@@ -10,7 +10,7 @@ import websockets
 
 from tests.servers import Talk, hello, send_audio, talk
 from tests.support import sample, silence, wer, words
-from whisper_live.server.listen import MAX_FRAME_BYTES
+from whisper_live.server.hosting.listen import MAX_FRAME_BYTES
 
 STORY = sample("story")
 SENTENCE = sample("sentence")

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from whisper_live.engine.cores import usable_cores
 from whisper_live.errors import ModelError
+from whisper_live.runtime.cores import usable_cores
 from whisper_live.whisper.cache import cached_folder
 from whisper_live.whisper.checkpoint import Checkpoint, can_translate
 from whisper_live.whisper.files import locate

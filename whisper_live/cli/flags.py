@@ -8,8 +8,7 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin
 from pydantic import Field, TypeAdapter, ValidationError
 
 from whisper_live.cli.environment import AddUp, default_to_environment
-from whisper_live.engine.settings import Option
-from whisper_live.server.settings import comma_separated
+from whisper_live.runtime.options import Option, comma_separated
 
 _FIRST_TOPICS = "network", "access", "models", "hardware", "sessions"
 

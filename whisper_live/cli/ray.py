@@ -17,8 +17,8 @@ from whisper_live.cli import serve as serve_command
 from whisper_live.cli.flags import add_flags, from_flags
 from whisper_live.cli.logs import configure_logging
 from whisper_live.errors import ModelError, OptionError
-from whisper_live.server import ray_scaling
-from whisper_live.server.listen import stop_on_signals
+from whisper_live.server.hosting import ray_scaling
+from whisper_live.server.hosting.listen import stop_on_signals
 from whisper_live.server.metrics import PRODUCT
 from whisper_live.server.settings import ServerSettings
 
@@ -67,7 +67,7 @@ def _deploy(arguments: argparse.Namespace, settings: ServerSettings, address: st
     import ray
     from ray import serve
 
-    from whisper_live.server.ray_deployment import application
+    from whisper_live.server.hosting.ray_deployment import application
 
     with ExitStack() as stack:
         try:

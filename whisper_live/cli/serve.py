@@ -12,37 +12,28 @@ from functools import partial
 from whisper_live.cli.environment import PREFIX
 from whisper_live.cli.flags import add_flags, from_flags
 from whisper_live.cli.logs import LOG_FORMATS, configure_logging
-from whisper_live.engine.settings import models, option
+from whisper_live.compat.flags import WhisperLiveFlags, pinned_model
 from whisper_live.errors import OptionError
-from whisper_live.server.listen import serve
-from whisper_live.server.settings import ServerSettings, pinned_model
-from whisper_live.server.supervisor import supervise, worker_count
+from whisper_live.runtime.options import option
+from whisper_live.server.access.keys import read_keys
+from whisper_live.server.hosting.listen import serve
+from whisper_live.server.hosting.supervisor import supervise, worker_count
+from whisper_live.server.settings import ServerSettings
 from whisper_live.whisper.languages import language_tag
 
-_logging, _whisperlive = partial(option, "logging"), partial(option, "for WhisperLive's command lines")
+_logging = partial(option, "logging")
 _NEEDED_FLAGS = {"ssl_keyfile": "ssl_certfile", "wyoming_host": "wyoming_port", "open_metrics_port": "metrics_port"}
 """Each of these flags would do nothing without the other."""
 
 
 @dataclass(frozen=True, slots=True)
-class CommandOptions:
-    """The flags that are not fields of ServerSettings."""
-
-    no_single_model: bool = models(False, "load a copy of the model for each connection", None, "-nsm")
-    faster_whisper_custom_model_path: str | None = models(None, "--model on the faster_whisper backend", "MODEL", "-fw")
-    trt_model_path: str | None = models(None, "--model on TensorRT: an engine folder or a checkpoint", "MODEL", "-trt")
+class LogFlags:
     log_format: str = _logging("text", "the format of the log on standard error", choices=LOG_FORMATS)
     log_level: str = _logging("info", "no level logs transcripts", choices=("debug", "info", "warning", "error"))
-    enable_rest: bool = _whisperlive(False, "serve on --rest_port too; HTTP is always on the main port")
-    rest_port: int = _whisperlive(8000, "see --enable_rest", "PORT", most=65535)
-    trt_multilingual: bool = _whisperlive(False, "no effect: the engine folder says what it is", None, "-m")
-    trt_py_session: bool = _whisperlive(False, "no effect")
-    batch_inference: bool = _whisperlive(False, "no effect: batching is always on")
-    batch_window_ms: float | None = _whisperlive(None, "no effect: a batch never waits to fill", "MS")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, ServerSettings, CommandOptions)
+    add_flags(parser, ServerSettings, LogFlags, WhisperLiveFlags)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -82,7 +73,7 @@ def settings_from(arguments: argparse.Namespace) -> ServerSettings:
         max_connection_time=arguments.max_connection_time or None,
     )
     if settings.needs_key:
-        return replace(settings, keys=settings.read_keys())
+        return replace(settings, keys=read_keys(settings))
     for name in "API_KEY", "API_KEY_FILE", "KEYS_FILE":
         # It is empty, most likely because a script failed to look the secret up.
         if PREFIX + name in os.environ:

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from whisper_live.engine import messages
-from whisper_live.engine.link import Failed, Link, batch_interval_s, closed_error
-from whisper_live.engine.metrics import Family, PassMetrics
-from whisper_live.engine.shared_audio import SharedAudio
+from whisper_live.engine.metrics import PassMetrics
+from whisper_live.runtime.link import Failed, Link, batch_interval_s, closed_error
+from whisper_live.runtime.metrics import Collect, Collected, Family
+from whisper_live.runtime.shared_memory import SharedAudio
 from whisper_live.whisper.attempts import Attempts, attempts
 from whisper_live.whisper.job import Job
 from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
@@ -119,7 +120,7 @@ class EngineClient:
         return catalog
 
     async def collect(self) -> list[Family]:
-        return (await self.link.ask(messages.Collect(), messages.Collected)).families
+        return (await self.link.ask(Collect(), Collected)).families
 
     async def open(self, model: str | None, live_streams: int, admitted: bool = False) -> Lease:
         """Lease the named model, or else the default with a warning. Raises BusyError if it has no room."""

@@ -16,13 +16,14 @@ from typing import Any
 
 from whisper_live.engine import messages
 from whisper_live.engine.host import HostedModel, ModelHost
-from whisper_live.engine.link import Failed, Link, batch_interval_s
 from whisper_live.engine.load import NEWCOMER_S, SAMPLE_INTERVAL_S, SPEAKER_S, Demand
 from whisper_live.engine.metrics import EngineMetrics
 from whisper_live.engine.queue import Ticket
 from whisper_live.engine.scheduler import Observer
 from whisper_live.engine.settings import EngineSettings
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
+from whisper_live.runtime.link import Failed, Link, batch_interval_s
+from whisper_live.runtime.metrics import Collect, Collected
 from whisper_live.whisper.job import Output
 from whisper_live.whisper.recognizer import Priority
 
@@ -117,8 +118,8 @@ class Engine(Observer):
                 self._close(front_end, message.lease)
             case messages.Describe():
                 self._spawn(self._describe(front_end.link, message.id))
-            case messages.Collect():
-                front_end.link.send(messages.Collected(message.id, self.metrics.collect()))
+            case Collect():
+                front_end.link.send(Collected(message.id, self.metrics.collect()))
 
     async def _describe(self, link: Link, id: int) -> None:
         await self._started.wait()

@@ -15,13 +15,13 @@ import numpy as np
 
 from whisper_live.audio import SAMPLE_RATE
 from whisper_live.engine.load import LoadMonitor, measure_throughput
-from whisper_live.engine.memory import available_memory_bytes, return_freed_memory
 from whisper_live.engine.pool import PoolStats
 from whisper_live.engine.registry import backend_settings, choose_backend, import_loader
 from whisper_live.engine.repository import Repository, RepositoryFullError
 from whisper_live.engine.scheduler import Observer, Scheduler
 from whisper_live.engine.settings import BackendSettings, EngineSettings
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
+from whisper_live.runtime.memory import available_memory_bytes, return_freed_memory
 from whisper_live.whisper.checkpoint import with_languages
 from whisper_live.whisper.files import ModelFiles, locate
 from whisper_live.whisper.names import STOCK_MODELS, default_model

@@ -6,8 +6,8 @@ front end chooses. The id of a lease is that of the Open message that asked for 
 
 from typing import TypeAlias
 
-from whisper_live.engine.link import Answer, Failed, Message, Question
-from whisper_live.engine.metrics import Family
+from whisper_live.runtime.link import Answer, Failed, Message, Question
+from whisper_live.runtime.metrics import Collect, Collected
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.recognizer import Capabilities, Priority
 
@@ -86,14 +86,6 @@ class Stalled(Message):
     """The models have had work for a long time and finished none of it; or, if not `stalled`, they run again."""
 
     stalled: bool
-
-
-class Collect(Question):
-    """Answered by Collected."""
-
-
-class Collected(Answer):
-    families: list[Family]
 
 
 ToEngine: TypeAlias = Describe | Open | Resize | Close | Submit | Cancel | Collect

@@ -8,10 +8,10 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
 from whisper_live.engine.context import LoadedModel
-from whisper_live.engine.memory import return_freed_memory
 from whisper_live.engine.pool import Pool, PoolClosedError
 from whisper_live.engine.queue import Ticket, TicketQueue
 from whisper_live.errors import DeviceLostError, ModelError
+from whisper_live.runtime.memory import return_freed_memory
 from whisper_live.whisper.attempts import attempts
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.recognizer import Hypothesis, Priority, Request

@@ -2,13 +2,13 @@
 
 # ruff: noqa: RUF009 (`option` returns a dataclass field.)
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from whisper_live.engine.cores import usable_cores
+from whisper_live.runtime.cores import usable_cores
+from whisper_live.runtime.options import option
 from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
 from whisper_live.whisper.names import STOCK_MODELS
 
@@ -29,22 +29,6 @@ BACKENDS = {
 
 TORCH_COMPUTE_TYPES = {"cuda": ("float16", "fp8", "bfloat16", "float32"), "cpu": ("float32", "bfloat16")}
 """By device, what the torch backend computes in. Every such device has the first."""
-
-
-class Option(NamedTuple):
-    topic: str
-    help: str
-    metavar: str | None = None
-    aliases: tuple[str, ...] = ()
-    least: float = 0
-    most: float | None = None
-    choices: Collection[str] | None = None
-
-
-def option(topic: str, default: object, help: str, metavar: str | None = None, *aliases: str, **limits: Any) -> Any:
-    """A dataclass field that is also a flag, an environment variable and a row of the reference in docs/server.md."""
-    metadata = {"option": Option(topic, help, metavar, aliases, **limits)}
-    return field(default=default, repr=metavar != "KEY", metadata=metadata)
 
 
 models, hardware, sessions = (partial(option, topic) for topic in ("models", "hardware", "sessions"))

@@ -1,4 +1,4 @@
-"""What a wire protocol implements. It only translates: `server/connection.py` does all waiting, reading and writing."""
+"""What a wire protocol implements. It only translates: `server/connection` does all waiting, reading and writing."""
 
 import re
 from abc import ABC, abstractmethod

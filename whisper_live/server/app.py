@@ -17,11 +17,11 @@ from whisper_live.protocols.openai import MODEL_HEADER, WARNING_HEADER, Transcri
 from whisper_live.protocols.realtime import Realtime
 from whisper_live.protocols.vosk import Vosk
 from whisper_live.protocols.whisperlive import WhisperLive
-from whisper_live.server.access import Access, error_response
+from whisper_live.server.access.middleware import Access, error_response
 from whisper_live.server.routes import models, page, probes, watch
-from whisper_live.server.routes.sockets import serve_socket
-from whisper_live.server.routes.uploads import UploadRoute
-from whisper_live.server.service import Service
+from whisper_live.server.service.service import Service
+from whisper_live.server.transports.sockets import serve_socket
+from whisper_live.server.transports.uploads import UploadRoute
 
 SOCKETS: dict[str, type[Protocol]] = {
     "/v1/realtime": Realtime,

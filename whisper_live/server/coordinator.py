@@ -9,13 +9,11 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
-from whisper_live.engine.link import Answer, Failed, Link, Message, Question
-from whisper_live.engine.messages import Collect, Collected
-from whisper_live.engine.metrics import Family
 from whisper_live.errors import BusyError
-from whisper_live.server.keys import Key
+from whisper_live.runtime.link import Answer, Failed, Link, Message, Question
+from whisper_live.runtime.metrics import Collect, Collected, Family
 from whisper_live.server.metrics import combine
-from whisper_live.server.settings import ServerSettings
+from whisper_live.server.settings import Key, ServerSettings
 
 _COLLECT_TIMEOUT_S = 2.0
 

@@ -8,8 +8,9 @@ from typing import cast
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
 from whisper_live import __version__
-from whisper_live.engine.metrics import Family, PassMetrics
-from whisper_live.server.keys import Key
+from whisper_live.engine.metrics import PassMetrics
+from whisper_live.runtime.metrics import Family
+from whisper_live.server.settings import Key
 
 PRODUCT = "whisper-live-server"
 """The name by which /health, /metrics and the log identify this server."""

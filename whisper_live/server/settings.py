@@ -3,18 +3,28 @@
 # ruff: noqa: RUF009 (`option` returns a dataclass field.)
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from whisper_live.audio import Samples
-from whisper_live.engine.settings import EngineSettings, hardware, models, option, sessions
-from whisper_live.errors import OptionError
-from whisper_live.server.keys import Key, read_keys
+from whisper_live.engine.settings import EngineSettings, hardware, models, sessions
+from whisper_live.runtime.options import option
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES
 
 network, access = partial(option, "network"), partial(option, "access")
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    name: str
+    """For logs and metrics."""
+    secret: str = field(repr=False)
+    max_streams: int | None = field(default=None, compare=False)
+    """A key whose limit changes is still the same key, and keeps its sessions."""
+    sees_all_keys: bool = field(default=False, compare=False)
+    """Whether /metrics shows it the names and use of the other keys."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,26 +88,3 @@ class ServerSettings(EngineSettings):
     def authenticates(self) -> bool:
         """Whether clients must show a key, or pass the operator's own check."""
         return self.needs_key or self.hooks.websocket_auth is not None
-
-    def read_keys(self) -> tuple[Key, ...]:
-        return read_keys(self.api_key, self.api_key_file, self.keys_file)
-
-
-def pinned_model(
-    backend: str | None, model: str | None, faster_whisper_model: str | None, tensorrt_model: str | None
-) -> tuple[str | None, str | None]:
-    """Return the backend and the model from --model, -fw and -trt. The last two also imply a backend."""
-    named = {"faster_whisper": faster_whisper_model, "tensorrt": tensorrt_model}
-    if backend is None and faster_whisper_model and tensorrt_model:
-        raise OptionError("-fw and -trt name models for different backends; choose one with -b")
-    backend = backend or next((name for name, path in named.items() if path), None)
-    own = named.get(backend or "") or faster_whisper_model
-    if tensorrt_model and not own:
-        raise OptionError(f"-trt names TensorRT engines, but the backend is {backend}")
-    if model and own and model != own:
-        raise OptionError(f"Two models are named, {model} and {own}; give one")
-    return backend, model or own
-
-
-def comma_separated(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, text.split(","))))

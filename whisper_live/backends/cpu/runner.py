@@ -17,10 +17,10 @@ from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.steps.ranking import Ranking, needed_positions
 from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Limits, Scores
 from whisper_live.engine.context import LoadedModel
-from whisper_live.engine.memory import return_freed_memory
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
 from whisper_live.progress import progress_bar
+from whisper_live.runtime.memory import return_freed_memory
 from whisper_live.whisper.alignment import alignment_scores, token_starts
 from whisper_live.whisper.cache import cached_folder
 from whisper_live.whisper.checkpoint import Checkpoint

@@ -22,9 +22,9 @@ from whisper_live.backends.tensorrt.manifest import (
     Target,
     is_replaceable,
 )
-from whisper_live.engine.memory import return_freed_memory
 from whisper_live.errors import ModelError, OptionError
 from whisper_live.progress import progress_bar
+from whisper_live.runtime.memory import return_freed_memory
 from whisper_live.whisper.cache import cached_folder, publish_folder
 from whisper_live.whisper.checkpoint import Checkpoint, trained_language
 

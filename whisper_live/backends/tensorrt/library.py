@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from whisper_live.backends.pytorch.devices import why_no_gpu
-from whisper_live.engine.nvidia_driver import driver_fault
 from whisper_live.errors import ModelError
+from whisper_live.runtime.nvidia_driver import driver_fault
 
 INSTALL_HINT = "In the source folder: pip install '.[tensorrt]', or '.[tensorrt-rtx]' for TensorRT-RTX"
 

@@ -39,9 +39,9 @@ from whisper_live.backends.tensorrt.manifest import (
 )
 from whisper_live.backends.tensorrt.repository import TensorRTModelRepository
 from whisper_live.engine.context import LoadedModel
-from whisper_live.engine.memory import return_freed_memory
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
+from whisper_live.runtime.memory import return_freed_memory
 from whisper_live.whisper.checkpoint import Checkpoint
 from whisper_live.whisper.files import Format, ModelFiles
 from whisper_live.whisper.vocabulary import Vocabulary

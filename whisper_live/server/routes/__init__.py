@@ -1,1 +1,1 @@
-"""Each module joins one protocol to the service, with a function `router(service)`."""
+"""The HTTP routes that transcribe nothing. Each module has a function `router(service)`."""

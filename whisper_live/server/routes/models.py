@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from whisper_live.protocols import openai
 from whisper_live.protocols.fields import Message
-from whisper_live.server.service import Service
+from whisper_live.server.service.service import Service
 
 
 def router(service: Service) -> APIRouter:

@@ -10,7 +10,7 @@ from string import Template
 
 from fastapi import APIRouter, HTTPException, Response
 
-from whisper_live.server.service import Service
+from whisper_live.server.service.service import Service
 from whisper_live.whisper.languages import CHINESE_TAGS, LANGUAGE_NAMES, language_name
 
 # The types are listed here because Windows' registry may call a script text/plain, which browsers refuse to run.

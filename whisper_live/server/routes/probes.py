@@ -5,9 +5,9 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from whisper_live import __version__
-from whisper_live.server.keys import Key
 from whisper_live.server.metrics import PRODUCT, exposition, visible_to
-from whisper_live.server.service import Service
+from whisper_live.server.service.service import Service
+from whisper_live.server.settings import Key
 
 PUBLIC_PATHS = "/health", "/ready"
 

@@ -1,0 +1,1 @@
+"""What any server of several processes needs, and knows nothing of speech."""

@@ -1,0 +1,1 @@
+"""Who may use the server: origins, API keys and the rate limit."""

@@ -1,0 +1,1 @@
+"""One speaker's captions for any number of viewers."""

@@ -1,0 +1,1 @@
+"""The life of one connection, written once for every protocol and transport."""

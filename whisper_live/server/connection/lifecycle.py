@@ -1,0 +1,261 @@
+"""The life of one connection, in any protocol: admit it, decode its audio, transcribe, enrich, drain and close.
+
+`Access` has authenticated the client before this starts.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Iterable
+from contextlib import AsyncExitStack, closing, suppress
+from dataclasses import replace
+from http import HTTPStatus
+
+from whisper_live.errors import AudioError, BusyError, OptionError, WhisperLiveError
+from whisper_live.protocols.base import (
+    Close,
+    Command,
+    Context,
+    Control,
+    Ending,
+    Failure,
+    HookCall,
+    Opened,
+    Outgoing,
+    Protocol,
+    Setup,
+)
+from whisper_live.protocols.fields import FieldError, LimitError
+from whisper_live.protocols.handshake import HandshakeError
+from whisper_live.server.broadcast.publisher import Speaker
+from whisper_live.server.connection.audio_input import AudioInput
+from whisper_live.server.connection.delivery import Output
+from whisper_live.server.connection.transport import ClientLeftError, Transport
+from whisper_live.server.hooks import HookError
+from whisper_live.server.service.driver import OnShutdown, Stream
+from whisper_live.server.service.service import Admission, Service
+from whisper_live.server.settings import Key
+from whisper_live.session.events import Notice
+from whisper_live.whisper.languages import LANGUAGE_NAMES
+
+logger = logging.getLogger(__name__)
+
+HANDSHAKE_WAIT_S = 15.0
+
+
+class Connection:
+    def __init__(
+        self,
+        service: Service,
+        transport: Transport,
+        protocol: type[Protocol],
+        query: Iterable[tuple[str, str]] = (),
+        key: Key | None = None,
+    ) -> None:
+        models, settings = service.models, service.settings
+        own_language = models.capabilities and models.capabilities.default_language
+        context = Context(
+            query=tuple(query),
+            models=models.offered,
+            languages=models.capabilities.languages if models.capabilities else LANGUAGE_NAMES,
+            default_languages=settings.language or ((own_language,) if own_language else ()),
+            default_encoding="int16" if settings.raw_pcm_input else "float32",
+            has_translator=bool(settings.translation_model or settings.translation_url),
+            transcript_finalizer=settings.hooks.transcript_finalizer,
+        )
+        self._service = service
+        self._transport = transport
+        self._key = key
+        self._protocol = protocol(context)
+        self._commands: deque[Command] = deque()
+        """Translated from the client's messages, and not yet carried out."""
+        self._speaker: Speaker | None = None
+        self._accepted = self._timed_out = False
+        self._input_error: WhisperLiveError | None = None
+        """It is reported after the text of the audio that came before it."""
+
+    async def run(self) -> None:
+        with suppress(ClientLeftError):
+            try:
+                await self._serve()
+            except ClientLeftError:
+                raise
+            except Exception as error:
+                await self.fail(self._explain(error))
+
+    async def fail(self, failure: Failure) -> None:
+        """Tell the client why the connection ends, and close it."""
+        if self._accepted:
+            await self._send(self._protocol.fail(failure))
+        elif self._protocol.closes_when_busy and failure.close is Close.TRY_LATER:
+            await self._transport.accept(self._protocol.headers)
+        else:
+            await self._transport.send(self._protocol.refuse(failure))
+            return
+        await asyncio.sleep(self._protocol.linger_s)
+        await self._transport.close(failure.close, failure.message)
+
+    async def _serve(self) -> None:
+        protocol, transport, limit_s = self._protocol, self._transport, self._service.settings.max_connection_time
+        self._commands += protocol.start()
+        async with AsyncExitStack() as stack:
+            admission = await self._admit(stack) if protocol.admit_first else None
+            await transport.accept(protocol.headers)
+            self._accepted = True
+            await self._wait_for_setup()
+            admission = admission or await self._admit(stack)
+            deadline = asyncio.get_running_loop().time() + limit_s if limit_s else None
+
+            setup = self._commands.popleft()
+            assert isinstance(setup, Setup)
+            if setup.broadcast:
+                speaker = Speaker(self._service.broadcasts, setup, transport.base_url, self._send)
+                self._speaker = stack.enter_context(closing(speaker))
+            output = stack.enter_context(closing(Output(self._service, protocol, setup, self._send)))
+            stream = await self._transcribe(admission, setup, output, deadline)
+            while (changed := self._next_setup()) and not stream.interrupted:
+                self._commands.popleft()
+                options = replace(changed.options, start_sample=stream.received_samples)
+                stream = await self._transcribe(admission, replace(changed, options=options), output, deadline)
+            if self._input_error:
+                raise self._input_error
+
+            await self._send(protocol.finish(Ending(stream.received_samples, limit_s if self._timed_out else None)))
+            if self._timed_out:
+                await asyncio.sleep(protocol.linger_s)
+            if stream.interrupted:
+                await transport.close(Close.RESTART, "The server is shutting down")
+            else:
+                reason = "--max_connection_time is reached" if self._timed_out else "All audio is transcribed"
+                await transport.close(Close.DONE, reason)
+
+    async def _admit(self, stack: AsyncExitStack) -> Admission:
+        setup = self._next_setup()
+        if setup is None:
+            return await stack.enter_async_context(self._service.admit(live=self._transport.live, key=self._key))
+        streams = setup.audio.channels if setup.enrichment.separate_channels else 1
+        return await stack.enter_async_context(self._service.admit(setup.model, streams, setup.options.live, self._key))
+
+    def _next_setup(self) -> Setup | None:
+        return self._commands[0] if self._commands and isinstance(self._commands[0], Setup) else None
+
+    async def _wait_for_setup(self) -> None:
+        try:
+            with self._service.pending_connection():
+                async with asyncio.timeout(None if self._transport.one_request else HANDSHAKE_WAIT_S):
+                    while not self._next_setup():
+                        if not self._commands:
+                            self._commands += self._protocol.receive(await self._transport.receive())
+                        elif not isinstance(command := self._commands.popleft(), Setup | bytes | Control):
+                            await self._send([command])
+        except TimeoutError:
+            raise OptionError(f"No handshake came within the limit of {HANDSHAKE_WAIT_S:.0f} s") from None
+
+    async def _transcribe(self, admission: Admission, setup: Setup, output: Output, deadline: float | None) -> Stream:
+        """Run the sessions of one Setup until all their text is sent. Return the first channel's stream."""
+        on_shutdown = OnShutdown.RESUME if setup.resumable else OnShutdown.FLUSH
+        on_shutdown = OnShutdown.FINISH if self._transport.one_request else on_shutdown
+        options = replace(setup.options, word_times=True) if setup.enrichment.speakers else setup.options
+        streams: list[Stream] = []
+        writers: list[asyncio.Task[None]] = []
+
+        def is_complete() -> bool:
+            return not (first.interrupted or self._timed_out or self._input_error or self._next_setup())
+
+        async def open_channels(count: int) -> None:
+            output.set_channel_count(count)
+            for channel in range(len(streams), count):
+                opening = admission.open_stream(options, setup.model, on_shutdown)
+                streams.append(await stack.enter_async_context(opening))
+                await output.attach(streams[channel], channel, setup)
+                if channel:
+                    writers.append(tasks.create_task(output.write(streams[channel], channel, is_complete)))
+
+        async with AsyncExitStack() as stack:
+            await open_channels(1)
+            first = streams[0]
+            opened = Opened(first.options, first.model, first.capabilities.backend, output.redact)
+            self._protocol.check_served(setup, opened)
+            await self._send(self._protocol.opened(opened))
+            for warning in setup.warnings:
+                first.notify(Notice(warning))
+            vad = None if self._service.settings.hooks.audio_preprocessor else self._service.vad
+            audio = stack.enter_context(closing(AudioInput(setup, streams, open_channels, vad)))
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    if setup.file:
+                        readers = [
+                            audio.feed_file(
+                                setup.file, self._protocol.file_opened, self._service.settings.max_upload_hours
+                            ),
+                            self._transport.wait_closed(),
+                        ]
+                    else:
+                        readers = [self._read(audio, streams, deadline)]
+                    reading = [tasks.create_task(reader) for reader in readers]
+                    translating = [tasks.create_task(output.write_translations(q)) for q in output.translations]
+                    await output.write(first, 0, is_complete)
+                    await asyncio.gather(*writers)
+                    for queue in output.translations:
+                        queue.end()
+                    await asyncio.gather(*translating)
+                    for task in reading:
+                        task.cancel()
+            except ExceptionGroup as errors:
+                raise errors.exceptions[0]  # noqa: B904
+        return first
+
+    async def _read(self, audio: AudioInput, streams: list[Stream], deadline: float | None) -> None:
+        """Carry out the client's commands until its audio ends, or it asks for a new Setup."""
+        commands, protocol = self._commands, self._protocol
+        try:
+            async with asyncio.timeout_at(deadline) as time_limit:
+                while True:
+                    while not commands:
+                        commands += protocol.receive(await self._transport.receive())
+                    if isinstance(commands[0], Setup) or (command := commands.popleft()) is Control.END:
+                        break
+                    if isinstance(command, bytes):
+                        await audio.push(command)
+                        await self._send(protocol.audio_received(streams[0].received_samples))
+                    elif isinstance(command, Control):
+                        await audio.flush()
+                    elif not isinstance(command, Setup):
+                        await self._send([command])
+                await audio.finish()
+        except TimeoutError:
+            if not time_limit.expired():
+                raise
+            self._timed_out = True
+            commands.clear()
+        except (AudioError, OptionError, HookError) as error:
+            self._input_error = error
+            commands.clear()
+        for stream in streams:
+            stream.end()
+        if not self._next_setup():
+            await self._transport.wait_closed()
+
+    async def _send(self, messages: Iterable[Outgoing]) -> None:
+        for message in messages:
+            if result := await self._service.run_hook(message.function) if isinstance(message, HookCall) else message:
+                relayed = self._speaker.relay(result) if self._speaker and isinstance(result, dict) else result
+                await self._transport.send(relayed)
+
+    def _explain(self, error: Exception) -> Failure:
+        """Log and count an error that ends the connection, and decide what the client may see of it."""
+        if isinstance(error, BusyError):
+            return Failure(str(error), HTTPStatus.SERVICE_UNAVAILABLE)
+        if not isinstance(error, WhisperLiveError):
+            logger.error("A session failed", exc_info=error)
+            self._service.metrics.errors.labels("internal").inc()
+            return Failure("The server failed; its log has the cause", HTTPStatus.INTERNAL_SERVER_ERROR)
+        logger.warning("A session ended with an error: %s", error)
+        if isinstance(error, HookError):
+            self._service.metrics.errors.labels("hook").inc()
+        if isinstance(error, HandshakeError):
+            self._service.metrics.rejected.labels("handshake").inc()
+        if not isinstance(error, OptionError | AudioError):
+            return Failure(str(error), HTTPStatus.INTERNAL_SERVER_ERROR)
+        status = error.status if isinstance(error, LimitError) else HTTPStatus.BAD_REQUEST
+        return Failure(str(error), status, error.field if isinstance(error, FieldError) else None)
