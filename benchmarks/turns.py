@@ -25,7 +25,7 @@ from benchmarks import corpus, simulation, turn_speech
 from benchmarks.gpu_streams import Loop
 from benchmarks.support import error_rate, forking_context, hello, http_url, metric, process_server
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
-from whisper_live.client.bench import JOINING_S, play
+from whisper_live.client.bench import JOINING_S, as_frames, play
 from whisper_live.client.connection import Endpoint
 from whisper_live.client.options import Options
 from whisper_live.session.events import TurnEnded
@@ -207,7 +207,8 @@ def measure_live(url, arguments):
         )
         seconds = JOINING_S + arguments.seconds + 1
         clips = [
-            (loop.clip(at / count, seconds)[0][: int(seconds * 10)], JOINING_S * at / count) for at in range(count)
+            (as_frames(loop.clip(at / count, seconds)[0][: to_samples(seconds)]), JOINING_S * at / count)
+            for at in range(count)
         ]
         with forking_context().Pool(processes) as pool:
             playing = pool.starmap_async(play_background, [(url, clips[at::processes]) for at in range(processes)])
