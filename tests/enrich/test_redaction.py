@@ -15,7 +15,7 @@ from whisper_live.session.events import Final, Flushed, Notice, Partial, Progres
 from whisper_live.session.options import SessionOptions
 
 NAMES = "zero one two three four five six seven eight nine".split()  # noqa: SIM905
-DOUBTFUL_WORDS = "oh double for to may May I March of 28 third first one $ 5 dollars PIN so . |"
+DOUBTFUL_WORDS = "oh double for to may May I March of 28 third first one $ 5 dollars PIN is so . |"
 CARD = " It is {4539 1488 0343 6467}."
 GO_ON = " Okay, I have got that. Please go on when you are ready."
 
@@ -79,6 +79,7 @@ def check(script, kinds="pci", language="en"):
         " The security code is {oh for two}.",
         " The CVC is {triple seven}.",
         " The CVC is {triple oh}.",
+        " The card number?| {For 366}.| The code is {for two one}.| It is for 250 dollars.| For you, it is.",
         " The security code is {8 to 9}.",
         " The security code is {seven hundred and thirty-nine}.",
         " The security code is {seven}, uh, {three}, and then {nine}.",

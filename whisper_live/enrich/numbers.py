@@ -25,6 +25,8 @@ _TOKEN = re.compile(
 )
 _SOUND_ALIKES = frozenset("won to too tree free for fore sex ate nein a に ニ ご ゴ し".split())  # noqa: SIM905
 """Between two numbers, each of these is taken for a digit that was misheard."""
+_OPENING_SOUND_ALIKES = frozenset({"for", "fore", "won", "ate", "too"})
+"""These may be a number's first digit, if they begin the text or follow "is"."""
 _DATE_LINKS = frozenset({"of", "de", "del", "di", "the"})
 """These join a month to its day or year."""
 _MAX_LINKS = 2
@@ -116,6 +118,8 @@ def _parts(text: str, plain: str, language: str) -> Iterator[_Part]:
             part = _Part(start, end, "", words, is_month=True)
         elif pattern("half_numbers", language).fullmatch(plain[start:end]) or re.fullmatch(_KANA_DIGITS, word):
             part = _Part(start, end, "00" if word in ("triple", "treble") else "0", words, is_half=True)
+        elif word in _OPENING_SOUND_ALIKES and (at == 1 or words[-1:] in (["is"], ["it's"])):
+            part = _Part(start, end, "0", words, is_half=True)
         elif (value := _value(word, language)) is not None:
             for after, later in enumerate(tokens[at : at + _MAX_CARDINAL_WORDS] if value else (), at + 1):
                 if (longer := _value(text[start : later.end()].lower(), language)) is not None:
