@@ -58,6 +58,14 @@ def test_one_voice_saying_different_things_and_crosstalk_are_left_alone(speech, 
 
 
 @by_message_size
+def test_hiss_or_hum_that_two_sides_share_is_not_reported(speech, message_samples):
+    for noise in hiss(0), 0.01 * np.sin(np.arange(80_000) / 50):
+        channels = [np.r_[noise, speech + noise, noise, noise], np.r_[noise, noise, noise, speech + noise]]
+        (_, second), copies = filtered(channels, message_samples)
+        assert (np.sum(second[-80_000:] ** 2) > 0.98 * np.sum(channels[1][-80_000:] ** 2), copies) == (True, {})
+
+
+@by_message_size
 @pytest.mark.parametrize("level", [1, 0.03])
 def test_a_caller_is_heard_right_after_an_announcement_on_both_channels(speech, level, message_samples):
     caller = level * speech[32_000:]

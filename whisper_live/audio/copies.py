@@ -16,8 +16,10 @@ _NOISE_POWER_RATIO = 0.001
 """A difference this far below the level of the copied sound is the noise of each channel, and no voice of its own."""
 _FORGETTING_SAMPLES = to_samples(5)
 """The remembered level of the copied sound falls by a factor of e in this time."""
-_MIN_REPORTED_SAMPLES = to_samples(2)
+_MIN_REPORTED_SAMPLES = to_samples(1)
 """Less copied sound than this is a tone or an announcement that both sides of a call heard."""
+_ABOVE_FLOOR_RATIO = 3.0
+"""Only sound with this many times the power of the quietest copied sound is reported. Hiss and hum are often shared."""
 
 
 class CopyFilter:
@@ -27,6 +29,8 @@ class CopyFilter:
         self._recent = np.zeros((channel_count, 0), np.float32)
         self._copied_power = np.zeros((channel_count, channel_count))
         """As [copy, original], the highest recent power of sound that was copied."""
+        self._floor_power = np.full((channel_count, channel_count), np.inf)
+        """The lowest power of sound that was copied."""
         self._copied_samples = np.zeros((channel_count, channel_count), int)
 
     @property
@@ -50,7 +54,8 @@ class CopyFilter:
         new_difference = new.diagonal()[:, None] - 2 * gain * new + gain**2 * new.diagonal()[None, :]
         is_level = np.minimum(own, other) > _MIN_POWER_RATIO * np.maximum(own, other)
         is_same = np.tril(is_level & (np.maximum(difference, new_difference) < _MAX_DIFFERENCE * own), -1)
-        self._copied_samples += is_same * block.shape[1]
+        self._floor_power = np.where(is_same, np.minimum(self._floor_power, own), self._floor_power)
+        self._copied_samples += (is_same & (own > _ABOVE_FLOOR_RATIO * self._floor_power)) * block.shape[1]
         self._copied_power *= np.exp(-block.shape[1] / _FORGETTING_SAMPLES)
         self._copied_power = np.maximum(self._copied_power, is_same * own)
         is_noise = np.maximum(new_difference, 0) < _NOISE_POWER_RATIO * self._copied_power
