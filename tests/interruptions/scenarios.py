@@ -169,15 +169,17 @@ class Run(AsyncExitStack):
             await self._until(lambda: self.speaker_link.has_answered, "the command never connected")
         for kind in self.scenario.interruptions:
             await self._speak(self._draw.uniform(1.5, 5))
-            self.log.append(f"{kind} at {to_seconds(self._position):.1f} s, after word {len(self._spoken)}")
             await self._interrupt(kind)
+            if "drop" in route.interruptions and self._draw.random() < 0.3:  # Another one meets the resume.
+                await self._speak(self._draw.uniform(0.1, 1.5))
+                await self._interrupt("drop", longest_backlog_s=2)
             if not self.scenario.recording and kind != "viewers' drop":
                 await self._expect_partials(kind)
             self.speaker_link.forget()
         end = self._recording_end if self.scenario.recording else self._sentence_end(self._position + to_samples(1))
         while self._position < end:
             await self._speak(min(CHUNK_S, to_seconds(end - self._position)))
-        await route.finish()
+        await asyncio.gather(route.finish(), self._interrupt_the_end())
         self.readers = [*route.readers, *self._viewers]
         await self._settle()
         self._faults += [fault for reader in self.readers for fault in self._judge.faults(reader, self._spoken)]
@@ -197,9 +199,10 @@ class Run(AsyncExitStack):
             ):
                 await page.wait_for_function("() => document.body.dataset.state !== 'waiting'")
 
-    async def _interrupt(self, kind):
+    async def _interrupt(self, kind, longest_backlog_s=22):
         draw, link = self._draw, self.speaker_link
-        backlog_s = draw.choice([0, 2, 6, 15, 22])
+        backlog_s = min(draw.choice([0, 2, 6, 15, 22]), longest_backlog_s)
+        self.log.append(f"{kind} at {to_seconds(self._position):.1f} s, after word {len(self._spoken)}")
         match kind:
             case "change":
                 await self._route.change(draw)
@@ -229,6 +232,15 @@ class Run(AsyncExitStack):
                 self._viewer_link.restore()
         self._server.latest_word = -1
         link.restore()
+
+    async def _interrupt_the_end(self):
+        """Sometimes lose the last text, or the last audio, while the speaker waits for the end."""
+        if "drop" in self._route.interruptions and self._draw.random() < 0.3:
+            self.log.append("drop at the end")
+            self._draw.choice([self.speaker_link.up, self.speaker_link.down]).clear()
+            await asyncio.sleep(1)
+            self.speaker_link.cut()
+            self.speaker_link.restore()
 
     async def _expect_partials(self, kind):
         """Speak on until the server has read the word that is being said, and then until partials show a later one."""
