@@ -78,6 +78,17 @@ def test_committed_words_outlive_a_reconnection(committed, rest, heard, expected
     assert reader.buffer.start_sample == 9 * 16_000
 
 
+def test_the_turns_of_one_partial_keep_their_speakers_after_a_reconnection():
+    reader, turns = Reader(speakers=True), [" The former watched it.", " Did he?", " Yes."]
+    reader.read(guess(" A farmer", " watched", 0, 1))
+    reader.reconnect()
+    reader.read(guess("".join(turns), "", 0, 6))
+    for at, text in enumerate(turns):
+        reader.read(segment(text, 2 * at, 2 * at + 2, speaker=f"SPEAKER_0{at}"))
+    assert [final.text for final in reader.finals] == [" A farmer watched it.", *turns[1:]]
+    assert [final.speaker for final in reader.finals] == ["SPEAKER_00", "SPEAKER_01", "SPEAKER_02"]
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_any_reconnections_lose_and_double_no_word(seed):
     """Each connection spells the words in its own way, and ends its segments in other places."""

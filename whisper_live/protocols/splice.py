@@ -23,6 +23,10 @@ class Splice:
         """The language of the last committed words."""
         self._held: Segment | None = None
         """The new finals so far, if they end within the committed text."""
+        self._earlier_length = shown.committed
+        """How much of the committed text is from the earlier connection."""
+        self._shift: int | None = None
+        """Once the new connection has committed more: how much longer the shown text is than its own."""
 
     def partial(self, new: Partial) -> Partial:
         """Return the partial to show in place of `new`."""
@@ -34,13 +38,17 @@ class Splice:
                 max(self.shown.committed, held_length + count + shift) for count in (new.committed, new.settled)
             )
             if committed > self.shown.committed:
-                self._language = heard.language
+                self._language, self._shift = heard.language, shift
             self.shown = Partial(spliced, settled, committed)
         return self.shown
 
     def final(self, new: Segment) -> Segment | None:
         """Return the final to report in place of `new`, or None if the next one is needed to complete it."""
         heard = self._after_held(new)
+        length = -1 if self._shift is None else len(heard.text) + self._shift
+        if self._earlier_length <= length < self.shown.committed:
+            # With speakers, several finals complete one partial. The later ones need no splice, and keep their labels.
+            self.shown = Partial(replace(self.shown.segment, end=heard.end), length, length)
         if heard.end < self.shown.segment.end and len(self._split(heard.text)) < len(self._split(self._committed)):
             self._held = heard
             return None

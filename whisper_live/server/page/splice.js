@@ -11,10 +11,15 @@ export class Splice {
   #held = null;
   /** The language of the last committed words. */
   #language;
+  /** How much of the committed text is from the earlier connection. */
+  #earlierLength;
+  /** Once the new connection has committed more: how much longer the shown text is than its own. */
+  #shift = NaN;
 
   constructor(shown) {
     this.shown = shown;
     this.#language = textLanguage(shown);
+    this.#earlierLength = shown.committed;
   }
 
   /** Returns the partial to show in place of `next`. */
@@ -23,13 +28,16 @@ export class Splice {
     const [spliced, rest] = this.#spliced(heard);
     if (!rest) return this.shown; // Until the new text passes the committed words, the old guess is the better one.
     const committed = Math.max(this.shown.committed, (next.committed ?? 0) + length(spliced.text) - length(next.text));
-    if (committed > this.shown.committed) this.#language = textLanguage(heard);
+    if (committed > this.shown.committed) [this.#language, this.#shift] = [textLanguage(heard), length(spliced.text) - length(heard.text)];
     return (this.shown = { ...spliced, committed, completed: false });
   }
 
   /** Returns the final to report in place of `next`, or null if another is needed to complete it. */
   final(next) {
     const heard = this.#afterHeld(next);
+    const committed = length(heard.text) + this.#shift;
+    // With speakers, several finals complete one partial. The later ones need no splice, and keep their labels.
+    if (this.#earlierLength <= committed && committed < this.shown.committed) this.shown = { ...this.shown, end: heard.end, committed };
     const isShort = heard.end < this.shown.end && this.#split(heard.text).length < this.#split(this.#committed).length;
     if (!isShort) return this.#spliced(heard)[0];
     this.#held = heard;
