@@ -58,10 +58,9 @@ def use_instant_model():
 
 
 async def local_client():
-    engine, (near, far) = Engine(SETTINGS), LocalLink.pair()
-    engine.attach(far)
+    engine = Engine(SETTINGS)
     await engine.start()
-    return EngineClient(near, Vocabularies(), False, PassMetrics())
+    return EngineClient(LocalLink.to(engine.attach), Vocabularies(), False, PassMetrics())
 
 
 async def remote_client():
@@ -78,14 +77,14 @@ async def measure(arguments):
     use_instant_model()
     remote, _child = await remote_client()
     await remote.describe()
-    leases = {"in_process": await (await local_client()).open(None, 1), "socket": await remote.open(None, 1)}
+    reservations = {"in_process": await (await local_client()).open(None, 1), "socket": await remote.open(None, 1)}
     noise = np.random.default_rng(0).uniform(-0.5, 0.5, to_samples(arguments.seconds)).astype(np.float32)
-    times_ms = {name: [] for name in leases}
+    times_ms = {name: [] for name in reservations}
     for _ in range(arguments.requests):
-        for name, lease in leases.items():
+        for name, reservation in reservations.items():
             await asyncio.sleep(0.005)  # Both ends fall asleep, as they do between a lone stream's requests.
             result, began_s = asyncio.get_running_loop().create_future(), time.perf_counter()
-            lease.submit(Request(noise, Priority.PARTIAL, ("en",)), time.monotonic(), result.set_result)
+            reservation.submit(Request(noise, Priority.PARTIAL, ("en",)), time.monotonic(), result.set_result)
             assert (await result).text == TEXT, result
             times_ms[name].append(1000 * (time.perf_counter() - began_s))
     figures = {f"{name}_ms_p50_p95": np.percentile(ms, [50, 95]).round(2).tolist() for name, ms in times_ms.items()}

@@ -31,7 +31,7 @@ from tests.protocols.fuzzing import play
 from tests.server.faults import FaultyBackend
 from tests.servers import Talk, free_port, hello, http_url, metric, talk, thread_server, until
 from tests.support import sample
-from whisper_live.server.service.service import IDLE_S
+from whisper_live.server.service.admission import IDLE_S
 
 MAX_CPU_S = 10
 """For one input. The watchdog ends a run that is stuck, with every thread's stack."""

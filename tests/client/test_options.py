@@ -12,7 +12,7 @@ from whisper_live.cli.client_flags import stream_options
 from whisper_live.cli.transcribe import add_arguments
 from whisper_live.client import Options
 from whisper_live.errors import OptionError
-from whisper_live.protocols.base import Context
+from whisper_live.protocols.base import ConnectionInfo
 from whisper_live.protocols.handshake import parse_handshake
 from whisper_live.session.options import LATENCIES
 
@@ -47,7 +47,7 @@ EXAMPLES = {
 
 
 def as_the_server_reads(handshake):
-    return parse_handshake(json.dumps(handshake)).setup(Context())
+    return parse_handshake(json.dumps(handshake)).setup(ConnectionInfo())
 
 
 @pytest.mark.parametrize("name", [field.name for field in fields(Options)])

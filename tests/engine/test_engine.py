@@ -28,9 +28,9 @@ def speech(seconds, **options):
     return Request(np.full(seconds * 16000, 0.5, np.float32), languages=("en",), **options)
 
 
-def submit(lease, request, waited_s=0):
+def submit(reservation, request, waited_s=0):
     result = asyncio.get_running_loop().create_future()
-    return lease.submit(request, time.monotonic() - waited_s, result.set_result), result
+    return reservation.submit(request, time.monotonic() - waited_s, result.set_result), result
 
 
 async def until(condition):
@@ -56,18 +56,18 @@ async def start(request, monkeypatch):
         async def connect():
             audio = None
             if request.param == "local":
-                near, far = LocalLink.pair()
+                near = LocalLink.to(engine.attach)
             else:
                 memory = SharedAudio.create()
                 far = SocketLink(ToEngine, SharedAudio(os.dup(memory)))
                 near = SocketLink(FromEngine, audio := SharedAudio(memory))
                 for link, end in zip((near, far), socket.socketpair(), strict=True):
                     await link.connect(end)
-            engine.attach(far)
+                engine.attach(far)
             stack.callback(near.close)
             return EngineClient(near, Vocabularies(engine.host.vocabularies.__getitem__), False, PassMetrics(), audio)
 
-        return SimpleNamespace(connect=connect, backend=backend, host=engine.host)
+        return SimpleNamespace(connect=connect, backend=backend, host=engine.host, metrics=engine.metrics)
 
     async with AsyncExitStack() as stack:
         yield start
@@ -77,11 +77,11 @@ async def start(request, monkeypatch):
 async def test_every_job_brings_its_own_audio_even_if_the_shared_memory_is_full(start, monkeypatch, slots):
     monkeypatch.setattr("whisper_live.runtime.shared_memory._SLOT_COUNT", slots)
     engine = await start()
-    lease = await (await engine.connect()).open(None, 1)
+    reservation = await (await engine.connect()).open(None, 1)
     noises = np.random.default_rng(0).uniform(-0.5, 0.5, (20, 8000)).astype(np.float32)
     for _ in range(2):  # The second round reuses the slots.
         engine.backend.jobs.clear()
-        results = [submit(lease, Request(noise, languages=("en",)))[1] for noise in noises]
+        results = [submit(reservation, Request(noise, languages=("en",)))[1] for noise in noises]
         assert [hypothesis.text for hypothesis in await asyncio.gather(*results)] == [" word"] * 20
         assert np.array_equal([job.samples for job in engine.backend.jobs], noises)
         noises = -noises
@@ -90,9 +90,11 @@ async def test_every_job_brings_its_own_audio_even_if_the_shared_memory_is_full(
 async def test_a_cancelled_job_never_runs_or_is_dropped_by_its_context(start):
     engine = await start()
     client = await engine.connect()
-    lease = await client.open(None, 1)
+    reservation = await client.open(None, 1)
     engine.backend.running.clear()
-    (running, running_result), (waiting, waiting_result), (_, kept) = (submit(lease, speech(n)) for n in (1, 2, 3))
+    (running, running_result), (waiting, waiting_result), (_, kept) = (
+        submit(reservation, speech(n)) for n in (1, 2, 3)
+    )
     await until(lambda: running.started)
     assert not waiting.started
     running.cancel()
@@ -106,8 +108,10 @@ async def test_a_cancelled_job_never_runs_or_is_dropped_by_its_context(start):
 
 
 async def test_an_error_reaches_only_its_own_request(start):
-    lease = await (await (await start()).connect()).open(None, 1)
-    failed, fine = await asyncio.gather(submit(lease, speech(1, prompt="fail"))[1], submit(lease, speech(1))[1])
+    reservation = await (await (await start()).connect()).open(None, 1)
+    failed, fine = await asyncio.gather(
+        submit(reservation, speech(1, prompt="fail"))[1], submit(reservation, speech(1))[1]
+    )
     assert (type(failed), "injected" in str(failed), fine.text) == (ModelError, True, " word")
 
 
@@ -115,11 +119,11 @@ async def test_a_burst_is_admitted_up_to_the_capacity_and_a_lost_front_end_frees
     monkeypatch.setattr("whisper_live.engine.host.measure_throughput", lambda *_: 5 * load._WINDOW_S_PER_UPDATE)
     engine = await start(max_lag=2)
     first, second = await engine.connect(), await engine.connect()
-    leases = await asyncio.gather(*(first.open(None, 1) for _ in range(40)), return_exceptions=True)
-    assert [isinstance(lease, BusyError) for lease in leases] == [False] * 5 + [True] * 35
+    reservations = await asyncio.gather(*(first.open(None, 1) for _ in range(40)), return_exceptions=True)
+    assert [isinstance(reservation, BusyError) for reservation in reservations] == [False] * 5 + [True] * 35
 
     engine.backend.running.clear()
-    (running, result), _ = (submit(leases[0], speech(n)) for n in (1, 2))
+    (running, result), _ = (submit(reservations[0], speech(n)) for n in (1, 2))
     await until(lambda: running.started)
     first.link.close()
     assert isinstance(await result, DeviceLostError)
@@ -127,6 +131,20 @@ async def test_a_burst_is_admitted_up_to_the_capacity_and_a_lost_front_end_frees
     engine.backend.running.set()
     await submit(await second.open(None, 5), speech(3))[1]
     assert [len(job.samples) // 16000 for job in engine.backend.jobs] == [1, 3]
+
+
+async def test_the_time_that_a_job_waits_behind_a_busy_context_shows_in_the_metrics(start):
+    engine = await start()
+    reservation = await (await engine.connect()).open(None, 2)
+    engine.backend.running.clear()
+    _, first = submit(reservation, speech(1))
+    await until(lambda: engine.backend.jobs)
+    _, second = submit(reservation, speech(2), waited_s=600)  # Dating it back is no wait for a context.
+    await reservation.client.collect()  # The engine has queued the job once it answers this.
+    await asyncio.sleep(0.2)
+    engine.backend.running.set()
+    await asyncio.gather(first, second)
+    assert 0.2 <= engine.metrics.registry.get_sample_value("whisperlive_context_wait_seconds") < 600
 
 
 async def test_a_model_that_lags_lowers_the_accuracy_of_its_own_clients_only(start, variants):
@@ -150,17 +168,17 @@ async def test_only_as_many_copies_load_as_fit_in_memory(start, monkeypatch):
         "whisper_live.engine.host.available_memory_bytes", lambda: 0 if engine.host.pools()[1:] else 1e12
     )
     client = await engine.connect()
-    leases = await asyncio.gather(*(client.open(None, 1) for _ in range(4)), return_exceptions=True)
-    assert [lease.reason for lease in leases if isinstance(lease, BusyError)] == ["memory"] * 2
+    reservations = await asyncio.gather(*(client.open(None, 1) for _ in range(4)), return_exceptions=True)
+    assert [reservation.reason for reservation in reservations if isinstance(reservation, BusyError)] == ["memory"] * 2
     assert len(engine.host.pools()) == 2
 
 
 async def test_with_many_connections_messages_travel_in_batches_and_none_is_left_behind(start):
     client = await (await start(max_lag=600)).connect()
-    leases = await asyncio.gather(*(client.open(None, 1) for _ in range(60)))
+    reservations = await asyncio.gather(*(client.open(None, 1) for _ in range(60)))
     assert client.link.batch_interval_s > 0
-    for some in (leases, leases[:1], leases[:1]):
+    for some in (reservations, reservations[:1], reservations[:1]):
         async with asyncio.timeout(10):
-            results = await asyncio.gather(*(submit(lease, speech(1))[1] for lease in some))
+            results = await asyncio.gather(*(submit(reservation, speech(1))[1] for reservation in some))
         assert {hypothesis.text for hypothesis in results} == {" word"}
         await asyncio.sleep(0.03)  # The engine's timer finds no news, and leaves the next wake to the model's thread.

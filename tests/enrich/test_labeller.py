@@ -17,7 +17,7 @@ from whisper_live.enrich.speakers.labeller import Labeller
 from whisper_live.enrich.speakers.options import SavedSpeakers, SpeakerOptions, pack_state, unpack_state
 from whisper_live.enrich.speakers.roster import Roster
 from whisper_live.enrich.speakers.steps import StepCutter, Voice
-from whisper_live.protocols.base import Context
+from whisper_live.protocols.base import ConnectionInfo
 from whisper_live.protocols.whisperlive import WhisperLive
 from whisper_live.session.events import Final, Notice, Partial, Segment, SpeakerState, TurnEnded
 from whisper_live.session.options import SessionOptions
@@ -161,7 +161,7 @@ async def test_committed_text_stays_in_every_message_while_waiting_segments_are_
     monkeypatch.setattr(labeller, "MAX_WAIT_S", 60)
     finals = [Final(said("Good morning.", 0, 0.3), 10_000), Final(said("Yes.", 0.8), 22_000)]
     each = started(analyser := SlowAnalyser(), [*finals, Partial(said("How are", 1.5), 4, 4)])
-    protocol = WhisperLive(Context())
+    protocol = WhisperLive(ConnectionInfo())
     protocol.receive(json.dumps({"language": "en", "progress": progress}))
     messages = protocol.encode(await anext(each), 0)
     analyser.allowed.set()

@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from tests.enrich.script import WORD_SAMPLES, checked, final, speech
-from whisper_live.enrich.post_processor import PostProcessor, segment_fields
 from whisper_live.enrich.replacement import Replacer
+from whisper_live.protocols.segments import segment_fields
+from whisper_live.server.connection.post_processor import PostProcessor
 from whisper_live.session.events import Partial, Segment
 
 

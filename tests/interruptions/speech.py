@@ -232,5 +232,5 @@ def install_stand_ins(monkeypatch, vocabulary):
     monkeypatch.setattr("whisper_live.server.service.service.Vad", VoiceDetector)
     monkeypatch.setattr("whisper_live.enrich.speakers.analyser.SpeakerModels", SpeakerModels)
     # A server on a busy machine spaces its partials out on purpose, which would look like a fault here.
-    monkeypatch.setattr("whisper_live.server.service.service._MAX_STRETCH", 1.0)
+    monkeypatch.setattr("whisper_live.server.service.loop_delay._MAX_STRETCH", 1.0)
     return lexicon

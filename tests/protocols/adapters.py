@@ -11,7 +11,7 @@ from tests.support import recordings, sample, silence, wer, words
 from whisper_live.audio import SAMPLE_RATE, to_samples
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.errors import ModelError
-from whisper_live.protocols.base import Context, Opened
+from whisper_live.protocols.base import ConnectionInfo, Opened
 
 SENTENCE = sample("sentence")
 THANKS = sample("thanks")
@@ -64,7 +64,7 @@ def break_the_model(monkeypatch):
 
 def started(protocol, query=(), first_message=None):
     """A protocol with no connection, after its first Setup has taken effect."""
-    instance = protocol(Context(query=tuple(dict(query).items())))
+    instance = protocol(ConnectionInfo(query=tuple(dict(query).items())))
     commands = [*instance.start(), *(instance.receive(first_message) if first_message else ())]
     list(instance.opened(Opened(commands[0].options, "tiny", "test")))
     return instance

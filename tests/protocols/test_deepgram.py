@@ -30,7 +30,7 @@ from tests.protocols.adapters import (
 )
 from tests.servers import http_url, thread_server
 from tests.support import sample, silence
-from whisper_live.protocols.base import Context
+from whisper_live.protocols.base import ConnectionInfo
 from whisper_live.protocols.deepgram import Deepgram
 from whisper_live.protocols.deepgram_query import LiveQuery
 from whisper_live.protocols.fields import MIN_PAUSE_MS
@@ -127,7 +127,7 @@ def test_real_speech_in_a_browsers_container(server_url):
 
 def test_the_query():
     items = [("endpointing", "25"), ("keyterm", "Oslo"), ("keyterm", "Tromsø"), ("keywords", "Bodø:1.5")]
-    options = LiveQuery.read(items).setup(Context()).options
+    options = LiveQuery.read(items).setup(ConnectionInfo()).options
     assert (options.vad.pause_ms, options.hotwords, options.languages) == (
         MIN_PAUSE_MS,
         'Oslo, Tromsø, "Bodø":1.5',
@@ -147,7 +147,7 @@ def test_the_query():
     ],
 )
 def test_which_language_applies(query, default_languages, expected):
-    options = LiveQuery.read(query.items()).setup(Context(default_languages=default_languages)).options
+    options = LiveQuery.read(query.items()).setup(ConnectionInfo(default_languages=default_languages)).options
     assert (options.languages, options.detect_language, options.language_per_turn) == expected
 
 

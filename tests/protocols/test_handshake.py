@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.protocols.adapters import started
 from tests.servers import ROOT
 from tests.session.fakes import CAPABILITIES, Rig, speak
-from whisper_live.protocols.base import Context
+from whisper_live.protocols.base import ConnectionInfo
 from whisper_live.protocols.handshake import Handshake, HandshakeError, parse_handshake
 from whisper_live.protocols.options import VadParameters
 from whisper_live.protocols.whisperlive import WhisperLive
@@ -24,7 +24,7 @@ VALUES = SCALARS | st.lists(SCALARS, max_size=2) | st.dictionaries(st.sampled_fr
 
 
 def parse(**fields):
-    return parse_handshake(json.dumps(fields)).setup(Context())
+    return parse_handshake(json.dumps(fields)).setup(ConnectionInfo())
 
 
 def test_null_and_empty_fields_mean_the_defaults():

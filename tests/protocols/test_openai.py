@@ -32,7 +32,7 @@ from tests.protocols.adapters import (
 from tests.server.faults import FaultyBackend
 from tests.servers import free_port, http_url, metric, talk, thread_server, until
 from tests.support import recordings, sample, silence
-from whisper_live.protocols.base import Context
+from whisper_live.protocols.base import ConnectionInfo
 from whisper_live.protocols.openai import parse_form
 from whisper_live.server.settings import ServerSettings
 from whisper_live.server.transports import uploads
@@ -158,7 +158,7 @@ def test_models(server_url):
 
 def test_lists_as_whisperlives_users_send_them():
     upload = parse_form([("timestamp_granularities", "word,segment"), ("hotwords", "Oslo"), ("keywords[]", "Bergen")])
-    options = upload.setup(Context(), translate=False).options
+    options = upload.setup(ConnectionInfo(), translate=False).options
     assert (options.word_times, options.hotwords, options.live) == (True, "Oslo, Bergen", False)
 
 

@@ -21,7 +21,7 @@ from tests.servers import ROOT
 from whisper_live.enrich.speakers.options import SavedSpeakers, pack_state
 from whisper_live.enrich.translation import Translation
 from whisper_live.errors import OptionError
-from whisper_live.protocols.base import Context, Ending, Opened, Reply, Setup
+from whisper_live.protocols.base import ConnectionInfo, Ending, Opened, Reply, Setup
 from whisper_live.protocols.deepgram import Deepgram
 from whisper_live.protocols.deepgram_flux import Flux, FluxQuery
 from whisper_live.protocols.deepgram_prerecorded import DeepgramPrerecorded, FileQuery
@@ -130,7 +130,7 @@ def client_messages(protocol, fields):
 
 def play(protocol, query=None, body=None):
     """Give the options, and then the events of two turns, as a connection would for the resulting Setup."""
-    instance = protocol(Context(query=as_text(query or {}), has_translator=True))
+    instance = protocol(ConnectionInfo(query=as_text(query or {}), has_translator=True))
     commands = list(instance.start())
     for message in client_messages(protocol, body or {}):
         commands += instance.receive(message)

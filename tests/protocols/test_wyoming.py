@@ -26,7 +26,7 @@ from tests.protocols.adapters import (
 from tests.servers import free_port, metric, thread_server, until
 from tests.support import silence
 from whisper_live.errors import OptionError
-from whisper_live.protocols.base import Context
+from whisper_live.protocols.base import ConnectionInfo
 from whisper_live.protocols.wyoming import Wyoming
 
 
@@ -76,7 +76,7 @@ async def test_each_request_gets_one_transcript(client):
 
 def test_all_names_of_a_large_home_are_passed_on_or_the_cut_is_reported():
     def setup(count):
-        protocol, names = Wyoming(Context()), [f"Lamp number {n:04}" for n in range(count)]
+        protocol, names = Wyoming(ConnectionInfo()), [f"Lamp number {n:04}" for n in range(count)]
         list(protocol.receive(Transcribe(transcript_names=names).event()))
         return next(protocol.receive(AudioStart(16_000, 2, 1).event()))
 

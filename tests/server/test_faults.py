@@ -106,8 +106,8 @@ async def test_ready_is_off_while_the_model_hangs(backend, monkeypatch):
 
 async def test_freed_memory_is_returned_once_the_last_client_has_left(backend, monkeypatch):
     returns = []
-    monkeypatch.setattr("whisper_live.server.service.service.IDLE_S", 0.05)
-    monkeypatch.setattr("whisper_live.server.service.service.return_freed_memory", lambda: returns.append(True))
+    monkeypatch.setattr("whisper_live.server.service.admission.IDLE_S", 0.05)
+    monkeypatch.setattr("whisper_live.server.service.admission.return_freed_memory", lambda: returns.append(True))
     with thread_server() as url:
         async with websockets.connect(url):  # One that never says what it wants does not count as a client.
             async with websockets.connect(url) as staying:
@@ -219,7 +219,7 @@ async def test_fixed_limits_on_clients_and_time(backend):
 
 
 async def test_connections_that_send_no_handshake_are_limited_in_number_and_time(backend, monkeypatch):
-    monkeypatch.setattr("whisper_live.server.service.service.MAX_PENDING_CONNECTIONS", 1)
+    monkeypatch.setattr("whisper_live.server.service.admission.MAX_PENDING_CONNECTIONS", 1)
     monkeypatch.setattr("whisper_live.server.connection.lifecycle.HANDSHAKE_WAIT_S", 2)
     with thread_server() as url:
         async with websockets.connect(url) as mute:
@@ -253,7 +253,7 @@ async def test_slow_hooks_hold_up_no_other_work_in_threads(backend):
     service = Service(ServerSettings(model="tiny", hooks=Hooks(audio_preprocessor=slow)))
     await service.start()
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
-    async with service.admit() as admission, admission.open_stream(SessionOptions()) as stream:
+    async with service.admissions.admit() as admission, admission.open_stream(SessionOptions()) as stream:
         feeding = asyncio.create_task(stream.feed(TURN))
         await asyncio.sleep(0)
         await asyncio.wait_for(asyncio.to_thread(release.set), 10)

@@ -22,6 +22,7 @@ from whisper_live.client.connection import Connection, Endpoint, InterruptionErr
 from whisper_live.client.events import Event, ServerError
 from whisper_live.client.options import MAX_BUFFERED_SECONDS, RETRY_SECONDS, SAMPLE_BYTES, Options
 from whisper_live.errors import OptionError
+from whisper_live.protocols.segments import parse_segment
 from whisper_live.protocols.splice import Splice
 from whisper_live.transcripts import Segment, Word, printable
 from whisper_live.whisper.languages import language_tag
@@ -132,7 +133,7 @@ class ReplayBuffer:
         self._broadcast_finals = message.get("broadcast_finals", self._broadcast_finals)
         partials = {}
         for fields in message.get("segments") or ():
-            segment = _parse_segment(fields)
+            segment = parse_segment(fields)
             if not fields.get("completed"):
                 counts = int(fields.get("settled") or 0), int(fields.get("committed") or 0)
                 partials[segment.channel] = events.Partial(segment, *counts)
@@ -148,7 +149,7 @@ class ReplayBuffer:
             turn_ended = message.get("end_of_turn") and message.get("channel") == channel
             yield from self._end_splice(channel, math.inf if turn_ended else final_until)
         for fields in message.get("translated_segments") or ():
-            yield from self._take_translation(_parse_segment({**fields, "language": fields["target_language"]}))
+            yield from self._take_translation(parse_segment({**fields, "language": fields["target_language"]}))
         if held_until := message.get("transcribed_until"):
             yield events.Progress(self.start_sample / self._options.sample_rate, float(held_until))
         if message.get("end_of_turn"):
@@ -242,19 +243,6 @@ def _middle(timed: Segment | Word) -> float:
 
 def _as_fields(segment: Segment) -> dict[str, Any]:
     return {name: getattr(segment, name) for name in ("text", "start", "end", "language", "channel")}
-
-
-def _parse_segment(fields: Mapping[str, Any]) -> Segment:
-    words = tuple(
-        Word(
-            str(word["word"]), float(word["start"]), float(word["end"]), float(word["probability"]), word.get("speaker")
-        )
-        for word in fields.get("words") or ()
-    )
-    times = float(fields["start"]), float(fields["end"])
-    return Segment(
-        str(fields["text"]), *times, words, fields.get("language"), fields.get("channel"), fields.get("speaker")
-    )
 
 
 class ResumingStream:

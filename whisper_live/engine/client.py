@@ -13,7 +13,7 @@ from pathlib import Path
 from whisper_live.engine import messages
 from whisper_live.engine.metrics import PassMetrics
 from whisper_live.runtime.link import Failed, Link, batch_interval_s, closed_error
-from whisper_live.runtime.metrics import Collect, Collected, Family
+from whisper_live.runtime.metrics import Collect, Collected, MetricFamily
 from whisper_live.runtime.shared_memory import SharedAudio
 from whisper_live.whisper.attempts import Attempts, attempts
 from whisper_live.whisper.job import Job
@@ -29,7 +29,7 @@ FROZEN_S = 5.0
 class Recognition:
     """A request in flight."""
 
-    lease: "Lease"
+    reservation: "Reservation"
     plan: Attempts
     priority: Priority
     since: float
@@ -42,15 +42,18 @@ class Recognition:
     @property
     def is_replaceable(self) -> bool:
         """Whether it still waits, and has waited so long that the news of a start is unlikely to be on its way."""
-        return not self.started and time.monotonic() - self.submitted_s >= 30 * self.lease.client.link.batch_interval_s
+        return (
+            not self.started
+            and time.monotonic() - self.submitted_s >= 30 * self.reservation.client.link.batch_interval_s
+        )
 
     def cancel(self) -> None:
         """Free the model. `on_done` is not called after this."""
-        self.lease.client.cancel(self)
+        self.reservation.client.cancel(self)
 
 
 @dataclass(eq=False, slots=True)
-class Lease:
+class Reservation:
     """A connection's hold on a model."""
 
     client: "EngineClient"
@@ -72,7 +75,7 @@ class Lease:
             self.client.link.send(messages.Resize(self.opened.id, live_streams))
 
     def close(self) -> None:
-        self.client.count_leases(-1)
+        self.client.count_reservations(-1)
         self.client.link.send(messages.Close(self.opened.id))
 
 
@@ -100,7 +103,7 @@ class EngineClient:
     ) -> None:
         self.link = link
         self.full_window = full_window
-        self.lease_count = 0
+        self.reservation_count = 0
         self.model_is_stalled = False
         self._vocabularies = vocabularies
         self._metrics = metrics
@@ -119,32 +122,34 @@ class EngineClient:
         await self._vocabularies.get(catalog.tokenizer_file)
         return catalog
 
-    async def collect(self) -> list[Family]:
+    async def collect(self) -> list[MetricFamily]:
         return (await self.link.ask(Collect(), Collected)).families
 
-    async def open(self, model: str | None, live_streams: int, admitted: bool = False) -> Lease:
-        """Lease the named model, or else the default with a warning. Raises BusyError if it has no room."""
+    async def open(self, model: str | None, live_streams: int, admitted: bool = False) -> Reservation:
+        """Reserve the named model, or else the default with a warning. Raises BusyError if it has no room."""
         question = messages.Open(model, live_streams, admitted, id=next(self.link.ids))
-        self.count_leases(1)
+        self.count_reservations(1)
         try:
             opened = await self.link.ask(question, messages.Opened)
             vocabulary = await self._vocabularies.get(opened.tokenizer_file)
         except BaseException:
-            self.count_leases(-1)
+            self.count_reservations(-1)
             self.link.send(messages.Close(question.id))
             raise
-        return Lease(self, opened, vocabulary, opened.load_level, live_streams)
+        return Reservation(self, opened, vocabulary, opened.load_level, live_streams)
 
-    def count_leases(self, change: int) -> None:
-        self.lease_count += change
-        self.link.batch_interval_s = batch_interval_s(self.lease_count)
+    def count_reservations(self, change: int) -> None:
+        self.reservation_count += change
+        self.link.batch_interval_s = batch_interval_s(self.reservation_count)
 
     def run(self, recognition: Recognition, job: Job) -> None:
         if self._audio:
             job = replace(job, samples=self._audio.store(job.samples))
         recognition.job_id = id = next(self.link.ids)
         self._running[id] = recognition, job
-        self.link.send(messages.Submit(id, recognition.lease.opened.id, job, recognition.priority, recognition.since))
+        self.link.send(
+            messages.Submit(id, recognition.reservation.opened.id, job, recognition.priority, recognition.since)
+        )
         if self.link.closed:
             asyncio.get_running_loop().call_soon(self._fail_all)
 
@@ -157,7 +162,7 @@ class EngineClient:
         recognition, job = self._running.pop(id)
         if self._audio:
             self._audio.release(job.samples)
-        model, priority = recognition.lease.opened.model, recognition.priority.name.lower()
+        model, priority = recognition.reservation.opened.model, recognition.priority.name.lower()
         self._metrics.passes.labels(priority, outcome).inc()
         if outcome != "withdrawn":
             self._metrics.window_seconds.labels(model, priority).inc(job.window_frames / FRAMES_PER_S)
@@ -177,7 +182,7 @@ class EngineClient:
 
     def _proceed(self, recognition: Recognition, done: messages.Done) -> Hypothesis | Exception | None:
         """Check a job's output. Returns None if it failed the checks and another attempt was submitted."""
-        recognition.lease.load_level = done.load_level
+        recognition.reservation.load_level = done.load_level
         now_s, priority = time.monotonic(), recognition.priority.name.lower()
         self._metrics.transcription_latency.observe(now_s - done.started_s)
         self._metrics.queue_wait.labels(priority).observe(done.started_s - recognition.since)

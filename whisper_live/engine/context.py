@@ -31,7 +31,7 @@ class Feed(Protocol):
         """Report, for the metrics, how many jobs one model call served."""
 
 
-class Context(Protocol):
+class ExecutionContext(Protocol):
     """What one thread needs to run a model: a device, caches and streams. It is used only under its lease."""
 
     def serve(self, feed: Feed) -> None:
@@ -51,4 +51,4 @@ class LoadedModel:
 
     capabilities: Capabilities
     vocabulary: Vocabulary
-    contexts: Sequence[Context]
+    contexts: Sequence[ExecutionContext]

@@ -34,7 +34,7 @@ STALL_S = 60.0
 
 
 @dataclass(eq=False, slots=True)
-class _Lease:
+class _Reservation:
     model: HostedModel
     demand: Demand
 
@@ -43,7 +43,7 @@ class _Lease:
 class _FrontEnd:
     link: Link
     opening: dict[int, asyncio.Task[None]] = field(default_factory=dict)
-    leases: dict[int, _Lease] = field(default_factory=dict)
+    reservations: dict[int, _Reservation] = field(default_factory=dict)
     tickets: dict[int, "_Ticket"] = field(default_factory=dict)
 
 
@@ -52,6 +52,7 @@ class _Ticket(Ticket):
     id: int
     front_end: _FrontEnd
     model: HostedModel
+    queued_s: float = field(default_factory=time.monotonic)
 
 
 class Engine(Observer):
@@ -68,7 +69,7 @@ class Engine(Observer):
         self._news: deque[tuple[_Ticket, Output | Exception | None]] = deque()
         """Starts (None) and results, on their way from the model's threads to the event loop."""
         self._wake_is_pending = False
-        self._lease_count = 0
+        self._reservation_count = 0
         self._front_ends: set[_FrontEnd] = set()
         self._without_progress_s = 0.0
         self._stalled = False
@@ -83,7 +84,6 @@ class Engine(Observer):
         metrics.models_loaded.set_function(lambda: len(host.pools()))
         metrics.contexts.set_function(lambda: sum(pool.size for pool in host.pools()))
         metrics.contexts_in_use.set_function(lambda: sum(pool.in_use for pool in host.pools()))
-        metrics.context_wait.set_function(lambda: sum(pool.waited_s for pool in host.pools()))
 
     async def start(self) -> None:
         """Load the default model."""
@@ -113,9 +113,9 @@ class Engine(Observer):
             case messages.Open():
                 front_end.opening[message.id] = self._spawn(self._open(front_end, message))
             case messages.Resize():
-                front_end.leases[message.lease].demand.live_streams = message.live_streams
+                front_end.reservations[message.reservation].demand.live_streams = message.live_streams
             case messages.Close():
-                self._close(front_end, message.lease)
+                self._close(front_end, message.reservation)
             case messages.Describe():
                 self._spawn(self._describe(front_end.link, message.id))
             case Collect():
@@ -135,11 +135,11 @@ class Engine(Observer):
         except Exception as error:
             front_end.link.send(Failed.of(message.id, error))
         else:
-            lease = front_end.leases[message.id] = _Lease(
+            reservation = front_end.reservations[message.id] = _Reservation(
                 model, Demand(message.live_streams, time.monotonic() + NEWCOMER_S)
             )
-            model.monitor.join(lease.demand)
-            self._lease_count += 1
+            model.monitor.join(reservation.demand)
+            self._reservation_count += 1
             capabilities, tokenizer_file = model.scheduler.capabilities, str(model.scheduler.vocabulary.file)
             level = model.monitor.session_level
             front_end.link.send(
@@ -151,21 +151,21 @@ class Engine(Observer):
     def _close(self, front_end: _FrontEnd, id: int) -> None:
         if opening := front_end.opening.pop(id, None):
             opening.cancel()
-            front_end.link.send(Failed.of(id, ModelError("the lease was closed before it was opened")))
-        elif lease := front_end.leases.pop(id, None):
-            lease.model.monitor.leave(lease.demand, time.monotonic())
-            self.host.release(lease.model)
-            self._lease_count -= 1
+            front_end.link.send(Failed.of(id, ModelError("the reservation was closed before it was opened")))
+        elif reservation := front_end.reservations.pop(id, None):
+            reservation.model.monitor.leave(reservation.demand, time.monotonic())
+            self.host.release(reservation.model)
+            self._reservation_count -= 1
 
     def _detach(self, front_end: _FrontEnd) -> None:
         self._front_ends.discard(front_end)
         for id in list(front_end.tickets):
             self._cancel(front_end, id)
-        for id in [*front_end.opening, *front_end.leases]:
+        for id in [*front_end.opening, *front_end.reservations]:
             self._close(front_end, id)
 
     def _submit(self, front_end: _FrontEnd, message: messages.Submit) -> None:
-        lease = front_end.leases[message.lease]
+        reservation = front_end.reservations[message.reservation]
         ticket = front_end.tickets[message.id] = _Ticket(
             message.job,
             message.priority,
@@ -173,12 +173,12 @@ class Engine(Observer):
             self._post,
             id=message.id,
             front_end=front_end,
-            model=lease.model,
+            model=reservation.model,
         )
         if message.priority is not Priority.FILE:
-            lease.demand.counts_until_s, lease.demand.has_spoken = time.monotonic() + SPEAKER_S, True
-            lease.model.monitor.tickets.add(ticket)
-        lease.model.scheduler.put(ticket)
+            reservation.demand.counts_until_s, reservation.demand.has_spoken = time.monotonic() + SPEAKER_S, True
+            reservation.model.monitor.tickets.add(ticket)
+        reservation.model.scheduler.put(ticket)
 
     def _cancel(self, front_end: _FrontEnd, id: int) -> None:
         if ticket := front_end.tickets.get(id):
@@ -188,6 +188,7 @@ class Engine(Observer):
     def _retire(self, ticket: _Ticket) -> None:
         del ticket.front_end.tickets[ticket.id]
         ticket.model.monitor.tickets.discard(ticket)
+        self.metrics.context_wait.inc((ticket.started_at or time.monotonic()) - ticket.queued_s)
 
     def started(self, ticket: Ticket) -> None:
         self._post(ticket, None)
@@ -210,7 +211,7 @@ class Engine(Observer):
                     self._loop.call_soon_threadsafe(self._send_news)
 
     def _send_news(self) -> None:
-        if self._news and (interval_s := batch_interval_s(self._lease_count)):
+        if self._news and (interval_s := batch_interval_s(self._reservation_count)):
             self._loop.call_later(interval_s, self._send_news)  # While results keep coming, no thread has to wake us.
         else:
             self._wake_is_pending = False

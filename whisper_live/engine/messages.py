@@ -1,7 +1,7 @@
 """The engine's interface: every message that a front end and an engine exchange.
 
-A front end opens a lease on a model, submits jobs under it, and closes it. Leases and jobs are known by ids that the
-front end chooses. The id of a lease is that of the Open message that asked for it.
+A front end opens a reservation on a model, submits jobs under it, and closes it. Reservations and jobs are known by ids
+that the front end chooses. The id of a reservation is that of the Open message that asked for it.
 """
 
 from typing import TypeAlias
@@ -44,21 +44,21 @@ class Opened(Answer):
 
 
 class Resize(Message):
-    """Change how many live streams a lease carries."""
+    """Change how many live streams a reservation carries."""
 
-    lease: int
+    reservation: int
     live_streams: int
 
 
 class Close(Message):
-    lease: int
+    reservation: int
 
 
 class Submit(Message):
     """Answered by Done or Failed, unless it is cancelled first. Started may come before that."""
 
     id: int
-    lease: int
+    reservation: int
     job: Job
     priority: Priority
     since: float

@@ -34,4 +34,4 @@ class EngineMetrics(Registry):
         self.models_loaded = self.gauge("models_loaded", "Loaded copies of models")
         self.contexts = self.gauge("contexts", "Execution contexts of all loaded models")
         self.contexts_in_use = self.gauge("contexts_in_use", "Contexts that are leased")
-        self.context_wait = self.gauge("context_wait_seconds", "Time spent waiting for a context of the loaded models")
+        self.context_wait = self.gauge("context_wait_seconds", "How long jobs have waited for a context, in all")

@@ -45,7 +45,7 @@ class Scheduler:
             worker.start()
 
     def put(self, ticket: Ticket) -> None:
-        """Queue a ticket without blocking. This is all that the engine uses; `run` and `submit` are for tools."""
+        """Queue a ticket without blocking. Clients' jobs come this way; `submit` warms and measures a new model."""
         if not self.queue.put(ticket):
             _fail(ticket, self._refusal)
 

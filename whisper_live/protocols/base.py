@@ -23,7 +23,7 @@ _OTHER_SERVICES_MODELS = re.compile(r"whisper-1|default|(gpt|nova|flux|enhanced)
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
+class ConnectionInfo:
     """What a protocol knows of the request and of the server."""
 
     query: Sequence[tuple[str, str]] = ()
@@ -168,8 +168,8 @@ class Protocol(ABC):
     linger_s = 0.0
     """The pause between an error or a time-out and the close."""
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
+    def __init__(self, info: ConnectionInfo) -> None:
+        self.info = info
         self.file_duration_s: float | None = None
         self.headers: dict[str, str] = {}
         """Added to the response that accepts a WebSocket."""

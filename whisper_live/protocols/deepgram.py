@@ -14,7 +14,7 @@ from whisper_live.audio import to_samples
 from whisper_live.errors import OptionError
 from whisper_live.protocols.base import (
     Command,
-    Context,
+    ConnectionInfo,
     Control,
     Ending,
     Failure,
@@ -49,8 +49,8 @@ class DeepgramRequest(Protocol):
 
     sends_warnings = True
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, info: ConnectionInfo) -> None:
+        super().__init__(info)
         self.request_id = self.headers["dg-request-id"] = str(uuid.uuid4())
         self._created = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         self.warnings: list[str] = []
@@ -88,17 +88,17 @@ class _Channel:
 
 
 class Deepgram(DeepgramRequest):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, info: ConnectionInfo) -> None:
+        super().__init__(info)
         self._digest = hashlib.sha256()
         self._received_samples = 0
         self._channels: defaultdict[int, _Channel] = defaultdict(_Channel)
         self._sent_warnings = 0
 
     def start(self) -> Iterator[Command]:
-        self._query = LiveQuery.read(self.context.query)
-        setup = self._query.setup(self.context)
-        languages = setup.options.languages or self.context.default_languages
+        self._query = LiveQuery.read(self.info.query)
+        setup = self._query.setup(self.info)
+        languages = setup.options.languages or self.info.default_languages
         self._detects = len(languages) != 1 or setup.options.detect_language or setup.options.language_per_turn
         yield setup
 

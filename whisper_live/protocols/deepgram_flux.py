@@ -11,7 +11,7 @@ from whisper_live.audio import to_samples
 from whisper_live.audio.format import CONTAINER
 from whisper_live.errors import OptionError
 from whisper_live.protocols.adapter_options import SPEAKER_OPTIONS, no_place_for
-from whisper_live.protocols.base import Command, Context, Control, Failure, Opened, Setup
+from whisper_live.protocols.base import Command, ConnectionInfo, Control, Failure, Opened, Setup
 from whisper_live.protocols.deepgram import DeepgramRequest, words_of
 from whisper_live.protocols.deepgram_query import Query
 from whisper_live.protocols.fields import Message, seconds, typed_message
@@ -50,18 +50,18 @@ class FluxQuery(Query):
             raise OptionError("eager_eot_threshold must not be above eot_threshold")
         return self
 
-    def setup(self, context: Context) -> Setup:
+    def setup(self, info: ConnectionInfo) -> Setup:
         is_multi = (self.model or "").endswith("multi") or bool(self.languages) or self.asks_for_detection
         session = self.session(
             language_per_turn=self.language_per_turn or is_multi,
             semantic_turns=SemanticTurns(self.eot_threshold, self.eot_timeout_ms),
         )
-        return self.build_setup(context, session, self.audio())
+        return self.build_setup(info, session, self.audio())
 
 
 class Flux(DeepgramRequest):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, info: ConnectionInfo) -> None:
+        super().__init__(info)
         self._sequence = count()
         self._connected = self._speaking = False
         self._turn_index = self._window_start_sample = self._received_samples = self._updated_sample = 0
@@ -74,9 +74,9 @@ class Flux(DeepgramRequest):
         """Whether an EagerEndOfTurn stands."""
 
     def start(self) -> Iterator[Command]:
-        self._query = FluxQuery.read(self.context.query)
-        self._keyterms = [value for name, value in self.context.query if name == "keyterm"]
-        self._running = self._wanted = self._query.setup(self.context)
+        self._query = FluxQuery.read(self.info.query)
+        self._keyterms = [value for name, value in self.info.query if name == "keyterm"]
+        self._running = self._wanted = self._query.setup(self.info)
         yield self._running
 
     def receive(self, message: str | bytes) -> Iterator[Command]:
@@ -140,7 +140,7 @@ class Flux(DeepgramRequest):
         changes = {name: value for name, value in (fields | thresholds).items() if value is not None and name != "type"}
         try:
             query = self._query.updated(changes.items())
-            setup = query.setup(self.context)
+            setup = query.setup(self.info)
             warnings, setup = setup.warnings, replace(setup, warnings=self._wanted.warnings)
             if setup != self._wanted and CONTAINER in (setup.audio.encoding, self._wanted.audio.encoding):
                 raise OptionError("With audio in a container, only eager_eot_threshold can be changed")

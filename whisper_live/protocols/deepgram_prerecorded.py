@@ -14,7 +14,7 @@ from pydantic import Field
 from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.audio.headers import begins_container
 from whisper_live.errors import OptionError
-from whisper_live.protocols.base import Command, Context, Ending, Reply
+from whisper_live.protocols.base import Command, ConnectionInfo, Ending, Reply
 from whisper_live.protocols.deepgram import DeepgramRequest, words_of
 from whisper_live.protocols.deepgram_query import ListenQuery
 from whisper_live.protocols.fields import Message
@@ -41,12 +41,12 @@ class DeepgramPrerecorded(DeepgramRequest):
 
     takes_form = False
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, info: ConnectionInfo) -> None:
+        super().__init__(info)
         self._segments: defaultdict[int, list[Segment]] = defaultdict(list)
 
     def start(self) -> list[Command]:
-        self._query = FileQuery.read(self.context.query)
+        self._query = FileQuery.read(self.info.query)
         return []
 
     def receive(self, message: BinaryIO) -> Iterator[Command]:
@@ -56,7 +56,7 @@ class DeepgramPrerecorded(DeepgramRequest):
             raise OptionError("This server fetches no URL for a client. Send the audio itself as the body")
         audio = AudioFormat(CONTAINER) if begins_container(head) else query.audio()
         session = query.session(word_times=True, live=False, partials=False)
-        yield replace(query.build_setup(self.context, session, audio, whole=True), file=message)
+        yield replace(query.build_setup(self.info, session, audio, whole=True), file=message)
 
     def encode(self, events: Sequence[Event], channel: int) -> list[Reply]:
         self.warnings += [event.message for event in events if isinstance(event, Notice)]

@@ -10,7 +10,7 @@ from pydantic import Field
 from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.protocols.adapter_options import AdapterOptions, no_place_for
 from whisper_live.protocols.base import (
-    Context,
+    ConnectionInfo,
     Setup,
 )
 from whisper_live.protocols.fields import (
@@ -74,10 +74,10 @@ class Query(AdapterOptions):
         is_multi = super().asks_for_detection and not self.detect_language
         return super().session(**{"language_per_turn": self.language_per_turn or is_multi} | own)
 
-    def build_setup(self, context: Context, session: SessionOptions, audio: AudioFormat, **speakers: Any) -> Setup:
+    def build_setup(self, info: ConnectionInfo, session: SessionOptions, audio: AudioFormat, **speakers: Any) -> Setup:
         if not (session.languages or session.language_per_turn or session.detect_language):
-            session = replace(session, languages=() if context.default_languages else ("en",))  # As at Deepgram.
-        return super().build_setup(context, session, audio, **speakers)
+            session = replace(session, languages=() if info.default_languages else ("en",))  # As at Deepgram.
+        return super().build_setup(info, session, audio, **speakers)
 
 
 class ListenQuery(Query):
@@ -96,10 +96,10 @@ class LiveQuery(ListenQuery):
     utterance_end_ms: Milliseconds | None = None
     vad_events: bool = False
 
-    def setup(self, context: Context) -> Setup:
+    def setup(self, info: ConnectionInfo) -> Setup:
         vad = self.vad(pause_ms=None if isinstance(self.endpointing, bool) else self.endpointing)
         session = self.session(word_times=True, vad=vad, partials=self.interim_results)
-        return self.build_setup(context, session, self.audio())
+        return self.build_setup(info, session, self.audio())
 
 
 def _as_declared(name: str, value: str, names: Collection[str]) -> Iterator[tuple[str, Any]]:

@@ -15,7 +15,7 @@ from whisper_live.audio.format import CONTAINER, MAX_CHANNELS, PCM_WIDTHS, Audio
 from whisper_live.enrich.speakers.options import MAX_SPEAKERS, unpack_state
 from whisper_live.enrich.translation import Untranslated
 from whisper_live.errors import OptionError
-from whisper_live.protocols.base import Context, Setup
+from whisper_live.protocols.base import ConnectionInfo, Setup
 from whisper_live.protocols.fields import (
     Channels,
     Clip,
@@ -113,9 +113,9 @@ class Handshake(Options):
     known_speakers: Annotated[tuple[KnownSpeaker, ...], Field(max_length=MAX_SPEAKERS)] = ()
     speaker_state: Annotated[str, Field(repr=False), AfterValidator(_readable_state)] = ""
 
-    def setup(self, context: Context) -> Setup:
+    def setup(self, info: ConnectionInfo) -> Setup:
         warnings, targets, into_english = [], self.translate_to, False
-        if self.enable_translation and context.has_translator:
+        if self.enable_translation and info.has_translator:
             targets += (target_language(self.target_language),)
         elif self.enable_translation:  # Whisper itself can stand in for a translator into English.
             into_english = self.target_language.lower().partition("-")[0] in ("en", "english")
@@ -130,9 +130,9 @@ class Handshake(Options):
             history=self.context,
         )
         setup = self.model_copy(update={"translate_to": targets, "speakers": speakers}).build_setup(
-            context,
+            info,
             session,
-            AudioFormat(_ENCODINGS[self.audio_format or context.default_encoding], self.sample_rate, self.channels),
+            AudioFormat(_ENCODINGS[self.audio_format or info.default_encoding], self.sample_rate, self.channels),
             known=tuple((each.name, each.audio_base64) for each in self.known_speakers),
             saved=unpack_state(self.speaker_state),
             # A client that follows `final_until` may wait for it. One that knows the key `speakers` does not.

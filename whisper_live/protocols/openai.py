@@ -11,11 +11,20 @@ from pydantic import BeforeValidator, Field
 
 from whisper_live import transcripts
 from whisper_live.audio.format import CONTAINER, AudioFormat
-from whisper_live.enrich.post_processor import speaker_field
 from whisper_live.enrich.speakers.options import MAX_SPEAKERS
 from whisper_live.enrich.translation import Translation
 from whisper_live.protocols.adapter_options import AdapterOptions
-from whisper_live.protocols.base import Command, Context, Ending, Failure, Opened, Protocol, Reply, Setup, header_value
+from whisper_live.protocols.base import (
+    Command,
+    ConnectionInfo,
+    Ending,
+    Failure,
+    Opened,
+    Protocol,
+    Reply,
+    Setup,
+    header_value,
+)
 from whisper_live.protocols.fields import (
     Clip,
     FieldError,
@@ -24,6 +33,7 @@ from whisper_live.protocols.fields import (
     seconds,
     split_at_commas,
 )
+from whisper_live.protocols.segments import speaker_field
 from whisper_live.session.events import Event, Final, Notice, Segment, Transcribed, speaker_number
 from whisper_live.whisper.languages import LANGUAGE_NAMES, language_code
 
@@ -66,7 +76,7 @@ class Upload(AdapterOptions):
     def wants_words(self) -> bool:
         return self.word_timestamps or "word" in self.timestamp_granularities
 
-    def setup(self, context: Context, translate: bool) -> Setup:
+    def setup(self, info: ConnectionInfo, translate: bool) -> Setup:
         form = self.response_format
         if len(self.known_speaker_references) != len(self.known_speaker_names):
             raise FieldError(_REFERENCES, f"there must be one for each of {_NAMES}")
@@ -78,7 +88,7 @@ class Upload(AdapterOptions):
         word_times = self.wants_words or (form in ("srt", "vtt") and not translate)
         session = self.session(translate=translate, word_times=word_times, live=False)
         known = tuple(zip(self.known_speaker_names, self.known_speaker_references, strict=True))
-        setup = self.build_setup(context, session, AudioFormat(CONTAINER), known=known, whole=True)
+        setup = self.build_setup(info, session, AudioFormat(CONTAINER), known=known, whole=True)
         warnings = list(setup.warnings)
         if self.temperature:  # Not refused, because apps send their own default.
             warnings.append("temperature has no effect: this server samples only when a pass has failed")
@@ -116,8 +126,8 @@ class Transcriptions(Protocol):
     sends_warnings = True
     translate = False
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, info: ConnectionInfo) -> None:
+        super().__init__(info)
         self._upload = Upload.read(())
         self._segments: list[Segment] = []
         self._channels: list[int | None] = []
@@ -134,9 +144,9 @@ class Transcriptions(Protocol):
             raise FieldError("file", "a request can hold only one recording to transcribe")
         if isinstance(file := dict(message.items).get("file", ""), str):
             raise FieldError("file", "it must hold the recording, sent as a file")
-        self._upload = upload = parse_form([*message.items, *self.context.query])
+        self._upload = upload = parse_form([*message.items, *self.info.query])
         self.translate = self.translate or upload.task == "translate"
-        yield replace(upload.setup(self.context, self.translate), file=file, file_name=message.file_name)
+        yield replace(upload.setup(self.info, self.translate), file=file, file_name=message.file_name)
 
     def opened(self, opened: Opened) -> list[Reply]:
         self.headers[MODEL_HEADER] = header_value(opened.model)

@@ -13,7 +13,7 @@ from pydantic import AliasChoices, Field
 from whisper_live.audio.format import AudioFormat
 from whisper_live.enrich import Enrichment
 from whisper_live.enrich.speakers.options import DEFAULT_UNKNOWN_SPEAKERS, MAX_SPEAKERS, SpeakerOptions
-from whisper_live.protocols.base import Context, Setup
+from whisper_live.protocols.base import ConnectionInfo, Setup
 from whisper_live.protocols.fields import (
     FieldError,
     Fields,
@@ -125,7 +125,7 @@ class Options(Fields):
         chosen = {name: value for name, value in own.items() if value is not None}
         return VadOptions(**self.vad_parameters.model_dump(exclude_none=True) | chosen)
 
-    def build_setup(self, context: Context, session: SessionOptions, audio: AudioFormat, **speakers: Any) -> Setup:
+    def build_setup(self, info: ConnectionInfo, session: SessionOptions, audio: AudioFormat, **speakers: Any) -> Setup:
         """`speakers` are further fields of SpeakerOptions."""
         labels = SpeakerOptions(self.max_speakers, self.diarization_threshold, **speakers) if self.speakers else None
         targets = tuple(dict.fromkeys(self.translate_to))
@@ -135,7 +135,7 @@ class Options(Fields):
         is_tuned = self.max_speakers not in (None, DEFAULT_UNKNOWN_SPEAKERS)
         if not self.speakers and (is_tuned or self.diarization_threshold != SpeakerOptions().threshold):
             warnings += ("max_speakers and diarization_threshold have no effect without speakers",)
-        model = context.wanted_model(self.model)
+        model = info.wanted_model(self.model)
         return Setup(session, audio, model, enrichment=enrichment, warnings=warnings, audio_track=self.audio_track)
 
     @classmethod

@@ -15,7 +15,7 @@ from whisper_live.protocols import openai
 from whisper_live.protocols.base import (
     Close,
     Command,
-    Context,
+    ConnectionInfo,
     Control,
     Ending,
     Failure,
@@ -52,8 +52,8 @@ class Realtime(Protocol):
     closes_when_busy = True  # Agent frameworks reconnect after a close, but not after an HTTP error.
     sends_warnings = True
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, info: ConnectionInfo) -> None:
+        super().__init__(info)
         self._session_id = _new_id("sess")
         self._settings = Settings.read([("turn_detection", {"type": "server_vad"})])
         self._setup: Setup | None = None
@@ -70,7 +70,7 @@ class Realtime(Protocol):
         self._begin_item()
 
     def start(self) -> Iterable[Command]:
-        return list(self._change(self.context.query, "session.created"))
+        return list(self._change(self.info.query, "session.created"))
 
     def receive(self, message: str | bytes) -> Iterable[Command]:
         event: Message = {}
@@ -169,7 +169,7 @@ class Realtime(Protocol):
     def _change(self, changes: Given, reply: str) -> Iterator[Command]:
         """Apply settings, and answer with the whole session in an event of the type `reply`."""
         settings = self._settings.changed(changes)
-        setup = settings.setup(self.context)
+        setup = settings.setup(self.info)
         self._warnings += setup.warnings
         setup, before = replace(setup, warnings=()), self._settings
         self._settings = settings

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols.adapter_options import AdapterOptions, no_place_for
-from whisper_live.protocols.base import Context, Setup
+from whisper_live.protocols.base import ConnectionInfo, Setup
 from whisper_live.protocols.fields import (
     FieldError,
     Fields,
@@ -80,7 +80,7 @@ class Settings(AdapterOptions):
             raise FieldError("speakers", "once they are labelled, that cannot be turned off")
         return settings
 
-    def setup(self, context: Context) -> Setup:
+    def setup(self, info: ConnectionInfo) -> Setup:
         turns = self.turns or _TurnDetection()
         semantic = SemanticTurns(max_pause_ms=_LONGEST_PAUSES_MS[turns.eagerness or "auto"])
         session = self.session(
@@ -91,9 +91,9 @@ class Settings(AdapterOptions):
             latency=_LATENCIES.get(self.delay or "", self.latency),
         )
         if self.format.type == "audio/pcm":
-            return self.build_setup(context, session, AudioFormat("int16", self.format.rate))
+            return self.build_setup(info, session, AudioFormat("int16", self.format.rate))
         encoding = "mulaw" if self.format.type == "audio/pcmu" else "alaw"
-        return self.build_setup(context, session, AudioFormat(encoding, 8_000))
+        return self.build_setup(info, session, AudioFormat(encoding, 8_000))
 
     def as_fields(self) -> Message:
         """The object `session.audio.input`."""

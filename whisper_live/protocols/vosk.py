@@ -12,7 +12,7 @@ from typing import ClassVar
 from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols.adapter_options import SPEAKER_OPTIONS, AdapterOptions, no_place_for
-from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Protocol, Setup
+from whisper_live.protocols.base import Command, ConnectionInfo, Control, Ending, Failure, Protocol, Setup
 from whisper_live.protocols.fields import Message, Rate, json_object, seconds, unpunctuated
 from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded
 
@@ -29,10 +29,10 @@ class VoskOptions(AdapterOptions):
     punctuate: bool = False
     max_alternatives: int = 0
 
-    def setup(self, context: Context) -> Setup:
+    def setup(self, info: ConnectionInfo) -> Setup:
         hotwords = ", ".join(phrase for phrase in self.hotwords if phrase != "[unk]")
         session = self.session(hotwords=hotwords, word_times=self.word_timestamps)
-        return self.build_setup(context, session, AudioFormat("int16", self.sample_rate))
+        return self.build_setup(info, session, AudioFormat("int16", self.sample_rate))
 
 
 class Vosk(Protocol):
@@ -40,8 +40,8 @@ class Vosk(Protocol):
     pings = False  # Asterisk answers a ping, and then sends no audio until it has read a text message.
     idle_s = 1.0  # Jigasi sends a block every 0.5 s, and nothing at all once the participant is muted.
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, info: ConnectionInfo) -> None:
+        super().__init__(info)
         self._finals: list[Segment] = []
         """Not yet sent in a result."""
         self._ended_count = 0
@@ -52,8 +52,8 @@ class Vosk(Protocol):
         """How many results were sent while no audio came. So many audio messages get no further reply."""
 
     def start(self) -> Iterator[Command]:
-        self._options = VoskOptions.read(self.context.query)
-        yield self._options.setup(self.context)
+        self._options = VoskOptions.read(self.info.query)
+        yield self._options.setup(self.info)
 
     def receive(self, message: str | bytes | None) -> Iterator[Command]:
         self._idle = message is None
@@ -66,7 +66,7 @@ class Vosk(Protocol):
         fields = json_object(message)
         if isinstance(config := fields.get("config"), dict):
             self._options = self._options.updated((f"config.{name}", value) for name, value in config.items())
-            yield self._options.setup(self.context)
+            yield self._options.setup(self.info)
         elif "eof" in fields:
             yield Control.END
         elif "reset" in fields:

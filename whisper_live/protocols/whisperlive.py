@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from whisper_live.enrich.post_processor import format_seconds, segment_fields, speaker_field
 from whisper_live.enrich.speakers.options import pack_state
 from whisper_live.enrich.translation import Translation
 from whisper_live.protocols.base import (
     Close,
     Command,
-    Context,
+    ConnectionInfo,
     Control,
     Ending,
     Failure,
@@ -22,6 +21,7 @@ from whisper_live.protocols.base import (
 )
 from whisper_live.protocols.fields import Message
 from whisper_live.protocols.handshake import Handshake, HandshakeError, parse_handshake
+from whisper_live.protocols.segments import format_seconds, segment_fields, speaker_field
 from whisper_live.session.events import (
     Event,
     Final,
@@ -43,8 +43,8 @@ class WhisperLive(Protocol):
     sends_warnings = True
     linger_s = 0.3  # WhisperLive's Python client misses a message that the close follows at once.
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, info: ConnectionInfo) -> None:
+        super().__init__(info)
         self._handshake: Handshake | None = None
         self._uid: object = None
         self._tracks_progress = False
@@ -71,7 +71,7 @@ class WhisperLive(Protocol):
             # Other text, such as a client's own keep-alive, is ignored.
             return (message,) if isinstance(message, bytes) else ()
         try:
-            self._handshake = handshake = parse_handshake(message, self.context.query)
+            self._handshake = handshake = parse_handshake(message, self.info.query)
         except HandshakeError as error:
             self._uid = error.uid
             raise
@@ -82,7 +82,7 @@ class WhisperLive(Protocol):
         )
         self._completed = deque(maxlen=handshake.send_last_n_segments or None)
         self._owes_language = handshake.language is None
-        setup = handshake.setup(self.context)
+        setup = handshake.setup(self.info)
         if setup.enrichment.speakers and handshake.progress:  # A channel that stays silent keeps its speakers too.
             saved = setup.enrichment.speakers.saved
             self._speaker_states = {channel: pack_state(channel, each) for channel, each in saved.items()}
@@ -150,7 +150,7 @@ class WhisperLive(Protocol):
 
     def _after_text(self) -> Iterator[Outgoing]:
         yield from self._held_warnings
-        if finalize := self.context.transcript_finalizer:
+        if finalize := self.info.transcript_finalizer:
             yield HookCall(lambda: self._message() | last if (last := finalize(self._transcript)) else None)
 
     def _language(self, code: str, probability: float, channel: int) -> list[Message]:
@@ -186,7 +186,7 @@ class WhisperLive(Protocol):
             yield from self._progress()
             return
         self._completed.append(segment_fields(final) | self._mark(channel))
-        if self.context.transcript_finalizer:
+        if self.info.transcript_finalizer:
             self._transcript.append(self._completed[-1])
         state = ".".join(self._speaker_states.values())
         yield self._segments() | ({"speaker_state": state} if state else {})

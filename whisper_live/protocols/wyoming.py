@@ -14,7 +14,7 @@ from wyoming.ping import Pong
 from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols.adapter_options import SPEAKER_OPTIONS, AdapterOptions, no_place_for
-from whisper_live.protocols.base import Command, Context, Control, Ending, Failure, Protocol, Setup
+from whisper_live.protocols.base import Command, ConnectionInfo, Control, Ending, Failure, Protocol, Setup
 from whisper_live.protocols.fields import (
     MAX_TERM_CHARACTERS,
     Channels,
@@ -41,13 +41,13 @@ class Transcribe(AdapterOptions):
     transcript_names: tuple[Name, ...] = ()
     transcript_terms: tuple[Name, ...] = ()
 
-    def setup(self, audio: AudioFormat, context: Context) -> Setup:
+    def setup(self, audio: AudioFormat, info: ConnectionInfo) -> Setup:
         # The owner of a large home cannot choose which names are sent, so too long a list is cut, not refused.
         terms = [*self.hotwords, *map(quoted, self.transcript_names + self.transcript_terms)]
         count = sum(length <= MAX_TERM_CHARACTERS for length in accumulate(map(len, terms)))
         cut = (f"Only the first {count} of {len(terms)} names are used",) if count < len(terms) else ()
         session = self.session(hotwords=", ".join(terms[:count]), partials=False)
-        setup = self.build_setup(context, session, audio)
+        setup = self.build_setup(info, session, audio)
         return replace(setup, warnings=setup.warnings + cut)
 
 
@@ -68,8 +68,8 @@ class Wyoming(Protocol):
 
     admit_first = False  # A socket that is idle, or only asks what the server offers, takes no place.
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, info: ConnectionInfo) -> None:
+        super().__init__(info)
         self._request = Transcribe.read(())
         self._format: Message | None = None
         self._finals: list[Segment] = []
@@ -79,7 +79,7 @@ class Wyoming(Protocol):
             names = {name: f"{message.type}.{name}" for name in _Format.model_fields}
             given, self._format = checked(_Format, message.data, names), message.data
             audio = AudioFormat(_ENCODINGS[given.width], given.rate, given.channels)
-            yield self._request.setup(audio, self.context)
+            yield self._request.setup(audio, self.info)
         match message.type:
             case "audio-chunk" if self._format:
                 if any(message.data.get(key) != self._format[key] for key in _Format.model_fields):
@@ -114,6 +114,6 @@ class Wyoming(Protocol):
     def _info(self) -> Info:
         """List only the default model. Home Assistant cannot choose one, and would offer the languages of all."""
         credit = Attribution(name="OpenAI", url="https://github.com/openai/whisper")
-        name, languages = self.context.models[0] or "default", sorted(self.context.languages)
+        name, languages = self.info.models[0] or "default", sorted(self.info.languages)
         models = [AsrModel(name, credit, installed=True, description=name, version=None, languages=languages)]
         return Info(asr=[AsrProgram("whisper-live", credit, True, "Streaming Whisper", version=None, models=models)])

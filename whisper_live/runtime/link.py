@@ -148,10 +148,12 @@ class LocalLink(Link):
     _peer: "LocalLink"
 
     @classmethod
-    def pair(cls) -> tuple["LocalLink", "LocalLink"]:
-        one, other = cls(), cls()
-        one._peer, other._peer = other, one
-        return one, other
+    def to(cls, attach: Callable[[Link], object]) -> "LocalLink":
+        """Make a channel, give one end to `attach`, and return the other."""
+        near_end, far_end = cls(), cls()
+        near_end._peer, far_end._peer = far_end, near_end
+        attach(far_end)
+        return near_end
 
     def close(self) -> None:
         super().close()

@@ -11,7 +11,7 @@ from whisper_live.runtime.link import Answer, Question
 _SECONDS = 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32
 
 
-class Family(NamedTuple):
+class MetricFamily(NamedTuple):
     """The current values of one metric."""
 
     name: str
@@ -25,7 +25,7 @@ class Collect(Question):
 
 
 class Collected(Answer):
-    families: list[Family]
+    families: list[MetricFamily]
 
 
 class Registry:
@@ -50,8 +50,8 @@ class Registry:
         cpu.labels(role, "event_loop").set_function(time.thread_time)
         cpu.labels(role, "others").set_function(lambda: time.process_time() - time.thread_time())
 
-    def collect(self) -> list[Family]:
+    def collect(self) -> list[MetricFamily]:
         return [
-            Family(each.name, each.documentation, each.type, [(s.name, s.labels, s.value) for s in each.samples])
+            MetricFamily(each.name, each.documentation, each.type, [(s.name, s.labels, s.value) for s in each.samples])
             for each in self.registry.collect()
         ]

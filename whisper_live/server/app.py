@@ -51,7 +51,15 @@ def create_app(service: Service) -> FastAPI:
     for path, protocol in SOCKETS.items():
         app.router.add_websocket_route(path, partial(serve_socket, service, protocol))
     app.add_exception_handler(HTTPException, _no_such_route)
-    app.add_middleware(Access, service, is_public=lambda path: path in probes.PUBLIC_PATHS or page.is_public(path))
+    app.add_middleware(
+        Access,
+        service.settings,
+        service.metrics,
+        service.coordinator,
+        service.hooks,
+        keys=lambda: service.admissions.keys,
+        is_public=lambda path: path in probes.PUBLIC_PATHS or page.is_public(path),
+    )
     if origins := service.settings.cors_origins:
         exposed = WARNING_HEADER, MODEL_HEADER, "Retry-After"
         app.add_middleware(

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from whisper_live.errors import BusyError
 from whisper_live.runtime.link import Answer, Failed, Link, Message, Question
-from whisper_live.runtime.metrics import Collect, Collected, Family
+from whisper_live.runtime.metrics import Collect, Collected, MetricFamily
 from whisper_live.server.metrics import combine
 from whisper_live.server.settings import Key, ServerSettings
 
@@ -78,7 +78,7 @@ class Member:
 
     link: Link
     places: dict[int, Admit] = field(default_factory=dict)
-    metrics: list[Family] = field(default_factory=list)
+    metrics: list[MetricFamily] = field(default_factory=list)
     """As last collected."""
 
 
@@ -86,7 +86,7 @@ class Coordinator:
     def __init__(self, settings: ServerSettings) -> None:
         self._settings = settings
         self._members: list[Member] = []
-        self._past_counts: list[Family] = []
+        self._past_counts: list[MetricFamily] = []
         """What dead front ends had counted, so that no counter of the server goes down."""
         self._tasks: set[asyncio.Task[None]] = set()
 

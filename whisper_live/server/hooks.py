@@ -1,12 +1,17 @@
-"""How a failure of the operator's own code is reported."""
+"""Runs the operator's own code, and reports its failures."""
 
+import asyncio
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from whisper_live.errors import WhisperLiveError
 
 logger = logging.getLogger(__name__)
+
+_THREADS = 32
+"""How many calls of hooks may run at once."""
 
 T = TypeVar("T")
 
@@ -15,7 +20,20 @@ class HookError(WhisperLiveError):
     """A hook has raised an exception."""
 
 
-def call_hook(hook: Callable[..., T], *arguments: Any) -> T:
+class HookThreads:
+    """Threads that nothing but hooks use, so that a slow hook delays only its own client."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="hook")
+
+    async def run(self, hook: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, _call, hook, *arguments)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+
+
+def _call(hook: Callable[..., T], *arguments: Any) -> T:
     """Call a hook. Its exceptions are logged and become HookError, so that none is taken for a time-out of ours."""
     try:
         return hook(*arguments)

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 
 from whisper_live import __version__
 from whisper_live.engine.metrics import PassMetrics
-from whisper_live.runtime.metrics import Family
+from whisper_live.runtime.metrics import MetricFamily
 from whisper_live.server.settings import Key
 
 PRODUCT = "whisper-live-server"
@@ -41,9 +41,9 @@ class Metrics(PassMetrics):
         self.loop_delay = self.gauge("event_loop_delay_seconds", "How late the busiest front end runs its timers")
 
 
-def combine(families: Iterable[Family]) -> list[Family]:
+def combine(families: Iterable[MetricFamily]) -> list[MetricFamily]:
     """Merge the families that have one name, as if a single process had counted them."""
-    found: dict[str, tuple[Family, dict[tuple[str, tuple[tuple[str, str], ...]], list[float]]]] = {}
+    found: dict[str, tuple[MetricFamily, dict[tuple[str, tuple[tuple[str, str], ...]], list[float]]]] = {}
     for family in families:
         _, samples = found.setdefault(family.name, (family, {}))
         for name, labels, value in family.samples:
@@ -60,7 +60,7 @@ def combine(families: Iterable[Family]) -> list[Family]:
     ]
 
 
-def visible_to(reader: Key | None, families: list[Family]) -> list[Family]:
+def visible_to(reader: Key | None, families: list[MetricFamily]) -> list[MetricFamily]:
     """Leave out the samples that name another API key, unless the reader's key may see them all."""
     if reader and reader.sees_all_keys:
         return families
@@ -71,7 +71,7 @@ def visible_to(reader: Key | None, families: list[Family]) -> list[Family]:
     ]
 
 
-def exposition(families: Iterable[Family]) -> bytes:
+def exposition(families: Iterable[MetricFamily]) -> bytes:
     """Prometheus's text format."""
     metrics = []
     for family in families:

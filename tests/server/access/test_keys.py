@@ -153,16 +153,16 @@ async def test_a_file_without_keys_admits_nobody(backend, team):
 async def test_a_key_that_changes_or_is_over_its_limit_opens_no_further_stream(backend, team):
     service = Service(ServerSettings(model="tiny", keys_file=team))
     await service.start()
-    ada, zoe = service.keys
+    ada, zoe = service.admissions.keys
     async with (
-        service.admit(key=ada) as limited,
+        service.admissions.admit(key=ada) as limited,
         limited.open_stream(SessionOptions()),
-        service.admit(key=zoe) as open_,
+        service.admissions.admit(key=zoe) as open_,
     ):
         with pytest.raises(Exception, match="limit of 1 streams"):
             await limited.open_stream(SessionOptions()).__aenter__()
-        service.set_keys((ada, Key(zoe.name, "a new secret")))
-        for entering in (open_.open_stream(SessionOptions()), service.admit(key=zoe)):
+        service.admissions.set_keys((ada, Key(zoe.name, "a new secret")))
+        for entering in (open_.open_stream(SessionOptions()), service.admissions.admit(key=zoe)):
             with pytest.raises(OptionError, match="removed"):
                 await entering.__aenter__()
     await service.close()

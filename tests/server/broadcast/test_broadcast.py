@@ -15,12 +15,12 @@ from tests.protocols.adapters import SENTENCE, THANKS, says
 from tests.servers import Talk, hello, http_url, process_server, send_audio, talk, thread_server
 from whisper_live.enrich.translators import Translator
 from whisper_live.errors import ModelError
-from whisper_live.protocols.base import Context
+from whisper_live.protocols.base import ConnectionInfo
 from whisper_live.protocols.handshake import parse_handshake
 from whisper_live.server.broadcast import broadcasts as broadcast
 from whisper_live.server.broadcast import publisher as broadcast_speaker
 from whisper_live.server.broadcast.broadcasts import Broadcasts, link_id
-from whisper_live.server.broadcast.publisher import Speaker
+from whisper_live.server.broadcast.publisher import Publisher
 from whisper_live.server.broadcast.translation import BroadcastTranslator
 from whisper_live.server.routes import watch
 
@@ -142,8 +142,8 @@ def said(text, start, end, committed=None, **more):
 
 
 def join(broadcasts, uid="a", **handshake):
-    setup = parse_handshake(json.dumps({"broadcast": KEY, **handshake})).setup(Context())
-    speaker = Speaker(broadcasts, setup, "", lambda messages: asyncio.sleep(0))
+    setup = parse_handshake(json.dumps({"broadcast": KEY, **handshake})).setup(ConnectionInfo())
+    speaker = Publisher(broadcasts, setup, "", lambda messages: asyncio.sleep(0))
     speaker.relay({"uid": uid, "message": "SERVER_READY"})
     return speaker
 

@@ -29,12 +29,16 @@ async def service(backend):
 async def test_a_waiting_partial_takes_newer_audio_and_keeps_its_turn_and_a_closed_stream_frees_the_model(
     service, backend
 ):
-    (monitor,) = service._own_engine.host.monitors.values()
+    (monitor,) = service.engines.own.host.monitors.values()
 
     def waiting():
         return [ticket for ticket in monitor.tickets if not ticket.started_at]
 
-    async with service.admit() as place, place.open_stream(OPTIONS) as first, place.open_stream(OPTIONS) as second:
+    async with (
+        service.admissions.admit() as place,
+        place.open_stream(OPTIONS) as first,
+        place.open_stream(OPTIONS) as second,
+    ):
         await first.feed(SPEECH[: to_samples(1)])
         await until(lambda: backend.ticket)
         await second.feed(SPEECH[: to_samples(1)])
@@ -53,6 +57,6 @@ async def test_a_waiting_partial_takes_newer_audio_and_keeps_its_turn_and_a_clos
 async def test_the_servers_language_gives_way_to_a_request_for_detection(backend, asked, languages):
     backend.languages = frozenset({"en", "de"})
     await (service := Service(ServerSettings(model="tiny", max_lag=600, language=("de",)))).start()
-    async with service.admit() as place, place.open_stream(SessionOptions(**asked)) as stream:
+    async with service.admissions.admit() as place, place.open_stream(SessionOptions(**asked)) as stream:
         assert stream.options.languages == languages
     await service.close()

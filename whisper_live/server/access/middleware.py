@@ -15,10 +15,15 @@ from websockets.datastructures import Headers
 from websockets.http11 import Request
 from websockets.server import ServerProtocol
 
+from whisper_live.errors import BusyError
 from whisper_live.protocols import openai
+from whisper_live.runtime.link import Link
 from whisper_live.server.access.keys import identify
 from whisper_live.server.access.origins import Origins
-from whisper_live.server.service.service import Service
+from whisper_live.server.coordinator import CountRequest, Granted
+from whisper_live.server.hooks import HookThreads
+from whisper_live.server.metrics import Metrics
+from whisper_live.server.settings import Key, ServerSettings
 
 logger = logging.getLogger(__name__)
 
@@ -41,14 +46,25 @@ def chosen_subprotocol(scope: Scope) -> str | None:
 class Access:
     """ASGI middleware for the allowed origins, the API key, the operator's own check and the rate limit."""
 
-    def __init__(self, app: ASGIApp, service: Service, is_public: Callable[[str], bool]) -> None:
-        """`is_public` says which HTTP paths need no key."""
+    def __init__(
+        self,
+        app: ASGIApp,
+        settings: ServerSettings,
+        metrics: Metrics,
+        coordinator: Link,
+        hooks: HookThreads,
+        keys: Callable[[], tuple[Key, ...]],
+        is_public: Callable[[str], bool],
+    ) -> None:
+        """`keys` gives those that are valid now. `is_public` says which HTTP paths need no key."""
         self._app = app
-        self._service = service
-        self._settings = service.settings
-        self._rejected = service.metrics.rejected
+        self._settings = settings
+        self._rejected = metrics.rejected
+        self._coordinator = coordinator
+        self._hooks = hooks
+        self._valid_keys = keys
         self._is_public = is_public
-        self._origins = Origins(service.settings)
+        self._origins = Origins(settings)
         self._logged_sites: deque[str] = deque(maxlen=_REMEMBERED_SITES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -64,7 +80,7 @@ class Access:
             return self._refuse_site(site[:_MAX_SITE_CHARACTERS])
         if is_public:
             return None
-        scope["api_key"] = identify(self._service.keys, _keys(connection))
+        scope["api_key"] = identify(self._valid_keys(), _offered_keys(connection))
         if self._settings.needs_key and not scope["api_key"]:
             self._rejected.labels("auth").inc()
             message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'"
@@ -72,12 +88,20 @@ class Access:
         if (
             (scope["type"] == "websocket" or path.startswith("/v1/"))
             and check
-            and (answer := await self._service.run_hook(check, *_as_websockets(connection)))
+            and (answer := await self._hooks.run(check, *_as_websockets(connection)))
         ):
             self._rejected.labels("auth").inc()
             return Response(bytes(answer.body or b""), answer.status_code, media_type="text/plain")
-        limit, address = self._settings.rate_limit_rpm, connection.client.host if connection.client else ""
-        if scope["type"] == "http" and path.startswith("/v1/") and not await self._service.allow_request(address):
+        if scope["type"] == "http" and path.startswith("/v1/"):
+            return await self._limit_rate(connection.client.host if connection.client else "")
+        return None
+
+    async def _limit_rate(self, address: str) -> Response | None:
+        """Count a request against the whole server's `rate_limit_rpm`, and refuse it if it is over."""
+        try:
+            if limit := self._settings.rate_limit_rpm:
+                await self._coordinator.ask(CountRequest(address), Granted)
+        except BusyError:
             self._rejected.labels("rate_limit").inc()
             message = f"The limit of {limit} requests a minute is reached"
             return error_response(429, message, {"Retry-After": "60"}, "rate_limit_exceeded")
@@ -92,7 +116,7 @@ class Access:
         return error_response(403, message, None)
 
 
-def _keys(connection: HTTPConnection) -> Iterator[str]:
+def _offered_keys(connection: HTTPConnection) -> Iterator[str]:
     scheme, _, credentials = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() in _KEY_SUBPROTOCOLS:
         yield credentials.strip()

@@ -12,11 +12,12 @@ from dataclasses import replace
 from whisper_live.audio import to_seconds
 from whisper_live.protocols.base import Setup
 from whisper_live.protocols.fields import Message
+from whisper_live.protocols.segments import parse_segment
 from whisper_live.protocols.shown import MAX_SHOWN_FINALS, Shown
 from whisper_live.protocols.splice import Splice
 from whisper_live.server.broadcast.broadcasts import HEARTBEAT_S, Broadcast, Broadcasts, link_id, trimmed
 from whisper_live.session.events import speaker_label, speaker_number
-from whisper_live.transcripts import Partial, Segment, Word
+from whisper_live.transcripts import Partial, Segment
 
 _ALIGNED_CHARACTERS = 1500
 """The most text that is aligned with a new connection's words. Earlier text is skipped by its time alone."""
@@ -25,7 +26,7 @@ _ROUNDING_S = 0.002
 _REVOKED = "The link to the captions was revoked, so they are no longer shared"
 
 
-class Speaker:
+class Publisher:
     """Copies one connection's text to its broadcast.
 
     It reads the messages that go to the client, so a viewer never gets text that redaction or a hook has removed.
@@ -89,19 +90,19 @@ class Speaker:
         same_uid = bool(broadcast.speaker and broadcast.speaker["uid"] == uid)
         resumes = same_uid if self._setup.shown else start_s > 0 or (same_uid and not broadcast.finals)
         self._identity = {"uid": uid, "since_ns": time.time_ns(), "resumes": resumes}
-        if kept := {final.id: _viewer_fields(_segment(final.model_dump())) for final in self._shown.finals}:
+        if kept := {final.id: _viewer_fields(parse_segment(final.model_dump())) for final in self._shown.finals}:
             finals = trimmed(sorted((kept | dict(broadcast.finals)).items()))
             self._broadcasts.update(self._id, broadcast.state, finals=finals)
         self._prepare_joins(broadcast if resumes else Broadcast(), start_s)
         # No better text will come for a sentence in which an earlier stream broke off.
         abandoned = [] if resumes or broadcast.state == "live" else broadcast.partials
-        self._publish([_segment(fields) for fields in abandoned], whole=True)
+        self._publish([parse_segment(fields) for fields in abandoned], whole=True)
         self._tasks = [asyncio.create_task(self._beat()), asyncio.create_task(self._report_revocation())]
 
     def _prepare_joins(self, broadcast: Broadcast, start_s: float) -> None:
         """Find the text that the viewers have, or the speaker has, for audio that this connection hears again."""
-        finals = [_segment(fields) for _, fields in broadcast.finals]
-        finals = finals or [_segment(each.model_dump()) for each in self._shown.finals]
+        finals = [parse_segment(fields) for _, fields in broadcast.finals]
+        finals = finals or [parse_segment(each.model_dump()) for each in self._shown.finals]
         partials = [*(_partial(each.model_dump()) for each in self._shown.partials), *map(_partial, broadcast.partials)]
         for channel in {segment.channel for segment in (*finals, *(partial.segment for partial in partials))}:
             own = [final for final in finals if final.channel == channel]
@@ -130,7 +131,7 @@ class Speaker:
             if channel in self._joins or ("segments" not in message and partial.segment.start >= until_s)
         }
         for fields in message.get("segments", ()):
-            segment = self._as_shown(_segment(fields))
+            segment = self._as_shown(parse_segment(fields))
             channel = segment.channel
             if segment.start <= self._last_starts_s.get(channel, -1):
                 continue
@@ -235,15 +236,9 @@ def _repeats(final: Segment, old: Message) -> bool:
     return bool(overlaps and re.findall(r"\w+", old["text"].lower()) == re.findall(r"\w+", final.text.lower()))
 
 
-def _segment(fields: Message) -> Segment:
-    words = tuple(Word(word["word"], float(word["start"]), float(word["end"])) for word in fields.get("words") or ())
-    times = float(fields["start"]), float(fields["end"])
-    return Segment(fields["text"], *times, words, fields.get("language"), fields.get("channel"), fields.get("speaker"))
-
-
 def _partial(fields: Message) -> Partial:
     committed = min(fields.get("committed", 0), len(fields["text"]))
-    return Partial(_segment(fields), committed, committed)
+    return Partial(parse_segment(fields), committed, committed)
 
 
 def _viewer_fields(segment: Segment) -> Message:

@@ -27,7 +27,7 @@ _WANTED_FOR_S = 3 * KEEPALIVE_S
 
 
 class BroadcastTranslator:
-    """Subscribe `apply` to the messages that other front ends give to `publish`."""
+    """Call `apply` with the messages that other front ends give to `publish`."""
 
     def __init__(self, broadcasts: Broadcasts, translator: Translator, publish: Callable[[Message], None]) -> None:
         self._broadcasts = broadcasts

@@ -8,7 +8,6 @@ from itertools import groupby
 
 from whisper_live.enrich import Enricher
 from whisper_live.enrich.channels import TimeOrder
-from whisper_live.enrich.post_processor import PostProcessor
 from whisper_live.enrich.redaction import ChannelEvent, Redactor
 from whisper_live.enrich.replacement import Replacer
 from whisper_live.enrich.speakers.analyser import read_clip
@@ -16,6 +15,7 @@ from whisper_live.enrich.speakers.labeller import Labeller
 from whisper_live.enrich.translation import TranslationQueue
 from whisper_live.protocols.base import Outgoing, Protocol, Setup
 from whisper_live.protocols.fields import redaction_kinds
+from whisper_live.server.connection.post_processor import PostProcessor
 from whisper_live.server.service.driver import Stream
 from whisper_live.server.service.service import Service
 from whisper_live.session.events import Event, Notice
@@ -27,7 +27,7 @@ MAX_HOLD_S = 7.0
 """How long the redactor may hold live text back once events have stopped coming."""
 
 
-class Output:
+class Delivery:
     """Lasts as long as the connection, so that a change of settings in the middle of a number cannot reveal it."""
 
     def __init__(
@@ -116,7 +116,7 @@ class Output:
             self._redactor = Redactor(self.redact, options)
         self._enrichers = [Replacer(setup.enrichment.replace)] if setup.enrichment.replace else []
         if hook := self._service.settings.hooks.segment_post_processor:
-            self._enrichers.append(PostProcessor(partial(self._service.run_hook, hook)))
+            self._enrichers.append(PostProcessor(partial(self._service.hooks.run, hook)))
 
     async def _take(self, events: list[Event], channel: int, last: bool) -> None:
         """Redaction comes before the enrichers, so that neither a replacement nor a hook can copy a number past it."""

@@ -15,7 +15,7 @@ from whisper_live.errors import AudioError, BusyError, OptionError, WhisperLiveE
 from whisper_live.protocols.base import (
     Close,
     Command,
-    Context,
+    ConnectionInfo,
     Control,
     Ending,
     Failure,
@@ -27,13 +27,14 @@ from whisper_live.protocols.base import (
 )
 from whisper_live.protocols.fields import FieldError, LimitError
 from whisper_live.protocols.handshake import HandshakeError
-from whisper_live.server.broadcast.publisher import Speaker
+from whisper_live.server.broadcast.publisher import Publisher
 from whisper_live.server.connection.audio_input import AudioInput
-from whisper_live.server.connection.delivery import Output
+from whisper_live.server.connection.delivery import Delivery
 from whisper_live.server.connection.transport import ClientLeftError, Transport
 from whisper_live.server.hooks import HookError
+from whisper_live.server.service.admission import Admission
 from whisper_live.server.service.driver import OnShutdown, Stream
-from whisper_live.server.service.service import Admission, Service
+from whisper_live.server.service.service import Service
 from whisper_live.server.settings import Key
 from whisper_live.session.events import Notice
 from whisper_live.whisper.languages import LANGUAGE_NAMES
@@ -54,7 +55,7 @@ class Connection:
     ) -> None:
         models, settings = service.models, service.settings
         own_language = models.capabilities and models.capabilities.default_language
-        context = Context(
+        info = ConnectionInfo(
             query=tuple(query),
             models=models.offered,
             languages=models.capabilities.languages if models.capabilities else LANGUAGE_NAMES,
@@ -66,10 +67,10 @@ class Connection:
         self._service = service
         self._transport = transport
         self._key = key
-        self._protocol = protocol(context)
+        self._protocol = protocol(info)
         self._commands: deque[Command] = deque()
         """Translated from the client's messages, and not yet carried out."""
-        self._speaker: Speaker | None = None
+        self._publisher: Publisher | None = None
         self._accepted = self._timed_out = False
         self._input_error: WhisperLiveError | None = None
         """It is reported after the text of the audio that came before it."""
@@ -109,14 +110,14 @@ class Connection:
             setup = self._commands.popleft()
             assert isinstance(setup, Setup)
             if setup.broadcast:
-                speaker = Speaker(self._service.broadcasts, setup, transport.base_url, self._send)
-                self._speaker = stack.enter_context(closing(speaker))
-            output = stack.enter_context(closing(Output(self._service, protocol, setup, self._send)))
-            stream = await self._transcribe(admission, setup, output, deadline)
+                publisher = Publisher(self._service.broadcasts, setup, transport.base_url, self._send)
+                self._publisher = stack.enter_context(closing(publisher))
+            delivery = stack.enter_context(closing(Delivery(self._service, protocol, setup, self._send)))
+            stream = await self._transcribe(admission, setup, delivery, deadline)
             while (changed := self._next_setup()) and not stream.interrupted:
                 self._commands.popleft()
                 options = replace(changed.options, start_sample=stream.received_samples)
-                stream = await self._transcribe(admission, replace(changed, options=options), output, deadline)
+                stream = await self._transcribe(admission, replace(changed, options=options), delivery, deadline)
             if self._input_error:
                 raise self._input_error
 
@@ -130,18 +131,18 @@ class Connection:
                 await transport.close(Close.DONE, reason)
 
     async def _admit(self, stack: AsyncExitStack) -> Admission:
-        setup = self._next_setup()
+        admit, setup = self._service.admissions.admit, self._next_setup()
         if setup is None:
-            return await stack.enter_async_context(self._service.admit(live=self._transport.live, key=self._key))
+            return await stack.enter_async_context(admit(live=self._transport.live, key=self._key))
         streams = setup.audio.channels if setup.enrichment.separate_channels else 1
-        return await stack.enter_async_context(self._service.admit(setup.model, streams, setup.options.live, self._key))
+        return await stack.enter_async_context(admit(setup.model, streams, setup.options.live, self._key))
 
     def _next_setup(self) -> Setup | None:
         return self._commands[0] if self._commands and isinstance(self._commands[0], Setup) else None
 
     async def _wait_for_setup(self) -> None:
         try:
-            with self._service.pending_connection():
+            with self._service.admissions.pending():
                 async with asyncio.timeout(None if self._transport.one_request else HANDSHAKE_WAIT_S):
                     while not self._next_setup():
                         if not self._commands:
@@ -151,7 +152,9 @@ class Connection:
         except TimeoutError:
             raise OptionError(f"No handshake came within the limit of {HANDSHAKE_WAIT_S:.0f} s") from None
 
-    async def _transcribe(self, admission: Admission, setup: Setup, output: Output, deadline: float | None) -> Stream:
+    async def _transcribe(
+        self, admission: Admission, setup: Setup, delivery: Delivery, deadline: float | None
+    ) -> Stream:
         """Run the sessions of one Setup until all their text is sent. Return the first channel's stream."""
         on_shutdown = OnShutdown.RESUME if setup.resumable else OnShutdown.FLUSH
         on_shutdown = OnShutdown.FINISH if self._transport.one_request else on_shutdown
@@ -163,18 +166,18 @@ class Connection:
             return not (first.interrupted or self._timed_out or self._input_error or self._next_setup())
 
         async def open_channels(count: int) -> None:
-            output.set_channel_count(count)
+            delivery.set_channel_count(count)
             for channel in range(len(streams), count):
                 opening = admission.open_stream(options, setup.model, on_shutdown)
                 streams.append(await stack.enter_async_context(opening))
-                await output.attach(streams[channel], channel, setup)
+                await delivery.attach(streams[channel], channel, setup)
                 if channel:
-                    writers.append(tasks.create_task(output.write(streams[channel], channel, is_complete)))
+                    writers.append(tasks.create_task(delivery.write(streams[channel], channel, is_complete)))
 
         async with AsyncExitStack() as stack:
             await open_channels(1)
             first = streams[0]
-            opened = Opened(first.options, first.model, first.capabilities.backend, output.redact)
+            opened = Opened(first.options, first.model, first.capabilities.backend, delivery.redact)
             self._protocol.check_served(setup, opened)
             await self._send(self._protocol.opened(opened))
             for warning in setup.warnings:
@@ -193,10 +196,10 @@ class Connection:
                     else:
                         readers = [self._read(audio, streams, deadline)]
                     reading = [tasks.create_task(reader) for reader in readers]
-                    translating = [tasks.create_task(output.write_translations(q)) for q in output.translations]
-                    await output.write(first, 0, is_complete)
+                    translating = [tasks.create_task(delivery.write_translations(q)) for q in delivery.translations]
+                    await delivery.write(first, 0, is_complete)
                     await asyncio.gather(*writers)
-                    for queue in output.translations:
+                    for queue in delivery.translations:
                         queue.end()
                     await asyncio.gather(*translating)
                     for task in reading:
@@ -238,8 +241,8 @@ class Connection:
 
     async def _send(self, messages: Iterable[Outgoing]) -> None:
         for message in messages:
-            if result := await self._service.run_hook(message.function) if isinstance(message, HookCall) else message:
-                relayed = self._speaker.relay(result) if self._speaker and isinstance(result, dict) else result
+            if result := await self._service.hooks.run(message.function) if isinstance(message, HookCall) else message:
+                relayed = self._publisher.relay(result) if self._publisher and isinstance(result, dict) else result
                 await self._transport.send(relayed)
 
     def _explain(self, error: Exception) -> Failure:

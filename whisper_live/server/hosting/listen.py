@@ -80,7 +80,7 @@ def serve(
     async def run() -> None:
         service = Service(settings)
         if reloads_keys:
-            reload_keys_on_sighup(settings, service.set_keys)
+            reload_keys_on_sighup(settings, service.admissions.set_keys)
         await run_service(service, WebServer(service), sockets, stop.is_set, announce)
 
     with listening(settings) as sockets, asyncio.Runner(loop_factory=new_loop) as runner, stop_on_signals(stop):
@@ -102,7 +102,7 @@ async def run_service(
     starting = asyncio.create_task(service.start())
 
     async def wait_for(task: asyncio.Task[None]) -> None:
-        while not (task.done() or serving.done() or should_stop() or service.failure):
+        while not (task.done() or serving.done() or should_stop() or service.engines.failure):
             await asyncio.wait([task], timeout=POLL_S)
 
     try:
@@ -120,8 +120,8 @@ async def run_service(
         server.should_exit = True
         await serving
         await service.close()
-    if service.failure:
-        raise service.failure
+    if service.engines.failure:
+        raise service.engines.failure
 
 
 @contextmanager

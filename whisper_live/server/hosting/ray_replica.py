@@ -24,19 +24,21 @@ class Replica:
 
     def __init__(self, settings: ServerSettings, configure_logging: Callable[[], None]) -> None:
         configure_logging()
-        self._service = Service(settings)
+        self._settings = settings
+        self._service: Service
         self._tasks: list[asyncio.Task[None]] = []
 
     async def __serve_build_asgi_app__(self) -> FastAPI:
         """The replica gets no traffic before this returns."""
+        self._service = Service(self._settings)
         await self._service.start()
         self._tasks += map(asyncio.create_task, (self._drain_when_stopped(), self._export_metrics()))
         return create_app(self._service)
 
     async def check_health(self) -> None:
         """Ray replaces a replica for which this raises."""
-        if self._service.failure:
-            raise self._service.failure
+        if self._service.engines.failure:
+            raise self._service.engines.failure
 
     async def __del__(self) -> None:
         for task in self._tasks:

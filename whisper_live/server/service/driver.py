@@ -13,7 +13,7 @@ import numpy as np
 
 from whisper_live.audio import SAMPLE_RATE, Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities, VadStream
-from whisper_live.engine.client import Lease, Recognition
+from whisper_live.engine.client import Recognition, Reservation
 from whisper_live.errors import ModelError, WhisperLiveError
 from whisper_live.server.metrics import Metrics
 from whisper_live.server.service.vad import Intake, VadBatcher
@@ -61,18 +61,23 @@ class Stream:
     """
 
     def __init__(
-        self, options: SessionOptions, lease: Lease, shared: Shared, on_shutdown: OnShutdown, key_name: str | None
+        self,
+        options: SessionOptions,
+        reservation: Reservation,
+        shared: Shared,
+        on_shutdown: OnShutdown,
+        key_name: str | None,
     ) -> None:
         self.options = options
-        self.model = lease.opened.model
-        self.capabilities = lease.opened.capabilities
+        self.model = reservation.opened.model
+        self.capabilities = reservation.opened.capabilities
         self.received_samples = options.start_sample
         self.interrupted = False
         """Whether the server, not the client, ended the input."""
         self.on_audio: Callable[[Samples, Probabilities], None] | None = None
         """Gets the audio and its scores just before the session does."""
         self._session = Session(options, self.capabilities)
-        self._lease = lease
+        self._reservation = reservation
         self._shared = shared
         self._on_shutdown = on_shutdown
         self._audio_counters = [shared.metrics.audio_seconds]
@@ -99,7 +104,7 @@ class Stream:
 
     @property
     def load_level(self) -> int:
-        return self._lease.load_level
+        return self._reservation.load_level
 
     async def feed(self, samples: Samples) -> None:
         """Add audio, and return when there is room for more. After the end of the input, audio is ignored."""
@@ -230,7 +235,7 @@ class Stream:
             if request not in self._running:
                 # A partial's wait is dated back to when it was first due, so that all streams lag alike.
                 since = time.monotonic() - to_seconds(self._session.overdue_samples(request))
-                self._running[request] = self._lease.submit(request, since, partial(self._answered, request))
+                self._running[request] = self._reservation.submit(request, since, partial(self._answered, request))
         for event in self._session.events():
             self._publish(event)
         if self._session.done:
