@@ -23,7 +23,7 @@ import psutil
 
 from benchmarks import corpus
 from benchmarks.listening import hear, score
-from benchmarks.support import process_server, talk
+from tests.harness import process_server, talk
 
 
 class Viewer(asyncio.Protocol):

@@ -32,7 +32,7 @@ import soxr
 from huggingface_hub import hf_hub_download
 from text_to_num import alpha2digit
 
-from benchmarks.support import process_server, silence, talk
+from tests.harness import process_server, silence, talk
 from whisper_live.audio import SAMPLE_RATE
 
 PIPER_VOICES = "en_US-ljspeech-medium", "en_US-john-medium"

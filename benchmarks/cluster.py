@@ -23,12 +23,12 @@ import psutil
 import websockets
 
 from benchmarks.corpus import recordings
-from benchmarks.replicas import faults
-from benchmarks.replicas.isolation import is_isolated, isolated, obstacle
-from benchmarks.replicas.proxy import haproxy
-from benchmarks.replicas.ray_cluster import ray_cluster, ray_server
-from benchmarks.replicas.speakers import speaking
-from benchmarks.support import hello, process_server
+from tests.deploy.replicas import faults
+from tests.deploy.replicas.isolation import is_isolated, isolated, obstacle
+from tests.deploy.replicas.proxy import haproxy
+from tests.deploy.replicas.ray_cluster import ray_cluster, ray_server
+from tests.deploy.replicas.speakers import speaking
+from tests.harness import hello, process_server
 from whisper_live.audio import to_samples, to_seconds
 
 FRAME_S = 0.1

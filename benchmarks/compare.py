@@ -21,7 +21,7 @@ import psutil
 
 from benchmarks import corpus
 from benchmarks.listening import hear_all, score
-from benchmarks.support import free_port, process_server, until
+from tests.harness import free_port, process_server, until
 from whisper_live.audio import to_seconds
 from whisper_live.runtime.cores import usable_cores
 from whisper_live.server.settings import ServerSettings

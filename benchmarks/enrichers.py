@@ -32,7 +32,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from benchmarks import corpus
 from benchmarks.protocols import PROTOCOLS, Run
-from benchmarks.support import free_port, hello, process_server, send_audio, silence, talk, wer
+from tests.harness import free_port, hello, process_server, send_audio, silence, talk, wer
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 
 VOICES = "en_US/ljspeech/medium/en_US-ljspeech-medium", "en_US/john/medium/en_US-john-medium"

@@ -33,7 +33,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks import corpus
 from benchmarks.compare import peer_server
 from benchmarks.listening import FRAME_SAMPLES, TAIL_S, whisperlive_handshake
-from benchmarks.support import ROOT, ServerProcess, forking_context, http_url, process_server, silence, words
+from benchmarks.support import forking_context
+from tests.harness import ROOT, ServerProcess, http_url, process_server, silence, words
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.client.bench import as_frames, play
 from whisper_live.client.connection import Endpoint

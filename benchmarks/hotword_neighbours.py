@@ -18,7 +18,8 @@ from wordfreq import top_n_list, zipf_frequency
 
 import whisper_live
 from benchmarks import corpus
-from benchmarks.support import error_rate, words
+from benchmarks.support import error_rate
+from tests.harness import words
 
 LIST_TERMS = 500
 RARE_ZIPF = 3.3

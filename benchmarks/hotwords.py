@@ -27,7 +27,7 @@ from piper import PiperVoice, SynthesisConfig
 
 import whisper_live
 from benchmarks import corpus
-from benchmarks.support import wer
+from tests.harness import wer
 
 LIST_TERMS = 500
 VOICES = "en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.corpus import Recording
-from benchmarks.support import error_rate, silence
+from benchmarks.support import error_rate
+from tests.harness import silence
 from whisper_live.audio import to_samples
 from whisper_live.client import lag
 from whisper_live.client.bench import FRAME_S, Playback, play

@@ -1,6 +1,6 @@
 """Compare the time of many short files with that of the same audio in one file.
 
-    python benchmarks/many_files.py --model base SPEECH.flac ...
+    python -m benchmarks.many_files --model base SPEECH.flac ...
 
 The recordings are joined, repeated if they are too short, and cut into files of equal length. Each run is a whole
 `whisper-live transcribe` command, with its start-up and the loading of the model. Other flags go to that command.
@@ -18,9 +18,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
-from benchmarks.support import ROOT
+from tests.harness import ROOT
 from whisper_live.audio import SAMPLE_RATE, to_samples
 from whisper_live.client import AudioFile
 

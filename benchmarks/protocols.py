@@ -1,7 +1,7 @@
 """The same audio through every protocol of one server: word error rate and turn lag, beside the native protocol's.
 
-    python benchmarks/protocols.py lag SPEECH_FOLDER     phrases with pauses between them, in real time
-    python benchmarks/protocols.py wer SPEECH_FOLDER     whole recordings, as fast as they are taken
+    python -m benchmarks.protocols lag SPEECH_FOLDER     phrases with pauses between them, in real time
+    python -m benchmarks.protocols wer SPEECH_FOLDER     whole recordings, as fast as they are taken
 
 The folder's manifest.jsonl has a row for each recording, with its `path`, `text` and `words` ([word, start, end]).
 A turn's lag runs from the end of its last word to the message that ends the turn with its text. Where the client ends
@@ -14,7 +14,6 @@ import base64
 import io
 import json
 import statistics
-import sys
 import time
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -29,9 +28,7 @@ from wyoming.asr import Transcribe
 from wyoming.audio import AudioChunk, AudioStop
 from wyoming.client import AsyncTcpClient
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
-from benchmarks.support import free_port, hello, http_url, process_server, silence, wer
+from tests.harness import free_port, http_url, paced_talk, process_server, silence, wer
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES
 
@@ -77,25 +74,15 @@ class Run:
 
 
 async def native(run):
-    async def send():
+    async def frames(_):
         async for frame, _ in run.frames():
-            await socket.send(frame)
-        await socket.send("END_OF_AUDIO")
+            yield frame
 
-    finals, ends_s = {}, []
-    async with websockets.connect(run.url) as socket, asyncio.TaskGroup() as tasks:
-        await socket.send(hello(audio_format="int16", progress=True, word_timestamps=run.words))
-        await socket.recv()
-        tasks.create_task(send())
-        async for data in socket:
-            message = run.heard(data)
-            finals |= {float(some["end"]): some["text"] for some in message.get("segments", ()) if some["completed"]}
-            if message.get("end_of_turn"):
-                run.end_turn()
-                ends_s.append(max(finals))
-    run.texts = list(finals.values())
+    heard = await paced_talk(run.url, frames, audio_format="int16", progress=True, word_timestamps=run.words)
+    run.messages, run.texts = heard.messages, [final["text"] for final in heard.finals]
+    run.turns_s = [at_s - run.began for _, at_s in heard.turn_ends]
     if run.real_time:
-        run.stops_s[:] = [end_s + LATENCIES[DEFAULT_LATENCY].pause_ms / 1000 for end_s in ends_s]
+        run.stops_s[:] = [end_s + LATENCIES[DEFAULT_LATENCY].pause_ms / 1000 for end_s, _ in heard.turn_ends]
 
 
 async def realtime(run, manual=False):
@@ -123,48 +110,40 @@ async def realtime_manual(run):
     await realtime(run, manual=True)
 
 
-async def deepgram(run):
+async def binary_stream(run, address, last):
+    """Send the frames as they are, then the JSON message `last`, and yield the server's messages until it closes."""
+
     async def send():
         async for frame, _ in run.frames():
             await socket.send(frame)
-        await socket.send(json.dumps({"type": "CloseStream"}))
+        await socket.send(json.dumps(last))
 
-    query = "encoding=linear16&sample_rate=16000&interim_results=true"
-    async with websockets.connect(f"{run.url}/v1/listen?{query}") as socket, asyncio.TaskGroup() as tasks:
-        tasks.create_task(send())
+    async with websockets.connect(run.url + address) as socket:
+        sending = asyncio.create_task(send())
         async for data in socket:
-            if (message := run.heard(data)).get("is_final"):
-                run.texts.append(message["channel"]["alternatives"][0]["transcript"])
-            if message.get("speech_final"):
-                run.end_turn()
+            yield run.heard(data)
+        await sending
+
+
+async def deepgram(run):
+    address = "/v1/listen?encoding=linear16&sample_rate=16000&interim_results=true"
+    async for message in binary_stream(run, address, {"type": "CloseStream"}):
+        if message.get("is_final"):
+            run.texts.append(message["channel"]["alternatives"][0]["transcript"])
+        if message.get("speech_final"):
+            run.end_turn()
 
 
 async def flux(run):
-    async def send():
-        async for frame, _ in run.frames():
-            await socket.send(frame)
-        await socket.send(json.dumps({"type": "CloseStream"}))
-
-    query = "encoding=linear16&sample_rate=16000"
-    async with websockets.connect(f"{run.url}/v2/listen?{query}") as socket, asyncio.TaskGroup() as tasks:
-        tasks.create_task(send())
-        async for data in socket:
-            if (message := run.heard(data)).get("event") == "EndOfTurn":
-                run.end_turn(message["transcript"])
+    async for message in binary_stream(run, "/v2/listen?encoding=linear16&sample_rate=16000", {"type": "CloseStream"}):
+        if message.get("event") == "EndOfTurn":
+            run.end_turn(message["transcript"])
 
 
 async def vosk(run):
-    async def send():
-        async for frame, _ in run.frames():
-            await socket.send(frame)
-        await socket.send('{"eof" : 1}')
-
-    query = "language=en&sample_rate=16000&punctuate=true"
-    async with websockets.connect(f"{run.url}/vosk?{query}") as socket, asyncio.TaskGroup() as tasks:
-        tasks.create_task(send())
-        async for data in socket:
-            if text := run.heard(data).get("text"):
-                run.end_turn(text)
+    async for message in binary_stream(run, "/vosk?language=en&sample_rate=16000&punctuate=true", {"eof": 1}):
+        if text := message.get("text"):
+            run.end_turn(text)
 
 
 async def wyoming(run):

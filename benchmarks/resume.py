@@ -1,6 +1,6 @@
 """Kill the server at random moments of a stream, and count the words lost or doubled at the joins.
 
-    python benchmarks/resume.py --model tiny SPEECH.flac ...
+    python -m benchmarks.resume --model tiny SPEECH.flac ...
 
 The recordings are joined into one live stream, which is sent twice: undisturbed, and with a `kill -9` and a restart at
 each moment. The two transcripts are aligned word by word. Within a second of a join, a word that only the first has
@@ -15,13 +15,10 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import jiwer
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
-from benchmarks.support import free_port, process_server
+from tests.harness import free_port, process_server
 from whisper_live.audio import to_seconds
 from whisper_live.client import AudioFile, Final, Options, Progress, Ready, Reconnecting, Transcriber
 

@@ -23,7 +23,8 @@ import jiwer
 import numpy as np
 
 from benchmarks import corpus
-from benchmarks.support import error_rate, silence
+from benchmarks.support import error_rate
+from tests.harness import silence
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.audio.vad import FRAME_SAMPLES, Vad, VadStream
 from whisper_live.client import lag

@@ -17,7 +17,7 @@ import websockets
 from benchmarks import corpus
 from benchmarks.compare import our_server
 from benchmarks.listening import hear, score
-from benchmarks.support import PATIENT_LAG_S, Talk, hello, send_audio, silence, talk
+from tests.harness import PATIENT_LAG_S, Talk, hello, paced_talk, send_audio, silence, talk
 from whisper_live.audio import to_samples, to_seconds
 
 WARM_UP_SHARE = 0.2
@@ -64,21 +64,18 @@ async def hours(url, process, speech, arguments):
     minutes = [np.concatenate([clip, silence(60 - to_seconds(len(clip)))]) for clip in clips]
     count = round(arguments.hours * 60)
     expected_s = 60 * (count - 1) + float((await talk(url, minutes[(count - 1) % len(minutes)])).finals[-1]["end"])
-    readings, largest, last = [], 0, None
-    async with websockets.connect(url, ping_interval=None) as connection:
+    readings = []
 
-        async def send():
-            await connection.send(hello())
-            for minute in range(count):
-                await send_audio(connection, minutes[minute % len(minutes)], frame_bytes=64000)
-                readings.append(megabytes(process))
-            await connection.send(b"END_OF_AUDIO")
+    async def frames(_):
+        for minute in range(count):
+            for second in np.array_split(minutes[minute % len(minutes)], 60):
+                yield second.tobytes()
+                await asyncio.sleep(0)
+            readings.append(megabytes(process))
 
-        sending = asyncio.create_task(send())
-        async for message in connection:
-            largest, last = max(largest, len(message)), json.loads(message)
-        await sending
-    drift_s = round(float(last["segments"][-1]["end"]) - expected_s, 3)
+    heard = await paced_talk(url, frames)
+    drift_s = round(float(heard.finals[-1]["end"]) - expected_s, 3)
+    largest = max(len(json.dumps(message)) for message in heard.messages)
     return {"hours": arguments.hours, **growth(readings), "last_time_off_s": drift_s, "largest_message_bytes": largest}
 
 

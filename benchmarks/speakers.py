@@ -27,7 +27,7 @@ import soundfile
 import soxr
 
 from benchmarks import corpus
-from benchmarks.support import http_url, process_server, silence, talk
+from tests.harness import http_url, process_server, silence, talk
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.client import bench, lag
 from whisper_live.client.connection import Endpoint

@@ -19,11 +19,11 @@ from functools import partial
 import httpx
 import numpy as np
 import soundfile
-import websockets
 
 from benchmarks import corpus, simulation, turn_speech
 from benchmarks.gpu_streams import Loop
-from benchmarks.support import error_rate, forking_context, hello, http_url, metric, process_server
+from benchmarks.support import error_rate, forking_context
+from tests.harness import http_url, metric, paced_talk, process_server
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.client.bench import JOINING_S, as_frames, play
 from whisper_live.client.connection import Endpoint
@@ -99,25 +99,17 @@ def report(outcomes):
                 print(json.dumps({"speech": " and ".join(kinds), "rule": rule, **figures(chosen)}), flush=True)
 
 
-def simulated_speakers(model, arguments):
-    def transcribe(recordings):
-        options = SessionOptions(("en",), live=False)
-        return [run.text for run in simulation.simulate_all(model, [(audio, options) for audio in recordings])]
-
-    return turn_speech.speakers(arguments, transcribe)
-
-
-def simulate(model, speakers, rule):
-    """A `simulation.Run` for each speaker. There are no partials, which cost much and change no final."""
-    options = SessionOptions(("en",), semantic_turns=RULES[rule], partials=False)
-    return simulation.simulate_all(model, [(one.audio, options) for one in speakers])
-
-
 def measure_simulated(arguments):
     model, outcomes = simulation.load_model(arguments), []
-    speakers = simulated_speakers(model, arguments)
+
+    def simulate(recordings, **options):
+        return simulation.simulate_all(model, [(audio, SessionOptions(("en",), **options)) for audio in recordings])
+
+    speakers = turn_speech.speakers(arguments, lambda audios: [run.text for run in simulate(audios, live=False)])
     for rule in arguments.rules:
-        for one, run in zip(speakers, simulate(model, speakers, rule), strict=True):
+        # Partials would cost much, and change no final.
+        runs = simulate([one.audio for one in speakers], semantic_turns=RULES[rule], partials=False)
+        for one, run in zip(speakers, runs, strict=True):
             signals = [(to_seconds(event.at_sample), s) for s, event in run.events if isinstance(event, TurnEnded)]
             outcomes.append(Outcome(one, rule, one.middles_s, one.ends_s, signals, run.text))
     report(outcomes)
@@ -126,15 +118,21 @@ def measure_simulated(arguments):
 async def speak(url, speaker, rule, seconds):
     """Play the speaker's audio in real time, for at most `seconds`."""
     outcome, pcm = Outcome(speaker, rule), (speaker.audio.clip(-1, 1) * 32767).astype("<i2")
+    began, position = 0.0, 0
 
-    async def send():
-        sent, position, size = 0, 0, to_samples(FRAME_S)
+    def note_signals(heard):
+        outcome.signals = [(end_s, at_s - began) for end_s, at_s in heard.turn_ends]
+
+    async def frames(heard):
+        nonlocal began, position
+        began, sent, size = time.monotonic(), 0, to_samples(FRAME_S)
         middles_s, ends_s, next_turn = list(speaker.middles_s), list(speaker.ends_s), None
         while position < len(pcm) and to_seconds(sent) < seconds:
             due_s = began + to_seconds(sent + size)
             await asyncio.sleep(due_s - time.monotonic())
             outcome.late_s = max(outcome.late_s, time.monotonic() - due_s)
-            await socket.send(pcm[position : position + size].tobytes())
+            yield pcm[position : position + size].tobytes()
+            note_signals(heard)
             sent, position = sent + size, position + size
             # A pause too close to the end of the stream is not scored, since that end gives a signal too.
             scored_s = min(to_seconds(position), seconds + to_seconds(position - sent) - turn_speech.TURN_GAP_S)
@@ -145,21 +143,10 @@ async def speak(url, speaker, rule, seconds):
                 outcome.ends_s.append(ends_s.pop(0) - to_seconds(position - sent))
             if next_turn and (at_s := outcome.signalled_s(outcome.ends_s[-1])) and to_seconds(sent) > at_s + REPLY_S:
                 position, next_turn = max(position, next_turn), None
-        await socket.send("END_OF_AUDIO")
-        return position >= len(pcm)
 
-    finals = {}
-    async with websockets.connect(url) as socket:
-        await socket.send(hello(audio_format="int16", progress=True, turn_detection=rule))
-        if (ready := json.loads(await socket.recv())).get("message") != "SERVER_READY":
-            raise SystemExit(f"The server did not admit a stream: {ready}")
-        began, sending = time.monotonic(), asyncio.create_task(send())
-        async for data in socket:
-            message = json.loads(data)
-            finals |= {float(some["end"]): some["text"] for some in message.get("segments", ()) if some["completed"]}
-            if message.get("end_of_turn"):
-                outcome.signals.append((max(finals), time.monotonic() - began))
-        outcome.text = "".join(finals.values()) if await sending else None
+    heard = await paced_talk(url, frames, audio_format="int16", progress=True, turn_detection=rule)
+    note_signals(heard)
+    outcome.text = heard.text if position >= len(pcm) else None
     return outcome
 
 

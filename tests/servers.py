@@ -6,8 +6,8 @@ A server computes on one thread unless told otherwise. The other cores run other
 import math
 from functools import partial
 
-from benchmarks import support
-from benchmarks.support import (  # noqa: F401 (Tests import these from here.)
+from tests import harness
+from tests.harness import (  # noqa: F401 (Tests import these from here.)
     PATIENT_LAG_S,
     ROOT,
     Talk,
@@ -32,4 +32,4 @@ def thread_server(api_key=None, **settings):
 
 
 def process_server(*flags, **options):
-    return support.process_server("--threads", "1", *flags, **options)
+    return harness.process_server("--threads", "1", *flags, **options)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from benchmarks.support import silence as silence
-from benchmarks.support import wer as wer
-from benchmarks.support import words as words
+from tests.harness import silence as silence
+from tests.harness import wer as wer
+from tests.harness import words as words
 
 SAMPLES = Path(__file__).parent / "samples"
 

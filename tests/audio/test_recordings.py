@@ -13,7 +13,6 @@ import pytest
 import soundfile
 import soxr
 
-from benchmarks.support import until
 from tests.audio.recordings import (
     Pipe,
     arecord_s24,
@@ -28,6 +27,7 @@ from tests.audio.recordings import (
     with_gap,
 )
 from tests.client.media import encode, likeness
+from tests.harness import until
 from tests.support import sample
 from whisper_live.audio import stream, to_seconds
 from whisper_live.audio.files import AudioFile

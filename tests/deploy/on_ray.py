@@ -4,8 +4,8 @@ import httpx
 import pytest
 import websockets
 
-from benchmarks.replicas import faults
-from benchmarks.replicas.ray_cluster import ray_cluster, ray_server
+from tests.deploy.replicas import faults
+from tests.deploy.replicas.ray_cluster import ray_cluster, ray_server
 from tests.deploy.support import assert_whole, endless_scripts
 from tests.servers import http_url, until
 

@@ -5,7 +5,7 @@ import itertools
 import jiwer
 import pytest
 
-from benchmarks.replicas import isolation
+from tests.deploy.replicas import isolation
 from tests.support import sample
 
 

@@ -5,8 +5,8 @@ import psutil
 import pytest
 import yaml
 
-from benchmarks.replicas import faults
-from benchmarks.replicas.proxy import HAPROXY, haproxy
+from tests.deploy.replicas import faults
+from tests.deploy.replicas.proxy import HAPROXY, haproxy
 from tests.deploy.support import assert_whole, endless_scripts
 from tests.servers import ROOT, http_url
 

@@ -137,8 +137,8 @@ async def test_the_time_that_a_job_waits_behind_a_busy_context_shows_in_the_metr
     engine = await start()
     reservation = await (await engine.connect()).open(None, 2)
     engine.backend.running.clear()
-    _, first = submit(reservation, speech(1))
-    await until(lambda: engine.backend.jobs)
+    running, first = submit(reservation, speech(1))
+    await until(lambda: running.started)
     _, second = submit(reservation, speech(2), waited_s=600)  # Dating it back is no wait for a context.
     await reservation.client.collect()  # The engine has queued the job once it answers this.
     await asyncio.sleep(0.2)

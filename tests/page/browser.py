@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 from playwright.sync_api import sync_playwright
 
-from benchmarks.replicas.proxy import certify
+from tests.deploy.replicas.proxy import certify
 
 INSECURE_HOST = "plain"
 """It leads to loopback, but the browser does not trust it as it does localhost."""

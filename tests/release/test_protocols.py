@@ -17,7 +17,7 @@ import pytest
 import websockets
 from wyoming.event import Event, async_read_event, async_write_event
 
-from benchmarks import support
+from tests import harness
 from tests.protocols.adapters import SENTENCE, pcm, says
 from tests.servers import Talk, free_port, http_url, process_server
 from tests.support import silence
@@ -184,21 +184,21 @@ async def test_a_clients_faults(url):
             with suppress(websockets.ConnectionClosed):
                 await connection.send(frame)
             assert (await Talk().hear(connection)).close_code == code
-    as_floats = await support.talk(url, SPEECH, connect={"additional_headers": BEARER})
+    as_floats = await harness.talk(url, SPEECH, connect={"additional_headers": BEARER})
     assert as_floats.statuses("WARNING")
 
 
 async def test_limits_and_hooks():
     async def once_there_is_room(audio, **options):
-        while (heard := await support.talk(server.url, audio, **options)).close_code == 1013:
+        while (heard := await harness.talk(server.url, audio, **options)).close_code == 1013:
             await asyncio.sleep(0.1)
         return heard
 
-    with support.process_server(command=[sys.executable, "-c", EMBEDDED_SERVER]) as server:
+    with harness.process_server(command=[sys.executable, "-c", EMBEDDED_SERVER]) as server:
         async with connect(server.url) as admitted:
             await admitted.send("{}")
             await admitted.recv()
-            refused = await support.talk(server.url, b"")
+            refused = await harness.talk(server.url, b"")
             timed_out = await Talk().hear(admitted)
         assert (refused.close_code, {"message", "reason"} <= first(refused, status="WAIT").keys()) == (1013, True)
         assert (timed_out.close_code, bool(first(timed_out, message="DISCONNECT"))) == (1000, True)

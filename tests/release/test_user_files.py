@@ -15,8 +15,8 @@ import pytest
 import soundfile
 from playwright.sync_api import expect
 
-from benchmarks.support import process_server
 from tests.enrich.conftest import speaker_model  # noqa: F401
+from tests.harness import process_server
 from tests.page.browser import chromium
 from tests.page.user import button, downloaded, drop, transcript
 from tests.servers import PATIENT_LAG_S, free_port, http_url, talk, thread_server

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from benchmarks.support import silence
+from tests.harness import silence
 from whisper_live.audio.vad import Vad, VadStream
 from whisper_live.server.service import vad
 

@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack, ExitStack
 
 import websockets
 
-from benchmarks.replicas.proxy import haproxy
-from benchmarks.replicas.speakers import speaking, wait_for
-from benchmarks.support import free_port, hello, metric, process_server
+from tests.deploy.replicas.proxy import haproxy
+from tests.deploy.replicas.speakers import speaking, wait_for
+from tests.harness import free_port, hello, metric, process_server
 
 KEY = "sesame"
 RAY_FLAGS = "--api_key", KEY, "--sessions_per_replica", 2, "--scale_down_s", 1

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.replicas.isolation import is_isolated
-from benchmarks.support import PATIENT_LAG_S, free_port, process_server, until
+from tests.deploy.replicas.isolation import is_isolated
+from tests.harness import PATIENT_LAG_S, free_port, process_server, until
 
 _TOKEN = "a-test-cluster"
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import jiwer
 
-from benchmarks.support import words
+from tests.harness import words
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.client import AsyncTranscriber, Final, Options, Partial, Ready, Reconnecting
 

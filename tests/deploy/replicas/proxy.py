@@ -15,7 +15,7 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.support import ROOT, free_port, http_url, until
+from tests.harness import ROOT, free_port, http_url, until
 
 HAPROXY = shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")
 
