@@ -45,7 +45,7 @@ class Scheduler:
             worker.start()
 
     def put(self, ticket: Ticket) -> None:
-        """Queue a ticket without blocking. Clients' jobs come this way; `submit` warms and measures a new model."""
+        """Queue a ticket without blocking. Clients' jobs come this way; the other two warm and measure a model."""
         if not self.queue.put(ticket):
             _fail(ticket, self._refusal)
 
