@@ -16,7 +16,8 @@ class Pulse:
     """`environment` leads a child process to this server. What is played into the sink `room` reaches the default
     source `microphone`, which is called "USB Microphone". The default sink is `speakers`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, server):
+        self.kill = server.kill
         self.environment = os.environ | {"PULSE_SERVER": f"unix:{folder}/socket", "PULSE_COOKIE": f"{folder}/cookie"}
 
     def control(self, *command):
@@ -57,7 +58,7 @@ def pulse_server():
         with subprocess.Popen(command, env=private, stderr=subprocess.DEVNULL) as server:
             try:
                 until(lambda: "socket" in os.listdir(folder))  # noqa: PTH208
-                pulse = Pulse(folder)
+                pulse = Pulse(folder, server)
                 pulse.add_sink("speakers", "Built-in Speakers")
                 pulse.add_sink("room", "The Room")
                 pulse.add_microphone("microphone", "USB Microphone", "room")

@@ -23,7 +23,7 @@ from whisper_live.audio.format import MAX_CHANNELS
 from whisper_live.client.connection import Endpoint
 from whisper_live.client.events import Event, Notice, ServerError
 from whisper_live.client.options import Options, kinds_to_redact, redaction_from_environment
-from whisper_live.client.outcome import Outcome
+from whisper_live.client.outcome import Outcome, heading_of
 from whisper_live.client.outputs import OutputFile, format_of
 from whisper_live.client.sources import Audio, read_file
 from whisper_live.client.transcriber import Transcriber
@@ -32,7 +32,7 @@ from whisper_live.errors import AudioError, ModelError, OptionError
 from whisper_live.protocols.handshake import parse_handshake
 from whisper_live.server.hosting.local import local_server
 from whisper_live.server.settings import ServerSettings
-from whisper_live.transcripts import Segment, full_text, render
+from whisper_live.transcripts import Segment, full_text, render, render_file
 
 Source: TypeAlias = str | os.PathLike[str] | BinaryIO | bytes | npt.ArrayLike
 
@@ -61,7 +61,7 @@ class Transcript:
     translations: Mapping[str, "Transcript"] = field(default_factory=dict)
     """By language code, for each language of `translate_to`."""
     origin: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
-    """The `model` that ran, our `version`, and the `options`, as a JSON file has them."""
+    """The `title`, the `date`, the `model` that ran, our `version`, and the `options`, as a JSON file has them."""
 
     @property
     def text(self) -> str:
@@ -76,13 +76,13 @@ class Transcript:
         return max(seconds, key=seconds.__getitem__, default=None)
 
     def render(self, form: str) -> str:
-        """Return the content of a "txt", "json", "srt" or "vtt" file."""
+        """Return the content of a "txt", "json", "srt", "vtt", "md" or "csv" file."""
         return render(self.segments, form, self.origin)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file in the format that its extension names. An earlier one is kept as a backup, with a warning."""
         file = OutputFile(Path(path), (messages := list[str]()).append)
-        file.save(self.render(format_of(file.path)))
+        file.save(render_file(self.segments, format_of(file.path), self.origin))
         for message in messages:
             warnings.warn(message, stacklevel=2)
 
@@ -122,14 +122,15 @@ class Model:
         `sample_rate` is that of an array. Each of the transcript's warnings is also issued as a Python warning.
         """
         with _open_recording(source, options) as (file, stream_options):
-            return self._transcribe(file, stream_options)
+            return self._transcribe(source, file, stream_options)
 
     def stream(self, chunks: Iterable[Audio], **options: Any) -> Iterator[Event]:
         """Yield the events of live audio as they happen. `options` are the fields of `whisper_live.client.Options`."""
         return self._stream(chunks, _checked_options(options))
 
-    def _transcribe(self, file: AudioFile, options: Options) -> Transcript:
-        outcome, messages = Outcome(options), [file.other_tracks_warning] if file.other_tracks_warning else []
+    def _transcribe(self, source: Source, file: AudioFile, options: Options) -> Transcript:
+        outcome = Outcome(options, heading_of(source, live=False))
+        messages = [file.other_tracks_warning] if file.other_tracks_warning else []
         for event in self._stream(read_file(file, options.separate_channels), options):
             outcome.add(event)
             messages += [event.message] if isinstance(event, Notice) else []
@@ -161,7 +162,7 @@ def transcribe(source: Source, model: str | os.PathLike[str] | None = None, **op
     settings = {name: options.pop(name) for name in _MODEL_SETTINGS if name in options}
     # The recording is opened first, so that a wrong path or option fails before a model is downloaded.
     with _open_recording(source, options) as (file, stream_options), closing(Model(model, **settings)) as loaded:
-        return loaded._transcribe(file, stream_options)
+        return loaded._transcribe(source, file, stream_options)
 
 
 @contextmanager

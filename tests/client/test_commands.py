@@ -13,6 +13,7 @@ import threading
 from contextlib import contextmanager, suppress
 from ctypes.util import find_library
 from functools import partial
+from unittest.mock import Mock
 
 import av
 import httpx
@@ -31,7 +32,7 @@ from whisper_live.cli.main import main
 from whisper_live.client import Final, Segment
 from whisper_live.client.display import Display
 from whisper_live.client.outputs import OutputFiles
-from whisper_live.errors import WhisperLiveError
+from whisper_live.errors import AudioError, WhisperLiveError
 
 COMMAND = [sys.executable, "-m", "whisper_live"]
 needs_alsa = pytest.mark.skipif(sys.platform != "linux" or not find_library("portaudio"), reason="no PortAudio on ALSA")
@@ -84,7 +85,10 @@ def microphone(folder, audio, rate=16_000, channels=1):
 
     threading.Thread(target=feed, daemon=True).start()
     try:
-        yield os.environ | {"ALSA_CONFIG_PATH": str(folder / "alsa.conf")}, spoken
+        yield (
+            os.environ | {"ALSA_CONFIG_PATH": str(folder / "alsa.conf"), "PULSE_SERVER": f"unix:{folder}/none"},
+            spoken,
+        )
     finally:
         over.set()
 
@@ -109,6 +113,11 @@ def test_each_channel_of_a_call_gets_its_own_lines(server_url, tmp_path, capsys)
     flags = ["--url", server_url, "-l", "en", "--separate_channels", "--replace", "train:TRAM"]
     assert main(["transcribe", str(tmp_path / "call.wav"), *flags]) == 0
     assert re.fullmatch(r"Channel 1: The .orning TRAM leaves .*\nChannel 2: Thank you.?\n", capsys.readouterr().out)
+    flags = ["transcribe", str(tmp_path / "call.wav"), "--url", server_url, "-l", "en", "--channel_names"]
+    assert main([*flags, "Agent, Caller", "--output_dir", str(tmp_path), "--format", "md,docx,csv"]) == 0
+    assert re.match(r"# call\n\n.*20.*\n\n.*Agent, Caller\n\n\*\*Agent\*\* ", (tmp_path / "call.md").read_text())
+    assert main([*flags, "A,B,C"]) == 1
+    assert "the audio has 2 channels" in capsys.readouterr().err
 
 
 def test_a_broadcast_prints_a_link_that_works_until_the_printed_key_revokes_it(server_url, capsys):
@@ -360,6 +369,7 @@ def test_listen_until_ctrl_c_on_a_device_with_only_48_khz_stereo(server_url, tmp
         microphone(tmp_path, np.concatenate([silence(1), speech.audio]), rate, channels) as (environment, spoken),
         running(*command, "listen", "--url", server_url, "--input_device", "default", env=environment) as process,
     ):
+        assert "Starting" in process.stderr.readline()
         assert "Listening to default" in process.stderr.readline()
         assert spoken.wait(120)
         process.send_signal(signal.SIGINT)
@@ -384,6 +394,7 @@ def test_devices_are_listed_also_when_the_name_is_wrong(dead_url, tmp_path):
 def test_without_portaudio_the_error_says_how_to_get_it(dead_url, monkeypatch, tmp_path, capsys):
     (tmp_path / "sounddevice.py").write_text("raise OSError('PortAudio library not found')")
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("whisper_live.client.sound_system._library", Mock(side_effect=AudioError("none")))
     monkeypatch.delitem(sys.modules, "sounddevice", raising=False)
     assert main(["listen", "--url", dead_url]) == 1
     assert "apt install libportaudio2" in capsys.readouterr().err
@@ -400,6 +411,29 @@ def test_run_client_writes_subtitles_for_each_file(server_url, tmp_path):
     assert process.returncode == 0, errors
     assert re.fullmatch(r"\[.* -> .*\] the morning .*\n\[.*\] thank you.?\n", text.lower())
     assert "thank you" in (tmp_path / "output_2.srt").read_text().lower()
+
+
+def test_sigterm_does_not_cost_run_client_its_text(server_url, tmp_path):
+    with running(*run_client(server_url, "-a", "-f", sample("story").path), cwd=tmp_path) as process:
+        assert [process.stderr.readline().split()[0] for _ in range(2)] == ["Starting.", "Listening"]
+        printed = process.stdout.readline()
+        process.terminate()
+        printed += process.stdout.read()
+        assert process.wait() == 0, process.stderr.read()
+    saved = re.sub(r"\d+\n.*-->.*", "", (tmp_path / "output.srt").read_text())
+    assert saved.split() == printed.split() != []
+
+
+def test_sigterm_in_an_outage_saves_run_clients_text_at_once(tmp_path):
+    soundfile.write(tmp_path / "talk.wav", counting(200) + 5000, 16_000)
+    with (
+        scripted(partial(count, words=1), refuse("WAIT", 1.0, 1013)) as (url, _),
+        running(*run_client(url, "-a", "-f", "talk.wav"), cwd=tmp_path) as process,
+    ):
+        assert any("keeping the audio" in line for line in process.stderr)
+        process.terminate()
+        process.wait(50)
+    assert "5000" in (tmp_path / "output.srt").read_text()
 
 
 @needs_alsa

@@ -18,7 +18,8 @@ import pytest
 import soundfile
 
 from tests.client.media import encode
-from tests.servers import ROOT, process_server
+from tests.enrich.conftest import speaker_model as speaker_model
+from tests.servers import ROOT, process_server, thread_server
 from tests.support import sample, silence
 from whisper_live.cli.main import Parser, main
 
@@ -40,12 +41,18 @@ class RecordedMicrophone(ExitStack):
         pass
 
 
+class RecordedMeeting(RecordedMicrophone):
+    def __iter__(self):
+        yield np.stack([np.zeros_like(SPEECH), SPEECH], axis=1)
+
+
 @pytest.fixture(autouse=True)
 def _the_files_and_devices_that_the_pages_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("whisper_live.client.Microphone", RecordedMicrophone)
     monkeypatch.setattr("whisper_live.cli.listen.Microphone", RecordedMicrophone)
-    monkeypatch.setattr("whisper_live.cli.listen.input_devices", lambda: ["0 USB"])
+    monkeypatch.setattr("whisper_live.cli.listen.Meeting", RecordedMeeting)
+    monkeypatch.setattr("whisper_live.cli.client_common.input_devices", lambda _: ["0 USB"])
     for folder in "recordings/2026", "calls":
         Path(folder).mkdir(parents=True)
     Path("api.key").write_text("YOUR_KEY\n")
@@ -67,14 +74,17 @@ def check_flags(command, *flags):
 
 
 def transcripts():
-    return {path: path.stat().st_mtime_ns for path in Path().rglob("*") if path.suffix in (".srt", ".txt", ".json")}
+    suffixes = ".srt", ".txt", ".json", ".md", ".csv"
+    return {path: path.stat().st_mtime_ns for path in Path().rglob("*") if path.suffix in suffixes}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_a_how_to_works(page, server_url, monkeypatch, capsys):
-    url = server_url
-    monkeypatch.setattr("whisper_live.cli.client_common.DEFAULT_URL", url)
+def test_a_how_to_works(page, server_url, monkeypatch, capsys, request):
     with ExitStack() as servers:
+        url = server_url
+        if "--meeting" in page.read_text():
+            url = servers.enter_context(thread_server(speaker_model=request.getfixturevalue("speaker_model")))
+        monkeypatch.setattr("whisper_live.cli.client_common.DEFAULT_URL", url)
         for language, text in steps(page):
             if language in FILES_OF_BLOCKS:
                 Path(FILES_OF_BLOCKS[language]).write_text(text)
@@ -113,7 +123,7 @@ def test_a_how_to_works(page, server_url, monkeypatch, capsys):
 
 def test_the_how_tos_run_every_example_and_name_only_flags_that_exist():
     flags = set()
-    for command in "serve", "listen", "transcribe", "bench":
+    for command in "serve", "listen", "transcribe", "convert", "bench":
         importlib.import_module(f"whisper_live.cli.{command}").add_arguments(parser := Parser())
         flags |= set(re.findall(r"--\w+", parser.format_help()))
     text = "".join(page.read_text() for page in (ROOT / "docs/how-to").iterdir())

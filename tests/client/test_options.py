@@ -33,6 +33,8 @@ EXAMPLES = {
     "sample_rate": (8000, None),
     "channels": (2, None),
     "separate_channels": (True, "--separate_channels"),
+    "channel_names": (("Agent", "Caller"), "--channel_names Agent,Caller"),
+    "me": ("Ada", None),
     "speakers": (True, "--speakers"),
     "max_speakers": (2, "--max_speakers 2 --speakers"),
     "diarization_threshold": (0.7, "--diarization_threshold 0.7 --speakers"),

@@ -16,6 +16,7 @@ from whisper_live.audio import Samples
 from whisper_live.cli.client_flags import local_flags
 from whisper_live.client import AsyncTranscriber, AudioFile, Event, Final, Options, Transcriber, Translation
 from whisper_live.client.connection import Endpoint
+from whisper_live.client.devices import input_devices
 from whisper_live.client.discovery import find_server
 from whisper_live.client.display import Display
 from whisper_live.client.events import ServerError
@@ -23,7 +24,7 @@ from whisper_live.client.options import DEFAULT_URL
 from whisper_live.client.outcome import Outcome
 from whisper_live.client.outputs import OutputFiles
 from whisper_live.client.rescue import rescue_audio
-from whisper_live.errors import OptionError, WhisperLiveError
+from whisper_live.errors import AudioError, OptionError, WhisperLiveError
 from whisper_live.transcripts import printable
 
 _SAVE_PAUSE_FACTOR = 10
@@ -78,6 +79,12 @@ def _settings_from_environment() -> dict[str, Any]:
     return vars(parser.parse_args([]))
 
 
+def list_devices() -> None:
+    if not (devices := input_devices(Display().note)):
+        raise AudioError("there is no microphone")
+    print(*devices, sep="\n")
+
+
 def open_source(source: str | Path | BinaryIO, arguments: argparse.Namespace, display: Display) -> AudioFile:
     """Open what `transcribe` was given, and tell the user about other audio tracks."""
     name = None if isinstance(source, str | Path) else "standard input"
@@ -97,7 +104,7 @@ def transcribe_and_show(
     chunks: Iterable[Samples],
     display: Display,
     outputs: tuple[Path, ...],
-    options: Options,
+    outcome: Outcome,
     finish: Callable[[], None] | None,
     live_source: str | None,
 ) -> int:
@@ -105,7 +112,7 @@ def transcribe_and_show(
 
     `live_source` names a source that cannot be read again. Raises WhisperLiveError if any of the result is missing.
     """
-    outcome, unprinted, completed = Outcome(options), list[Event](), False
+    options, unprinted, completed = outcome.options, list[Event](), False
     files = OutputFiles(outputs, display.warn, options.translate_to, bool(options.redact))
 
     def save_and_print() -> bool:
@@ -174,6 +181,15 @@ def _stop_on_signals(finish: Callable[[], None] | None, display: Display) -> Ite
         finish = None
 
     over = threading.Event()
+    try:
+        with handling_stop_signals(handle):
+            yield
+    finally:
+        over.set()
+
+
+@contextmanager
+def handling_stop_signals(handle: Callable[[int, object], None]) -> Iterator[None]:
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     # A signal that is ignored, as SIGHUP is under nohup, stays ignored.
     earlier = {number: signal.getsignal(number) for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
@@ -182,6 +198,5 @@ def _stop_on_signals(finish: Callable[[], None] | None, display: Display) -> Ite
     try:
         yield
     finally:
-        over.set()
         for number, handler in earlier.items():
             signal.signal(number, handler)

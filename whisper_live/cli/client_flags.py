@@ -19,6 +19,9 @@ from whisper_live.whisper.languages import language_tag
 
 _LOCAL_FLAGS = "translation_model", "translation_url", "speaker_model"
 """The flags of `serve` that these commands have too."""
+_FORMATS_WITH_WORD_TIMES = {"json", "srt", "vtt"}
+_FORMATS_WITH_TITLE = {"md", "docx", "json"}
+_DEFAULT_ME = "Me"
 _T = TypeVar("_T")
 
 
@@ -29,17 +32,23 @@ def add_microphone_arguments(parser: argparse.ArgumentParser) -> None:
     add("--list_devices", action="store_true", help="list the microphones, and exit")
 
 
-def add_output_argument(add: Callable[..., object], purpose: str) -> None:
+def add_output_arguments(add: Callable[..., object], purpose: str) -> None:
     add("-o", "--output", metavar="FILE", **list_flag(lambda text: [_output_path(text)]),
         help=f"{purpose}, whose extension is one of {', '.join(FORMATS)}; may be repeated")  # fmt: skip
+    add("--title", metavar="TEXT", help="the title of a .md or .docx document (default: the recording's name)")
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the flags of a command that makes a transcript."""
     output = parser.add_argument_group("output").add_argument
-    add_output_argument(output, "also keep the text so far in this file")
+    add_output_arguments(output, "also keep the text so far in this file")
     output("--timestamps", action="store_true", help="start each printed line with its times")
     output("--broadcast", action="store_true", help="print a link and a QR code at which others read the captions")
+    channels = parser.add_argument_group("channels").add_argument
+    channels("--meeting", action="store_true",
+        help="your microphone is one channel, and what the machine plays another; say who speaks")  # fmt: skip
+    channels("--me", metavar="NAME", help=f"your name in a meeting (default: {_DEFAULT_ME})")
+    channels("--channel_names", **channel_names_flag(), help="transcribe each channel on its own, under these names")
     add = add_recognition_arguments(parser)
     add("--translate_to", metavar="LANGUAGE", **list_flag(_languages),
         help="also give the text in these languages; -o talk.srt then writes talk.de.srt too")  # fmt: skip
@@ -91,6 +100,17 @@ def add_recognition_arguments(parser: argparse.ArgumentParser) -> Callable[..., 
 def _group_with_variables(parser: argparse.ArgumentParser, *heading: str) -> Callable[..., None]:
     group = parser.add_argument_group(*heading)
     return lambda *names, **details: default_to_environment(parser, [group.add_argument(*names, **details)])
+
+
+def channel_names_flag() -> dict[str, Any]:
+    """Return the details of --channel_names. It is no `list_flag`, since two channels may have one name."""
+
+    def names(text: str) -> list[str]:
+        if not all(found := [name.strip() for name in text.split(",")]):
+            raise argparse.ArgumentTypeError(f"{text!r} has an empty name")
+        return found
+
+    return {"metavar": "NAME,NAME", "type": names, "action": "extend", "default": []}
 
 
 def device_flag(text: str) -> int | str:
@@ -148,10 +168,18 @@ def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
             raise OptionError(f"--known_speaker names two recordings of {name}: join them, or give one")
     if len(arguments.languages) == 1:
         values |= {"language": arguments.languages[0], "languages": ()}
+    values["channel_names"] = tuple(values.get("channel_names", ()))
+    if not getattr(arguments, "meeting", False):
+        if values.get("me") is not None:
+            raise OptionError("--me goes with --meeting")
+    elif not arguments.channel_names:
+        values |= {"me": _DEFAULT_ME if arguments.me is None else arguments.me, "speakers": True}
     from_files = [entry for file in arguments.hotwords_file for entry in file.entries]
     values["hotwords"] = ", ".join(filter(None, [*arguments.hotwords, *from_files])) or None
     formats = {*map(format_of, getattr(arguments, "output", ())), *getattr(arguments, "formats", ())}
-    return Options(**values, word_timestamps=bool(formats - {"txt"}), live=live)
+    if getattr(arguments, "title", None) and not formats & _FORMATS_WITH_TITLE:
+        raise OptionError("--title goes with a .md, .docx or .json output")
+    return Options(**values, word_timestamps=bool(formats & _FORMATS_WITH_WORD_TIMES), live=live)
 
 
 def local_flags(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -15,6 +15,7 @@ _COMMANDS = {
     "serve": "run the server",
     "listen": "transcribe the microphone",
     "transcribe": "transcribe files, folders, a stream's URL or standard input",
+    "convert": "write a saved transcript in another format, or with other names",
     "bench": "find how many live streams a server holds",
     "build-engine": "build TensorRT engines from a checkpoint",
     "download": "fetch and prepare models, for a machine that will have no network",

@@ -20,7 +20,7 @@ from whisper_live.client import AsyncTranscriber, AudioFile, Notice, Progress, R
 from whisper_live.client.display import Display
 from whisper_live.client.events import ServerError
 from whisper_live.client.options import Options
-from whisper_live.client.outcome import Outcome
+from whisper_live.client.outcome import Outcome, heading_of
 from whisper_live.client.sources import read_file
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
 from whisper_live.transcripts import FORMATS
@@ -178,7 +178,7 @@ class _Batch:
         self, file: AudioFile, transcriber: AsyncTranscriber, advance: Callable[[float], None]
     ) -> Outcome | None:
         """Return None, with the file unread, if the server is full and this run's other files may be the reason."""
-        outcome, refused = Outcome(self._options), False
+        outcome, refused = Outcome(self._options, heading_of(file.name, live=False)), False
         self._open_streams += 1
         try:
             async with transcriber:
@@ -188,7 +188,7 @@ class _Batch:
                     return None
                 self._display.show(first)
                 outcome.add(first)
-                async for event in transcriber.stream(read_file(file, self._arguments.separate_channels)):
+                async for event in transcriber.stream(read_file(file, self._options.separate_channels)):
                     outcome.add(event)
                     match event:
                         case Ready():

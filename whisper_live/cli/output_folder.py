@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import os
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from whisper_live.cli.journal import Entry, Journal, Output, name_key
 from whisper_live.client.outcome import Outcome
 from whisper_live.client.outputs import back_up, backup_message, check_writable, encoded, write_file
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
-from whisper_live.transcripts import FORMATS, render
+from whisper_live.transcripts import FORMATS, render_file
 
 _SAMPLED_BYTES = 1 << 16
 """How much of a recording's start, middle and end goes into its fingerprint."""
@@ -150,7 +151,7 @@ class OutputFolder:
         with self._journal.locked():
             outputs = dict(self._outputs_of(recording, name))
             contents = {
-                form: render(segments[language], extension, outcome.origin)
+                form: render_file(segments[language], extension, outcome.origin)
                 for form in self.missing_formats(recording, name)
                 for language, _, extension in [form.rpartition(".")]
                 if language in segments
@@ -182,7 +183,7 @@ class OutputFolder:
             found += [path for form in forms if (path := self.path(name, form)).exists()]
         return sorted(found)
 
-    def _clear_away(self, entry: Entry, but: Mapping[str, str]) -> None:
+    def _clear_away(self, entry: Entry, but: Mapping[str, object]) -> None:
         """Move the outputs of a recording that another has replaced to backups, apart from the formats in `but`."""
         for form, output in entry.outputs.items():
             if form not in but and output.size_bytes:
@@ -218,8 +219,10 @@ def _digest(content: bytes) -> str:
 
 
 def _is_cut_off(path: Path, written_bytes: int) -> bool:
-    """Whether the file is gone, or has been shortened to the middle of a line, as by a copy that was interrupted."""
+    """Whether the file is gone, or has lost its end, as by a copy that was interrupted."""
     try:
-        return path.stat().st_size < written_bytes and not path.read_bytes().endswith(b"\n")
+        if path.stat().st_size >= written_bytes:
+            return False
+        return not (zipfile.is_zipfile(path) if path.suffix == ".docx" else path.read_bytes().endswith(b"\n"))
     except OSError:
         return True

@@ -8,6 +8,7 @@ arecord -f cd | whisper-live transcribe -
 
 import argparse
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +20,7 @@ from whisper_live.cli.environment import default_to_environment
 from whisper_live.client import Transcriber
 from whisper_live.client.display import Display
 from whisper_live.client.options import RETRY_SECONDS
+from whisper_live.client.outcome import Outcome, heading_of
 from whisper_live.client.sources import paced, read_with_reconnects
 from whisper_live.errors import OptionError
 from whisper_live.transcripts import FORMATS
@@ -60,8 +62,9 @@ def _formats(text: str) -> list[str]:
 def run(arguments: argparse.Namespace) -> int:
     sources = arguments.sources
     if arguments.output_dir:
-        if arguments.output or arguments.timestamps or arguments.realtime or arguments.broadcast:
-            raise OptionError("-o, --timestamps, --realtime and --broadcast are for one source, not for --output_dir")
+        for flag in "output", "title", "timestamps", "realtime", "broadcast":
+            if getattr(arguments, flag):
+                raise OptionError(f"--{flag} is for one source, not for --output_dir")
         return many_files.run(sources, arguments)
     if len(sources) > 1 or os.path.isdir(sources[0]):  # noqa: PTH112  Path.is_dir raises for a very long URL.
         raise OptionError("a folder or several files need --output_dir")
@@ -71,9 +74,10 @@ def run(arguments: argparse.Namespace) -> int:
     display = Display(arguments.timestamps)
     with open_source(source, arguments, display) as file:
         options = stream_options(arguments, live=file.live or arguments.realtime)
+        replace(options, channels=file.channel_count).check_channel_count()  # Fail before the model is loaded.
         retry_seconds = RETRY_SECONDS if arguments.retry_seconds is None else arguments.retry_seconds
         chunks = read_with_reconnects(
-            file, source, retry_seconds, display.warn, separate_channels=arguments.separate_channels
+            file, source, retry_seconds, display.warn, separate_channels=options.separate_channels
         )
         with choose_server(arguments, options, display, Transcriber) as connect, connect(file) as transcriber:
             if file.duration_seconds:
@@ -83,7 +87,7 @@ def run(arguments: argparse.Namespace) -> int:
                 paced(chunks) if arguments.realtime else chunks,
                 display,
                 arguments.output,
-                options,
+                Outcome(options, heading_of(source, file.live, arguments.title)),
                 transcriber.end if options.live else None,  # A file may have minutes queued, so it stops at once.
                 file.name if file.live else None,
             )

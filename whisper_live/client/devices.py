@@ -1,6 +1,7 @@
 """Microphones and speakers. This is the only module that needs PortAudio, and it loads it on first use."""
 
 import queue
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any, Self
 from whisper_live.audio import SAMPLE_RATE, Samples, to_samples
 from whisper_live.audio.format import AudioFormat
 from whisper_live.audio.stream import StreamDecoder
+from whisper_live.client import sound_system
 from whisper_live.errors import AudioError
 
 _BLOCKS_PER_SECOND = 20
@@ -29,15 +31,49 @@ def _sounddevice() -> Any:
     return sounddevice
 
 
-def input_devices() -> list[str]:
-    """Return a line for each microphone, starting with its device number."""
+def input_devices(note: Callable[[str], None] = lambda _: None) -> list[str]:
+    """Return a line for each input, starting with its number. `note` is told why the sound system's are missing."""
+    try:
+        lines = list(map(str, sound_system.sources()))
+    except AudioError as error:
+        note(f"The names of the desktop's own devices are missing, since {error}")
+        return _portaudio_lines(mark_default=True)
+    with suppress(AudioError):
+        lines += _portaudio_lines(mark_default=False)
+    return lines
+
+
+def _portaudio_lines(mark_default: bool) -> list[str]:
     sounddevice = _sounddevice()
     return [
         f"{device['index']:>3}  {device['name']} ({sounddevice.query_hostapis(device['hostapi'])['name']})"
-        + ("  [default]" if device["index"] == sounddevice.default.device[0] else "")
+        + ("  [default]" if mark_default and device["index"] == sounddevice.default.device[0] else "")
         for device in sounddevice.query_devices()
         if device["max_input_channels"]
     ]
+
+
+def _find_input(device: int | str | None) -> sound_system.Source | dict[str, Any]:
+    """Return a source of the sound system, or PortAudio's description of a device. Raises AudioError."""
+    finders = [_find_portaudio_input, sound_system.find_source]
+    if isinstance(device, str) and sys.platform == "linux":
+        finders.reverse()  # PortAudio would take the hardware of that name away from the sound server.
+    for find in finders:
+        with suppress(AudioError):
+            return find(device)
+    notes = list[str]()
+    found = "; ".join(line.strip() for line in input_devices(notes.append)) or "none"
+    if device is None:
+        raise AudioError("there is no microphone")
+    raise AudioError(". ".join([f"{device!r} does not name one microphone; there are: {found}", *notes]))
+
+
+def _find_portaudio_input(device: int | str | None) -> sound_system.Source | dict[str, Any]:
+    sounddevice = _sounddevice()
+    try:
+        return dict(sounddevice.query_devices(device, "input"))
+    except (ValueError, sounddevice.PortAudioError) as error:
+        raise AudioError(str(error)) from error
 
 
 class Microphone:
@@ -47,25 +83,28 @@ class Microphone:
     """
 
     def __init__(self, device: int | str | None = None, warn: Callable[[str], None] = lambda _: None) -> None:
-        self._sounddevice = _sounddevice()
-        try:
-            self._device = self._sounddevice.query_devices(device, "input")
-        except (ValueError, self._sounddevice.PortAudioError) as error:
-            if device is None:
-                raise AudioError("there is no microphone") from error
-            found = "; ".join(line.strip() for line in input_devices()) or "none"
-            raise AudioError(f"{device!r} does not name one microphone; there are: {found}") from error
-        self.name = str(self._device["name"])
+        self._device = _find_input(device)
+        self._is_named = device is not None
+        self.name = str(self._device["name"] if isinstance(self._device, dict) else self._device.name)
         self._warn = warn
         self._blocks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._stopping = threading.Event()
         self._overflowed = False
 
     def __enter__(self) -> Self:
+        if isinstance(self._device, dict):
+            self._open_with_portaudio(self._device)
+        else:
+            self._decoder = StreamDecoder(AudioFormat("float32", SAMPLE_RATE, 1))
+            self._stream: Any = sound_system.Capture(self._device, self._is_named, self._on_samples, self._warn)
+        return self
+
+    def _open_with_portaudio(self, device: dict[str, Any]) -> None:
+        self._sounddevice = _sounddevice()
         # A device with no sound server in front of it accepts only its native rates and channel counts.
-        rates = dict.fromkeys([SAMPLE_RATE, round(self._device["default_samplerate"]), 48_000, 44_100])
-        for rate, channels in product(rates, dict.fromkeys([1, 2, self._device["max_input_channels"]])):
-            settings = {"device": self._device["index"], "samplerate": rate, "channels": channels, "dtype": "int16"}
+        rates = dict.fromkeys([SAMPLE_RATE, round(device["default_samplerate"]), 48_000, 44_100])
+        for rate, channels in product(rates, dict.fromkeys([1, 2, device["max_input_channels"]])):
+            settings = {"device": device["index"], "samplerate": rate, "channels": channels, "dtype": "int16"}
             try:
                 self._sounddevice.check_input_settings(**settings)
                 self._stream = self._sounddevice.RawInputStream(
@@ -79,7 +118,7 @@ class Microphone:
                 cause = error.args[0]
             else:
                 self._decoder = StreamDecoder(AudioFormat("int16", rate, channels))
-                return self
+                return
         raise AudioError(f"cannot record from {self.name}: {cause}")
 
     def __exit__(self, *_: object) -> None:
@@ -110,14 +149,21 @@ class Microphone:
             raise AudioError(f"{self.name} has stopped recording: was it unplugged?")
 
     def _on_block(self, data: Any, _frames: int, _time: object, status: Any) -> None:
-        if status.input_overflow:
-            self._overflowed = True
-        if self._blocks.qsize() < _MAX_QUEUED_BLOCKS:
-            self._blocks.put(bytes(data))
-        else:
-            self._overflowed = True
+        self._overflowed |= bool(status.input_overflow)
+        self._put(bytes(data))
         if self._stopping.is_set():
             raise self._sounddevice.CallbackStop
+
+    def _on_samples(self, samples: Samples, _arrival_seconds: float) -> None:
+        self._put(samples.tobytes())
+        if self._stopping.is_set():
+            self._blocks.put(None)
+
+    def _put(self, block: bytes) -> None:
+        if self._blocks.qsize() < _MAX_QUEUED_BLOCKS:
+            self._blocks.put(block)
+        else:
+            self._overflowed = True
 
 
 def played(chunks: Iterable[Samples]) -> Iterator[Samples]:

@@ -13,6 +13,7 @@ from whisper_live.audio import SAMPLE_RATE
 from whisper_live.audio.files import AudioFile
 from whisper_live.enrich.speakers.analyser import read_clip
 from whisper_live.errors import OptionError
+from whisper_live.session.events import speaker_number
 from whisper_live.whisper.hotwords import quoted
 from whisper_live.whisper.languages import language_tag
 
@@ -77,6 +78,10 @@ class Options:
     """How many channels the audio has. The server mixes them, unless `separate_channels` is set."""
     separate_channels: bool = False
     """Whether to transcribe each channel on its own."""
+    channel_names: Sequence[str] = ()
+    """A name for each channel, in `Segment.channel_name`. It implies `separate_channels`."""
+    me: str | None = None
+    """For a meeting: the name of the one person on the first channel. It implies `separate_channels`."""
     speakers: bool = False
     """Whether to say who speaks, in `Segment.speaker`. With `live=False`, all finals then come at the end."""
     max_speakers: int | None = None
@@ -99,9 +104,29 @@ class Options:
         for name, value in ("sample_rate", self.sample_rate), ("channels", self.channels):
             if not isinstance(value, int) or value <= 0:
                 raise OptionError(f"{name} must be a positive whole number, not {value!r}")
+        if self.channel_names or self.me is not None:
+            self._check_names()
+            object.__setattr__(self, "separate_channels", True)
         for name in "max_speakers", "diarization_threshold":
             if getattr(self, name) is not None and not self.labels_speakers:
                 raise OptionError(f"{name} goes with speakers")
+
+    def _check_names(self) -> None:
+        if self.me is not None and self.channel_names:
+            raise OptionError("give either me or channel_names, since both name the first channel")
+        if isinstance(self.channel_names, str):
+            raise OptionError("channel_names must be a list of names")
+        for name in self.channel_names or [self.me]:
+            if not isinstance(name, str) or not name.strip() or speaker_number(name) is not None:
+                raise OptionError(f"{name!r} cannot be the name of a channel or a person")
+
+    def check_channel_count(self) -> None:
+        """Raise OptionError unless the names fit `channels`, which is known only once a source is open."""
+        has = f"the audio has {self.channels} channel{'s' * (self.channels > 1)}"
+        if self.channel_names and len(self.channel_names) != self.channels:
+            raise OptionError(f"{has}, but the channels' names are: {', '.join(self.channel_names)}")
+        if self.me and self.channels < 2:
+            raise OptionError(f"{has}, but a meeting has one for the microphone and one for the others")
 
     @property
     def labels_speakers(self) -> bool:
@@ -136,6 +161,7 @@ class Options:
         keys["task"] = "translate" if keys.pop("translate") else "transcribe"
         keys["initial_prompt"] = keys.pop("prompt")
         extra = keys.pop("extra")
+        del keys["channel_names"], keys["me"]  # The client applies these itself.
         # Resuming depends on these values, so `extra` cannot override them.
         fixed = {"audio_format": "int16", "send_last_n_segments": 1, "progress": True}
         return {**keys, **extra, **fixed, "sample_rate": self.sample_rate, "channels": self.channels}

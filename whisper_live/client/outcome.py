@@ -1,21 +1,40 @@
 """What the events of one stream add up to: its text, how that was made, and what it lacks."""
 
+import os
 from bisect import bisect_right
+from collections.abc import Mapping
+from datetime import date, datetime
+from pathlib import Path
 from typing import Any
 
 import whisper_live
 from whisper_live.client.events import Event, Final, Notice, Ready, Translation
 from whisper_live.client.options import Options, kinds_to_redact
 from whisper_live.transcripts import Segment, timestamp
+from whisper_live.transcripts.reading import JSON_FORMAT_VERSION
 from whisper_live.whisper.names import STOCK_MODELS
 
 _SPEAKERS_FAILED = "Speakers are not labelled"
 """How the server's warning begins when it has given up on speaker labels."""
 
 
+def date_of_file(path: Path) -> str:
+    """Return the day on which the file was last written, which for a recording is usually the day that it was made."""
+    return date.fromtimestamp(path.stat().st_mtime).isoformat()
+
+
+def heading_of(source: object, live: bool, title: str | None = None) -> dict[str, str | None]:
+    """Return a transcript's `title` and `date`. A file gives its name and its day, and live audio the time now."""
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source):  # noqa: PTH113  Path raises for a long URL.
+        return {"title": title or Path(source).stem, "date": date_of_file(Path(source))}
+    now = datetime.now().astimezone()
+    return {"title": title, "date": now.isoformat(timespec="seconds") if live else now.date().isoformat()}
+
+
 class Outcome:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, heading: Mapping[str, str | None]) -> None:
         self.options = options
+        self._heading = heading
         self.finals: list[Segment] = []
         self.translations: dict[str, list[Segment]] = {tag: [] for tag in options.translation_tags}
         self._models: list[str] = []
@@ -38,9 +57,10 @@ class Outcome:
 
     @property
     def origin(self) -> dict[str, Any]:
-        """The keys of a JSON transcript that say how it was made."""
+        """The keys of a JSON transcript that say what it is of, and how it was made."""
         options = self.options.described() | ({"redact": self._redact} if self._redact else {})
-        return {"model": ", ".join(self._models) or None, "version": whisper_live.__version__, "options": options}
+        made = {"model": ", ".join(self._models) or None, "version": whisper_live.__version__, "options": options}
+        return {"format_version": JSON_FORMAT_VERSION, **self._heading, **made}
 
     @property
     def stand_in_fault(self) -> str | None:

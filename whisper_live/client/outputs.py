@@ -15,7 +15,8 @@ from typing import Any, BinaryIO
 
 from whisper_live.client.events import Final, Translation
 from whisper_live.errors import OptionError, WhisperLiveError
-from whisper_live.transcripts import FORMATS, Renderer
+from whisper_live.transcripts import FORMATS
+from whisper_live.transcripts.formats import renderer_for
 
 _BLOCK_BYTES = 4096
 """A large file is saved by writing only the blocks of this size that have changed."""
@@ -63,7 +64,7 @@ def backup_message(path: Path, backup: Path, redacts: bool = False) -> str:
     return f"the earlier {path} is kept as {backup}" + ", which this run has not redacted" * redacts
 
 
-def write_file(path: Path, content: str) -> None:
+def write_file(path: Path, content: str | bytes) -> None:
     """Replace the file's content in one step, where the file system allows that. Raises OSError."""
     data, target = encoded(content), path.resolve()
     if not path.exists() or path.is_file():
@@ -83,9 +84,9 @@ def write_file(path: Path, content: str) -> None:
     path.write_bytes(data)
 
 
-def encoded(content: str) -> bytes:
+def encoded(content: str | bytes) -> bytes:
     """Return the bytes that `write_file` writes."""
-    return content.replace("\n", os.linesep).encode(errors="replace")
+    return content if isinstance(content, bytes) else content.replace("\n", os.linesep).encode(errors="replace")
 
 
 @contextmanager
@@ -138,7 +139,7 @@ class OutputFile:
         self._spare: tuple[Path, bytes] | None = None
         """A hidden file that holds the save before the last, and its content."""
 
-    def save(self, content: str, last: bool = True) -> None:
+    def save(self, content: str | bytes, last: bool = True) -> None:
         """Raises WhisperLiveError. With `last=False`, a large file costs only the writing of what has changed."""
         data = encoded(content)
         try:
@@ -215,7 +216,7 @@ class OutputFiles:
                 raise OptionError(f"{translated} is named with -o, and is also where the translation of {path} goes")
             check_writable(translated)
             self._languages[translated] = language
-        self._renderers = {path: Renderer(format_of(path)) for path in self._languages}
+        self._renderers = {path: renderer_for(format_of(path)) for path in self._languages}
         self._files = [OutputFile(path, warn, redacts) for path in self._languages]
         self._warn = warn
         self._warned: set[Path] = set()
@@ -231,7 +232,7 @@ class OutputFiles:
         for file in self._files:
             try:
                 if last or not file.path.is_fifo():  # A named pipe's reader expects the content once.
-                    file.save(self._renderers[file.path].content(origin, will_grow=not last), last)
+                    file.save(self._renderers[file.path].content(origin or {}, will_grow=not last), last)
             except WhisperLiveError as error:
                 failures.append(str(error))
                 if not last and file.path not in self._warned:

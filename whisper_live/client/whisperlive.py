@@ -34,11 +34,12 @@ from whisper_live.client.options import (
     api_key_from_environment,
     redaction_from_environment,
 )
-from whisper_live.client.outputs import OutputFile, back_up, backup_message
+from whisper_live.client.outputs import OutputFile
+from whisper_live.client.recording import recorded
 from whisper_live.client.rescue import rescue_audio
-from whisper_live.client.sources import Audio, paced, read_with_reconnects, recorded
+from whisper_live.client.sources import Audio, paced, read_with_reconnects
 from whisper_live.client.transcriber import Transcriber
-from whisper_live.errors import AudioError, OptionError
+from whisper_live.errors import OptionError
 from whisper_live.transcripts import Segment, full_text, printable, render
 
 Fields: TypeAlias = dict[str, Any]
@@ -46,6 +47,10 @@ Fields: TypeAlias = dict[str, Any]
 TextCallback: TypeAlias = Callable[[str, list[Fields]], object]
 
 _log = logging.getLogger("whisper_live.client")
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM or SIGHUP, as an exception. It ends a call as Ctrl-C does, but waits for no server that is gone."""
 
 
 def _server_url(host: str | None, port: int | str | None, use_wss: bool) -> str:
@@ -303,6 +308,8 @@ class TranscriptionTeeClient:
             else:
                 with Microphone(warn=warn) as microphone:
                     began = True
+                    if any(client._prints for client in self.clients):
+                        Display().note(f"Listening to {microphone.name}. Ctrl-C stops.")
                     self._send(microphone, self.output_recording_filename if self.save_output_recording else None)
         finally:
             try:
@@ -339,17 +346,17 @@ class TranscriptionTeeClient:
     def _send(self, chunks: Iterable[Samples], recording_path: str | None) -> None:
         self.interrupted = False
         try:
-            if recording_path and (backup := back_up(Path(recording_path))):
-                Display().warn(backup_message(Path(recording_path), backup))
-        except OSError as error:
-            raise AudioError(f"cannot keep the earlier {recording_path}: {error.strerror}") from error
-        try:
-            for chunk in recorded(chunks, recording_path) if recording_path else chunks:
+            for chunk in recorded(chunks, Path(recording_path), Display().warn) if recording_path else chunks:
                 if all(client.finished for client in self.clients):
                     break
                 self.multicast_packet(chunk.tobytes())
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interruption:
             self.interrupted = True
+            for client in self.clients:
+                if client.segments:  # The program may be killed while it waits for the last words.
+                    client.write_srt_file(client.srt_file_path)
+                if client._in_outage and isinstance(interruption, Terminated):
+                    client._transcriber.close()
 
 
 class TranscriptionClient(TranscriptionTeeClient):

@@ -4,11 +4,15 @@
 """
 
 import argparse
+import signal
 
 from whisper_live.audio.files import AudioFile
+from whisper_live.cli.client_common import handling_stop_signals
 from whisper_live.client import ServerError, TranscriptionClient
 from whisper_live.client.discovery import find_server
+from whisper_live.client.display import Display
 from whisper_live.client.options import DEFAULT_PORT, DEFAULT_URL
+from whisper_live.client.whisperlive import Terminated
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +34,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    def interrupt(number: int, _: object) -> None:
+        raise KeyboardInterrupt if number == signal.SIGINT else Terminated
+
+    Display().note("Starting. The server may have to load the model first.")
+    with handling_stop_signals(interrupt):
+        return _transcribe(arguments)
+
+
+def _transcribe(arguments: argparse.Namespace) -> int:
     for path in arguments.files:
         AudioFile(path).close()  # Report a wrong name now, not after the files before it.
     untranslated = []
@@ -49,6 +62,8 @@ def run(arguments: argparse.Namespace) -> int:
             translation_srt_file_path=f"output_translated{suffix}.srt",
             enable_timestamps=arguments.enable_timestamps,
         )
+        if path:
+            Display().note(f"Listening to {path}, at its own pace. Ctrl-C stops.")
         client(path)
         translated, transcript = client.client.translated_transcript, client.client.transcript
         # A server with no translator gives English in place of the original, and so has no translation beside it.

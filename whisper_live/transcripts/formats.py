@@ -1,62 +1,95 @@
-"""The formats that a transcript is written in, with the two simplest: plain text and JSON."""
+"""The table of formats that a transcript is written in, and the two simplest: plain text and JSON."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Protocol
 
 from whisper_live.errors import OptionError
+from whisper_live.transcripts.documents import Markdown, Table, WordDocument
 from whisper_live.transcripts.segments import Segment, label, printable
 from whisper_live.transcripts.subtitles import Subtitles
 
-FORMATS = ("txt", "json", "srt", "vtt")
+
+class Renderer(Protocol):
+    """Builds one file. The costly work is done once for each segment, so `content` is quick."""
+
+    def add(self, segment: Segment) -> None: ...
+
+    def content(self, origin: Mapping[str, Any], will_grow: bool) -> str | bytes:
+        """Return the whole file. With `will_grow`, more segments should change little of this content.
+
+        `origin` says where the text comes from. JSON holds all of it, and a document shows its `title` and `date`.
+        """
 
 
-class Renderer:
-    """Builds a file in one of FORMATS. The costly work is done once for each segment, so `content` is quick."""
-
-    def __init__(self, form: str) -> None:
-        if form not in FORMATS:
-            raise OptionError(f"a transcript's format is one of {', '.join(FORMATS)}, not {form!r}")
-        self._form = form
-        self._texts: list[str] = []
-        self._json_objects: list[str] = []
-        self._subtitles = Subtitles(form)
+class _PlainText:
+    def __init__(self) -> None:
+        self._lines: list[str] = []
         self._last_label: str | None = None
 
     def add(self, segment: Segment) -> None:
         name = label(segment)
         prefix = f"{name}: " if name and name != self._last_label else ""
-        self._last_label = name if segment.text.strip() else self._last_label  # Blank text gets no cue to name.
-        if self._form == "txt":
-            self._texts.append(f"{prefix}{printable(segment.text).strip()}\n")
-        elif self._form == "json":
-            self._texts.append(segment.text)
-            content = json.dumps(_as_json(segment), ensure_ascii=False, indent=2)
-            self._json_objects.append(f"\n{content}".replace("\n", "\n    "))
-        else:
-            self._subtitles.add(segment)
+        self._last_label = name if segment.text.strip() else self._last_label
+        self._lines.append(f"{prefix}{printable(segment.text).strip()}\n")
 
-    def content(self, origin: Mapping[str, Any] | None = None, will_grow: bool = False) -> str:
-        """`origin` has further keys for JSON. With `will_grow`, more segments will change little of this content."""
-        if self._form == "txt":
-            return "".join(self._texts)
-        if self._form == "json":
-            text = json.dumps("".join(self._texts).strip(), ensure_ascii=False)
-            segments = ",".join(self._json_objects) + "\n  " * bool(self._json_objects)
-            head = json.dumps(origin, ensure_ascii=False, indent=2)[1:-2] + "," if origin else ""
-            # Spaces leave room for the text to grow, so that the segments after it move only when it has doubled.
-            size_bytes = len(text.encode(errors="replace"))
-            room = " " * (2 ** size_bytes.bit_length() - size_bytes) if will_grow else ""
-            return f'{{{head}\n  "text": {text},{room}\n  "segments": [{segments}]\n}}\n'
-        return self._subtitles.content()
+    def content(self, origin: Mapping[str, Any], will_grow: bool) -> str:
+        return "".join(self._lines)
 
 
-def render(segments: Sequence[Segment], form: str, origin: Mapping[str, Any] | None = None) -> str:
-    """Return the whole content of a file in one of FORMATS. `origin` has further keys for JSON."""
-    renderer = Renderer(form)
+class _Json:
+    def __init__(self) -> None:
+        self._texts: list[str] = []
+        self._objects: list[str] = []
+
+    def add(self, segment: Segment) -> None:
+        self._texts.append(segment.text)
+        content = json.dumps(_as_json(segment), ensure_ascii=False, indent=2)
+        self._objects.append(f"\n{content}".replace("\n", "\n    "))
+
+    def content(self, origin: Mapping[str, Any], will_grow: bool) -> str:
+        text = json.dumps("".join(self._texts).strip(), ensure_ascii=False)
+        segments = ",".join(self._objects) + "\n  " * bool(self._objects)
+        head = json.dumps(origin, ensure_ascii=False, indent=2)[1:-2] + "," if origin else ""
+        # Spaces leave room for the text to grow, so that the segments after it move only when it has doubled.
+        size_bytes = len(text.encode(errors="replace"))
+        room = " " * (2 ** size_bytes.bit_length() - size_bytes) if will_grow else ""
+        return f'{{{head}\n  "text": {text},{room}\n  "segments": [{segments}]\n}}\n'
+
+
+_RENDERERS: dict[str, Callable[[], Renderer]] = {
+    "txt": _PlainText,
+    "json": _Json,
+    "srt": partial(Subtitles, "srt"),
+    "vtt": partial(Subtitles, "vtt"),
+    "md": Markdown,
+    "docx": WordDocument,
+    "csv": Table,
+}
+FORMATS = tuple(_RENDERERS)
+"""The extensions of the files that can be written."""
+
+
+def renderer_for(form: str) -> Renderer:
+    if form not in FORMATS:
+        raise OptionError(f"a transcript's format is one of {', '.join(FORMATS)}, not {form!r}")
+    return _RENDERERS[form]()
+
+
+def render_file(segments: Iterable[Segment], form: str, origin: Mapping[str, Any] | None = None) -> str | bytes:
+    """Return the whole content of a file in one of FORMATS. Only "docx" gives bytes."""
+    renderer = renderer_for(form)
     for segment in segments:
         renderer.add(segment)
-    return renderer.content(origin)
+    return renderer.content(origin or {}, will_grow=False)
+
+
+def render(segments: Iterable[Segment], form: str, origin: Mapping[str, Any] | None = None) -> str:
+    """Return the whole content of a file in one of the formats that are text."""
+    if isinstance(content := render_file(segments, form, origin), bytes):
+        raise OptionError(f"{form} is not text: write it with Transcript.save")
+    return content
 
 
 def _as_json(segment: Segment) -> dict[str, Any]:
@@ -65,8 +98,6 @@ def _as_json(segment: Segment) -> dict[str, Any]:
         {"word": word.text, "start": word.start, "end": word.end, "probability": word.probability, **speaker}
         for word in segment.words
     ]
-    fields = {"start": segment.start, "end": segment.end, "text": segment.text, "language": segment.language}
-    fields |= speaker
-    return (
-        fields | ({} if segment.channel is None else {"channel": segment.channel}) | ({"words": words} if words else {})
-    )
+    fields = {"start": segment.start, "end": segment.end, "text": segment.text, "language": segment.language, **speaker}
+    optional = {"channel": segment.channel, "channel_name": segment.channel_name, "words": words or None}
+    return fields | {name: value for name, value in optional.items() if value is not None}

@@ -31,6 +31,8 @@ class Segment:
     """The audio channel, counted from 0, if the channels were transcribed separately."""
     speaker: str | None = None
     """With speaker labels: "SPEAKER_00", "SPEAKER_01" and so on, or the name of a known speaker."""
+    channel_name: str | None = None
+    """What readers see in place of the channel's number. If it is empty, they see only the speaker."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,15 +49,25 @@ class Partial:
 
 def label(segment: Segment) -> str | None:
     """Return the name of the segment's source for a reader, if the transcript has several."""
-    channel = None if segment.channel is None else f"Channel {segment.channel + 1}"
+    return ", ".join(filter(None, [channel_label(segment), speaker_name(segment)])) or None
+
+
+def channel_label(segment: Segment) -> str:
+    if segment.channel_name is not None:
+        return printable(segment.channel_name).strip()
+    return "" if segment.channel is None else f"Channel {segment.channel + 1}"
+
+
+def speaker_name(segment: Segment) -> str:
     number = speaker_number(segment.speaker or "")
-    speaker = printable(segment.speaker or "").strip() if number is None else f"Speaker {number + 1}"
-    return ", ".join(filter(None, [channel, speaker])) or None
+    return printable(segment.speaker or "").strip() if number is None else f"Speaker {number + 1}"
 
 
 def printable(text: str) -> str:
     """Return the text as one line, without the control characters that a terminal or a subtitle parser would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", "", re.sub(r"\s+", " ", text))
+    return re.sub(
+        r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]", "", re.sub(r"\s+", " ", text)
+    )
 
 
 def full_text(segments: Iterable[Segment]) -> str:

@@ -3,7 +3,8 @@
 import html
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from whisper_live.transcripts.cues import Piece, columns, schedule, split, spread
 from whisper_live.transcripts.segments import Segment, Word, label, printable, timestamp
@@ -32,7 +33,7 @@ class Subtitles:
         escaped = (cue._replace(text=voice + self._escape(cue.text)) for cue in cues)
         self._cues.setdefault(segment.channel, []).extend(escaped)
 
-    def content(self) -> str:
+    def content(self, origin: Mapping[str, Any], will_grow: bool) -> str:
         point = "," if self._form == "srt" else "."
         cues = sorted((cue for some in self._cues.values() for cue in schedule(some)), key=lambda cue: cue.start)
         blocks = [f"{timestamp(cue.start, point)} --> {timestamp(cue.end, point)}\n{cue.text}\n\n" for cue in cues]
