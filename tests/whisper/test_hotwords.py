@@ -92,6 +92,12 @@ def test_a_faint_likeness_does_not_take_a_sure_word_with_it(correct):
     assert correct(text, "Watanabe", other=-1, own={" Whitney": -2, " about": -1}) == " Ask Watanabe it."
 
 
+def test_a_long_but_familiar_term_does_not_replace_whatever_is_hard_to_hear(correct):
+    text, doubts = " Do like this video.", {" like": -2, " this": -1, " video": -2}
+    assert correct(text, "localization", other=-9, own=doubts) == text
+    assert correct(text, "localization", other=-4, own=doubts) == " Do localization."
+
+
 def test_a_list_in_small_letters_leaves_a_name_its_capital(correct):
     assert correct(" Listen, Socrates.", "socrates", other=-0.6) == " Listen, Socrates."
 

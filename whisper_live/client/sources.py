@@ -1,23 +1,20 @@
-"""Prepares audio for a transcriber: converts it, reads ahead, paces it, reopens live sources and saves a copy."""
+"""Prepares audio for a transcriber: converts it, reads ahead, paces it and reopens live sources."""
 
 import asyncio
 import math
 import os
 import threading
 import time
-import wave
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from whisper_live.audio import SAMPLE_RATE, Samples, to_seconds
+from whisper_live.audio import Samples, to_seconds
 from whisper_live.audio.files import AudioFile
 from whisper_live.client.connection import retry_delays
-from whisper_live.client.options import SAMPLE_BYTES
 from whisper_live.errors import AudioError
 
 Audio: TypeAlias = npt.NDArray[np.floating[Any]] | npt.NDArray[np.int16] | bytes
@@ -148,15 +145,3 @@ def read_with_reconnects(
         yield from read_file(file, separate_channels)
     for warning in file.warnings:
         warn(warning)
-
-
-def recorded(chunks: Iterable[Samples], path: str) -> Iterator[Samples]:
-    """Yield the chunks, and write them to a WAV file that is valid after each one."""
-    try:
-        with Path(path).open("wb") as target, wave.open(target, "wb") as file:
-            file.setparams((1, SAMPLE_BYTES, SAMPLE_RATE, 0, "NONE", ""))
-            for chunk in chunks:
-                file.writeframes(to_pcm(chunk))
-                yield chunk
-    except OSError as error:
-        raise AudioError(f"cannot write {path}: {error.strerror}") from error

@@ -41,6 +41,10 @@ _BONUS_PER_TOKEN = 3.0
 _MAX_BONUS = 22.0
 _PROMPTED_SHARE = 0.5
 """A term that is in the prompt is favoured already, and gets only this share of its bonus."""
+_MAX_BONUS_PER_TOKEN = 3.5
+"""At the least similarity. A long word of few tokens, such as "localization", is one that the model knows by itself."""
+_MAX_BONUS_PER_SIMILARITY = 10.0
+"""That limit rises by this much for each unit of similarity."""
 _CERTAIN_SHARE = 0.25
 """The share of its bonus that a term gets against words that the model is certain of, and that sound different."""
 _SHARE_PER_LOGPROB = 0.28
@@ -135,7 +139,8 @@ class TermList:
                 # Only the words that would change earn a bonus.
                 bonus = _bonus(" ".join(word for word in term.split() if word not in words.split()), vocabulary)
                 share = min(_earned_share(logprob, similarity), _PROMPTED_SHARE if f" {term}" in prompt else 1)
-                bonus = bonus * share + weight_bonus
+                per_token = _MAX_BONUS_PER_TOKEN + _MAX_BONUS_PER_SIMILARITY * (similarity - _MIN_SIMILARITY)
+                bonus = min(bonus * share, per_token * (len(spelling) - len(fixed))) + weight_bonus
                 # The term can have at most the probability that the model's own words leave over.
                 if math.exp(logprob) + math.exp(logprob - bonus) < 1:
                     ranked.append((margin, Candidate(start, stop, spelling[len(fixed) :], bonus)))
