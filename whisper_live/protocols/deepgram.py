@@ -24,12 +24,7 @@ from whisper_live.protocols.base import (
     header_value,
 )
 from whisper_live.protocols.deepgram_query import LiveQuery
-from whisper_live.protocols.fields import (
-    Message,
-    bare_word,
-    seconds,
-    typed_message,
-)
+from whisper_live.protocols.fields import Message, bare_word, seconds, typed_message
 from whisper_live.session.events import (
     Event,
     Final,

@@ -25,14 +25,7 @@ from whisper_live.protocols.base import (
     Setup,
     header_value,
 )
-from whisper_live.protocols.fields import (
-    Clip,
-    FieldError,
-    Message,
-    SpeakerName,
-    seconds,
-    split_at_commas,
-)
+from whisper_live.protocols.fields import Clip, FieldError, Message, SpeakerName, seconds, split_at_commas
 from whisper_live.protocols.segments import speaker_field
 from whisper_live.session.events import Event, Final, Notice, Segment, Transcribed, speaker_number
 from whisper_live.whisper.languages import LANGUAGE_NAMES, language_code

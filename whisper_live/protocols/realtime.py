@@ -24,11 +24,7 @@ from whisper_live.protocols.base import (
     Reply,
     Setup,
 )
-from whisper_live.protocols.fields import (
-    FieldError,
-    Message,
-    typed_message,
-)
+from whisper_live.protocols.fields import FieldError, Message, typed_message
 from whisper_live.protocols.options import Given
 from whisper_live.protocols.realtime_settings import Settings, settings_in
 from whisper_live.session.events import Event, Final, Flushed, Notice, Partial, Segment, TurnEnded, TurnStarted

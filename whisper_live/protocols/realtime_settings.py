@@ -9,15 +9,7 @@ from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols.adapter_options import AdapterOptions, no_place_for
 from whisper_live.protocols.base import ConnectionInfo, Setup
-from whisper_live.protocols.fields import (
-    FieldError,
-    Fields,
-    Message,
-    Milliseconds,
-    Pause,
-    Probability,
-    Rate,
-)
+from whisper_live.protocols.fields import FieldError, Fields, Message, Milliseconds, Pause, Probability, Rate
 from whisper_live.protocols.options import Given
 from whisper_live.session.options import SemanticTurns
 
