@@ -31,6 +31,7 @@ from whisper_live.whisper.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 _RETRY_LOOKUP_S = 60.0
+"""A model that could not be found is looked for again only after this long."""
 _LOADING_THREADS = 64
 """Most of them only wait for another thread's load."""
 _WORKING_BYTES = 200 * 10**6

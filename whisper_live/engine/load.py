@@ -16,14 +16,18 @@ from whisper_live.whisper.recognizer import LOAD_LEVELS, SPARE_LEVEL, Priority, 
 from whisper_live.whisper.windows import FRAMES_PER_S
 
 SAMPLE_INTERVAL_S = 0.1
+"""How often the lag is measured."""
 
 _SMOOTHING_S = 2.0
+"""The lags are averages over about this long."""
 _LEVEL_LAGS_S = 0.4, 0.78, 1.1, 1.5
 """For each load level but the last, the lag at which the next begins."""
 _LOWER_BELOW = 0.6
 """A level is left only at this share of the lag that raised it, because raising it lowers the lag by itself."""
 _RAISE_AFTER_S = 1.0
+"""The load level rises no sooner than this after its last change."""
 _LOWER_AFTER_S = 4.0
+"""The load level falls no sooner than this after its last change."""
 
 _SPARE_THROUGHPUT = 600.0
 """In window seconds a second. A full window then takes 50 ms."""
@@ -31,22 +35,25 @@ _SPARE_WINDOW_S_PER_STREAM = 60.0
 """About twice what a stream costs with full windows."""
 
 _WINDOW_S_PER_UPDATE = 9.0
+"""The first guess at the window seconds that one update of a stream's text costs."""
 _UNAVOIDABLE_LAG_S = 1.0
-"""The first guess at a stream's cost: so many window seconds for each update of its text, and an update once in the
-time that the allowed lag leaves beyond the unavoidable one."""
+"""The guess assumes one update in the time that the allowed lag leaves beyond this."""
 _LONGEST_STATED_LAG_S = 4.0
 """Beyond this lag the guess means nothing, because a stream's audio must be encoded however late its text may be."""
 _PARTIAL_SHARE_OF_LAG = 0.45
 """How much of a word's lag may be spent waiting for the model. The rest passes before its partial is due."""
 NEWCOMER_S = 3.0
+"""A stream counts against the capacity for this long after it was opened."""
 SPEAKER_S = 10.0
-"""A stream counts against the capacity for this long after it was opened, and after it last had speech to decode."""
+"""A stream counts against the capacity for this long after it last had speech to decode."""
 _SETTLING_S = 4.0
 """After a burst of newcomers, the lag needs this long to show what they cost."""
 _LEARNING_S = 8.0
+"""The learnt cost of a stream takes this long to follow an error in full."""
 _IDLE_LAG_S = 0.15
+"""A model at load level 0 with less lag than this has room to spare."""
 _IDLE_HEADROOM = 1.5
-"""A model that gives its streams full accuracy with this little lag can hold at least this many times as many."""
+"""A model with room to spare can hold at least this many times its present streams."""
 _MOST_CORRECTION = 4.0
 """The learnt cost stays within this factor of the first guess, so a stalled machine cannot shut clients out later."""
 _LONGEST_ROUND_S = 2.0

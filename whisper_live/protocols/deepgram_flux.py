@@ -30,6 +30,7 @@ from whisper_live.session.events import (
 from whisper_live.session.options import SemanticTurns
 
 _UPDATE_SAMPLES = to_samples(0.25)
+"""Flux sends an Update for this much audio, even if the text is unchanged."""
 _THRESHOLDS = {"eot_threshold", "eager_eot_threshold", "eot_timeout_ms"}
 
 

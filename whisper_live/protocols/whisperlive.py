@@ -36,6 +36,7 @@ from whisper_live.session.events import (
 
 _END_MARKERS = "END_OF_AUDIO", b"END_OF_AUDIO"
 _WAIT_MINUTES = 0.5
+"""The wait that a refused client is told to expect."""
 
 
 class WhisperLive(Protocol):

@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _FRAME_LENGTH = struct.Struct("<I")
 _CONGESTED_BYTES = 2**22
+"""With more than this waiting to be written, the other end has stopped reading."""
 _HEARTBEAT_S = 0.25
 """How often each end of a socket sends an empty batch, to show that its event loop runs."""
 

@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from whisper_live.runtime.link import Answer, Question
 
 _SECONDS = 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32
+"""The default buckets of a histogram."""
 
 
 class MetricFamily(NamedTuple):

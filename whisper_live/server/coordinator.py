@@ -16,6 +16,7 @@ from whisper_live.server.metrics import combine
 from whisper_live.server.settings import Key, ServerSettings
 
 _COLLECT_TIMEOUT_S = 2.0
+"""How long /metrics waits for a front end."""
 
 
 class Admit(Question):

@@ -42,6 +42,7 @@ from whisper_live.whisper.languages import LANGUAGE_NAMES
 logger = logging.getLogger(__name__)
 
 HANDSHAKE_WAIT_S = 15.0
+"""How long an accepted socket may take to say what it wants."""
 
 
 class Connection:

@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 MAX_FRAME_BYTES = MAX_HANDSHAKE_BYTES
 """The handshake is the largest message, because it can hold recordings of known speakers."""
 PING_INTERVAL_S = 10.0
+"""The time between two pings of a WebSocket, and the wait for each pong."""
 
 
 class WebServer(uvicorn.Server):

@@ -24,6 +24,7 @@ from whisper_live.server.settings import ServerSettings
 _PING_INTERVAL_S = 5.0
 """Pings keep a client from timing out while a slow model works on its audio."""
 _CLOSE_TIMEOUT_S = 5.0
+"""How long closing waits for the connections' tasks to end."""
 
 T = TypeVar("T")
 

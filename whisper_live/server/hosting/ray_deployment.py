@@ -16,7 +16,9 @@ from whisper_live.server.settings import ServerSettings
 _MAX_REQUESTS = 100_000
 """So high that Ray never queues a request. The service does its own admission, and refuses a client at once."""
 _CLOSING_S = 5.0
+"""The time that Ray gives a stopping replica beyond --drain_s."""
 _REPLICAS_COMPARED = 8
+"""Ray asks each of these for its sessions, so more would slow every connection down."""
 
 
 class FewestSessions(FIFOMixin, RequestRouter):  # type: ignore[misc]

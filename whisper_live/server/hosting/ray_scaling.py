@@ -10,7 +10,9 @@ from whisper_live.runtime.options import option
 from whisper_live.server.settings import ServerSettings
 
 _MOST_CPUS = 4
+"""The most cores that a replica gets by default."""
 _SESSIONS_PER_CPU = 2
+"""On a CPU, Ray adds a replica above this many sessions for each core."""
 _SESSIONS_PER_GPU = 80
 """A replica is one Python process behind a Python proxy, and each fills a core at about this many streams."""
 

@@ -42,9 +42,13 @@ from whisper_live.server.settings import Key, ServerSettings
 logger = logging.getLogger(__name__)
 
 _WORKERS_PER_GPU = 8
+"""The most front ends that a GPU gets by default."""
 _CORES_PER_CPU_WORKER = 16
+"""On a CPU, there is by default one front end for this many cores."""
 _RESTART_DELAY_S = 1.0
+"""The pause before replacing a front end that died while it was starting."""
 _EXIT_WAIT_S = 5.0
+"""How long a child has to exit before it is killed."""
 _HANDSHAKE_S = 1.0
 """For this long a connection that was handed over counts as a front end's, before it shows in the coordinator."""
 _UNRESPONSIVE_S = 1.0

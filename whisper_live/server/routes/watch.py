@@ -17,9 +17,11 @@ from whisper_live.server.service.service import Service
 from whisper_live.whisper.languages import LANGUAGE_NAMES
 
 MAX_VIEWERS_OF_ONE_BROADCAST = 1000
+"""For each front end."""
 MAX_VIEWERS = 4000
-"""Both limits apply to each front end."""
+"""Of all broadcasts together, for each front end."""
 _MAX_URL_CHARACTERS = 300
+"""The longest link that is made into a QR code."""
 
 
 def router(service: Service) -> APIRouter:

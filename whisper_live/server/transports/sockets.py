@@ -14,6 +14,7 @@ from whisper_live.server.connection.transport import ClientLeftError, Transport
 from whisper_live.server.service.service import Service
 
 _MAX_REASON_BYTES = 123
+"""The most that a WebSocket's close frame can hold."""
 _GONE = WebSocketDisconnect, OSError, RuntimeError
 """Starlette raises the last after uvicorn has closed the socket, for a missed ping or an oversized frame."""
 
