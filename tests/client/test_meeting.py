@@ -7,21 +7,26 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 import soundfile
 
 import whisper_live
-from tests.client.scripted import count, scripted
+from tests.client.scripted import READY, count, cut, say, scripted, segment
 from tests.client.test_commands import COMMAND, running
 from tests.enrich.conftest import speaker_model as speaker_model
 from tests.pulse import pulse_server
 from tests.servers import thread_server, until
 from tests.support import recordings, sample, silence, wer, words
 from whisper_live.cli.main import main
+from whisper_live.client import Final, Options, Segment, Transcriber
+from whisper_live.protocols.handshake import parse_handshake
+from whisper_live.transcripts.naming import Namer
 
 VOICES = {"Me": "read/clean-1284", "Speaker 1": "read/clean-1089", "Speaker 2": "read/clean-1580"}
 TURNS = ["Speaker 1", "Me", "Speaker 2", "Speaker 1", "Me", "Speaker 2"]
@@ -173,3 +178,43 @@ def test_the_text_is_completed_when_the_sound_server_dies(server_url, tmp_path):
 def test_flags_that_do_not_fit_are_refused(flags, cause, dead_url, capsys):
     assert main(["listen", "--url", dead_url, *flags.split()]) == 1
     assert cause in capsys.readouterr().err
+
+
+def test_an_audience_sees_the_names_of_the_meeting_also_after_a_resume():
+    handshakes = []
+
+    def script(speakers, then):
+        def run(socket, handshake):
+            handshakes.append(handshake)
+            say(socket, **READY, watch_url="http://server/watch/a", broadcast_key="k" * 32)
+            for at, channel in enumerate(speakers, round(handshake.get("time_offset", 0))):
+                socket.recv()
+                final = segment(" Hi.", at, at + 1, channel=channel, speaker="SPEAKER_00")
+                say(socket, segments=[final], final_until=f"{at + 1}")
+            then(socket)
+
+        return run
+
+    def labels(options):
+        with (
+            scripted(script([1, 0], cut), script([1], lambda socket: socket.recv())) as (url, _),
+            Transcriber(url, options) as transcriber,
+        ):
+            events = transcriber.stream([np.zeros((48_000, 2))])
+            own = [event.segment.speaker for event in events if isinstance(event, Final)]
+        shown = parse_handshake(json.dumps(handshakes[-1] | {"request": None})).shown
+        viewers = Namer(me=shown.me, numbers=shown.speaker_numbers)
+        return own, [viewers.named(Segment("", 0, 1, channel=at, speaker="SPEAKER_00")).speaker for at in (0, 1)]
+
+    call = Options(channels=2, separate_channels=True, broadcast=True)
+    assert labels(call) == (["SPEAKER_00", "SPEAKER_01", "SPEAKER_00"], ["SPEAKER_01", "SPEAKER_00"])
+    assert labels(replace(call, me="Ada")) == (["SPEAKER_00", "Ada", "SPEAKER_00"], ["Ada", "SPEAKER_00"])
+
+
+def test_a_broadcast_names_the_microphones_channel(server_url):
+    audio = np.append(sample("thanks").audio, silence(1))
+    with Transcriber(server_url, Options(channels=2, me="Ada", language="en", broadcast=True)) as transcriber:
+        ready, *_ = transcriber.stream([np.stack([audio, 0 * audio], axis=1)])
+    with httpx.stream("GET", f"{ready.watch_url}/events", timeout=60) as events:
+        final = next(line for line in events.iter_lines() if "thank" in line.lower())
+    assert json.loads(final.removeprefix("data:"))["speaker"] == "Ada"

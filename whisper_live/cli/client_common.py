@@ -24,6 +24,7 @@ from whisper_live.client.options import DEFAULT_URL
 from whisper_live.client.outcome import Outcome
 from whisper_live.client.outputs import OutputFiles
 from whisper_live.client.rescue import rescue_audio
+from whisper_live.client.signals import handling_stop_signals
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
 from whisper_live.transcripts import printable
 
@@ -134,7 +135,7 @@ def transcribe_and_show(
         return True
 
     try:
-        with display, _stop_on_signals(finish, display):
+        with display, stop_on_signals(finish, display):
             if live_source:
                 display.note(f"Listening to {live_source}. Ctrl-C stops.")
             try:
@@ -164,7 +165,7 @@ def transcribe_and_show(
 
 
 @contextmanager
-def _stop_on_signals(finish: Callable[[], None] | None, display: Display) -> Iterator[None]:
+def stop_on_signals(finish: Callable[[], None] | None, display: Display) -> Iterator[None]:
     def finish_and_say(finish: Callable[[], None]) -> None:
         with suppress(WhisperLiveError, OSError):
             finish()
@@ -186,17 +187,3 @@ def _stop_on_signals(finish: Callable[[], None] | None, display: Display) -> Ite
             yield
     finally:
         over.set()
-
-
-@contextmanager
-def handling_stop_signals(handle: Callable[[int, object], None]) -> Iterator[None]:
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    # A signal that is ignored, as SIGHUP is under nohup, stays ignored.
-    earlier = {number: signal.getsignal(number) for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
-    for number in earlier:
-        signal.signal(number, handle)
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

@@ -76,6 +76,9 @@ class _Track:
         self._levels: deque[float] = deque(maxlen=_QUIET_BLOCKS)
         self._held: list[Samples] | None = []
         """The blocks since a start or an interruption, until it is known where they belong."""
+        self._window_start_seconds = 0.0
+        self._least_late = math.inf, 0.0, 0.0
+        """Of the window's least late block: how far the device's clock was behind, its lateness, and its time."""
         self._begin_device()
 
     def _begin_device(self) -> None:
@@ -132,7 +135,6 @@ class _Track:
     def _open_window(self) -> None:
         self._window_start_seconds = self.last_arrival_seconds
         self._least_late = math.inf, 0.0, 0.0
-        """Of the window's least late block: how far the device's clock was behind, its lateness, and its time."""
 
     def _lateness(self, arrival_seconds: float) -> float:
         """How long after the end of the placed audio this is. It is 0 for a block on time, in the right place."""

@@ -116,7 +116,7 @@ class Options:
             raise OptionError("give either me or channel_names, since both name the first channel")
         if isinstance(self.channel_names, str):
             raise OptionError("channel_names must be a list of names")
-        for name in self.channel_names or [self.me]:
+        for name in self.channel_names or [self.me or ""]:
             if not isinstance(name, str) or not name.strip() or speaker_number(name) is not None:
                 raise OptionError(f"{name!r} cannot be the name of a channel or a person")
 

@@ -25,6 +25,7 @@ from whisper_live.errors import OptionError
 from whisper_live.protocols.segments import parse_segment
 from whisper_live.protocols.splice import Splice
 from whisper_live.transcripts import Segment, Word, printable
+from whisper_live.transcripts.naming import Namer
 from whisper_live.whisper.languages import language_tag
 
 _CONTEXT_CHARACTERS = 1000
@@ -262,6 +263,7 @@ class ResumingStream:
         self._options = options
         self._retry_seconds = retry_seconds
         self._report = report
+        self._namer = Namer(options.channel_names, options.me)
         self._timeout_seconds = _LIVE_TIMEOUT_SECONDS if options.live else _FILE_TIMEOUT_SECONDS
         self._broadcast_key: str | None = None
         self._link_revoked = False
@@ -315,9 +317,10 @@ class ResumingStream:
         handshake = self.buffer.rewind()
         if self._link_revoked:  # A server that has restarted knows of no revocation, and the key would open the link.
             return handshake | {"broadcast": False}
+        names = {"me": self._options.me, "speaker_numbers": self._namer.numbers}
         if self._broadcast_key:
-            return handshake | {"broadcast": self._broadcast_key, "shown": self.buffer.shown()}
-        return handshake
+            return handshake | {"broadcast": self._broadcast_key, "shown": self.buffer.shown() | names}
+        return handshake | {"shown": names} if self._options.broadcast and self._options.me else handshake
 
     async def _run_connection(self) -> None:
         self._ready_at, self._end_sent, self._server_error = None, False, None
@@ -378,6 +381,8 @@ class ResumingStream:
                 self._report(events.Language(str(message["language"]), probability, message.get("channel")))
             case _:
                 for event in self.buffer.read(message):
+                    if isinstance(event, events.Partial | events.Final | events.Translation):
+                        event = replace(event, segment=self._namer.named(event.segment))
                     self._report(event)
 
     def _report_ready(self, message: Mapping[str, Any]) -> None:

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from dataclasses import replace
 from ssl import SSLContext
 from typing import Any, Self, TypeVar
 
@@ -15,12 +14,11 @@ import numpy as np
 import numpy.typing as npt
 
 from whisper_live.client.connection import Endpoint
-from whisper_live.client.events import Event, Final, Partial, Progress, ServerError, Translation
+from whisper_live.client.events import Event, Partial, Progress, ServerError
 from whisper_live.client.options import DEFAULT_URL, MAX_BUFFERED_SECONDS, Options
 from whisper_live.client.resume import ResumingStream
 from whisper_live.client.sources import Audio, read_in_thread, to_pcm
 from whisper_live.errors import AudioError
-from whisper_live.transcripts.naming import Namer
 
 _PIECE_BYTES = 1 << 18
 _Result = TypeVar("_Result")
@@ -56,7 +54,6 @@ class AsyncTranscriber:
         options = options or Options()
         options.check_channel_count()
         self._channels = options.channels
-        self._namer = Namer(options.channel_names, options.me)
         self._finals_at_end = options.labels_speakers and not options.live
         self._stream = ResumingStream(endpoint, options, retry_seconds, self._enqueue)
         self._buffer = self._stream.buffer
@@ -152,8 +149,6 @@ class AsyncTranscriber:
         return self._buffer.unsent_seconds if self._finals_at_end else self._buffer.seconds
 
     def _enqueue(self, event: Event) -> None:
-        if isinstance(event, Partial | Final | Translation):
-            event = replace(event, segment=self._namer.named(event.segment))
         # A Partial or Progress replaces an unread one, so that a slow reader's queue grows only with the final text.
         if isinstance(event, Partial | Progress):
             for back, earlier in enumerate(reversed(self._events), 1):

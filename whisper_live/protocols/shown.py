@@ -8,6 +8,7 @@ from whisper_live.protocols.fields import Fields, Name
 
 MAX_SHOWN_FINALS = 16
 """The speaker keeps this many of the viewers' finals, which is about a minute of speech."""
+_Number = Annotated[int, Field(ge=0, le=4096)]
 _Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 
@@ -33,3 +34,7 @@ class Shown(Fields):
     """The open segment of each channel. Its committed text stays, whatever the new connection hears."""
     first_speaker: Annotated[int, Field(ge=0, le=1000)] = 0
     """The number that the client adds to those in the server's speaker labels."""
+    me: Name | None = None
+    """For a meeting: the name of the one person on the first channel."""
+    speaker_numbers: Annotated[tuple[tuple[_Number, _Number, _Number], ...], Field(max_length=2048)] = ()
+    """With separate channels, for each speaker so far: the channel, the server's number, and the client's."""

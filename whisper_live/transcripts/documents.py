@@ -84,7 +84,7 @@ class WordDocument(_Paragraphs):
     def content(self, origin: Mapping[str, Any], will_grow: bool) -> bytes:
         title, facts = self._heading(origin)
         self._title.text = title
-        self._facts.clear()
+        self._facts.text = ""
         for at, (name, value) in enumerate(facts.items()):
             self._facts.add_run("\n" * bool(at) + f"{name}: ").bold = True
             self._facts.add_run(value)

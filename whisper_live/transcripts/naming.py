@@ -1,6 +1,6 @@
 """Who a segment is from: speakers numbered across channels, the names of channels, and names changed afterwards."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -18,11 +18,19 @@ class Namer:
     With `me`, the first channel is that one person, and the other channels' speakers need no channel in their label.
     """
 
-    def __init__(self, channel_names: Sequence[str] = (), me: str | None = None) -> None:
+    def __init__(
+        self, channel_names: Sequence[str] = (), me: str | None = None, numbers: Iterable[tuple[int, int, int]] = ()
+    ) -> None:
+        """`numbers` are those of an earlier Namer of this stream."""
         self._channel_names = dict(enumerate(channel_names))
         self._me = me
-        self._numbers: dict[tuple[int, int], int] = {}
+        self._numbers = {(channel, given): own for channel, given, own in numbers}
         """The number in the transcript, by channel and the server's number."""
+
+    @property
+    def numbers(self) -> list[tuple[int, int, int]]:
+        """For each speaker so far: the channel, the server's number, and the number in the transcript."""
+        return [(*speaker, own) for speaker, own in self._numbers.items()]
 
     def named(self, segment: Segment) -> Segment:
         if segment.channel is None:

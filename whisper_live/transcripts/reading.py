@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -66,7 +67,7 @@ def _read_json(content: bytes) -> SavedTranscript:
     segments = []
     for each in file.segments:
         words = tuple(Word(one.word, one.start, one.end, one.probability, each.speaker) for one in each.words or ())
-        segments.append(Segment(**msgspec.structs.asdict(each) | {"words": words}))
+        segments.append(replace(Segment(**msgspec.structs.asdict(each)), words=words))
     return SavedTranscript(segments, {key: value for key, value in fields.items() if key not in ("text", "segments")})
 
 

@@ -18,6 +18,7 @@ from whisper_live.protocols.splice import Splice
 from whisper_live.server.broadcast.broadcasts import HEARTBEAT_S, Broadcast, Broadcasts, link_id, trimmed
 from whisper_live.session.events import speaker_label, speaker_number
 from whisper_live.transcripts import Partial, Segment
+from whisper_live.transcripts.naming import Namer
 
 _ALIGNED_CHARACTERS = 1500
 """The most text that is aligned with a new connection's words. Earlier text is skipped by its time alone."""
@@ -39,6 +40,7 @@ class Publisher:
         self._broadcasts = broadcasts
         self._setup = setup
         self._shown = setup.shown or Shown()
+        self._namer = Namer(me=self._shown.me, numbers=self._shown.speaker_numbers)
         self._send = send
         self._key = setup.broadcast if isinstance(setup.broadcast, str) else secrets.token_urlsafe(24)
         self._id = link_id(self._key)
@@ -151,6 +153,7 @@ class Publisher:
 
     def _as_shown(self, segment: Segment) -> Segment:
         """Return the segment with the speaker's own number for its voice, and the language that its text is in."""
+        segment = self._namer.named(segment)
         if (number := speaker_number(segment.speaker or "")) is not None:
             segment = replace(segment, speaker=speaker_label(number + self._shown.first_speaker))
         return replace(segment, language="en") if self._setup.options.translate else segment
