@@ -112,16 +112,8 @@ def test_any_reconnections_lose_and_double_no_word(seed):
     assert all(before.end <= after.start for before, after in pairwise(reader.finals))
 
 
-@pytest.mark.parametrize("new_words", [[" new"], [f" new{at}" for at in range(9)]])
-def test_a_channel_that_was_ahead_neither_loses_nor_repeats_words_that_now_share_a_final(new_words):
-    reader, old_words = Reader(channels=2, separate_channels=True), [" one", " two", " three"]
-    reader.read(segment("".join(old_words), 1, 4, channel=0), final_until=1)
-    assert reader.reconnect()["word_timestamps"]
-    reader.read(guess(" one", " two", 1, 3, channel=0))
-    for _ in range(2):  # Messages repeat the last final.
-        reader.read(timed(old_words + new_words, 1, channel=0))
-    assert [(final.text, final.start, final.words) for final in reader.finals] == [
-        ("".join(old_words), 1, ()),
-        ("".join(new_words), 4, ()),
-    ]
-    assert not any(isinstance(event, Partial) for event in reader.events)
+def test_a_channel_that_was_ahead_resumes_after_its_last_final():
+    reader = Reader(channels=3, separate_channels=True)
+    reader.read(segment(" One two three.", 1, 4, channel=1), final_until=1)
+    handshake = reader.reconnect()
+    assert (handshake["time_offset"], handshake["channel_offsets"]) == (1, [0, 4, 0])

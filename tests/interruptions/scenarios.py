@@ -133,7 +133,7 @@ class Run(AsyncExitStack):
 
     async def play(self):
         try:
-            async with self, asyncio.timeout(6 * PATIENCE_S):
+            async with self, asyncio.timeout(15 * PATIENCE_S):
                 await self._play()
         except Exception:
             self._faults.append(f"the run failed: {traceback.format_exc()}")

@@ -68,6 +68,7 @@ VALUES = {
     **dict.fromkeys(["languages", "translate_to"], ("de", "fr")),
     **dict.fromkeys(["latency", "delay"], "low"),
     **dict.fromkeys(["audio_format", "encoding"], "alaw"),
+    "channel_offsets": (0, 2),
     "eager_eot_threshold": 0.4,
     "format": "g711_ulaw",
     "known_speaker_references": ("AAAA",),
@@ -90,6 +91,7 @@ VALUES = {
 # What an option needs beside it.
 NEEDS = {
     **{option: {"speakers": True} for option in ("max_speakers", "diarization_threshold", "speaker_state")},
+    "channel_offsets": {"separate_channels": True},
     "known_speaker_names": {"known_speaker_references": ("AAAA",)},
     "known_speaker_references": {"known_speaker_names": ("Ada",)},
     "smart_format": {"punctuate": False},

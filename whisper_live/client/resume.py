@@ -24,7 +24,7 @@ from whisper_live.client.options import MAX_BUFFERED_SECONDS, RETRY_SECONDS, SAM
 from whisper_live.errors import OptionError
 from whisper_live.protocols.segments import parse_segment
 from whisper_live.protocols.splice import Splice
-from whisper_live.transcripts import Segment, Word, printable
+from whisper_live.transcripts import Segment, printable
 from whisper_live.transcripts.naming import Namer
 from whisper_live.whisper.languages import language_tag
 
@@ -57,7 +57,7 @@ class ReplayBuffer:
         self._partials: dict[int | None, events.Partial] = {}
         self._splices: dict[int | None, Splice] = {}
         self._latest_start_seconds: dict[int | None, float] = {}
-        """The start of the last final that was received. A separate channel may go back in time after a resume.
+        """The start of the last final that was received. Messages repeat it.
 
         These four are by channel, which is None unless the channels are separate.
         """
@@ -96,10 +96,11 @@ class ReplayBuffer:
         """Mark all buffered audio as unsent, and return the handshake for a connection that starts with it."""
         self._sent_sample = self.start_sample
         self._splices = {channel: Splice(partial) for channel, partial in self._partials.items() if partial.committed}
-        self._latest_start_seconds = {None: last.start} if (last := self._last_finals.get(None)) else {}
+        self._latest_start_seconds = {channel: last.start for channel, last in self._last_finals.items()}
         handshake = {"uid": self._uid, **self._options.handshake()}
         if self._options.separate_channels and self._last_finals:
-            handshake["word_timestamps"] = True  # They show which words of a final are repeated.
+            finals = map(self._last_finals.get, range(self._options.channels))
+            handshake["channel_offsets"] = [final.end if final else 0 for final in finals]
         if self._speaker_state:
             handshake["speaker_state"] = self._speaker_state
         if self.untranslated:
@@ -163,18 +164,13 @@ class ReplayBuffer:
 
     def _take_final(self, heard: Segment) -> Iterator[Event]:
         yield from self._end_splice(heard.channel, heard.start)
-        final = _after(heard, last.end) if (last := self._last_finals.get(heard.channel)) else heard
-        if final and (splice := self._splices.get(heard.channel)):
-            final = splice.final(final)
-        if final:
+        if final := splice.final(heard) if (splice := self._splices.get(heard.channel)) else heard:
             yield self._completed(final)
 
     def _take_partial(self, partial: events.Partial) -> Iterator[Event]:
         channel = partial.segment.channel
         if partial.segment.start <= self._latest_start_seconds.get(channel, -1):
             return
-        if channel is not None and (last := self._last_finals.get(channel)) and partial.segment.start < last.end:
-            return  # It repeats some final words, and has no word times by which to remove them.
         yield from self._end_splice(channel, partial.segment.start)
         if splice := self._splices.get(channel):
             partial = splice.partial(partial)
@@ -201,8 +197,6 @@ class ReplayBuffer:
         self._splices.pop(final.channel, None)
         self._context = (self._context + final.text)[-_CONTEXT_CHARACTERS:]
         self.untranslated += ((final, target) for target in self._targets if final.text.strip())
-        if self._options.separate_channels and not self._options.word_timestamps:
-            final = replace(final, words=())
         return events.Final(final)
 
     def _end_splice(self, channel: int | None, passed_seconds: float) -> Iterator[Event]:
@@ -227,18 +221,7 @@ class ReplayBuffer:
             yield events.Progress(final_sample / self._options.sample_rate)
 
 
-def _after(final: Segment, seconds: float) -> Segment | None:
-    """The part of a final that follows a time. After a resume, a channel that was ahead of the others repeats text."""
-    if final.channel is None or final.start >= seconds:
-        return final
-    if not final.words:
-        return final if _middle(final) >= seconds else None
-    words = tuple(word for word in final.words if _middle(word) >= seconds)
-    text = "".join(word.text for word in words)
-    return replace(final, text=text, start=words[0].start, words=words) if words else None
-
-
-def _middle(timed: Segment | Word) -> float:
+def _middle(timed: Segment) -> float:
     return (timed.start + timed.end) / 2
 
 

@@ -66,6 +66,12 @@ class Setup:
     """Which of a container's audio tracks to read, counted from 1."""
     shown: Shown | None = None
     """What a resuming speaker already shows. Only a broadcast uses it."""
+    channel_offset_samples: Mapping[int | None, int] = field(default_factory=dict)
+    """By separate channel, where the text ends that a resuming client already has."""
+
+    def start_sample(self, channel: int | None) -> int:
+        """Where a channel's transcription begins. That of a channel which was ahead begins after its audio does."""
+        return max(self.options.start_sample, self.channel_offset_samples.get(channel, 0))
 
 
 class Control(Enum):

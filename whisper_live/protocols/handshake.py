@@ -103,6 +103,7 @@ class Handshake(Options):
     live: bool = True
     progress: bool = False
     time_offset: _Seconds = 0
+    channel_offsets: Annotated[tuple[_Seconds, ...], Field(max_length=MAX_CHANNELS)] = ()
     context: Prompt = ""
     broadcast: Annotated[bool | Name, AfterValidator(_unguessable)] = False
     shown: Shown | None = None
@@ -114,6 +115,8 @@ class Handshake(Options):
     speaker_state: Annotated[str, Field(repr=False), AfterValidator(_readable_state)] = ""
 
     def setup(self, info: ConnectionInfo) -> Setup:
+        if self.channel_offsets and not self.separate_channels:
+            raise FieldError("channel_offsets", "it goes with separate_channels")
         warnings, targets, into_english = [], self.translate_to, False
         if self.enable_translation and info.has_translator:
             targets += (target_language(self.target_language),)
@@ -147,6 +150,7 @@ class Handshake(Options):
             broadcast=self.broadcast,
             warnings=(*setup.warnings, *warnings),
             shown=self.shown,
+            channel_offset_samples=dict(enumerate(map(to_samples, self.channel_offsets))),
         )
 
 

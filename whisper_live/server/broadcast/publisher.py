@@ -95,18 +95,19 @@ class Publisher:
         if kept := {final.id: _viewer_fields(parse_segment(final.model_dump())) for final in self._shown.finals}:
             finals = trimmed(sorted((kept | dict(broadcast.finals)).items()))
             self._broadcasts.update(self._id, broadcast.state, finals=finals)
-        self._prepare_joins(broadcast if resumes else Broadcast(), start_s)
+        self._prepare_joins(broadcast if resumes else Broadcast())
         # No better text will come for a sentence in which an earlier stream broke off.
         abandoned = [] if resumes or broadcast.state == "live" else broadcast.partials
         self._publish([parse_segment(fields) for fields in abandoned], whole=True)
         self._tasks = [asyncio.create_task(self._beat()), asyncio.create_task(self._report_revocation())]
 
-    def _prepare_joins(self, broadcast: Broadcast, start_s: float) -> None:
+    def _prepare_joins(self, broadcast: Broadcast) -> None:
         """Find the text that the viewers have, or the speaker has, for audio that this connection hears again."""
         finals = [parse_segment(fields) for _, fields in broadcast.finals]
         finals = finals or [parse_segment(each.model_dump()) for each in self._shown.finals]
         partials = [*(_partial(each.model_dump()) for each in self._shown.partials), *map(_partial, broadcast.partials)]
         for channel in {segment.channel for segment in (*finals, *(partial.segment for partial in partials))}:
+            start_s = to_seconds(self._setup.start_sample(channel))
             own = [final for final in finals if final.channel == channel]
             # Finals of an earlier stream may have later times, so only the last run of rising times counts.
             first = max((at for at in range(1, len(own)) if own[at].start < own[at - 1].start), default=0)

@@ -53,6 +53,7 @@ class AudioInput:
         self._decoder = StreamDecoder(setup.audio, setup.format_declared, separate, setup.audio_track)
         self._filters: tuple[CopyFilter, CrosstalkGate] | None = None
         self._copies_reported = False
+        self._next_sample = setup.options.start_sample
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="audio input")
         """Starts on first use. In a pool that connections share, live audio would wait behind uploads."""
 
@@ -131,7 +132,9 @@ class AudioInput:
                 self._copies_reported = True
                 self._streams[0].notify(Notice(_copies_warning(copies.copies)))
         for stream, samples in zip(self._streams, audio, strict=True):
-            await stream.feed(samples)
+            # A channel that begins later is cut only here, because the gate needs it to judge the others.
+            await stream.feed(samples[max(0, stream.options.start_sample - self._next_sample) :])
+        self._next_sample += audio.shape[1]
 
     async def _run(self, work: Callable[[], _Result], inline: bool) -> _Result:
         return work() if inline else await asyncio.get_running_loop().run_in_executor(self._thread, work)

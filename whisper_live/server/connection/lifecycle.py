@@ -169,7 +169,8 @@ class Connection:
         async def open_channels(count: int) -> None:
             delivery.set_channel_count(count)
             for channel in range(len(streams), count):
-                opening = admission.open_stream(options, setup.model, on_shutdown)
+                own = replace(options, start_sample=setup.start_sample(channel))
+                opening = admission.open_stream(own, setup.model, on_shutdown)
                 streams.append(await stack.enter_async_context(opening))
                 await delivery.attach(streams[channel], channel, setup)
                 if channel:
@@ -178,7 +179,8 @@ class Connection:
         async with AsyncExitStack() as stack:
             await open_channels(1)
             first = streams[0]
-            opened = Opened(first.options, first.model, first.capabilities.backend, delivery.redact)
+            served = replace(first.options, start_sample=options.start_sample)
+            opened = Opened(served, first.model, first.capabilities.backend, delivery.redact)
             self._protocol.check_served(setup, opened)
             await self._send(self._protocol.opened(opened))
             for warning in setup.warnings:
