@@ -125,7 +125,7 @@ class Judge:
             for index in self.indices(line)[1:-2] if label else ():
                 pairs.setdefault((self._voices.get(index), label), line)
         voices, labels = {voice for voice, _ in pairs}, {label for _, label in pairs}
-        if len(pairs) > len(voices) or (len(pairs) > len(labels) and self._scenario.channels != "separate"):
+        if len(pairs) > len(voices) or len(pairs) > len(labels):
             yield f"labels the voices as {pairs}"
         asked = self._scenario.speakers and "change" not in self._scenario.interruptions
         if asked and reader.speakers and not any(reader.speakers):
