@@ -165,6 +165,26 @@ def test_other_languages(language, script):
 
 
 @pytest.mark.parametrize(
+    ("language", "names"),
+    [
+        ("en", " ".join(NAMES)),
+        ("da", "nul en to tre fire fem seks syv otte ni"),
+        ("de", "null eins zwei drei vier fünf sechs sieben acht neun"),
+        ("es", "cero uno dos tres cuatro cinco seis siete ocho nueve"),
+        ("fr", "zéro un deux trois quatre cinq six sept huit neuf"),
+        ("it", "zero uno due tre quattro cinque sei sette otto nove"),
+        ("nl", "nul één twee drie vier vijf zes zeven acht negen"),
+        ("pt", "zero um dois três quatro cinco seis sete oito nove"),
+        ("zh", "零 一 二 三 四 五 六 七 八 九"),
+    ],
+)
+def test_no_digit_is_taken_for_another_word(language, names):
+    """The French 7 is also short for September."""
+    for name in names.split():
+        check(f" CVV?| Ok, {{{name}}}.|9| Ok, {{{name.title()} {name} {name}}}.", language=language)
+
+
+@pytest.mark.parametrize(
     ("kinds", "script"),
     [
         ("ssn", " It is {078} dash {05} dash {1120}."),

@@ -114,7 +114,7 @@ def _parts(text: str, plain: str, language: str) -> Iterator[_Part]:
         elif word == "may":
             is_verb = token[0].islower() or bool(re.match(r" (i|we)\b", plain[end : end + 4]))
             part = _Part(start, end, "", words, is_month=True, is_half=is_verb)
-        elif pattern("months", language).fullmatch(plain[start:end]):
+        elif pattern("months", language).fullmatch(plain[start:end]) and _value(word, language) is None:  # Not "sept".
             part = _Part(start, end, "", words, is_month=True)
         elif pattern("half_numbers", language).fullmatch(plain[start:end]) or re.fullmatch(_KANA_DIGITS, word):
             part = _Part(start, end, "00" if word in ("triple", "treble") else "0", words, is_half=True)
