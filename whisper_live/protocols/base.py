@@ -68,6 +68,8 @@ class Setup:
     """What a resuming speaker already shows. Only a broadcast uses it."""
     channel_offset_samples: Mapping[int | None, int] = field(default_factory=dict)
     """By separate channel, where the text ends that a resuming client already has."""
+    loopback: bool = False
+    """Whether the first separate channel is a microphone that hears the others from loudspeakers, at any level."""
 
     def start_sample(self, channel: int | None) -> int:
         """Where a channel's transcription begins. That of a channel which was ahead begins after its audio does."""
