@@ -58,9 +58,6 @@ _MOST_CORRECTION = 4.0
 """The learnt cost stays within this factor of the first guess, so a stalled machine cannot shut clients out later."""
 _LONGEST_ROUND_S = 2.0
 """Measuring the throughput stops after a round that takes longer."""
-_LIVE_SHARE_OF_WHOLE_SEQUENCES = 1 / 3
-"""The part of its measured throughput that CTranslate2 reaches on a GPU under live load. The measured passes fill its
-batches and end together. Live ones seldom have one shape, and a batch takes as many steps as its longest text."""
 
 
 @dataclass(eq=False, slots=True)
@@ -211,4 +208,4 @@ def measure_throughput(scheduler: Scheduler, full_window: bool, hardware: Backen
         best = max(best, count * short.window_frames / FRAMES_PER_S / elapsed_s)
         if elapsed_s > _LONGEST_ROUND_S:
             break
-    return best * _LIVE_SHARE_OF_WHOLE_SEQUENCES if on_gpu and not scheduler.capabilities.checks_drafts else best
+    return best
