@@ -133,7 +133,15 @@ def test_a_partial_holds_back_a_last_word_that_is_a_guess(run, last, text):
     assert run(" The train leaves", probabilities=(0.9, 0.9, last), priority=Priority.PARTIAL)[1].text == text
 
 
-@pytest.mark.parametrize(("short", "full"), [(" 7 7 7 7 7", " 7 7 7 7"), (" 666 666", " 666"), (" Bye. Bye.", " Bye.")])
+@pytest.mark.parametrize(
+    ("short", "full"),
+    [
+        (" 7 7 7 7 7", " 7 7 7 7"),
+        (" 666 666", " 666"),
+        (" Bye. Bye.", " Bye."),
+        (" Yes. My credit card. My credit card.", " Yes. My credit card."),
+    ],
+)
 def test_digit_strings_and_doubled_answers_are_counted_in_a_full_window(run, short, full):
     (_, second), hypothesis = run(short, full)
     assert (second.window_frames, hypothesis.text) == (3000, full)

@@ -9,9 +9,9 @@ import pytest
 from whisper_live.audio import to_samples
 from whisper_live.whisper.alignment import timed_words
 from whisper_live.whisper.attempts import attempts
-from whisper_live.whisper.coverage import first_gap
+from whisper_live.whisper.coverage import first_gap, without_overlap
 from whisper_live.whisper.job import Output
-from whisper_live.whisper.recognizer import Request
+from whisper_live.whisper.recognizer import Hypothesis, Request, Word
 
 WORD_SAMPLES = to_samples(0.3)
 CONSONANTS = "কখগঘচছজঝটঠ"
@@ -99,6 +99,34 @@ def test_a_number_may_stand_for_more_speech_than_a_word(tiny_vocabulary, text, g
     starts = (*np.linspace(0, 16000, len(tokens), dtype=int).tolist(), 40000)
     request = Request(np.zeros(40000, np.float32), voiced=(range(40000),))
     assert first_gap(request, Output(tokens, 0, 0, token_starts=starts), tiny_vocabulary) == gap
+
+
+def test_a_drawn_out_word_at_the_end_of_the_prefix_is_not_doubled(tiny_vocabulary):
+    known = {"prefix": " receiving and", "prefix_samples": 16000, "voiced": (range(16000, 48000),), "word_times": True}
+    plan = attempts(Request(np.zeros(48000, np.float32), languages=("en",), **known), tiny_vocabulary, False)
+
+    def output(text, *starts):
+        return Output(tiny_vocabulary.encode(text), -0.2, 0, None, 1, starts, (1,) * (len(starts) - 1))
+
+    next(plan)
+    assert not plan.send(output(" that is fine", 16000, 38000, 42000, 47000)).prefix
+    with pytest.raises(StopIteration) as done:
+        plan.send(output(" And, that is fine", 0, 9000, 14000, 22000, 26000, 31000))
+    assert done.value.value.text == " that is fine"
+
+
+@pytest.mark.parametrize(
+    ("before", "text", "kept"),
+    [
+        (" Well. Is there much", " is there much more?", " more?"),
+        (" Breathe out.", " Breathe out. Now rest.", " Breathe out. Now rest."),
+        (" breathe out", " breathe out", " breathe out"),
+        (" this", " is it", " is it"),
+    ],
+)
+def test_words_that_were_timed_too_early_do_not_stand_on_both_sides_of_a_cut(before, text, kept):
+    words = tuple(Word(" " + word, 0, 1, 1.0) for word in text.split())
+    assert without_overlap(before, Hypothesis(text, (), words)).text == kept
 
 
 def test_a_guess_at_a_gap_is_no_text_and_the_attempts_end(tiny_vocabulary):

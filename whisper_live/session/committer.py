@@ -1,7 +1,6 @@
 """Decides which words are committed and where a segment ends, and makes the Partial and Final events."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -12,7 +11,7 @@ from whisper_live.session.events import Final, Partial, Segment
 from whisper_live.session.options import Timing
 from whisper_live.session.segmenter import Utterance
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
-from whisper_live.whisper.quality import ends_in_digit, ends_sentence
+from whisper_live.whisper.quality import ends_in_digit, ends_sentence, is_punctuation
 from whisper_live.whisper.recognizer import Evidence, Hypothesis, Word
 
 OVERLAP_SAMPLES = to_samples(5)
@@ -229,7 +228,7 @@ def _split_unbroken(whole: UtteranceText, committed: int) -> tuple[UtteranceText
     after_punctuation = [
         count
         for count in range(max(1, committed), kept + 1)
-        if words[count - 1].end_sample >= earliest and unicodedata.category(words[count - 1].text[-1])[0] == "P"
+        if words[count - 1].end_sample >= earliest and is_punctuation(words[count - 1].text[-1])
     ]
     kept = max(after_punctuation, default=kept)
     cut = latest if kept == len(words) else between(words[kept - 1], words[kept]) if kept else words[0].start_sample

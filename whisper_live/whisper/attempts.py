@@ -98,6 +98,8 @@ def _covered(request: Request, vocabulary: Vocabulary, full_window: bool, reread
         heard = yield from _covered(part, vocabulary, full_window=True, rereadings=rereadings - 1)
         if heard.mean_logprob < quality.UNLIKELY_LOGPROB:  # The model is guessing, as it does at a laugh.
             continue
+        if not part.prefix:
+            heard = coverage.without_overlap(request.prefix + again.text, heard)
         again = replace(
             again,
             text=again.text + heard.text,
@@ -106,7 +108,9 @@ def _covered(request: Request, vocabulary: Vocabulary, full_window: bool, reread
             full_stop_probability=heard.full_stop_probability,
             reliable=again.reliable and heard.reliable,
         )
-    if _letter_count(again.text) <= _letter_count(hypothesis.text):
+    # Where the gap was only a drawn-out word, one more token is that word again or another spelling.
+    before, after = (len(vocabulary.encode(quality.plain(each.text))) for each in (hypothesis, again))
+    if after <= before + (0 if best.ran_out else 1):
         return hypothesis
     return replace(again, tokens=vocabulary.encode(again.text))
 
@@ -120,10 +124,6 @@ def _from_the_start(request: Request, failed: Job) -> coverage.Parts:
     if cut := coverage.dividing_pause(request):
         return {start: coverage.part_of(request, start, cut), cut: coverage.part_of(request, cut, end)}
     return {} if _is_full(failed) else {start: _without_context(request)}
-
-
-def _letter_count(text: str) -> int:
-    return sum(unicodedata.category(character)[0] in "LNM" for character in text)
 
 
 def _gap(attempt: _Attempt, vocabulary: Vocabulary) -> int | None:

@@ -14,7 +14,8 @@ import numpy as np
 
 from whisper_live.audio import to_samples
 from whisper_live.whisper.job import Output
-from whisper_live.whisper.recognizer import Request, Word
+from whisper_live.whisper.quality import is_punctuation, plain
+from whisper_live.whisper.recognizer import Hypothesis, Request, Word
 from whisper_live.whisper.vocabulary import Vocabulary
 
 Parts: TypeAlias = dict[int, Request]
@@ -51,21 +52,35 @@ def first_gap(request: Request, output: Output, vocabulary: Vocabulary) -> int |
 def resumed(request: Request, words: Sequence[Word], gap_sample: int) -> tuple[Sequence[Word], Parts] | None:
     """The words to keep, and a request for the rest. None if there is no word to keep.
 
-    The words just before a gap may be misplaced, so the rest begins at the last pause before them if there is one.
+    The words just before a gap may be misplaced, so the rest begins at the last pause before them. Where there is
+    none, only a text that stops too soon is continued.
     """
     gap_sample = min(gap_sample, words[-1].end_sample + _PAUSE_SAMPLES) if words else gap_sample
     for pause in [pause for pause in _pauses(request) if pause.start <= gap_sample][-1:]:
         latest_end = pause.stop + _PAUSE_SAMPLES // 2
         if kept := [word for word in words if word.start_sample < pause.start and word.end_sample <= latest_end]:
             return kept, {_middle(pause): part_of(request, _middle(pause), len(request.samples))}
-    kept = [word for word in words if word.end_sample <= gap_sample]
-    if not kept or (end := kept[-1].end_sample) <= request.prefix_samples:
+    if not words or not request.prefix_samples < (end := words[-1].end_sample) <= gap_sample:
         return None
-    bridge = [word for word in kept[:-1] if word.start_sample >= end - _BRIDGE_SAMPLES] + kept[-1:]
+    bridge = [word for word in words[:-1] if word.start_sample >= end - _BRIDGE_SAMPLES] + [words[-1]]
     start = max(bridge[0].start_sample, request.prefix_samples)
     rest = part_of(request, start, len(request.samples))
     prefix, voiced = "".join(word.text for word in bridge), _clipped(rest.voiced, end - start, len(rest.samples))
-    return kept, {start: replace(rest, prefix=prefix, prefix_samples=end - start, voiced=voiced)}
+    return words, {start: replace(rest, prefix=prefix, prefix_samples=end - start, voiced=voiced)}
+
+
+def without_overlap(before: str, hypothesis: Hypothesis) -> Hypothesis:
+    """Drop the opening words with which the hypothesis repeats the end of the open sentence `before`.
+
+    Those words were timed too early there, so their sound lay after the cut. A hypothesis that has nothing else stays.
+    """
+    words, ending = hypothesis.words, plain(before)
+    if not before or is_punctuation(before[-1]):
+        return hypothesis
+    for count in reversed(range(1, len(words))):
+        if ending.endswith(plain("".join(word.text for word in words[:count]))):
+            return replace(hypothesis, text="".join(word.text for word in words[count:]), words=words[count:])
+    return hypothesis
 
 
 def dividing_pause(request: Request) -> int | None:

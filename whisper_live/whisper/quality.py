@@ -1,6 +1,7 @@
 """Telling a transcript from the ways in which Whisper fails."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from whisper_live.whisper.job import Output
@@ -18,7 +19,7 @@ _MANY_TOKEN_FACTOR = 4
 _DIGIT_STRING = re.compile(r"(\d[ ,.-]*){7}|([1-9])([ ,.-]*\2){2}|\b(\d+)[ ,.-]+\4\b")
 _SENTENCE_END = re.compile(r"(?<!\.)[.!?\u3002\uff01\uff1f\u061f\u0964]['\u2019\u201d\u00bb]?$")
 _LAST_DIGITS = re.compile(r"(^|\W)\d[\d\W]*$")
-_DOUBLED_ANSWER = re.compile(r"(?:^|[.!?,]) ?\b(\w+(?: \w+)?)(?:[,.!?]* \1)+\W*$", re.IGNORECASE)
+_DOUBLED_ANSWER = re.compile(r"(?:^|[.!?,]) ?\b(\w+(?: \w+){0,2})(?:[,.!?]* \1)+\W*$", re.IGNORECASE)
 
 SURE_LANGUAGE_PROBABILITY = 0.85
 SURE_LANGUAGE_S = 1.5
@@ -94,6 +95,15 @@ def has_digit_string(text: str) -> bool:
 
 def ends_sentence(text: str) -> bool:
     return _SENTENCE_END.search(text) is not None
+
+
+def is_punctuation(character: str) -> bool:
+    return unicodedata.category(character).startswith("P")
+
+
+def plain(text: str) -> str:
+    """The text without case and punctuation."""
+    return "".join(character for character in text.lower() if not is_punctuation(character))
 
 
 def ends_in_digit(text: str) -> bool:
