@@ -4,14 +4,23 @@ import asyncio
 import sys
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+)
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from ssl import SSLContext
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import numpy.typing as npt
+from anyio.from_thread import BlockingPortal
 
 from whisper_live.client.connection import Endpoint
 from whisper_live.client.events import Event, Partial, Progress, ServerError
@@ -186,18 +195,17 @@ class Transcriber:
         ssl: SSLContext | None = None,
     ) -> None:
         self._inner = AsyncTranscriber(url, options, api_key=api_key, retry_seconds=retry_seconds, ssl=ssl)
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._run_loop()), name="whisper-live", daemon=True)
-        self._started = threading.Event()
-        self._closing = asyncio.Event()
-        self._lock = threading.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._next_event: Future[Event | None] | None = None
+        # Not anyio's `start_blocking_portal`, which hangs at exit if a program never closes its transcriber.
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), name="whisper-live", daemon=True)
+        self._portal: Future[BlockingPortal] = Future()
+        self._lock = threading.RLock()
+        """Keeps a call from entering the portal while it stops, since such a call would never be answered."""
+        self._next_event: asyncio.Future[Event | None] | None = None
 
     def __enter__(self) -> Self:
         self._thread.start()
-        self._started.wait()
         try:
-            _result(self._submit(self._inner.__aenter__()))
+            self._call(self._inner.__aenter__)
         except BaseException:
             self.close()
             raise
@@ -208,17 +216,16 @@ class Transcriber:
 
     def close(self) -> None:
         """Disconnect at once. To get the last words, call `end` and read the events first."""
-        with self._lock:
-            loop, self._loop = self._loop, None
-        if loop and not sys.is_finalizing():  # At exit the thread no longer runs, and cannot be joined.
-            loop.call_soon_threadsafe(self._closing.set)
+        if self._thread.is_alive() and not sys.is_finalizing():  # At exit the thread cannot be joined.
+            with self._lock, suppress(_ClosedError):
+                self._call(self._portal.result().stop)
             self._thread.join()
 
     def send(self, audio: Audio) -> None:
-        _result(self._submit(self._inner.send(audio)))
+        self._call(self._inner.send, audio)
 
     def end(self) -> None:
-        _result(self._submit(self._inner.end()))
+        self._call(self._inner.end)
 
     def __iter__(self) -> Iterator[Event]:
         return self._iterate(self._inner)
@@ -237,14 +244,14 @@ class Transcriber:
 
     def _iterate(self, events: AsyncIterator[Event]) -> Iterator[Event]:
         async def next_event() -> Event | None:
-            return await anext(events, None)
+            # The future survives a KeyboardInterrupt, so that a program which reads on afterwards loses no event.
+            self._next_event = self._next_event or asyncio.ensure_future(anext(events, None))
+            return await asyncio.shield(self._next_event)
 
         with suppress(_ClosedError):
             while True:
-                # The future survives a KeyboardInterrupt, so that a program which reads on afterwards loses no event.
-                self._next_event = self._next_event or self._submit(next_event())
                 try:
-                    event = _result(self._next_event)
+                    event = self._call(next_event)
                 except Exception:
                     self._next_event = None
                     raise
@@ -253,28 +260,26 @@ class Transcriber:
                     return
                 yield event
 
-    async def _run_loop(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._started.set()
-        await self._closing.wait()
-        await self._inner.close()
+    async def _serve(self) -> None:
+        async with BlockingPortal() as portal:
+            self._portal.set_result(portal)
+            await portal.sleep_until_stopped()
+            await self._inner.close()
+            await portal.stop(cancel_remaining=True)
 
-    def _submit(self, coroutine: Coroutine[Any, Any, _Result]) -> Future[_Result]:
-        with self._lock:
-            if self._loop is None:
-                coroutine.close()
-                if not self._started.is_set():
-                    raise RuntimeError("enter the transcriber first, in a `with` statement")
-                raise _ClosedError("the transcriber is closed")
-            return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+    def _call(self, function: Callable[..., Awaitable[_Result]], *arguments: object) -> _Result:
+        if self._thread.ident is None:
+            raise RuntimeError("enter the transcriber first, in a `with` statement")
+        try:
+            with self._lock:
+                future = self._portal.result().start_task_soon(function, *arguments)
+        except RuntimeError:  # The portal has stopped.
+            raise _ClosedError("the transcriber is closed") from None
+        try:
+            return future.result()
+        except CancelledError:
+            raise _ClosedError("the transcriber is closed") from None
 
 
 def _subject(event: Partial | Progress) -> object:
     return event.segment.channel if isinstance(event, Partial) else Progress
-
-
-def _result(future: Future[_Result]) -> _Result:
-    try:
-        return future.result()
-    except CancelledError:
-        raise _ClosedError("the transcriber is closed") from None
