@@ -1,5 +1,6 @@
 import gc
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,7 @@ SLOW_FILES = (
     "interruptions/test_scenarios.py",
     "server/hosting/test_workers.py",
     "server/test_faults.py",
-    "server/test_protocol.py",
+    "protocols/test_whisperlive.py",
     "compat/test_server.py",
     "release/test_protocols.py",
     "release/test_user_files.py",
@@ -96,3 +97,11 @@ def variants(tiny_files, tmp_path):
             else:
                 (tmp_path / name / file.name).write_text(file.read_text() + " " * ord(name))
     return {name: str(tmp_path / name) for name in ("same", "a", "b")}
+
+
+@pytest.fixture
+def dead_url():
+    """A port that is ours, and on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"ws://127.0.0.1:{held.getsockname()[1]}"

@@ -61,7 +61,7 @@ def test_a_correction_made_during_a_talk_is_kept():
 
 
 def test_run_client_and_python_keep_an_earlier_file(monkeypatch):
-    monkeypatch.setattr("whisper_live.client.whisperlive.paced", iter)
+    monkeypatch.setattr("whisper_live.compat.client.paced", iter)
     for name in "output.srt", "output_translated.srt", "a.txt":
         Path(name).write_text("corrected")
     with scripted(count) as (url, _):

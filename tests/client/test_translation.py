@@ -70,7 +70,7 @@ def test_in_a_folder_a_failed_translation_is_not_done_and_no_name_clashes():
 
 
 def test_whisperlives_classes_call_back_and_write_the_translated_subtitles(monkeypatch):
-    monkeypatch.setattr("whisper_live.client.whisperlive.paced", iter)
+    monkeypatch.setattr("whisper_live.compat.client.paced", iter)
     calls = []
     with scripted(count) as (url, _):
         address, callback = url.removeprefix("ws://").split(":"), lambda text, _: calls.append(text)

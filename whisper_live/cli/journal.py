@@ -22,7 +22,7 @@ JOURNAL_VERSION = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Output:
+class WrittenFile:
     """One file as it was written. With the defaults, its name is only reserved."""
 
     size_bytes: int = 0
@@ -40,7 +40,7 @@ class Entry:
     """The outputs' path within the folder, without the format's extension."""
     source: str
     fingerprint: str
-    outputs: dict[str, Output]
+    outputs: dict[str, WrittenFile]
     """By format."""
     stamp: tuple[int, int] | None = None
     digest: str | None = None

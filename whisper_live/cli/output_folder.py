@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from whisper_live.cli.journal import Entry, Journal, Output, name_key
+from whisper_live.cli.journal import Entry, Journal, WrittenFile, name_key
 from whisper_live.client.outcome import Outcome
 from whisper_live.client.outputs import back_up, backup_message, check_writable, encoded, write_file
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
@@ -79,7 +79,7 @@ class OutputFolder:
             names = self._free_names(recordings)
             for recording, name in names.items():
                 if (entry := self._journal.get(name)) is None:
-                    reserved = dict.fromkeys(self._formats, Output())
+                    reserved = dict.fromkeys(self._formats, WrittenFile())
                     self._journal.add(Entry(name, recording.source, recording.fingerprint, reserved, recording.stamp))
                 elif entry.stamp != recording.stamp and self._is_of(entry, recording):
                     # With the new stamp, the next run need not read the whole recording again.
@@ -160,12 +160,12 @@ class OutputFolder:
                 if (entry := self._journal.get(name)) and not outputs:
                     self._clear_away(entry, but=contents)
                 for form, content in contents.items():
-                    path, data, earlier = self.path(name, form), encoded(content), outputs.get(form, Output())
+                    path, data, earlier = self.path(name, form), encoded(content), outputs.get(form, WrittenFile())
                     expendable = _digest(data), earlier.digest if options or not earlier.options else None
                     if path.is_file() and _digest(path.read_bytes()) not in expendable:
                         self._back_up(path)
                     write_file(path, content)
-                    outputs[form] = Output(len(data), _digest(data), options)
+                    outputs[form] = WrittenFile(len(data), _digest(data), options)
             except OSError as error:
                 raise WhisperLiveError(f"cannot write {error.filename or name}: {error.strerror}") from error
             self._journal.add(
@@ -197,7 +197,7 @@ class OutputFolder:
     def _file_key(self, name: str, form: str) -> str:
         return name_key(str(self.path(name, form)))
 
-    def _outputs_of(self, recording: Recording, name: str) -> Mapping[str, Output]:
+    def _outputs_of(self, recording: Recording, name: str) -> Mapping[str, WrittenFile]:
         """Return the outputs under this name, unless they were made from other content."""
         entry = self._journal.get(name)
         return entry.outputs if entry and self._is_of(entry, recording) else {}

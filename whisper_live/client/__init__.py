@@ -1,5 +1,8 @@
 """The Python client. docs/clients.md describes these names. The modules in this package are internal."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from whisper_live.audio.files import AudioFile
 from whisper_live.client.devices import Microphone
 from whisper_live.client.events import (
@@ -17,13 +20,15 @@ from whisper_live.client.events import (
 )
 from whisper_live.client.options import Options
 from whisper_live.client.transcriber import AsyncTranscriber, Transcriber
-from whisper_live.client.whisperlive import (
-    Client,
-    StreamingTranscriptionClient,
-    TranscriptionClient,
-    TranscriptionTeeClient,
-)
 from whisper_live.transcripts import Segment, Word, render
+
+if TYPE_CHECKING:
+    from whisper_live.compat.client import (
+        Client,
+        StreamingTranscriptionClient,
+        TranscriptionClient,
+        TranscriptionTeeClient,
+    )
 
 __all__ = [
     "AsyncTranscriber",
@@ -50,3 +55,10 @@ __all__ = [
     "Word",
     "render",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Import WhisperLive's classes on first use, since they are built on this package."""
+    if name in __all__:
+        return getattr(importlib.import_module("whisper_live.compat.client"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,12 +7,12 @@ import argparse
 import signal
 
 from whisper_live.audio.files import AudioFile
-from whisper_live.client import ServerError, TranscriptionClient
+from whisper_live.client import ServerError
 from whisper_live.client.discovery import find_server
 from whisper_live.client.display import Display
 from whisper_live.client.options import DEFAULT_PORT, DEFAULT_URL
 from whisper_live.client.signals import handling_stop_signals
-from whisper_live.client.whisperlive import Terminated
+from whisper_live.compat.client import Terminated, TranscriptionClient
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

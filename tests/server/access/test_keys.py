@@ -8,7 +8,7 @@ import httpx
 import pytest
 import websockets
 
-from tests.server.test_command_line import settings
+from tests.cli.test_serve import settings
 from tests.servers import Talk, free_port, hello, http_url, metric, talk, thread_server, until
 from tests.support import sample
 from whisper_live.errors import OptionError

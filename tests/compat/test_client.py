@@ -51,7 +51,7 @@ def address(url):
 def recording(tmp_path, monkeypatch):
     """Two seconds, which the scripted server hears as 5000 and 5001, and which are sent without waiting."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("whisper_live.client.whisperlive.paced", iter)
+    monkeypatch.setattr("whisper_live.compat.client.paced", iter)
     soundfile.write("in.wav", counting(2) + 5000, 16_000)
     return "in.wav"
 
@@ -135,7 +135,7 @@ def test_failures_to_connect_are_raised(dead_url, monkeypatch):
     with pytest.raises(ServerError, match="cannot reach"):
         StreamingTranscriptionClient(*address(dead_url), on_error=errors.append).connect()
     assert len(errors) == 1
-    monkeypatch.setattr("whisper_live.client.whisperlive.time", SimpleNamespace(sleep=(delays := []).append))
+    monkeypatch.setattr("whisper_live.compat.client.time", SimpleNamespace(sleep=(delays := []).append))
     with pytest.raises(ServerError, match="cannot reach"):
         Client(*address(dead_url), max_retries=2, retry_delay=7)
     assert delays == [7, 7]
