@@ -93,11 +93,14 @@ def test_a_prompt_that_swallows_the_opening_words_is_left_out(tiny_vocabulary, c
     assert (hypothesis.text, len(jobs), jobs[-1].hotwords) == (text, 2, request.hotwords)
 
 
-@pytest.mark.parametrize(("text", "gap"), [(" It is $135.", None), (" It is so much more.", 16000)])
-def test_a_number_may_stand_for_more_speech_than_a_word(tiny_vocabulary, text, gap):
+@pytest.mark.parametrize(
+    ("text", "gap"),
+    [(" It is $135.", None), (" It is not at all a consideration", None), (" It is not at all so", 16000)],
+)
+def test_a_number_or_a_long_word_may_stand_for_more_speech(tiny_vocabulary, text, gap):
     tokens = tiny_vocabulary.encode(text)
-    starts = (*np.linspace(0, 16000, len(tokens), dtype=int).tolist(), 40000)
-    request = Request(np.zeros(40000, np.float32), voiced=(range(40000),))
+    starts = (*np.linspace(0, 16000, len(tokens), dtype=int).tolist(), 36000)
+    request = Request(np.zeros(36000, np.float32), voiced=(range(36000),))
     assert first_gap(request, Output(tokens, 0, 0, token_starts=starts), tiny_vocabulary) == gap
 
 

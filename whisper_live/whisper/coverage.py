@@ -23,6 +23,8 @@ Parts: TypeAlias = dict[int, Request]
 
 _TOKEN_SAMPLES = to_samples(0.8)
 """The most speech that one token stands for."""
+_TOKEN_LETTERS = 7
+"""A token with more letters, such as " consideration", may stand for more in proportion."""
 _NUMBER_REACH_TOKENS = 2
 """A token this close to a number may stand for that much for each digit: "$135" is spoken as six words."""
 _SLOW_SPEECH_FACTOR = 3
@@ -43,8 +45,7 @@ def first_gap(request: Request, output: Output, vocabulary: Vocabulary) -> int |
     shares = np.diff(voiced_before).tolist()  # One for each token, and one for what follows the last.
     limit = max(_TOKEN_SAMPLES, _SLOW_SPEECH_FACTOR * median_low(shares if output.tokens else [0]))
     for at, share in enumerate(shares):
-        near = output.tokens[max(0, at - _NUMBER_REACH_TOKENS) : at + _NUMBER_REACH_TOKENS + 1]
-        if share > limit and share > limit * sum(map(str.isdigit, vocabulary.decode(near))):
+        if share > limit and share > limit * _spoken_length(output.tokens, at, vocabulary):
             return _clipped(request.voiced, edges[at], edges[at + 1])[0].start
     return None
 
@@ -100,6 +101,12 @@ def part_of(request: Request, start_sample: int, end_sample: int) -> Request:
         prefix_samples=0,
         draft=(),
     )
+
+
+def _spoken_length(tokens: Sequence[int], at: int, vocabulary: Vocabulary) -> float:
+    """How many times the usual limit the token at this position may take to say."""
+    near = vocabulary.decode(tokens[max(0, at - _NUMBER_REACH_TOKENS) : at + _NUMBER_REACH_TOKENS + 1])
+    return max(sum(map(str.isdigit, near)), len(vocabulary.decode(tokens[at : at + 1]).strip()) / _TOKEN_LETTERS)
 
 
 def _clipped(spans: Sequence[range], start: int, end: int) -> tuple[range, ...]:
