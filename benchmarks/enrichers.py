@@ -1,9 +1,9 @@
 """Whether redaction lets card numbers through, what separate channels cost, and how soon a translation comes.
 
-    python benchmarks/enrichers.py redaction                 needs `pip install piper-tts`
-    python benchmarks/enrichers.py channels SPEECH_FOLDER
-    python benchmarks/enrichers.py calls SPEECH_FOLDER
-    python benchmarks/enrichers.py translation SPEECH_FOLDER --translation_model FOLDER
+    python -m benchmarks.enrichers redaction                 needs `pip install piper-tts`
+    python -m benchmarks.enrichers channels SPEECH_FOLDER
+    python -m benchmarks.enrichers calls SPEECH_FOLDER
+    python -m benchmarks.enrichers translation SPEECH_FOLDER --translation_model FOLDER
 
 `redaction` speaks random card numbers in several styles to a server with `--redact pci`, and searches the text in
 every message for four successive digits of the number. `channels` joins pairs of recordings into conversations with
@@ -18,21 +18,16 @@ import asyncio
 import json
 import random
 import re
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import soundfile
 import soxr
-import websockets
 from huggingface_hub import hf_hub_download
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from benchmarks import corpus
 from benchmarks.protocols import PROTOCOLS, Run
-from tests.harness import free_port, hello, process_server, send_audio, silence, talk, wer
+from tests.harness import free_port, process_server, silence, talk, wer
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 
 VOICES = "en_US/ljspeech/medium/en_US-ljspeech-medium", "en_US/john/medium/en_US-john-medium"
@@ -132,23 +127,18 @@ async def measure_channels(arguments):
 
 
 async def measure_translation(arguments):
-    async def send():
-        for recording in corpus.recordings(arguments.folder, "read")[: arguments.count]:
-            await send_audio(socket, recording.audio, speed=1)
-        await socket.send("END_OF_AUDIO")
-
-    completed, translated = {}, {}
+    speech = corpus.recordings(arguments.folder, "read")[: arguments.count]
+    audio = np.concatenate([recording.audio for recording in speech])
     with process_server(
         *arguments.flags, "--model", arguments.model, "--translation_model", arguments.translation_model
     ) as server:
-        async with websockets.connect(server.url) as socket, asyncio.TaskGroup() as tasks:
-            await socket.send(hello(translate_to="de", progress=True))
-            tasks.create_task(send())
-            async for data in socket:
-                for key, times in ("segments", completed), ("translated_segments", translated):
-                    for segment in json.loads(data).get(key, ()):
-                        if segment["completed"]:
-                            times.setdefault(segment["start"], time.monotonic())
+        heard = await talk(server.url, audio, speed=1, translate_to="de", progress=True)
+    completed, translated = {}, {}
+    for message, at_s in zip(heard.messages, heard.arrivals_s, strict=True):
+        for key, times in ("segments", completed), ("translated_segments", translated):
+            for segment in message.get(key, ()):
+                if segment["completed"]:
+                    times.setdefault(segment["start"], at_s)
     lags_s = [at_s - completed[start] for start, at_s in translated.items()]
     lags = f"median {np.median(lags_s):.2f} s, most {max(lags_s):.2f} s"
     print(f"{len(lags_s)} of {len(completed)} segments translated: {lags}")
