@@ -7,6 +7,8 @@ from contextlib import closing
 from functools import partial
 from typing import BinaryIO, TypeVar
 
+import numpy as np
+
 from whisper_live.audio import Channels, to_samples
 from whisper_live.audio.copies import CopyFilter
 from whisper_live.audio.files import AudioFile
@@ -27,6 +29,8 @@ _RAW_PIECE_BYTES = 2**16
 """An upload of raw samples is read in pieces of this size."""
 _INLINE_GATE_SAMPLES = to_samples(1)
 """The crosstalk gate takes about a millisecond for this much audio. More would stall the event loop."""
+_MICROPHONE_GAIN = 1 / 8
+"""The gate takes only a quieter copy for a leak, so it judges a loopback's microphone at this gain."""
 
 _Result = TypeVar("_Result")
 
@@ -127,7 +131,8 @@ class AudioInput:
                 await self._open_channels(len(audio))
                 self._filters = CopyFilter(len(audio)), CrosstalkGate(len(audio))
             copies, gate = self._filters
-            audio = await self._run(partial(_separated, audio, copies, gate), audio.size <= _INLINE_GATE_SAMPLES)
+            separate = partial(_separated, audio, copies, gate, self._setup.loopback)
+            audio = await self._run(separate, audio.size <= _INLINE_GATE_SAMPLES)
             if not self._copies_reported and copies.copies:
                 self._copies_reported = True
                 self._streams[0].notify(Notice(_copies_warning(copies.copies)))
@@ -140,8 +145,10 @@ class AudioInput:
         return work() if inline else await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
 
-def _separated(audio: Channels, copies: CopyFilter, gate: CrosstalkGate) -> Channels:
-    return gate.apply(copies.apply(audio))
+def _separated(audio: Channels, copies: CopyFilter, gate: CrosstalkGate, loopback: bool) -> Channels:
+    gains = np.ones((len(audio), 1), np.float32)
+    gains[0] = _MICROPHONE_GAIN if loopback else 1
+    return gate.apply(copies.apply(audio * gains)) / gains
 
 
 def _copies_warning(copies: dict[int, int]) -> str:
