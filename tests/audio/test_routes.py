@@ -62,6 +62,7 @@ def test_an_uploads_name_tells_the_encoding_of_a_telephone_recording(server_url)
 
 async def test_live_webm_is_decoded_while_uploads_hold_every_shared_thread():
     loop, released, stream = asyncio.get_running_loop(), threading.Event(), AsyncMock()
+    stream.options = SessionOptions()
     loop.set_default_executor(ThreadPoolExecutor(1))
     loop.run_in_executor(None, released.wait)
     try:
