@@ -35,7 +35,7 @@ _MAX_TERM_WORDS = 5
 _UNSPACED_SCRIPTS = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 """Thai, Lao, Tibetan, Burmese, Khmer, kana and Han. Without word boundaries, only the prompt can help such a term."""
 
-# These were tuned on whisper-base, with the `tuning` half of benchmarks/hotwords.py. Bonuses are log-probabilities.
+# These were tuned on whisper-base, with the hotword scripts in benchmarks/. Bonuses are log-probabilities.
 _BONUS_PER_LETTER = 1.6
 _BONUS_PER_TOKEN = 3.0
 _MAX_BONUS = 22.0
