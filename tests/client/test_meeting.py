@@ -218,3 +218,14 @@ def test_a_broadcast_names_the_microphones_channel(server_url):
     with httpx.stream("GET", f"{ready.watch_url}/events", timeout=60) as events:
         final = next(line for line in events.iter_lines() if "thank" in line.lower())
     assert json.loads(final.removeprefix("data:"))["speaker"] == "Ada"
+
+
+def test_loudspeakers_that_are_louder_in_the_microphone_are_still_heard_once(server_url, tmp_path, capsys):
+    played = np.concatenate([sample("sentence").audio, silence(3)]) / 4
+    microphone = 2 * np.roll(played, 900) + np.random.default_rng(0).normal(0, 1e-3, len(played))
+    own = sample("thanks").audio
+    microphone[-len(own) :] += own / 4
+    soundfile.write(tmp_path / "all.wav", np.stack([microphone, played], axis=1), 16_000)
+    flags = "--meeting", "--channel_names", "Ada,Ben", "-l", "en", "--url", server_url
+    assert main(["transcribe", str(tmp_path / "all.wav"), *flags]) == 0
+    assert re.fullmatch(r"(?i)Ben: .*train leaves .*\nAda: Thank you.?\n", capsys.readouterr().out)

@@ -34,6 +34,7 @@ EXAMPLES = {
     "channels": (2, None),
     "separate_channels": (True, "--separate_channels"),
     "channel_names": (("Agent", "Caller"), "--channel_names Agent,Caller"),
+    "loopback": (True, None),
     "me": ("Ada", None),
     "speakers": (True, "--speakers"),
     "max_speakers": (2, "--max_speakers 2 --speakers"),

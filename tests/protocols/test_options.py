@@ -91,7 +91,7 @@ VALUES = {
 # What an option needs beside it.
 NEEDS = {
     **{option: {"speakers": True} for option in ("max_speakers", "diarization_threshold", "speaker_state")},
-    "channel_offsets": {"separate_channels": True},
+    **{option: {"separate_channels": True} for option in ("channel_offsets", "loopback")},
     "known_speaker_names": {"known_speaker_references": ("AAAA",)},
     "known_speaker_references": {"known_speaker_names": ("Ada",)},
     "smart_format": {"punctuate": False},

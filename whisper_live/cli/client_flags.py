@@ -169,11 +169,11 @@ def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
     if len(arguments.languages) == 1:
         values |= {"language": arguments.languages[0], "languages": ()}
     values["channel_names"] = tuple(values.get("channel_names", ()))
-    if not getattr(arguments, "meeting", False):
-        if values.get("me") is not None:
-            raise OptionError("--me goes with --meeting")
-    elif not arguments.channel_names:
+    values["loopback"] = is_meeting = getattr(arguments, "meeting", False)
+    if is_meeting and not arguments.channel_names:
         values |= {"me": _DEFAULT_ME if arguments.me is None else arguments.me, "speakers": True}
+    elif not is_meeting and values.get("me") is not None:
+        raise OptionError("--me goes with --meeting")
     from_files = [entry for file in arguments.hotwords_file for entry in file.entries]
     values["hotwords"] = ", ".join(filter(None, [*arguments.hotwords, *from_files])) or None
     formats = {*map(format_of, getattr(arguments, "output", ())), *getattr(arguments, "formats", ())}

@@ -82,6 +82,8 @@ class Options:
     """A name for each channel, in `Segment.channel_name`. It implies `separate_channels`."""
     me: str | None = None
     """For a meeting: the name of the one person on the first channel. It implies `separate_channels`."""
+    loopback: bool = False
+    """For a meeting: whether the first channel is a microphone that hears the others from loudspeakers."""
     speakers: bool = False
     """Whether to say who speaks, in `Segment.speaker`. With `live=False`, all finals then come at the end."""
     max_speakers: int | None = None
@@ -106,6 +108,7 @@ class Options:
                 raise OptionError(f"{name} must be a positive whole number, not {value!r}")
         if self.channel_names or self.me is not None:
             self._check_names()
+        if self.channel_names or self.me or self.loopback:
             object.__setattr__(self, "separate_channels", True)
         for name in "max_speakers", "diarization_threshold":
             if getattr(self, name) is not None and not self.labels_speakers:
@@ -125,7 +128,7 @@ class Options:
         has = f"the audio has {self.channels} channel{'s' * (self.channels > 1)}"
         if self.channel_names and len(self.channel_names) != self.channels:
             raise OptionError(f"{has}, but the channels' names are: {', '.join(self.channel_names)}")
-        if self.me and self.channels < 2:
+        if (self.me or self.loopback) and self.channels < 2:
             raise OptionError(f"{has}, but a meeting has one for the microphone and one for the others")
 
     @property
@@ -162,6 +165,8 @@ class Options:
         keys["initial_prompt"] = keys.pop("prompt")
         extra = keys.pop("extra")
         del keys["channel_names"], keys["me"]  # The client applies these itself.
+        if not self.loopback:
+            del keys["loopback"]  # An older server would warn of it.
         # Resuming depends on these values, so `extra` cannot override them.
         fixed = {"audio_format": "int16", "send_last_n_segments": 1, "progress": True}
         return {**keys, **extra, **fixed, "sample_rate": self.sample_rate, "channels": self.channels}

@@ -99,6 +99,7 @@ class Handshake(Options):
     audio_format: Annotated[str, one_of(*_ENCODINGS)] | None = None
     sample_rate: Rate = AudioFormat().rate
     channels: Channels = 1
+    loopback: bool = False
     send_last_n_segments: Annotated[int, Field(ge=0, le=10**9)] = 10
     live: bool = True
     progress: bool = False
@@ -115,8 +116,9 @@ class Handshake(Options):
     speaker_state: Annotated[str, Field(repr=False), AfterValidator(_readable_state)] = ""
 
     def setup(self, info: ConnectionInfo) -> Setup:
-        if self.channel_offsets and not self.separate_channels:
-            raise FieldError("channel_offsets", "it goes with separate_channels")
+        for name in "channel_offsets", "loopback":
+            if getattr(self, name) and not self.separate_channels:
+                raise FieldError(name, "it goes with separate_channels")
         warnings, targets, into_english = [], self.translate_to, False
         if self.enable_translation and info.has_translator:
             targets += (target_language(self.target_language),)
@@ -150,6 +152,7 @@ class Handshake(Options):
             broadcast=self.broadcast,
             warnings=(*setup.warnings, *warnings),
             shown=self.shown,
+            loopback=self.loopback,
             channel_offset_samples=dict(enumerate(map(to_samples, self.channel_offsets))),
         )
 
