@@ -89,25 +89,27 @@ async function run(started, retry) {
   meter.clear();
 }
 
-const microphone = () => openMicrophone($("#microphone").value).finally(showMicrophones);
+const microphone = (inMeeting) => openMicrophone($("#microphone").value, inMeeting).finally(showMicrophones);
 
-async function startLive(open) {
+/** Each function in `openers` opens one channel. */
+async function startLive(...openers) {
   if (job || awaitingPermission) return;
   clearNotices();
   showState("waiting", "Waiting for permission");
   awaitingPermission = true;
   await restored;
-  const source = await capture(open).catch(report);
+  const source = await capture(...openers).catch(report);
   awaitingPermission = false;
   // A file's text has the file's times, so live text cannot be added to it.
   if (!source || (transcript.file && !mayDiscard())) {
     source?.stop();
     return showIdle();
   }
+  if (openers.length > 1) $("#speakers").checked = true;
   showRunning(false);
   transcript.begin(Boolean(transcript.file));
   transcript.scroll.resume();
-  await run(listen(source, choices, transcript, meter, transcript.file && replaceTranscript), () => startLive(open));
+  await run(listen(source, choices, transcript, meter, transcript.file && replaceTranscript), () => startLive(...openers));
 }
 
 async function startFile(file, otherFiles = []) {
@@ -162,7 +164,7 @@ async function copy() {
 
 function download(format) {
   const href = URL.createObjectURL(new Blob([transcript.render(format)], { type: "application/octet-stream" }));
-  element("a", { href, download: `${transcript.file?.name.replace(/\.\w+$/, "") || "transcript"}.${format}` }).click();
+  element("a", { href, download: `${transcript.file ? transcript.title : transcript.title.toLowerCase()}.${format}` }).click();
   setTimeout(URL.revokeObjectURL, 60000, href);
   transcript.markSaved();
 }
@@ -197,7 +199,8 @@ addEventListener(
 $("#main").addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
 $("#main").onclick = () => (job ? job.stop() : startLive(microphone));
 $("#tab").onclick = () => startLive(openTab);
-$("#tab").hidden = isSecureContext && !navigator.mediaDevices.getDisplayMedia;
+$("#meeting").onclick = () => startLive(() => microphone(true), openTab);
+$("#tab").hidden = $("#meeting").hidden = isSecureContext && !navigator.mediaDevices.getDisplayMedia;
 $("#open").onclick = () => $("#file").click();
 $("#file").onchange = ({ target }) => {
   if (target.files.length) startFile(target.files[0]);

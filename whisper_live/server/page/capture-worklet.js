@@ -1,14 +1,17 @@
-// Runs on the audio thread, and converts mono samples to blocks of 16-bit integers, at the device's own rate.
+// Runs on the audio thread, and converts samples to interleaved blocks of 16-bit integers, at the device's own rate.
 
 const BLOCK_SECONDS = 0.05;
 
 class Capture extends AudioWorkletProcessor {
-  #block = new Int16Array(Math.round(sampleRate * BLOCK_SECONDS));
+  #channels;
+  #block;
   #filled = 0;
   #stopped = false;
 
-  constructor() {
+  constructor({ processorOptions: { channels } }) {
     super();
+    this.#channels = channels;
+    this.#block = new Int16Array(Math.round(sampleRate * BLOCK_SECONDS) * channels);
     this.port.onmessage = () => {
       this.#stopped = true;
       this.#post();
@@ -16,9 +19,11 @@ class Capture extends AudioWorkletProcessor {
     };
   }
 
-  process([[samples = []]]) {
-    for (const sample of this.#stopped ? [] : samples) {
-      this.#block[this.#filled++] = Math.max(-1, Math.min(1, sample)) * 32767;
+  process([input]) {
+    for (let at = 0; !this.#stopped && at < input[0]?.length; at++) {
+      for (let channel = 0; channel < this.#channels; channel++) {
+        this.#block[this.#filled++] = Math.max(-1, Math.min(1, input[channel][at])) * 32767;
+      }
       if (this.#filled === this.#block.length) this.#post();
     }
     return !this.#stopped;

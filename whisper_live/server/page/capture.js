@@ -1,4 +1,4 @@
-// Opens the microphone or a shared tab, and delivers blocks of samples. Its errors have a message for the user.
+// Opens the microphone, a shared tab or both, and delivers blocks of samples. Its errors have a message for the user.
 
 const MAX_RATE = 192000;
 const LAST_BLOCK_WAIT_MS = 500;
@@ -22,10 +22,12 @@ export async function listMicrophones() {
 }
 
 /** An empty `deviceId` means the system's default. */
-export async function openMicrophone(deviceId) {
+export async function openMicrophone(deviceId, inMeeting = false) {
   try {
     // These filters are made for calls. They cut into speech, and remove any that comes from a loudspeaker.
-    const audio = { echoCancellation: false, noiseSuppression: false, ...(deviceId && { deviceId: { exact: deviceId } }) };
+    // In a meeting that sound is on the tab's channel already, and automatic gain would raise what is left of it.
+    const filters = { echoCancellation: inMeeting, noiseSuppression: false, autoGainControl: !inMeeting };
+    const audio = { ...filters, ...(deviceId && { deviceId: { exact: deviceId } }) };
     return await navigator.mediaDevices.getUserMedia({ audio });
   } catch (error) {
     throw new Error(MICROPHONE_FAULTS[error.name] ?? `The microphone cannot be opened: ${error.message}`);
@@ -48,28 +50,32 @@ export function release(media) {
 }
 
 /**
- * Opens a source with `open`, and returns its `media`, the `rate`, and the functions `start(onBlock)`, which gets each
- * Int16Array, `switchTo(media)`, and `stop`, which waits for the last block and releases the source.
+ * Opens a source with a channel for each function in `openers`. One audio context puts them on one clock. Returns each
+ * channel's `media`, the `rate`, and the functions `start(onBlock)`, which gets each Int16Array, `switchTo(media)` for
+ * the first channel, and `stop`, which waits for the last block and releases the source.
  */
-export async function capture(open) {
+export async function capture(...openers) {
   if (!isSecureContext) throw new Error(INSECURE);
   let context = new AudioContext();
   if (context.sampleRate > MAX_RATE) {
     context.close();
     context = new AudioContext({ sampleRate: MAX_RATE / 4 });
   }
-  let media, input;
+  const [media, inputs, channels] = [[], [], openers.length];
   try {
     // The worklet is loaded first. On a slow network, the first words would otherwise be spoken before it runs.
     await context.audioWorklet.addModule(new URL("capture-worklet.js", import.meta.url)).catch(() => {
       throw new Error("The server cannot be reached.");
     });
-    media = await open();
+    // A meeting's tab is opened before its microphone, since browsers offer a tab only just after a click.
+    for (let channel = channels - 1; channel >= 0; channel--) media[channel] = await openers[channel]();
   } catch (error) {
+    media.forEach(release);
     context.close();
     throw error;
   }
-  const node = new AudioWorkletNode(context, "capture", { channelCount: 1, channelCountMode: "explicit" });
+  const merger = new ChannelMergerNode(context, { numberOfInputs: channels });
+  const node = new AudioWorkletNode(context, "capture", { channelCount: channels, channelCountMode: "explicit", processorOptions: { channels } });
   let drained;
 
   function start(onBlock) {
@@ -77,23 +83,23 @@ export async function capture(open) {
       node.port.onmessage = ({ data }) => (data ? onBlock(data) : resolve());
     });
     // The node's output is silent, but Safari runs only nodes that are connected to the loudspeaker.
-    node.connect(context.destination);
-    switchTo(media);
+    merger.connect(node).connect(context.destination);
+    media.forEach(switchTo);
     context.resume();
   }
 
-  function switchTo(next) {
-    input?.disconnect();
-    if (next !== media) release(media);
-    input = context.createMediaStreamSource((media = next));
-    input.connect(node);
+  function switchTo(next, channel = 0) {
+    inputs[channel]?.disconnect();
+    if (next !== media[channel]) release(media[channel]);
+    inputs[channel] = context.createMediaStreamSource((media[channel] = next));
+    inputs[channel].connect(merger, 0, channel);
   }
 
   async function stop() {
     node.port.postMessage("stop");
     await Promise.race([drained, new Promise((resolve) => setTimeout(resolve, LAST_BLOCK_WAIT_MS))]);
     node.port.onmessage = null;
-    release(media);
+    media.forEach(release);
     if (context.state !== "closed") context.close();
   }
   return { media, rate: context.sampleRate, start, switchTo, stop };

@@ -59,16 +59,17 @@ export class Connection {
   #serverFaults = 0;
 
   /**
-   * `url` is the server's HTTP address, with a last slash. The audio has `rate` samples a second, and begins at
-   * `startSeconds`. `options()` returns the `apiKey` and the `handshake` for each new socket. `on` may have:
+   * `url` is the server's HTTP address, with a last slash. The audio has `rate` samples a second and so many separate
+   * `channels`, and begins at `startSeconds`. `options()` returns the `apiKey` and the `handshake` for each new socket.
+   * `on` may have:
    *
-   * - `text(finals, partial)`: the new finals, and the partial or null. Committed text never changes.
+   * - `text(finals, partials)`: the new finals, and the partial of each channel that has one. Committed text never changes.
    * - `state(name, reason)`: "listening", "catching up", "finishing", "silent", "reconnecting", "full" or "needs key".
    * - `lag(seconds)`: how far the text is behind the audio, or null if that is unknown.
    * - `ready(message)`, `warning(text)`, and `revoked()` when the broadcast's link is revoked.
    */
-  constructor({ url, rate, startSeconds = 0, speakerState = "", options, on }) {
-    this.buffer = new ReplayBuffer(rate, startSeconds, speakerState);
+  constructor({ url, rate, channels = 1, startSeconds = 0, speakerState = "", options, on }) {
+    this.buffer = new ReplayBuffer(rate, startSeconds, speakerState, channels);
     this.#url = url;
     this.#options = options;
     this.#on = on;
@@ -83,7 +84,7 @@ export class Connection {
     this.#connect();
   }
 
-  /** Takes an Int16Array of samples. */
+  /** Takes an Int16Array of samples, interleaved if there are several channels. */
   send(block) {
     this.buffer.add(block);
     if (this.#ready) this.#socket.send(block);
@@ -191,7 +192,7 @@ export class Connection {
   }
 
   #read(message, translated) {
-    const { finals, partial, advanced } = this.buffer.read(message, { translated });
+    const { finals, partials, advanced } = this.buffer.read(message, { translated });
     if (advanced) [this.#retryMs, this.#serverFaults] = [FIRST_RETRY_MS, 0];
     const newest = message.segments?.at(-1);
     this.#heardSeconds = Math.max(this.#heardSeconds, Number(message.final_until), Number(newest?.end ?? 0));
@@ -199,7 +200,7 @@ export class Connection {
     if (newest && !newest.completed && !this.#catchingUp) this.#lags = [this.#behindSeconds, ...this.#lags].slice(0, LAG_SAMPLES);
     const median = this.#lags.toSorted((a, b) => a - b)[this.#lags.length >> 1];
     this.#on.lag?.(this.#catchingUp ? this.#behindSeconds : (median ?? null));
-    this.#on.text?.(finals, partial);
+    this.#on.text?.(finals, partials);
   }
 
   #closed(code, reason) {

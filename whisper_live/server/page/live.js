@@ -1,9 +1,10 @@
-// Transcribes a microphone or a tab, from its first sample to its last word.
+// Transcribes a microphone, a tab, or both as a meeting, from its first sample to its last word.
 
-import { release } from "./capture.js";
+import { openMicrophone, release } from "./capture.js";
 import { Connection } from "./connection.js";
 import { SERVER_URL, showState } from "./dom.js";
 import { onReady, onRevoked } from "./share.js";
+import { ME } from "./speakers.js";
 import { askForKey, hideNotice, showClock, showFact, showLag, showNotice, showStopping } from "./view.js";
 
 /** Listening stops when so much audio waits for the server. */
@@ -32,7 +33,9 @@ const STATES = {
  */
 export function listen(source, choices, transcript, meter, replace) {
   const startSeconds = replace ? 0 : transcript.endSeconds;
-  const isTab = source.media.getVideoTracks().length > 0;
+  const channels = source.media.length;
+  const isMeeting = channels > 1;
+  const isTab = isShared(source.media[0]);
   let stopping = false;
   let discarded = false;
   let expectsSound = !isTab; // A tab may well be silent.
@@ -40,9 +43,11 @@ export function listen(source, choices, transcript, meter, replace) {
   /** The notice that says why the server has not accepted the stream. */
   let refusal;
 
+  transcript.speakers.useChannels(channels, transcript.segments);
   const connection = new Connection({
     url: SERVER_URL,
     rate: source.rate,
+    channels,
     startSeconds,
     speakerState: replace ? "" : transcript.speakers.state,
     options,
@@ -59,9 +64,10 @@ export function listen(source, choices, transcript, meter, replace) {
       task: translate ? "translate" : "transcribe",
       word_timestamps: !translate,
       speakers,
+      loopback: isMeeting,
       hotwords,
       broadcast,
-      shown: { first_speaker: replace ? 0 : transcript.speakers.firstNumber },
+      shown: { first_speaker: replace ? 0 : transcript.speakers.firstNumber, me: isMeeting ? ME : null },
     };
     return { apiKey: key, handshake };
   }
@@ -69,14 +75,15 @@ export function listen(source, choices, transcript, meter, replace) {
   function onAccepted(message) {
     replace?.();
     replace = null;
+    transcript.speakers.useChannels(channels, transcript.segments);
     hideNotice(refusal);
     showFact("model", message.model);
     onReady(message);
   }
 
-  function onText(finals, partial) {
+  function onText(finals, partials) {
     transcript.speakers.state = buffer.speakerState;
-    transcript.add(finals.map((final) => transcript.speakers.renumbered(final)), partial);
+    transcript.add(...[finals, partials].map((some) => some.map((segment) => transcript.speakers.labelled(segment))));
   }
 
   function onState(name, reason) {
@@ -93,7 +100,7 @@ export function listen(source, choices, transcript, meter, replace) {
     connection.send(block);
     meter.add(block);
     showClock(buffer.endSeconds);
-    if (expectsSound && block.some(Boolean)) {
+    if (expectsSound && block.some((sample, at) => sample && at % channels === 0)) {
       expectsSound = false;
       hideNotice(MUTED);
     } else if (expectsSound && !warnedOfMute && buffer.endSeconds - startSeconds > WARN_AFTER_MUTE_SECONDS) {
@@ -106,10 +113,21 @@ export function listen(source, choices, transcript, meter, replace) {
     }
   }
 
-  function onSourceEnded() {
-    if (stopping) return;
-    showNotice(`Listening has stopped, because ${isTab ? "the tab is no longer shared" : "the microphone was disconnected"}.`);
-    stop();
+  function watchForEnd(media) {
+    media.getAudioTracks()[0].onended = () => {
+      if (stopping) return;
+      if (isMeeting && !isShared(media)) return replaceLostMicrophone();
+      showNotice(`Listening has stopped, because ${isShared(media) ? "the tab is no longer shared" : "the microphone was disconnected"}.`);
+      stop();
+    };
+  }
+
+  /** The others in a meeting talk on, so it goes on too. */
+  function replaceLostMicrophone() {
+    switchMicrophone(() => openMicrophone("", true)).then(
+      () => showNotice("The microphone was disconnected, so the default one is used now."),
+      () => showNotice("The microphone was disconnected. Only the tab is heard until you choose another."),
+    );
   }
 
   async function stop() {
@@ -135,14 +153,14 @@ export function listen(source, choices, transcript, meter, replace) {
 
   async function switchMicrophone(open) {
     if (isTab || stopping) return;
-    const next = await open();
+    const next = await open(isMeeting);
     if (stopping) return release(next);
     source.switchTo(next);
-    next.getAudioTracks()[0].onended = onSourceEnded;
+    watchForEnd(next);
   }
 
   source.start(onBlock);
-  source.media.getAudioTracks()[0].onended = onSourceEnded;
+  source.media.forEach(watchForEnd);
   // A phone that falls asleep stops recording.
   const wakeLock = navigator.wakeLock?.request("screen").catch(() => null);
 
@@ -155,4 +173,8 @@ export function listen(source, choices, transcript, meter, replace) {
       (await wakeLock)?.release();
     });
   return { done, stop, reconnect, applyChoices, switchMicrophone };
+}
+
+function isShared(media) {
+  return media.getVideoTracks().length > 0;
 }

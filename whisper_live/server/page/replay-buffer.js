@@ -16,17 +16,16 @@ export class ReplayBuffer {
   #startSeconds;
   #finalSample = 0;
   #endSample = 0;
-  /** The start of the last final that was received, since messages repeat it. */
-  #lastStart = -1;
   #context = "";
-  #partial = null;
-  /** It is set from a resume until a final covers the text that was committed before. */
-  #splice = null;
+  /** The text of each channel. A segment with no `channel` belongs to the first. */
+  #channels;
 
-  constructor(rate, startSeconds, speakerState) {
+  /** With several `channels`, the blocks are interleaved, and each channel is transcribed on its own. */
+  constructor(rate, startSeconds, speakerState, channels = 1) {
     this.#rate = rate;
     this.#startSeconds = startSeconds;
     this.speakerState = speakerState;
+    this.#channels = Array.from({ length: channels }, () => new ChannelText());
   }
 
   get endSeconds() {
@@ -37,16 +36,19 @@ export class ReplayBuffer {
     return (this.#endSample - this.#finalSample) / this.#rate;
   }
 
-  /** The finals and the open segment, as the handshake's `shown` has them. */
+  /** The finals and the open segments, as the handshake's `shown` has them. */
   get shown() {
-    const { text, start, end, committed } = this.#partial ?? {};
-    const partials = committed ? [{ text, start, end, committed, language: textLanguage(this.#partial) }] : [];
-    return { finals: this.#broadcastFinals, partials };
+    const fields = ({ text, start, end, committed, channel, ...rest }) => ({ text, start, end, committed, channel, language: textLanguage(rest) });
+    return { finals: this.#broadcastFinals, partials: this.#partials.filter(({ committed }) => committed).map(fields) };
+  }
+
+  get #partials() {
+    return this.#channels.map(({ partial }) => partial).filter(Boolean);
   }
 
   add(block) {
     this.blocks.push(block);
-    this.#endSample += block.length;
+    this.#endSample += block.length / this.#channels.length;
   }
 
   /** Call this for a connection with another link or none, whose viewers must not get the earlier link's text. */
@@ -60,11 +62,13 @@ export class ReplayBuffer {
 
   /** Prepares for a connection that begins with `blocks`, and returns the fields of its handshake. */
   rewind() {
-    this.#splice = this.#partial?.committed ? new Splice(this.#partial) : null;
-    this.#lastStart = -1;
+    for (const channel of this.#channels) channel.rewind();
+    const channels = this.#channels.length;
     return {
       audio_format: "int16",
       sample_rate: this.#rate,
+      channels,
+      ...(channels > 1 && { separate_channels: true, channel_offsets: this.#channels.map(({ finalUntil }) => finalUntil) }),
       progress: true,
       send_last_n_segments: 1,
       time_offset: this.#startSeconds + this.#finalSample / this.#rate,
@@ -73,48 +77,82 @@ export class ReplayBuffer {
     };
   }
 
-  /** Returns a message's new finals, the current partial, and whether more audio is final. Segments get `extra`. */
+  /** Returns a message's new finals, the current partials, and whether more audio is final. Segments get `extra`. */
   read(message, extra) {
-    const finals = [];
-    const complete = (final) => {
-      finals.push(final);
-      this.#partial = this.#splice = null;
-      this.#context = [...(this.#context + final.text)].slice(-CONTEXT_CHARACTERS).join("");
-    };
-    const passed = (seconds) => seconds >= this.#splice?.shown.end && complete(this.#splice.unconfirmedFinal());
-
     this.speakerState = message.speaker_state ?? this.speakerState;
     this.#broadcastFinals = message.broadcast_finals ?? this.#broadcastFinals;
-    let until = Number(message.final_until);
-    for (const fields of message.segments ?? []) {
-      const segment = { ...timed(fields), ...extra, words: fields.words?.map(timed) };
-      if (segment.start <= this.#lastStart) continue;
-      passed(segment.start);
-      if (!segment.completed) {
-        this.#partial = this.#splice?.partial(segment) ?? segment;
-        continue;
-      }
-      [this.#lastStart, until] = [segment.start, Math.max(until, segment.end)];
-      const final = this.#splice ? this.#splice.final(segment) : segment;
-      if (final) complete(final);
-    }
-    passed(message.end_of_turn ? Infinity : until);
+    const segments = (message.segments ?? []).map((fields) => ({ ...timed(fields), ...extra, words: fields.words?.map(timed) }));
+    const finals = segments.flatMap((segment) => this.#channels[segment.channel ?? 0].take(segment));
+    // Of separate channels, one may be ahead of the others, so its final says nothing of their audio.
+    const ends = segments.filter(({ completed, channel }) => completed && channel === undefined).map(({ end }) => end);
+    const until = Math.max(Number(message.final_until), ...ends);
+    this.#channels.forEach((channel, index) => {
+      const isOwn = ({ channel: own = 0 }) => own === index;
+      finals.push(...channel.passed(message.end_of_turn && isOwn(message) ? Infinity : until));
+      if (!segments.some(isOwn)) channel.withdraw(until);
+    });
+    this.#context = [...(this.#context + finals.map(({ text }) => text).join(""))].slice(-CONTEXT_CHARACTERS).join("");
     // While a splice lasts, its text is not final, so another connection would need its audio.
-    if (this.#splice) return { finals, partial: this.#partial, advanced: false };
-    if (!message.segments && this.#partial?.start < until) this.#partial = null; // It was no speech after all.
-    return { finals, partial: this.#partial, advanced: this.#release(until) };
+    const advanced = !this.#channels.some(({ splice }) => splice) && this.#release(until);
+    return { finals, partials: this.#partials, advanced };
   }
 
   #release(seconds) {
     const until = Math.min(Math.round((seconds - this.#startSeconds) * this.#rate), this.#endSample);
     const advanced = until > this.#finalSample;
-    while (this.#finalSample < until) {
-      const count = Math.min(this.blocks[0].length, until - this.#finalSample);
-      if (count === this.blocks[0].length) this.blocks.shift();
-      else this.blocks[0] = this.blocks[0].subarray(count);
-      this.#finalSample += count;
-    }
+    let count = advanced ? (until - this.#finalSample) * this.#channels.length : 0;
+    while (count > 0 && count >= this.blocks[0].length) count -= this.blocks.shift().length;
+    if (count) this.blocks[0] = this.blocks[0].subarray(count);
+    if (advanced) this.#finalSample = until;
     return advanced;
+  }
+}
+
+/** One channel's open segment. The methods that return finals give an array of those that are new. */
+class ChannelText {
+  partial = null;
+  /** It is set from a resume until a final covers the text that was committed before. */
+  splice = null;
+  /** The end of the last final. */
+  finalUntil = 0;
+  /** The start of the last final that was received, since messages repeat it. */
+  #lastStart = -1;
+
+  rewind() {
+    this.splice = this.partial?.committed ? new Splice(this.partial) : null;
+    this.#lastStart = -1;
+  }
+
+  take(segment) {
+    if (segment.start <= this.#lastStart) return [];
+    if (segment.completed && !segment.text) {
+      this.withdraw(segment.end);
+      return this.passed(segment.end);
+    }
+    const finals = this.passed(segment.start);
+    if (!segment.completed) {
+      this.partial = this.splice?.partial(segment) ?? segment;
+      return finals;
+    }
+    this.#lastStart = segment.start;
+    const final = this.splice ? this.splice.final(segment) : segment;
+    return final ? [...finals, this.#completed(final)] : finals;
+  }
+
+  /** Completes the committed text if the new connection has come this far without a final that covers it. */
+  passed(seconds) {
+    return seconds >= this.splice?.shown.end ? [this.#completed(this.splice.unconfirmedFinal())] : [];
+  }
+
+  /** Drops a partial from before this time, which was no speech after all. */
+  withdraw(seconds) {
+    if (!this.splice && this.partial?.start < seconds) this.partial = null;
+  }
+
+  #completed(final) {
+    this.partial = this.splice = null;
+    this.finalUntil = final.end;
+    return final;
   }
 }
 

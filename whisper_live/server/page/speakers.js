@@ -3,6 +3,10 @@
 import { element } from "./dom.js";
 import { speakerName, speakerNumber } from "./subtitles.js";
 
+/** The label of a meeting's first channel, which is the microphone. */
+export const ME = "Me";
+/** The label of a meeting's second channel, where its speaker is not known. */
+const OTHERS = "Others";
 const COLOURS = 8;
 const NAME_CHARACTERS = 30;
 
@@ -13,15 +17,24 @@ export class Speakers {
   names;
   /** It is added to the numbers in the server's labels. */
   firstNumber;
+  /** How many channels the audio of `state` had. */
+  #channels = 1;
 
   /** The voices of stored `segments` are no longer known, so new speakers are numbered after theirs. */
   constructor(names = [], segments = []) {
     this.names = new Map(names);
-    this.firstNumber = segments.reduce((first, { speaker }) => Math.max(first, speakerNumber(speaker) + 1 || 0), 0);
+    this.firstNumber = nextNumber(segments);
+  }
+
+  /** The server keeps voices by channel, so between a meeting and another source they are no longer known. */
+  useChannels(channels, segments) {
+    if (channels !== this.#channels) [this.state, this.firstNumber, this.#channels] = ["", nextNumber(segments), channels];
   }
 
   /** Returns a segment from the server with the label that it has in this transcript. */
-  renumbered(segment) {
+  labelled(segment) {
+    if (segment.channel === 0) return { ...segment, speaker: ME };
+    if (segment.channel === 1 && !segment.speaker) return { ...segment, speaker: OTHERS };
     const number = speakerNumber(segment.speaker) + this.firstNumber;
     return Number.isNaN(number) ? segment : { ...segment, speaker: `SPEAKER_${String(number).padStart(2, "0")}` };
   }
@@ -33,6 +46,7 @@ export class Speakers {
   /** Labels with one name have one colour. */
   colour(label) {
     const name = this.name(label);
+    if (name === this.name(ME)) return COLOURS - 1;
     const numbers = [...this.names].filter(([, other]) => other === name).map(([other]) => speakerNumber(other));
     const unnamed = Number(name.match(/^Speaker (\d+)$/)?.[1]) - 1;
     return ((unnamed >= 0 ? unnamed : Math.min(...numbers)) % COLOURS) || 0;
@@ -47,6 +61,10 @@ export class Speakers {
       else this.names.delete(other);
     }
   }
+}
+
+function nextNumber(segments) {
+  return segments.reduce((next, { speaker }) => Math.max(next, speakerNumber(speaker) + 1 || 0), 0);
 }
 
 /** Puts a text field in the button's place. Resolves to the new name, or to null if it is unchanged or cancelled. */

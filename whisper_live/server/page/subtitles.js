@@ -12,18 +12,30 @@ export function render(segments, format) {
   const prefixes = names.map((name, at) => (name && name !== names[at - 1] ? `${name}: ` : ""));
   if (format === "txt") return segments.map(({ text }, at) => `${prefixes[at]}${printable(text).trim()}\n`).join("");
   const cues = segments.flatMap((segment, at) => {
-    const [prefix, voice] = format === "srt" ? [prefixes[at], ""] : ["", names[at] && `<v ${vttText(names[at])}>`];
-    return split(pieces(segment), columns(prefix)).map((cue, index) => ({ ...cue, voice, text: (index ? "" : prefix) + cue.text }));
+    // Cues of two channels alternate on the screen, so each names its source. A speaker is named once.
+    const { channel } = segment;
+    const named = channel === undefined ? prefixes[at] : names[at] && `${names[at]}: `;
+    const [prefix, voice] = format === "srt" ? [named, ""] : ["", names[at] && `<v ${vttText(names[at])}>`];
+    const shown = (cue, index) => ({ ...cue, voice, channel, text: (index && channel === undefined ? "" : prefix) + cue.text });
+    return split(pieces(segment), columns(prefix)).map(shown);
   });
+  const timed = [...Map.groupBy(cues, ({ channel }) => channel).values()].flatMap(schedule).sort((a, b) => a.start - b.start);
+  const blocks = timed.map(({ start, end, voice, text }, index) =>
+    format === "srt"
+      ? `${index + 1}\n${timestamp(start, ",")} --> ${timestamp(end, ",")}\n${srtText(text)}\n\n`
+      : `${timestamp(start, ".")} --> ${timestamp(end, ".")}\n${voice}${vttText(text)}\n\n`,
+  );
+  return (format === "vtt" ? "WEBVTT\n\n" : "") + blocks.join("");
+}
+
+/** Adjusts the times of one channel's cues so that none overlaps the next. */
+function schedule(cues) {
   let end = 0;
-  const blocks = cues.map((cue, index) => {
+  return cues.map((cue, index) => {
     const start = Math.max(cue.start, end);
     end = Math.max(Math.min(Math.max(cue.end, start + SHORTEST_SECONDS), cues[index + 1]?.start ?? Infinity), start + 0.002);
-    return format === "srt"
-      ? `${index + 1}\n${timestamp(start, ",")} --> ${timestamp(end, ",")}\n${srtText(cue.text)}\n\n`
-      : `${timestamp(start, ".")} --> ${timestamp(end, ".")}\n${cue.voice}${vttText(cue.text)}\n\n`;
+    return { ...cue, start, end };
   });
-  return (format === "vtt" ? "WEBVTT\n\n" : "") + blocks.join("");
 }
 
 /** The number in a label such as SPEAKER_00, or NaN for a name. */
@@ -122,14 +134,14 @@ export function columns(text) {
   return [...text.replace(/[\p{Mn}\p{Cf}]/gu, "")].reduce((sum, character) => sum + 1 + WIDE.test(character), 0);
 }
 
-function timestamp(seconds, point) {
+export function timestamp(seconds, point) {
   const milliseconds = Math.floor(seconds * 1000 + 0.5);
   const hours = String(Math.floor(milliseconds / 3600000)).padStart(2, "0");
   return hours + new Date(milliseconds).toISOString().slice(13, 23).replace(".", point);
 }
 
-function printable(text) {
-  return text.replace(/\s+/g, " ").replace(/[\p{Cc}\p{Cs}\u202a-\u202e\u2066-\u2069]/gu, "");
+export function printable(text) {
+  return text.replace(/\s+/g, " ").replace(/[\p{Cc}\p{Cs}\u202a-\u202e\u2066-\u2069\ufffe\uffff]/gu, "");
 }
 
 function srtText(text) {

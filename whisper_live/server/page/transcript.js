@@ -1,5 +1,6 @@
 // The transcript: its segments, their lines on the page, the user's corrections, and the stored copy.
 
+import { markdown, table } from "./documents.js";
 import { $, $$, element, partialNodes } from "./dom.js";
 import { AutoScroll } from "./scroll.js";
 import { askForName, Speakers } from "./speakers.js";
@@ -21,7 +22,9 @@ export class Transcript {
   unsaved = false;
   speakers = new Speakers();
   scroll = new AutoScroll($("#scroller"), $("#lines"), $("#latest"));
-  #partial = null;
+  /** The day of the first text, as YYYY-MM-DD. It is empty for a transcript that was stored without one. */
+  #date = "";
+  #partials = [];
   #correcting = false;
   #store = new TranscriptStore(() =>
     showNotice("This browser cannot keep the transcript. Copy or download it before you leave the page."),
@@ -39,7 +42,11 @@ export class Transcript {
   }
 
   get endSeconds() {
-    return this.segments.at(-1)?.end ?? 0;
+    return this.segments.reduce((latest, { end }) => Math.max(latest, end), 0);
+  }
+
+  get title() {
+    return this.file?.name.replace(/\.\w+$/, "") || (this.segments.some(({ channel }) => channel >= 0) ? "Meeting" : "Transcript");
   }
 
   /** Whether leaving the page would lose text. */
@@ -60,32 +67,36 @@ export class Transcript {
     $("#lines").replaceChildren(...this.segments.map((segment, index) => this.#line(segment, index)));
   }
 
-  /** The content of a "txt", "srt" or "vtt" file, with the user's corrections and names. */
+  /** The content of a "txt", "srt", "vtt", "md" or "csv" file, with the user's corrections and names. */
   render(format) {
     // A line that the user has emptied must not take the speaker's name, which is written only at a change.
     const spoken = this.segments.filter(({ text }) => text.trim());
-    return render(spoken.map((segment) => ({ ...segment, speaker: this.speakers.name(segment.speaker) })), format);
+    const named = spoken.map((segment) => ({ ...segment, speaker: this.speakers.name(segment.speaker) }));
+    if (format === "md") return markdown(named, { title: this.title, date: this.#date });
+    return format === "csv" ? table(named) : render(named, format);
   }
 
   /** Shows the stored transcript, if there is one. */
   async restore() {
     const { summary, segments } = (await this.#store.restore()) ?? {};
     if (!summary) return;
-    ({ file: this.file, unsaved: this.unsaved, partial: this.#partial } = summary);
+    ({ file: this.file, unsaved: this.unsaved, date: this.#date = "" } = summary);
+    this.#partials = [summary.partial, ...(summary.otherPartials ?? [])].filter(Boolean);
     this.cutOff = summary.cutOff ?? Boolean(summary.partial);
     this.segments = segments;
     this.speakers = new Speakers(summary.names, segments);
     this.correcting = false;
-    this.add(this.#partial ? [this.#partial] : [], null);
+    this.add(this.#partials);
   }
 
-  add(finals, partial) {
+  add(finals, partials = []) {
     const first = this.segments.length;
-    const changed = finals.length > 0 || partial !== this.#partial;
+    const changed = finals.length > 0 || JSON.stringify(partials) !== JSON.stringify(this.#partials);
+    if (!first && changed) this.#date ||= today();
     this.segments.push(...finals);
     this.unsaved ||= finals.length > 0;
     this.cutOff ||= changed && !this.file;
-    this.#partial = partial;
+    this.#partials = partials;
     $("#lines").append(...finals.map((segment, at) => this.#line(segment, first + at)));
     if (changed) this.#save(first, this.segments.length);
     this.#refresh();
@@ -100,7 +111,7 @@ export class Transcript {
 
   /** Ends a recording. A partial that the server never completed is kept, since no better text will come. */
   finish() {
-    this.add(this.#partial ? [this.#partial] : [], null);
+    this.add(this.#partials);
     if (this.segments.length) this.#save();
   }
 
@@ -122,7 +133,7 @@ export class Transcript {
     this.#store.discard();
     this.segments = [];
     this.speakers = new Speakers();
-    this.file = this.#partial = null;
+    [this.file, this.#partials, this.#date] = [null, [], ""];
     this.unsaved = this.cutOff = this.correcting = false;
     this.scroll.resume();
     this.#refresh();
@@ -131,7 +142,8 @@ export class Transcript {
   /** Stores the summary, and the segments from position `first` to before `after`. */
   #save(first = 0, after = 0) {
     const { file, unsaved, cutOff } = this;
-    const summary = { file, unsaved, cutOff, partial: this.#partial, names: [...this.speakers.names] };
+    const [partial = null, ...otherPartials] = this.#partials;
+    const summary = { file, unsaved, cutOff, partial, otherPartials, date: this.#date, names: [...this.speakers.names] };
     this.#store.save(summary, this.segments, first, after);
   }
 
@@ -165,16 +177,16 @@ export class Transcript {
   }
 
   #refresh() {
-    const partial = this.#partial;
-    $("#partial").replaceChildren(...(partial ? [line(partial, timeOf(partial), partialNodes(partial))] : []));
+    const partials = this.#partials;
+    $("#partial").replaceChildren(...partials.map((partial) => line(partial, timeOf(partial), partialNodes(partial))));
     $("#cut-off").textContent = this.#incompleteness();
     this.scroll.update();
 
     // Old captions are dropped many at a time, because the remaining lines wrap differently each time.
     const first = Math.max(0, Math.floor(this.segments.length / LARGE_TYPE_SEGMENTS) - 1) * LARGE_TYPE_SEGMENTS;
     const recent = this.segments.slice(first).map(({ text }) => text);
-    $("#captions .words").replaceChildren(...recent, ...(partial ? partialNodes(partial) : []));
-    const code = (partial ?? this.segments.at(-1))?.language ?? "";
+    $("#captions .words").replaceChildren(...recent, ...partials.flatMap(partialNodes));
+    const code = (partials[0] ?? this.segments.at(-1))?.language ?? "";
     showFact("heard", code && ($(`#language [value="${CSS.escape(code)}"]`)?.text ?? code));
     showFact("name", this.file?.name ?? "");
     for (const button of $$("#copy, #correct, [data-format], #clear")) button.disabled = !this.segments.length;
@@ -211,6 +223,11 @@ export class Transcript {
 function line(segment, time, content) {
   const text = element("p", { dir: "auto", lang: textLanguage(segment) ?? "" }, ...content);
   return element("div", { className: "line" }, time, text);
+}
+
+function today() {
+  const now = new Date();
+  return new Date(now - now.getTimezoneOffset() * 60000).toISOString().slice(0, 10);
 }
 
 function timeOf({ start }) {

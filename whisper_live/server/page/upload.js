@@ -32,7 +32,7 @@ export function upload(file, { language, translate, speakers, hotwords, key }, t
       replace?.();
       replace = null;
       const segment = partAfter(withSpacedWords(lastEvent.segment), knownSeconds);
-      if (segment) transcript.add([{ ...segment, translated: translate }], null);
+      if (segment) transcript.add([{ ...segment, translated: translate }]);
       showClock(lastEvent.segment.end);
       showProgress(lastEvent.segment.end / lastEvent.duration);
     }

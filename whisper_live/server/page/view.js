@@ -97,7 +97,7 @@ function setMainButton(icon, label) {
 }
 
 function enableControls(idle, isFile) {
-  for (const control of $$("#tab, #open")) control.disabled = !idle;
+  for (const control of $$("#tab, #meeting, #open")) control.disabled = !idle;
   for (const control of $$("#language, #translate, #speakers, #hotwords")) control.disabled = isFile;
   $("#clear").disabled ||= !idle;
   $("#meter").hidden = isFile;
