@@ -103,6 +103,9 @@ def test_a_how_to_works(page, server_url, monkeypatch, capsys, request):
                     # The shared server stands in. The other three are slow, and are run by tests of their own.
                     check_flags(command, *flags)
                     continue
+                case ["whisper-live", "dictate", *flags] if "--input" not in flags:  # tests/dictation has a desktop.
+                    check_flags("dictate", *flags)
+                    continue
                 case ["pip", "install", _]:
                     continue
                 case ["(umask", *_]:
@@ -123,7 +126,7 @@ def test_a_how_to_works(page, server_url, monkeypatch, capsys, request):
 
 def test_the_how_tos_run_every_example_and_name_only_flags_that_exist():
     flags = set()
-    for command in "serve", "listen", "transcribe", "convert", "bench":
+    for command in "serve", "listen", "dictate", "transcribe", "convert", "bench":
         importlib.import_module(f"whisper_live.cli.{command}").add_arguments(parser := Parser())
         flags |= set(re.findall(r"--\w+", parser.format_help()))
     text = "".join(page.read_text() for page in (ROOT / "docs/how-to").iterdir())

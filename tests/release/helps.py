@@ -12,7 +12,7 @@ from unittest import mock
 
 import whisper_live
 
-COMMANDS = "serve", "listen", "transcribe", "convert", "bench", "build-engine", "download", "doctor", "ray"
+COMMANDS = "serve", "listen", "dictate", "transcribe", "convert", "bench", "build-engine", "download", "doctor", "ray"
 SCRIPTS = "run_server.py", "run_client.py"
 
 

@@ -14,6 +14,7 @@ from whisper_live.errors import WhisperLiveError
 _COMMANDS = {
     "serve": "run the server",
     "listen": "transcribe the microphone",
+    "dictate": "type what you say, in any application",
     "transcribe": "transcribe files, folders, a stream's URL or standard input",
     "convert": "write a saved transcript in another format, or with other names",
     "bench": "find how many live streams a server holds",
