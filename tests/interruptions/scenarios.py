@@ -249,6 +249,7 @@ class Run(AsyncExitStack):
         while self._server.latest_word < self._spoken[-2:][0].index:
             assert time.monotonic() < deadline, f"the server never caught up after the {kind}"
             await self._speak(CHUNK_S)
+            await asyncio.sleep(CHUNK_S)  # At half speed, so that the server can catch up on a busy machine too.
         if not self._route.shows_partials:
             return
         reader, caught_up = self._route.reader, self._spoken
