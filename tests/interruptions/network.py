@@ -7,9 +7,8 @@ import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.interruptions.speech import bursts
+from tests.interruptions.speech import VoiceDetector
 from tests.servers import thread_server
-from whisper_live.server.settings import Hooks
 
 TRANSLATION_S = 0.3
 """This is long enough for an interruption to meet a translation that is under way."""
@@ -18,25 +17,24 @@ TRANSLATION_S = 0.3
 class Server:
     """A real server in a thread. After a restart it has another port, and remembers nothing."""
 
-    def __init__(self, watches_audio, **settings):
-        hooks = Hooks(audio_preprocessor=self._note_word if watches_audio else None)
-        self._settings, self._running = settings | {"hooks": hooks}, ExitStack()
-        self.port = None
-        self.latest_word = -1
-        """The highest number of a word that it has read."""
+    _starting = threading.Lock()
+    """Servers start one at a time, so that each can tell which voice detector is its own."""
+
+    def __init__(self, **settings):
+        self._settings, self._running = settings, ExitStack()
+        self.port = self.voice_detector = None
 
     async def start(self):
-        url = await asyncio.to_thread(self._running.enter_context, thread_server(**self._settings))
-        self.port = int(url.rpartition(":")[2])
+        await asyncio.to_thread(self._start)
 
     async def stop(self):
         await asyncio.to_thread(self._running.close)
         self.port = None
 
-    def _note_word(self, samples, rate):
-        for burst in bursts(samples[-rate // 2 :])[-1:]:
-            self.latest_word = max(self.latest_word, burst.index)
-        return samples
+    def _start(self):
+        with self._starting:
+            url = self._running.enter_context(thread_server(**self._settings))
+            self.port, self.voice_detector = int(url.rpartition(":")[2]), VoiceDetector.newest
 
 
 class Link:

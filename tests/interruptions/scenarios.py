@@ -123,7 +123,6 @@ class Run(AsyncExitStack):
         self._recording_end = self._sentence_end(to_samples(RECORDING_S))
         self.recording_bytes = self._audio[: self._recording_end].nbytes
         self._server = Server(
-            watches_audio=not scenario.recording,
             latency=scenario.latency,
             redact=("pci",) * (scenario.redaction == "server"),
             translation_url=translation_url if scenario.translation else None,
@@ -230,7 +229,7 @@ class Run(AsyncExitStack):
                 await self._speak(backlog_s, at_once=True)
                 await self._server.start()
                 self._viewer_link.restore()
-        self._server.latest_word = -1
+        self._server.voice_detector.latest_word = -1
         link.restore()
 
     async def _interrupt_the_end(self):
@@ -246,7 +245,7 @@ class Run(AsyncExitStack):
         """Speak on until the server has read the word that is being said, and then until partials show a later one."""
         deadline = time.monotonic() + PATIENCE_S
         # A server that separates channels holds some audio back, so the word before will do.
-        while self._server.latest_word < self._spoken[-2:][0].index:
+        while self._server.voice_detector.latest_word < self._spoken[-2:][0].index:
             assert time.monotonic() < deadline, f"the server never caught up after the {kind}"
             await self._speak(CHUNK_S)
             await asyncio.sleep(CHUNK_S)  # At half speed, so that the server can catch up on a busy machine too.

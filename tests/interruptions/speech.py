@@ -188,14 +188,19 @@ class Model:
 class VoiceDetector:
     """Stands in for Silero, which does not take tones for speech."""
 
+    newest = None
+
     def __init__(self, threads):
-        self.workers = Workers(1)
+        self.workers, VoiceDetector.newest = Workers(1), self
+        self.latest_word = -1
+        """The highest number of a word in the live audio that it has scored."""
 
     def score(self, pieces):
         scores = []
         for stream, samples in pieces:
             signal = np.concatenate([getattr(stream, "rest", samples[:0]), samples])
             scores.append(self.score_whole(signal))
+            self.latest_word = max([self.latest_word, *(burst.index for burst in bursts(signal))])
             stream.rest = signal[len(scores[-1]) * VAD_FRAME_SAMPLES :]
         return scores
 
