@@ -12,6 +12,7 @@ import os
 import time
 
 import numpy as np
+import psutil
 import soundfile
 from Xlib import XK, X
 from Xlib.display import Display
@@ -32,7 +33,10 @@ def phrases(letter):
     return [letter[run[0] : run[-1]] for run in runs]
 
 
-def dictate(audio, desktop, pulse, process):
+def dictate(audio, desktop, pulse, process, server):
+    def server_cpu_s():
+        return sum(psutil.Process(server.process.pid).cpu_times()[:2])
+
     keyboard = Display(desktop.environment["DISPLAY"])  # xdotool would add the time that it takes to start.
 
     def key(action):
@@ -49,12 +53,15 @@ def dictate(audio, desktop, pulse, process):
 
     _, opening_s = seconds_until_note("Listening", X.KeyPress)
     pulse.play("room", audio)
+    cpu_before_s = server_cpu_s()
     released, closing_s = seconds_until_note("closed", X.KeyRelease)
     until(lambda: released < desktop.changes[-1][0] < time.monotonic() - QUIET_S)
     times = [round(at - released, 3) for at, _ in desktop.changes if at > released]
     result = {"audio_s": round(len(audio) / SAMPLE_RATE, 1), "press_to_microphone_open_s": opening_s}
     result |= {"microphone_closed_s": closing_s, "first_character_s": times[0], "last_character_s": times[-1]}
-    print(json.dumps(result | {"text": desktop.text}), flush=True)
+    print(
+        json.dumps(result | {"server_cpu_s": round(server_cpu_s() - cpu_before_s, 2), "text": desktop.text}), flush=True
+    )
     desktop.clear()
     return times[-1]
 
@@ -68,7 +75,7 @@ def main():
     with x11_desktop() as desktop, pulse_server() as pulse, process_server("--model", arguments.model) as server:
         environment = pulse.environment | desktop.environment
         with dictating(environment, "--url", server.url, "--language", arguments.language) as process:
-            times = [dictate(audio, desktop, pulse, process) for audio in [*phrases(letter), letter]]
+            times = [dictate(audio, desktop, pulse, process, server) for audio in [*phrases(letter), letter]]
     print(json.dumps({"cores": os.cpu_count(), "median_s": float(np.median(times)), "longest_s": max(times)}))
 
 

@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import chain, islice
 
 import numpy as np
@@ -64,7 +65,7 @@ class Recording:
         self.kept.append(chunk)
         self._chunks.put(chunk)
 
-    def end(self) -> None:
+    def close(self) -> None:
         self.ended_at_s = time.monotonic()
         self._chunks.put(None)
 
@@ -131,7 +132,8 @@ class Recorder:
 
     def _record(self, microphone: Microphone, recording: Recording) -> None:
         try:
-            with microphone:
+            # The recording ends first, since its text need not wait for the device to close.
+            with microphone, closing(recording):
                 chunks = iter(microphone)
                 first = list(islice(chunks, 1))  # Only now is the device really recording.
                 self._recordings.put(recording)
@@ -141,7 +143,6 @@ class Recorder:
         except AudioError as error:
             self._display.warn(str(error))
         finally:
-            recording.end()
             self._announce("The microphone is closed.", _CLOSED_HZ)
 
     def _announce(self, message: str, pitch_hz: int) -> None:
