@@ -47,6 +47,8 @@ def composed(*arguments, **options):
         (" It should...| include the figures.", "It should include the figures."),
         (" It is short and it should.|| Include the figures.", "It is short and it should include the figures."),
         (" It should.| Include them| Before Friday.", "It should include them before Friday."),
+        (" Hi comma can you come?| Before noon question mark", "Hi, can you come before noon?"),
+        (" Can you come?| If not, call.", "Can you come? If not, call."),
         (" Thanks for the report.|| that you sent.", "Thanks for the report that you sent."),
         (" We are done.|| Go home.", "We are done. Go home."),
         (" We are done.|| Period.|| go home.", "We are done. Go home."),

@@ -28,7 +28,7 @@ class Field:
 
 
 class Paused(Recording):
-    pauses_s = (3.0,)
+    pauses_s = (3.6,)  # The model counts the gap into the word after it.
 
 
 def final(text):
@@ -70,10 +70,17 @@ def test_a_dictation_that_cannot_be_typed_is_printed(capsys, fault):
     typist, recording = Typist(field := Field(), Display()), Recording(None)
     typist.take([final(" One.")], recording)
     if fault == "late":
-        recording.ended_at_s = time.monotonic() - 60
+        recording.ended_at_s, field.moved = time.monotonic() - 60, True
     field.broken = fault == "keyboard"
     typist.take([final(" Two."), final(" Three.")], recording)
     assert (field.text, capsys.readouterr().out) == ("One.", "Two. Three.\n")
+
+
+def test_late_text_is_typed_if_the_cursor_has_stayed():
+    recording = Recording(None)
+    recording.ended_at_s = time.monotonic() - 60
+    Typist(field := Field(), Display()).take([final(" One.")], recording)
+    assert field.text == "One."
 
 
 def test_words_that_were_held_back_are_typed_when_the_server_fails():

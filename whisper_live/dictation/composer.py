@@ -65,6 +65,8 @@ class Composer:
         """Whether the model has ended a sentence, which would explain a capital on its next word."""
         self._after_break = False
         """Whether the model wrote its last word without hearing the next."""
+        self._speaks_marks = False
+        """Whether the speaker has said a mark, and so would have said the end of a sentence too."""
 
     @property
     def text(self) -> str:
@@ -149,11 +151,15 @@ class Composer:
 
     def _write_held_mark(self, next_word: str) -> None:
         mark, self._held_mark = self._held_mark, ""
-        if not mark:
-            return
-        left_open = self._pieces[-1].text.strip() in self._commands.open_words
-        if mark != "." or not (left_open or (self._after_break and next_word[:1].islower())):
+        if mark and not self._is_false_stop(mark, next_word):
             self._pieces.append(_Piece(mark, heard_at=-1))
+
+    def _is_false_stop(self, mark: str, next_word: str) -> bool:
+        """Whether the model has ended a sentence where the speaker only paused."""
+        if self._speaks_marks and next_word.istitle() and next_word.lower() in self._commands.joining_words:
+            return mark in _STOPS
+        left_open = self._pieces[-1].text.strip() in self._commands.open_words
+        return mark == "." and (left_open or (self._after_break and next_word[:1].islower()))
 
     def _cased(self, word: str) -> str:
         """Give a capital to the first word of a sentence, and take it from one that only the model began."""
@@ -172,6 +178,7 @@ class Composer:
     def _write_spoken_mark(self, mark: str, model_marks: str, heard_at: int) -> None:
         """Write a mark of the table. The model's own marks around its name stay only beside a bracket or the like."""
         punctuates = mark.strip() != "" and mark.strip() in _MARKS
+        self._speaks_marks |= punctuates
         if mark.startswith(("\n", " ")) or (not punctuates and self._held_mark.endswith(_STOPS[1:])):
             self._write_held_mark(next_word="")
         space = " " if mark.startswith(" ") and self._pieces and self._pieces[-1].spaced_after is not False else ""

@@ -14,7 +14,7 @@ from whisper_live.dictation.recorder import Recording
 from whisper_live.transcripts import Segment, printable
 
 _LATE_S = 15.0
-"""This long after a dictation the cursor may be anywhere, so text is printed and not typed."""
+"""This long after a dictation the user has gone on, so text is typed only if the cursor has surely stayed."""
 
 
 class Typist:
@@ -25,6 +25,8 @@ class Typist:
         self._composer = Composer(names)
         self._typed = ""
         """The composer's text as it stands at the cursor."""
+        self._cursor_stayed = True
+        """Whether the cursor has surely not moved since this dictation began."""
         self.failed = False
         """Whether some of the last dictation could not be typed."""
 
@@ -35,6 +37,7 @@ class Typist:
     def take(self, events: Iterable[Event], recording: Recording) -> None:
         """Write one dictation. If `events` raises an error, the words before it are still written."""
         self._follow_cursor(between_dictations=True)
+        self._cursor_stayed |= recording.ended_at_s > time.monotonic()  # A move before the speech does not count.
         composer, earlier, self.failed = self._composer, self._typed, False
         given_count, pause_count = 0, 0  # Of the open segment's characters, and of the recording's pauses.
         try:
@@ -74,6 +77,7 @@ class Typist:
             moved = self._keyboard.cursor_moved() if self._keyboard else False
         except DesktopError:  # Typing will fail too, and say so.
             return
+        self._cursor_stayed &= moved is False
         if moved and between_dictations:
             self._start_anew()
         elif moved or (moved is None and between_dictations):
@@ -84,7 +88,7 @@ class Typist:
         if not self._keyboard or self.failed or text == self._typed:
             return
         try:
-            if time.monotonic() - recording.ended_at_s > _LATE_S:
+            if time.monotonic() - recording.ended_at_s > _LATE_S and not self._cursor_stayed:
                 raise DesktopError("the text has come too late to be typed")
             shared = _shared_length(self._typed, text)
             self._keyboard.type(text[shared:], backspaces=len(self._typed) - shared)
@@ -102,7 +106,8 @@ def _cleaned(text: str) -> str:
 def _words_after(pauses_s: Sequence[float], segment: Segment) -> set[int]:
     """Return the position in the segment's text of the first word after each pause."""
     positions = list(accumulate((len(word.text) for word in segment.words), initial=0))
-    return {positions[sum((word.start + word.end) / 2 < at_s for word in segment.words)] for at_s in pauses_s}
+    # A word's start may reach back over the gap before it, so only its end shows on which side it lies.
+    return {positions[sum(word.end <= at_s for word in segment.words)] for at_s in pauses_s}
 
 
 def _shared_length(first: str, second: str) -> int:
