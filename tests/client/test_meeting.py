@@ -140,6 +140,22 @@ def test_new_default_devices_are_followed_and_the_audio_outlasts_kill_9(pulse, t
     assert sounding_seconds() == pytest.approx([0.5, 1], abs=0.1)
 
 
+@pytest.mark.parametrize("flags", [["--meeting"], ["--input_device", "USB"]], ids=["meeting", "microphone"])
+def test_audio_that_a_busy_machine_has_not_read_yet_is_kept_at_the_end(pulse, flags, tmp_path):
+    tone, path = np.sin(np.arange(32_000) * 0.3) * 0.3, tmp_path / "all.wav"
+    with (
+        scripted(count) as (url, _),
+        listening(pulse, url, *flags, "--save_audio", path, stdout=subprocess.DEVNULL) as process,
+    ):
+        process.send_signal(signal.SIGSTOP)
+        pulse.play("room", np.append(tone, silence(0.3)))
+        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGCONT)
+        process.communicate()
+    sounding = np.flatnonzero(np.abs(soundfile.read(path, always_2d=True)[0][:, 0]) > 0.1)
+    assert np.ptp(sounding) / 16_000 == pytest.approx(2, abs=0.05)
+
+
 def test_devices_have_their_real_names_and_a_part_of_one_is_enough(pulse, server_url):
     def listen(*flags):
         return subprocess.run([*COMMAND, "listen", *flags], env=pulse.environment, capture_output=True, text=True)

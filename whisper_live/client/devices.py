@@ -89,6 +89,7 @@ class Microphone:
         self._warn = warn
         self._blocks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._stopping = threading.Event()
+        self._stop_capture: Callable[[], None] = lambda: None
         self._overflowed = False
 
     def __enter__(self) -> Self:
@@ -96,7 +97,17 @@ class Microphone:
             self._open_with_portaudio(self._device)
         else:
             self._decoder = StreamDecoder(AudioFormat("float32", SAMPLE_RATE, 1))
-            self._stream: Any = sound_system.Capture(self._device, self._is_named, self._on_samples, self._warn)
+            self._stream: Any = sound_system.Capture(
+                self._device,
+                self._is_named,
+                lambda samples, _: self._put(samples.tobytes()),
+                self._warn,
+                on_end=lambda: self._blocks.put(None),
+            )
+            self._stop_capture = self._stream.stop
+            if self._stopping.is_set():
+                self._stop_capture()
+            self._stream.wait_until_recording()
         return self
 
     def _open_with_portaudio(self, device: dict[str, Any]) -> None:
@@ -128,6 +139,7 @@ class Microphone:
     def stop(self) -> None:
         """Stop recording. This is safe to call from any thread and from a signal handler."""
         self._stopping.set()
+        self._stop_capture()
 
     def __iter__(self) -> Iterator[Samples]:
         heard, samples, warned = False, 0, False
@@ -153,11 +165,6 @@ class Microphone:
         self._put(bytes(data))
         if self._stopping.is_set():
             raise self._sounddevice.CallbackStop
-
-    def _on_samples(self, samples: Samples, _arrival_seconds: float) -> None:
-        self._put(samples.tobytes())
-        if self._stopping.is_set():
-            self._blocks.put(None)
 
     def _put(self, block: bytes) -> None:
         if self._blocks.qsize() < _MAX_QUEUED_BLOCKS:

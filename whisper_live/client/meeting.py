@@ -18,8 +18,6 @@ MICROPHONE, LOOPBACK = CHANNELS = range(2)
 _MICROPHONE_DELAY_SECONDS = 0.02
 """The server removes the speakers' sound from the microphone only if it comes there later. This is a margin."""
 _CHUNK_SECONDS = 0.05
-_START_SECONDS = 3.0
-"""How long to wait for both devices' first audio. An idle PulseAudio sink takes up to 2 s."""
 _STALLED_SECONDS = 10.0
 """The recording fails if neither device gives anything for this long."""
 _SILENT_SAMPLES = to_samples(5), to_samples(60)
@@ -51,13 +49,10 @@ class Meeting:
         self._clock = CommonClock(len(CHANNELS))
         self._arrivals: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         """What the devices' threads have for the clock, which only the iterating thread touches."""
-        self._started = [threading.Event() for _ in CHANNELS]
-        self._block_count = 0
         self._stopping = threading.Event()
         self._open_captures = ExitStack()
 
     def __enter__(self) -> Self:
-        """Return once both devices record, so that nothing that is said afterwards is missed."""
         self._start_seconds = time.monotonic()
         self._captures = []
         with ExitStack() as opened:
@@ -67,8 +62,8 @@ class Meeting:
                 capture = Capture(source, self._is_named[channel], on_block, self._warn, on_change, channel == LOOPBACK)
                 opened.callback(capture.close)
                 self._captures.append(capture)
-            for started in self._started:
-                started.wait(max(self._start_seconds + _START_SECONDS - time.monotonic(), 0))
+            for capture in self._captures:
+                capture.wait_until_recording()
             self._open_captures = opened.pop_all()
         return self
 
@@ -98,9 +93,11 @@ class Meeting:
         while not last:
             last = self._stopping.wait(_CHUNK_SECONDS) or idle_seconds > _STALLED_SECONDS
             if last:
+                for capture in self._captures:
+                    capture.stop()
                 self._open_captures.close()
-            idle_seconds = idle_seconds + _CHUNK_SECONDS if self._block_count == seen_blocks else 0.0
-            seen_blocks = self._block_count
+            blocks = sum(capture.block_count for capture in self._captures)
+            idle_seconds, seen_blocks = idle_seconds + _CHUNK_SECONDS if blocks == seen_blocks else 0.0, blocks
             while not self._arrivals.empty():
                 self._arrivals.get()()
             while len(chunk := self._clock.take(last)):
@@ -109,5 +106,3 @@ class Meeting:
     def _add(self, channel: int, samples: Samples, arrival_seconds: float) -> None:
         seconds = arrival_seconds - self._start_seconds + _MICROPHONE_DELAY_SECONDS * (channel == MICROPHONE)
         self._arrivals.put(partial(self._clock.add, channel, samples, seconds))
-        self._block_count += 1
-        self._started[channel].set()

@@ -4,6 +4,7 @@ Unlike PortAudio, it knows the names that users see, what the machine plays, and
 """
 
 import functools
+import math
 import sys
 import threading
 import time
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from whisper_live.audio import SAMPLE_RATE, Samples, to_samples
+from whisper_live.audio import SAMPLE_RATE, Samples, to_samples, to_seconds
 from whisper_live.errors import AudioError
 
 FIRST_NUMBER = 100
@@ -23,7 +24,12 @@ _POLL_SECONDS = 0.2
 """How often the devices are looked at. About this much audio is lost when one changes."""
 _BLOCK_SAMPLES = {"linux": to_samples(0.04), "win32": SAMPLE_RATE}
 """For PulseAudio this is the size of a delivery, and for WASAPI that of the buffer. Core Audio chooses its own."""
+_START_SECONDS = 3.0
+"""How long to wait for a device's first audio. An idle PulseAudio sink takes up to 2 s."""
 _CLOSING_SECONDS = 2.0
+"""Closing waits this long for the next block of what was recorded before it."""
+_MAX_OVERRUN_SECONDS = 0.5
+"""Recording goes on for at most this long after a stop."""
 _LIBRARY_ERRORS = RuntimeError, LookupError, ValueError, TypeError, AssertionError
 """SoundCard has no error class. It raises these when a device or the sound server has gone."""
 
@@ -84,6 +90,23 @@ def _default_id(loopback: bool) -> object:
         return None
 
 
+def _devices_and_defaults() -> object:
+    """Return a value that changes whenever `sources` would give others, and that is much quicker to get."""
+    with suppress(*_LIBRARY_ERRORS):
+        ids = [each.id for each in _library().all_microphones(include_loopback=sys.platform != "darwin")]
+        return ids, _default_id(loopback=False), _default_id(loopback=True)
+    return None
+
+
+def _unread_seconds(recorder: Any) -> float:
+    """How much audio waits behind the block that was just read, as on a busy machine. Only PulseAudio tells."""
+    if sys.platform != "linux":
+        return 0.0
+    size_bytes = _library().pulseaudio._pulse._pa_stream_readable_size(recorder.stream)
+    has_failed = size_bytes > sys.maxsize  # It is -1, unsigned.
+    return 0.0 if has_failed else to_seconds(size_bytes // (recorder.channels * np.float32().itemsize))
+
+
 def find_source(device: int | str | None, loopback: bool = False) -> Source:
     """Return the default, or the source with this number or part of a name. Raises AudioError.
 
@@ -109,10 +132,11 @@ def find_source(device: int | str | None, loopback: bool = False) -> Source:
 
 
 class Capture:
-    """Records one source in the background, from its making until `close`.
+    """Records one source in the background, from its making until `stop` or `close`.
 
     Unless `is_named`, it follows the default microphone, or with `loopback` the default speakers. It waits for a device
-    that has gone. `on_block` gets 16 kHz mono with the time of its arrival. `on_change` comes before each new stream.
+    that has gone. `on_block` gets 16 kHz mono with the time at which it came. `on_change` is called before each new
+    stream, and `on_end` after the last block.
     """
 
     def __init__(
@@ -123,35 +147,59 @@ class Capture:
         warn: Callable[[str], None],
         on_change: Callable[[], None] = lambda: None,
         loopback: bool = False,
+        on_end: Callable[[], None] = lambda: None,
     ) -> None:
         self.source = source
         self._is_named = is_named
         self._loopback = loopback
-        self._on_block, self._warn, self._on_change = on_block, warn, on_change
-        self._closed = threading.Event()
+        self._on_block, self._warn, self._on_change, self._on_end = on_block, warn, on_change, on_end
+        self._stopping = threading.Event()
+        self._stop_seconds = math.inf
+        self._recording = threading.Event()
+        self.block_count = 0
         self._lock = threading.Lock()
         self._reader: threading.Thread | None = None
         """The one thread whose blocks count. One that is replaced ends at its next block, if a block ever comes."""
-        self._watcher = threading.Thread(target=self._watch, name="whisper-live devices", daemon=True)
+        self._watcher = threading.Thread(target=self._run, name="whisper-live devices", daemon=True)
         self._open(source)
         self._watcher.start()
 
+    def wait_until_recording(self) -> None:
+        """Return after the first block, so that nothing that is said afterwards is missed."""
+        self._recording.wait(_START_SECONDS)
+
+    def stop(self) -> None:
+        """End after what has been recorded until now, which a busy machine may not have read yet."""
+        self._stop_seconds = min(self._stop_seconds, time.monotonic())
+        self._stopping.set()
+
     def close(self) -> None:
-        self._closed.set()
-        self._watcher.join(_CLOSING_SECONDS)
-        if reader := self._reader:
-            reader.join(_CLOSING_SECONDS)
+        self.stop()
+        self._watcher.join()
+
+    def _run(self) -> None:
+        try:
+            self._watch()
+            seen_blocks = -1
+            while (reader := self._reader) and reader.is_alive() and seen_blocks != self.block_count:
+                seen_blocks = self.block_count
+                reader.join(_CLOSING_SECONDS)
+        finally:
+            self._on_end()
 
     def _watch(self) -> None:
-        is_missing = False
-        while not self._closed.wait(_POLL_SECONDS):
+        is_missing, known = False, None
+        while not self._stopping.wait(_POLL_SECONDS):
+            is_reading, earlier, known = bool(self._reader and self._reader.is_alive()), known, _devices_and_defaults()
+            if is_reading and known == earlier:
+                continue
             source = self._wanted_source()
             if source is None:
                 self._reader = None  # PulseAudio would move its stream to some other device.
                 if not is_missing:
                     self._warn(f"{self.source.name} has gone; waiting for it")
             # PulseAudio also moves a stream whose device stops being the default, so `is_default` is compared too.
-            elif source != self.source or not (self._reader and self._reader.is_alive()):
+            elif source != self.source or not is_reading:
                 is_news = is_missing or source.id != self.source.id
                 self._open(source)
                 if is_news:
@@ -178,9 +226,20 @@ class Capture:
             suppress(*_LIBRARY_ERRORS),
             source.device.recorder(SAMPLE_RATE, blocksize=_BLOCK_SAMPLES.get(sys.platform)) as recorder,
         ):
-            while not self._closed.is_set():
-                block, arrival_seconds = recorder.record(None), time.monotonic()
+            # The device's own time of a block, plus `origin_seconds`, is when it was recorded.
+            device_seconds, origin_seconds = 0.0, math.inf
+            while True:
+                block = recorder.record(None)
+                unread_seconds = _unread_seconds(recorder)
+                arrival_seconds = time.monotonic() - unread_seconds
                 with self._lock:
                     if self._reader is not threading.current_thread():
                         return
                     self._on_block(block.mean(axis=1, dtype=np.float32), arrival_seconds)
+                    self.block_count += 1
+                self._recording.set()
+                device_seconds += to_seconds(len(block))
+                origin_seconds = min(origin_seconds, arrival_seconds - device_seconds)
+                # A device that is slow, or has lost samples, would reach the stop late by its own time.
+                if max(origin_seconds + device_seconds, arrival_seconds - _MAX_OVERRUN_SECONDS) >= self._stop_seconds:
+                    return
