@@ -32,7 +32,7 @@ from whisper_live.errors import AudioError, ModelError, OptionError
 from whisper_live.protocols.handshake import parse_handshake
 from whisper_live.server.hosting.local import local_server
 from whisper_live.server.settings import ServerSettings
-from whisper_live.transcripts import Segment, full_text, render, render_file
+from whisper_live.transcripts import Segment, SubtitleStyle, full_text, render, render_file
 
 Source: TypeAlias = str | os.PathLike[str] | BinaryIO | bytes | npt.ArrayLike
 
@@ -75,14 +75,14 @@ class Transcript:
             seconds[segment.language] = seconds.get(segment.language, 0) + segment.end - segment.start
         return max(seconds, key=seconds.__getitem__, default=None)
 
-    def render(self, form: str) -> str:
-        """Return the content of a "txt", "json", "srt", "vtt", "md" or "csv" file."""
-        return render(self.segments, form, self.origin)
+    def render(self, form: str, style: SubtitleStyle | None = None) -> str:
+        """Return the content of a "txt", "json", "srt", "vtt", "md" or "csv" file. `style` is for subtitles."""
+        return render(self.segments, form, self.origin, style)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], style: SubtitleStyle | None = None) -> None:
         """Write a file in the format that its extension names. An earlier one is kept as a backup, with a warning."""
         file = OutputFile(Path(path), (messages := list[str]()).append)
-        file.save(render_file(self.segments, format_of(file.path), self.origin))
+        file.save(render_file(self.segments, format_of(file.path), self.origin, style))
         for message in messages:
             warnings.warn(message, stacklevel=2)
 

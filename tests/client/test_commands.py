@@ -173,9 +173,12 @@ def test_kill_9_leaves_valid_files_with_every_final_that_was_printed(tmp_path):
         printed = [process.stdout.readline().strip()]
         process.kill()
         printed += process.stdout.read().split()
-    cues = re.findall(r"\d+\n[\d:,]{12} --> [\d:,]{12}\n(\d+)\n\n|(.)", (tmp_path / "out.srt").read_text(), re.DOTALL)
-    assert [text for text, _ in cues] == [str(5000 + second) for second in range(len(cues))]
-    assert printed == [text for text, _ in cues][: len(printed)]
+    cues = re.findall(
+        r"\d+\n[\d:,]{12} --> [\d:,]{12}\n(\d[\d \n]*?)\n\n|(.)", (tmp_path / "out.srt").read_text(), re.DOTALL
+    )
+    saved = " ".join(text or stray for text, stray in cues).split()
+    assert saved == [str(5000 + second) for second in range(len(saved))]
+    assert printed == saved[: len(printed)]
     assert printed == json.loads((tmp_path / "out.json").read_text())["text"].split()[: len(printed)]
 
 

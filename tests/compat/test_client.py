@@ -77,7 +77,7 @@ def test_a_file_gives_text_callbacks_and_subtitles_across_a_lost_connection(reco
     assert [handshakes[0][key] for key in ("language", "hotwords", "model")] == ["de", "Ada", "small"]
     assert calls[0] == ("5000", [{"start": "0.000", "end": "1.000", "text": " 5000", "completed": True}])
     assert calls[-1] == ("5000 5001", client.client.transcript)
-    assert (tmp_path / "output.srt").read_text().endswith("2\n00:00:01,000 --> 00:00:02,000\n5001\n\n")
+    assert (tmp_path / "output.srt").read_text() == "1\n00:00:00,000 --> 00:00:02,000\n5000 5001\n\n"
     assert capsys.readouterr().out == ""
 
 
@@ -100,7 +100,7 @@ def test_one_session_of_a_tee_fails_and_the_other_is_whole(recording, tmp_path, 
         with pytest.raises(ServerError, match="bad audio"):
             TranscriptionTeeClient(clients, mute_audio_playback=True)(recording, save_file="copy.wav")
     assert [client.server_error for client in clients] == [True, False]
-    assert [(tmp_path / name).read_text().count("-->") for name in ("a.srt", "b.srt")] == [1, 2]
+    assert [(tmp_path / name).read_text().splitlines()[2] for name in ("a.srt", "b.srt")] == ["5000", "5000 5001"]
     assert capsys.readouterr().out == "5000\n5001\n"
     assert np.array_equal(soundfile.read("copy.wav")[0], soundfile.read(recording)[0])
 

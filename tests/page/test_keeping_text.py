@@ -103,7 +103,7 @@ def test_a_file_that_broke_off_gets_its_rest_and_keeps_its_corrections(page, ser
     expect(page.locator("#lines p")).to_have_text(["One too.", "Three", "four.", "Five."])
     expect(page.get_by_role("status")).to_have_text("Ready")
     expect(page.locator("#cut-off")).to_be_hidden()
-    assert "00:00:03,000 --> 00:00:04,000\nfour." in downloaded(page, "SRT")
+    assert "00:00:02,000 --> 00:00:03,916\nThree four." in downloaded(page, "SRT")
 
 
 def test_the_player_follows_its_word_until_the_reader_scrolls_away(page, server_url):

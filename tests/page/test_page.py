@@ -28,6 +28,7 @@ from tests.page.user import (
 from tests.protocols.adapters import SENTENCE, THANKS, port_of, says
 from tests.servers import http_url, thread_server
 from tests.support import sample, words
+from tests.transcripts.texts import TEXTS, spoken
 from whisper_live.client import Segment, Word, render
 
 STORY = sample("story")
@@ -307,7 +308,7 @@ def test_a_file_is_played_from_a_word_and_corrected(page, server_url):
     expect(page.get_by_role("log")).to_contain_text("<b>miller")
     after = downloaded(page, "SRT")
     assert "miller" in after
-    assert re.findall(".* --> .*", after) == re.findall(".* --> .*", before)
+    assert re.findall(".* -->", after) == re.findall(".* -->", before)
     page.get_by_role("log").get_by_text("miller").click()
     expect(page.get_by_role("alert")).to_contain_text("open story.flac again")
     page.locator("#file").set_input_files(STORY.path)
@@ -451,6 +452,8 @@ def test_the_page_writes_the_same_files_as_the_commands(page, server_url):
         " आज मौसम अच्छा है, इसलिए हम पार्क गए।" * 4,
         " هل الطقس جميل اليوم؟ نعم، إنه جميل." * 4,
         " " + "x" * 200,
+        *(re.sub("[{}]", "", text) for text in TEXTS.values()),
+        *(" - Is it you?", " - Yes.", " Then we went to the", "shop", " Windows היא מערכת."),
         MARKUP + "\n\n\x1b[2J\u202e",
         " ",
     ]
@@ -459,7 +462,11 @@ def test_the_page_writes_the_same_files_as_the_commands(page, server_url):
         start, parts = 3500 + 20 * at, re.findall(r"\s*\S{1,12}|\s+", text)
         times = sorted(start + generator.randrange(2200) / 100 for _ in range(2 * len(parts)))
         timed = tuple(Word(part, *times[2 * index : 2 * index + 2]) for index, part in enumerate(parts))
-        segments.append(Segment(text, start, start + 20, generator.choice([(), timed, timed, timed[1:]])))
+        words, language = generator.choice([(), timed, timed, timed[1:]]), generator.choice([None, None, "de", "he"])
+        segments.append(Segment(text, start, start + 20, words, language))
+    for text in texts * 3:
+        start = segments[-1].end + generator.choice([0, 0.3, 3])
+        segments.append(spoken(text.strip("\u202e\n"), start, generator.choice([9, 16, 30])))
     page.goto(http_url(server_url))
     in_the_page = "async ([segments, form]) => (await import('./page/subtitles.js')).render(segments, form)"
     for form in "txt", "srt", "vtt":

@@ -1,22 +1,14 @@
-import io
 import json
 import random
 from itertools import pairwise
 
-import av
 import pytest
 
 from tests.support import sample
+from tests.transcripts.texts import parsed
 from whisper_live.errors import OptionError
 from whisper_live.transcripts import Segment, Word, render, timestamp
-from whisper_live.transcripts.cues import columns
-
-
-def parsed(segments, form="srt"):
-    """The cues as a real player's parser finds them: start, end and text."""
-    with av.open(io.BytesIO(render(segments, form).encode()), format={"srt": "srt", "vtt": "webvtt"}[form]) as file:
-        packets = [packet for packet in file.demux() if packet.size]
-        return [(each.pts / 1000, (each.pts + each.duration) / 1000, bytes(each).decode()) for each in packets]
+from whisper_live.transcripts.breaks import columns
 
 
 @pytest.mark.parametrize("form", ["srt", "vtt"])
@@ -33,7 +25,7 @@ def parsed(segments, form="srt"):
 def test_cues_are_readable_and_hold_all_the_text(text, form):
     cues = parsed([Segment(text, 1, 29)], form)
     assert "".join("".join(cue.split()) for _, _, cue in cues) == "".join(text.split())
-    assert (cues[0][0], cues[-1][1]) == (1, 29)
+    assert (cues[0][0], cues[-1][1]) == (1, pytest.approx(max(29, cues[-1][0] + len(cues[-1][2]) / 20), abs=0.003))
     for start, end, cue in cues:
         assert 0 < end - start <= 7.01
         assert len(lines := cue.splitlines()) <= 2
@@ -48,8 +40,8 @@ def test_cues_break_at_a_sentence_and_follow_the_word_times():
         for index, text in enumerate(sentence.split())
     ]
     assert parsed([Segment(first + second, 0, 7, tuple(words))]) == [
-        (0, 2, "The little boat drifted\ndown the long river."),
-        (4, 6.25, "A farmer watched it from\nthe old stone bridge."),
+        (0, 2.202, "The little boat drifted\ndown the long river."),
+        (4, 6.302, "A farmer watched it\nfrom the old stone bridge."),
     ]
 
 

@@ -26,7 +26,7 @@ from whisper_live.client.options import API_KEY_VARIABLE, Options, api_key_from_
 from whisper_live.errors import AudioError, OptionError
 from whisper_live.progress import progress_bar
 from whisper_live.transcripts import printable
-from whisper_live.transcripts.cues import Piece, spread
+from whisper_live.transcripts.breaks import Piece, spread
 
 _LATE_S = 0.25
 

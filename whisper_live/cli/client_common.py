@@ -26,7 +26,7 @@ from whisper_live.client.outputs import OutputFiles
 from whisper_live.client.rescue import rescue_audio
 from whisper_live.client.signals import handling_stop_signals
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
-from whisper_live.transcripts import printable
+from whisper_live.transcripts import SubtitleStyle, printable
 
 _SAVE_PAUSE_FACTOR = 10
 """Saving takes at most about a tenth of the time that a recording is being transcribed."""
@@ -108,13 +108,14 @@ def transcribe_and_show(
     outcome: Outcome,
     finish: Callable[[], None] | None,
     live_source: str | None,
+    style: SubtitleStyle,
 ) -> int:
     """Print the text as it comes, each final after it is saved. The first Ctrl-C calls `finish`, if one is given.
 
     `live_source` names a source that cannot be read again. Raises WhisperLiveError if any of the result is missing.
     """
     options, unprinted, completed = outcome.options, list[Event](), False
-    files = OutputFiles(outputs, display.warn, options.translate_to, bool(options.redact))
+    files = OutputFiles(outputs, display.warn, options.translate_to, bool(options.redact), style, outcome.origin)
 
     def save_and_print() -> bool:
         """Return False if there is nowhere left to put the text."""
@@ -157,6 +158,8 @@ def transcribe_and_show(
         if outcome.finals or completed:  # A failure with no text leaves an earlier transcript in its place.
             files.save(outcome.origin, last=True)
         display.show_how_to_revoke()
+    for report in files.limit_reports():
+        display.note(report)
     if not outcome.finals:
         display.note("No speech was heard.")
     if faults := outcome.faults:

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 from dataclasses import fields
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,8 @@ from whisper_live.enrich.speakers.analyser import read_clip
 from whisper_live.errors import OptionError, WhisperLiveError
 from whisper_live.session.options import LATENCIES
 from whisper_live.transcripts import FORMATS
+from whisper_live.transcripts.formats import SUBTITLE_FORMATS
+from whisper_live.transcripts.subtitle_style import DEFAULT_STYLE, STYLES, SubtitleStyle
 from whisper_live.whisper.languages import language_tag
 
 _LOCAL_FLAGS = "translation_model", "translation_url", "speaker_model"
@@ -36,6 +39,13 @@ def add_output_arguments(add: Callable[..., object], purpose: str) -> None:
     add("-o", "--output", metavar="FILE", **list_flag(lambda text: [_output_path(text)]),
         help=f"{purpose}, whose extension is one of {', '.join(FORMATS)}; may be repeated")  # fmt: skip
     add("--title", metavar="TEXT", help="the title of a .md or .docx document (default: the recording's name)")
+    add("--subtitle_style", choices=STYLES, type=str.lower, help="whose rules .srt and .vtt files follow")
+    add("--subtitle_width", metavar="N", type=int, help="the most characters in a line (default: the style's, or 42)")
+    add(
+        "--subtitle_speed", metavar="N", type=_number, help="the most characters a second (default: the style's, or 20)"
+    )
+    add("--subtitle_fps", metavar="N", type=_number,
+        help="the video's frame rate, such as 25 or 30000/1001; cues then start and end on its frames")  # fmt: skip
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +60,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     channels("--me", metavar="NAME", help=f"your name in a meeting (default: {_DEFAULT_ME})")
     channels("--channel_names", **channel_names_flag(), help="transcribe each channel on its own, under these names")
     add = add_recognition_arguments(parser)
-    add("--translate_to", metavar="LANGUAGE", **list_flag(_languages),
+    add("--translate_to", metavar="LANGUAGE", **list_flag(languages_flag),
         help="also give the text in these languages; -o talk.srt then writes talk.de.srt too")  # fmt: skip
     add("--redact", metavar="KINDS", **list_flag(kinds_to_redact),
         help="remove numbers, aggressive_numbers, pci (payment cards) or ssn; several go with commas")  # fmt: skip
@@ -75,7 +85,7 @@ def add_recognition_arguments(parser: argparse.ArgumentParser) -> Callable[..., 
         "transcription",
         "Lists add up when repeated. WHISPER_LIVE_LANGUAGE stands in for --language, and so on.",
     )
-    add("-l", "--language", dest="languages", metavar="LANGUAGE", **list_flag(_languages),
+    add("-l", "--language", dest="languages", metavar="LANGUAGE", **list_flag(languages_flag),
         help="such as en or French, or several with commas to detect among them (default: detect)")  # fmt: skip
     add("--language_per_turn", action="store_true", help="detect the language again at each turn")
     add("-t", "--translate", action="store_true", help="translate into English, in place of the original")
@@ -129,7 +139,14 @@ def list_flag(parse: Callable[[str], _T]) -> dict[str, Any]:
     return {"type": checked, "action": AddUp, "default": ()}
 
 
-def _languages(text: str) -> tuple[str, ...]:
+def _number(text: str) -> float:
+    try:
+        return float(Fraction(text))
+    except (ValueError, ArithmeticError):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number") from None
+
+
+def languages_flag(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(language_tag, text.split(",")))))
 
 
@@ -176,10 +193,23 @@ def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
         raise OptionError("--me goes with --meeting")
     from_files = [entry for file in arguments.hotwords_file for entry in file.entries]
     values["hotwords"] = ", ".join(filter(None, [*arguments.hotwords, *from_files])) or None
-    formats = {*map(format_of, getattr(arguments, "output", ())), *getattr(arguments, "formats", ())}
+    formats = _formats(arguments)
     if getattr(arguments, "title", None) and not formats & _FORMATS_WITH_TITLE:
         raise OptionError("--title goes with a .md, .docx or .json output")
     return Options(**values, word_timestamps=bool(formats & _FORMATS_WITH_WORD_TIMES), live=live)
+
+
+def subtitle_style(arguments: argparse.Namespace) -> SubtitleStyle:
+    """Build the style from the flags. Raises OptionError."""
+    flags = {name: getattr(arguments, f"subtitle_{name}") for name in ("style", "width", "speed", "fps")}
+    given = {name: value for name, value in flags.items() if value is not None}
+    if given and _formats(arguments).isdisjoint(SUBTITLE_FORMATS):
+        raise OptionError(f"--subtitle_{next(iter(given))} goes with a .srt or .vtt output")
+    return SubtitleStyle(given.pop("style", DEFAULT_STYLE.name), **given)
+
+
+def _formats(arguments: argparse.Namespace) -> set[str]:
+    return {*map(format_of, getattr(arguments, "output", ())), *getattr(arguments, "formats", ())}
 
 
 def local_flags(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -1,29 +1,53 @@
-"""Write a saved transcript in other formats, or with other names. This needs no model and no server.
+"""Write a saved transcript or subtitles in another format, style or language. This needs no speech model or server.
 
 whisper-live convert minutes.json -o minutes.docx --rename "Speaker 1:Ada"
 whisper-live convert talk.json -o talk.srt -o talk.csv
+whisper-live convert corrected.srt -o talk.srt --subtitle_style bbc
+whisper-live convert corrected.srt -o talk.de.srt --translate_to de --translation_model ./m2m100
 """
 
 import argparse
+import asyncio
+import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from whisper_live.cli.client_flags import add_output_arguments, channel_names_flag, list_flag
+from whisper_live.cli.client_flags import (
+    add_output_arguments,
+    channel_names_flag,
+    languages_flag,
+    list_flag,
+    subtitle_style,
+)
+from whisper_live.cli.environment import PREFIX
 from whisper_live.client.display import Display
 from whisper_live.client.outcome import date_of_file
-from whisper_live.client.outputs import OutputFile, format_of
-from whisper_live.errors import OptionError
-from whisper_live.transcripts import render, render_file
+from whisper_live.client.outputs import OutputFile, check_writable, format_of
+from whisper_live.enrich.translators import load_translator
+from whisper_live.errors import OptionError, WhisperLiveError
+from whisper_live.transcripts import Segment, render
+from whisper_live.transcripts.formats import limit_report, renderer_for
 from whisper_live.transcripts.naming import Namer, renamed
 from whisper_live.transcripts.reading import read_transcript
+from whisper_live.transcripts.segments import text_language
+from whisper_live.transcripts.translating import Translated, translated
+from whisper_live.whisper.languages import language_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="TRANSCRIPT", type=Path, help="a .json file that -o has written")
+    add("source", metavar="TRANSCRIPT", type=Path, help="a .json file that -o has written, or any .srt or .vtt")
     add_output_arguments(add, "in place of printing the text, write this file")
     add("--rename", metavar="OLD:NEW", **list_flag(lambda text: [_renaming(text)]),
         help="give a speaker or a channel another name; may be repeated")  # fmt: skip
     add("--channel_names", **channel_names_flag(), help="the names of the channels, in their order")
+    add("-l", "--language", dest="languages", metavar="LANGUAGE", **list_flag(languages_flag),
+        help="the language of the text (default: what a .json file says, or else a guess)")  # fmt: skip
+    add("--translate_to", metavar="LANGUAGE", **list_flag(languages_flag),
+        help="-o talk.srt then writes talk.de.srt too, and -o talk.de.srt only the translation")  # fmt: skip
+    add("--translation_model", metavar="MODEL", help="the translator for --translate_to")
+    add("--translation_url", metavar="URL", help=f"or a chat endpoint, with its key in {PREFIX}TRANSLATION_API_KEY")
 
 
 def _renaming(text: str) -> tuple[str, str]:
@@ -34,18 +58,78 @@ def _renaming(text: str) -> tuple[str, str]:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    source, display, style = arguments.source, Display(), subtitle_style(arguments)
+    if (arguments.translation_model or arguments.translation_url) and not arguments.translate_to:
+        raise OptionError("--translation_model and --translation_url go with --translate_to")
+    outputs = _languages_of_outputs(arguments.output, arguments.translate_to)
+    segments, origin = read_transcript(source, display.warn)
+    segments = _with_language(_with_names(segments, arguments), arguments, display)
+    origin["title"] = arguments.title or origin.get("title") or source.stem
+    origin["date"] = origin.get("date") or date_of_file(source)
+    translations = {}
+    if arguments.translate_to:
+        sources = [replace(segment, language=text_language(segment, origin)) for segment in segments]
+        translations = asyncio.run(_translations(sources, arguments))
+    for path, language in outputs.items():
+        text, text_origin = (translations[language].segments, {}) if language else (segments, origin)
+        renderer = renderer_for(format_of(path), style, text_origin, text)
+        OutputFile(path, display.warn).save(renderer.content(origin, will_grow=False))
+        if report := limit_report(renderer, path):
+            display.note(report)
+    if not outputs:
+        texts = [each.segments for each in translations.values()] or [segments]
+        print(*(render(text, "txt") for text in texts), sep="\n", end="")
+    if faults := [each.fault for each in translations.values() if each.fault]:
+        raise WhisperLiveError("; ".join(faults))
+    return 0
+
+
+def _languages_of_outputs(paths: Sequence[Path], translate_to: Sequence[str]) -> dict[Path, str | None]:
+    """Return each file to write, with the language of its translation, or None for the original."""
+    outputs: dict[Path, str | None] = {}
+    for path in paths:
+        if named := [tag for tag in translate_to if path.stem.lower().endswith(f".{tag.lower()}")]:
+            plain = path.with_name(Path(path.stem).stem + path.suffix)
+            outputs[path] = named[0]
+        else:
+            plain, outputs[path] = path, None
+        outputs |= {plain.with_suffix(f".{tag}{path.suffix}"): tag for tag in translate_to if tag not in named}
+    for path in outputs:
+        check_writable(path)
+    return outputs
+
+
+def _with_names(segments: list[Segment], arguments: argparse.Namespace) -> list[Segment]:
     source, names = arguments.source, arguments.channel_names
-    segments, origin = read_transcript(source)
     channel_count = max((each.channel + 1 for each in segments if each.channel is not None), default=0)
     if names and not 0 < channel_count <= len(names):
         raise OptionError(f"--channel_names has {len(names)} names, but {source} has {channel_count or 'no'} channels")
     if len(dict(arguments.rename)) < len(arguments.rename):
         raise OptionError("--rename gives one speaker two names")
-    segments = renamed(list(map(Namer(names).named, segments)), dict(arguments.rename))
-    origin["title"] = arguments.title or origin.get("title") or source.stem
-    origin["date"] = origin.get("date") or date_of_file(source)
-    for path in arguments.output:
-        OutputFile(path, Display().warn).save(render_file(segments, format_of(path), origin))
-    if not arguments.output:
-        print(render(segments, "txt"), end="")
-    return 0
+    return renamed(list(map(Namer(names).named, segments)), dict(arguments.rename))
+
+
+def _with_language(segments: list[Segment], arguments: argparse.Namespace, display: Display) -> list[Segment]:
+    if len(arguments.languages) > 1:
+        raise OptionError("--language takes the one language of the text")
+    if arguments.languages:
+        return [replace(segment, language=arguments.languages[0]) for segment in segments]
+    if arguments.translate_to and segments:
+        if not all(segment.language for segment in segments):
+            raise OptionError(f"cannot tell the language of {arguments.source}: give it with --language")
+        if arguments.source.suffix.lower() != ".json":
+            display.note(f"The text seems to be {language_name(str(segments[0].language))}. If not, give --language.")
+    return segments
+
+
+async def _translations(segments: list[Segment], arguments: argparse.Namespace) -> dict[str, Translated]:
+    model, url, key = (
+        getattr(arguments, name, None) or os.environ.get(PREFIX + name.upper())
+        for name in ("translation_model", "translation_url", "translation_api_key")
+    )
+    if (translator := load_translator(model, url, key)) is None:
+        raise OptionError("--translate_to needs --translation_model or --translation_url")
+    try:
+        return {tag: await translated(translator, segments, tag) for tag in arguments.translate_to}
+    finally:
+        await translator.close()

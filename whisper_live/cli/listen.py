@@ -10,7 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from whisper_live.cli.client_common import choose_server, list_devices, transcribe_and_show
-from whisper_live.cli.client_flags import add_microphone_arguments, add_shared_arguments, device_flag, stream_options
+from whisper_live.cli.client_flags import (
+    add_microphone_arguments,
+    add_shared_arguments,
+    device_flag,
+    stream_options,
+    subtitle_style,
+)
 from whisper_live.client import Transcriber
 from whisper_live.client.devices import Microphone
 from whisper_live.client.display import Display
@@ -34,6 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         list_devices()
         return 0
     display, options = Display(arguments.timestamps), stream_options(arguments, live=True)
+    style = subtitle_style(arguments)
     _check_flags(arguments)
     if arguments.meeting:
         options = replace(options, channels=len(CHANNELS))
@@ -51,7 +58,9 @@ def run(arguments: argparse.Namespace) -> int:
         path, title = arguments.save_audio, arguments.title or ("Meeting" if arguments.meeting else None)
         chunks = recorded(source, path, display.warn, options.channels) if path else source
         outcome = Outcome(options, heading_of(None, live=True, title=title))
-        return transcribe_and_show(transcriber, chunks, display, arguments.output, outcome, source.stop, source.name)
+        return transcribe_and_show(
+            transcriber, chunks, display, arguments.output, outcome, source.stop, source.name, style
+        )
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:

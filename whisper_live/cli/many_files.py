@@ -14,7 +14,7 @@ from typing import Any
 from whisper_live.audio import headerless
 from whisper_live.audio.files import is_url
 from whisper_live.cli.client_common import choose_server, open_source
-from whisper_live.cli.client_flags import local_flags, stream_options
+from whisper_live.cli.client_flags import local_flags, stream_options, subtitle_style
 from whisper_live.cli.output_folder import OutputFolder, Recording
 from whisper_live.client import AsyncTranscriber, AudioFile, Notice, Progress, Ready, Reconnecting
 from whisper_live.client.display import Display
@@ -41,7 +41,8 @@ def run(sources: Sequence[str], arguments: argparse.Namespace) -> int:
     display, options = Display(), stream_options(arguments, live=False)
     formats = list(arguments.formats or ["txt"])
     formats += [f"{language}.{form}" for language in arguments.translate_to for form in formats]
-    folder = OutputFolder(arguments.output_dir, formats, _affecting_text(options, arguments), display.warn)
+    choices, style = _affecting_text(options, arguments), subtitle_style(arguments)
+    folder = OutputFolder(arguments.output_dir, formats, choices, display.warn, style)
     batch = _Batch(arguments, folder, display)
     names = folder.assign_names(batch.find_recordings([Path(source) for source in sources]))
     if not names and not batch.failed:
@@ -160,7 +161,8 @@ class _Batch:
                         await self._stream_ended.wait()
             for warning in file.warnings:
                 self._display.warn(warning)
-            await asyncio.to_thread(self._folder.save, recording, name, outcome)
+            for report in await asyncio.to_thread(self._folder.save, recording, name, outcome):
+                self._display.note(report)
             if faults := list(filter(None, [outcome.stand_in_fault, *outcome.faults])):
                 raise WhisperLiveError(f"{'; '.join(faults)}, so the next run will do it again")
         except WhisperLiveError as error:

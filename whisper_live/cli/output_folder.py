@@ -7,7 +7,7 @@ import os
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,9 @@ from whisper_live.cli.journal import Entry, Journal, WrittenFile, name_key
 from whisper_live.client.outcome import Outcome
 from whisper_live.client.outputs import back_up, backup_message, check_writable, encoded, write_file
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
-from whisper_live.transcripts import FORMATS, render_file
+from whisper_live.transcripts import FORMATS
+from whisper_live.transcripts.formats import SUBTITLE_FORMATS, limit_report, renderer_for
+from whisper_live.transcripts.subtitle_style import DEFAULT_STYLE, SubtitleStyle
 
 _SAMPLED_BYTES = 1 << 16
 """How much of a recording's start, middle and end goes into its fingerprint."""
@@ -61,12 +63,17 @@ class Recording:
 
 class OutputFolder:
     def __init__(
-        self, folder: Path, formats: Sequence[str], options: Mapping[str, Any], warn: Callable[[str], None]
+        self,
+        folder: Path,
+        formats: Sequence[str],
+        options: Mapping[str, Any],
+        warn: Callable[[str], None],
+        style: SubtitleStyle,
     ) -> None:
         """Create the folder, or raise OptionError. A translation's format has its language in front: "de.srt"."""
         self._folder, self._formats, self._warn = folder, formats, warn
         self._journal = Journal(folder)
-        self._options = _digest(json.dumps(options, sort_keys=True).encode())[:16]
+        self._options, self._style = options, style
         self._redacts = bool(options.get("redact"))
         self._languages = {form.rpartition(".")[0] for form in formats}
 
@@ -122,7 +129,7 @@ class OutputFolder:
             form
             for form in dict.fromkeys([*self._formats, *earlier])
             if form not in outputs
-            or outputs[form].options != self._options
+            or outputs[form].options != self._options_digest(form)
             or _is_cut_off(self.path(name, form), outputs[form].size_bytes)
         ]
 
@@ -140,26 +147,29 @@ class OutputFolder:
                 raise OptionError(f"cannot write {path}: {error.strerror}") from error
             check_writable(path)
 
-    def save(self, recording: Recording, name: str, outcome: Outcome) -> None:
+    def save(self, recording: Recording, name: str, outcome: Outcome) -> list[str]:
         """Write the missing outputs, but no incomplete translation. Those with another fault do not count as done.
 
         Only an unedited output of the same recording is replaced without a backup, and only by one that has no fault.
+        Return a message for each subtitle file with cues that break a limit.
         """
         whole = {tag: some for tag, some in outcome.translations.items() if not outcome.translation_fault(tag)}
         segments = {"": outcome.finals, **whole}
-        options = None if outcome.stand_in_fault or outcome.speaker_fault else self._options
+        has_fault = outcome.stand_in_fault or outcome.speaker_fault
         with self._journal.locked():
             outputs = dict(self._outputs_of(recording, name))
-            contents = {
-                form: render_file(segments[language], extension, outcome.origin)
+            renderers = {
+                form: renderer_for(extension, self._style, outcome.origin, segments[language])
                 for form in self.missing_formats(recording, name)
                 for language, _, extension in [form.rpartition(".")]
                 if language in segments
             }
             try:
                 if (entry := self._journal.get(name)) and not outputs:
-                    self._clear_away(entry, but=contents)
-                for form, content in contents.items():
+                    self._clear_away(entry, but=renderers)
+                for form, renderer in renderers.items():
+                    content = renderer.content(outcome.origin, will_grow=False)
+                    options = None if has_fault else self._options_digest(form)
                     path, data, earlier = self.path(name, form), encoded(content), outputs.get(form, WrittenFile())
                     expendable = _digest(data), earlier.digest if options or not earlier.options else None
                     if path.is_file() and _digest(path.read_bytes()) not in expendable:
@@ -171,17 +181,24 @@ class OutputFolder:
             self._journal.add(
                 Entry(name, recording.source, recording.fingerprint, outputs, recording.stamp, recording.digest)
             )
+        return list(filter(None, (limit_report(each, self.path(name, form)) for form, each in renderers.items())))
 
     def leftovers(self, names: Mapping[Recording, str]) -> list[Path]:
         """Return the outputs that come from other options. With redaction, add all else that may hold the old text."""
         found = list(self._folder.rglob("*.bak")) if self._redacts else []
         for recording, name in names.items():
             outputs = self._outputs_of(recording, name)
-            stale = [form for form, each in outputs.items() if each.options not in (None, self._options)]
-            current = [form for form, each in outputs.items() if each.options == self._options]
+            stale = [form for form, each in outputs.items() if each.options not in (None, self._options_digest(form))]
+            current = [form for form, each in outputs.items() if each.options == self._options_digest(form)]
             forms = {*FORMATS, *outputs}.difference(current) if self._redacts else stale
             found += [path for form in forms if (path := self.path(name, form)).exists()]
         return sorted(found)
+
+    def _options_digest(self, form: str) -> str:
+        """Return a hash of the choices that an output depends on. A change of style leaves all but subtitles done."""
+        is_styled = self._style != DEFAULT_STYLE and form.endswith(SUBTITLE_FORMATS)
+        options = {**self._options, "subtitle_style": astuple(self._style)} if is_styled else self._options
+        return _digest(json.dumps(options, sort_keys=True).encode())[:16]
 
     def _clear_away(self, entry: Entry, but: Mapping[str, object]) -> None:
         """Move the outputs of a recording that another has replaced to backups, apart from the formats in `but`."""

@@ -15,7 +15,7 @@ from typing import BinaryIO
 from whisper_live.audio.files import is_url
 from whisper_live.cli import many_files
 from whisper_live.cli.client_common import choose_server, open_source, transcribe_and_show
-from whisper_live.cli.client_flags import add_shared_arguments, list_flag, stream_options
+from whisper_live.cli.client_flags import add_shared_arguments, list_flag, stream_options, subtitle_style
 from whisper_live.cli.environment import default_to_environment
 from whisper_live.client import Transcriber
 from whisper_live.client.display import Display
@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.formats or arguments.jobs:
         raise OptionError("--format and --jobs go with --output_dir; for one file, use -o FILE")
     source = _standard_input() if sources[0] == "-" else sources[0]
-    display = Display(arguments.timestamps)
+    display, style = Display(arguments.timestamps), subtitle_style(arguments)
     with open_source(source, arguments, display) as file:
         options = stream_options(arguments, live=file.live or arguments.realtime)
         replace(options, channels=file.channel_count).check_channel_count()  # Fail before the model is loaded.
@@ -90,6 +90,7 @@ def run(arguments: argparse.Namespace) -> int:
                 Outcome(options, heading_of(source, file.live, arguments.title)),
                 transcriber.end if options.live else None,  # A file may have minutes queued, so it stops at once.
                 file.name if file.live else None,
+                style,
             )
 
 

@@ -20,7 +20,7 @@ from whisper_live.client.events import (
 )
 from whisper_live.client.options import Options
 from whisper_live.client.transcriber import AsyncTranscriber, Transcriber
-from whisper_live.transcripts import Segment, Word, render
+from whisper_live.transcripts import Segment, SubtitleStyle, Word, render
 
 if TYPE_CHECKING:
     from whisper_live.compat.client import (
@@ -48,6 +48,7 @@ __all__ = [
     "Segment",
     "ServerError",
     "StreamingTranscriptionClient",
+    "SubtitleStyle",
     "Transcriber",
     "TranscriptionClient",
     "TranscriptionTeeClient",

@@ -16,7 +16,8 @@ from typing import Any, BinaryIO
 from whisper_live.client.events import Final, Translation
 from whisper_live.errors import OptionError, WhisperLiveError
 from whisper_live.transcripts import FORMATS
-from whisper_live.transcripts.formats import renderer_for
+from whisper_live.transcripts.formats import limit_report, renderer_for
+from whisper_live.transcripts.subtitle_style import DEFAULT_STYLE, SubtitleStyle
 
 _BLOCK_BYTES = 4096
 """A large file is saved by writing only the blocks of this size that have changed."""
@@ -208,6 +209,8 @@ class OutputFiles:
         warn: Callable[[str], None],
         translate_to: Sequence[str] = (),
         redacts: bool = False,
+        style: SubtitleStyle = DEFAULT_STYLE,
+        origin: Mapping[str, Any] | None = None,
     ) -> None:
         """Raises OptionError if a file cannot be written."""
         self._languages: dict[Path, str | None] = dict.fromkeys(paths)
@@ -216,7 +219,7 @@ class OutputFiles:
                 raise OptionError(f"{translated} is named with -o, and is also where the translation of {path} goes")
             check_writable(translated)
             self._languages[translated] = language
-        self._renderers = {path: renderer_for(format_of(path)) for path in self._languages}
+        self._renderers = {path: renderer_for(format_of(path), style, origin or {}) for path in self._languages}
         self._files = [OutputFile(path, warn, redacts) for path in self._languages]
         self._warn = warn
         self._warned: set[Path] = set()
@@ -225,6 +228,10 @@ class OutputFiles:
         for path, language in self._languages.items():
             if language == (event.segment.language if isinstance(event, Translation) else None):
                 self._renderers[path].add(event.segment)
+
+    def limit_reports(self) -> list[str]:
+        """Return a message for each subtitle file that has cues which break a limit."""
+        return [report for path, renderer in self._renderers.items() if (report := limit_report(renderer, path))]
 
     def save(self, origin: Mapping[str, Any] | None = None, last: bool = False) -> None:
         """Write every file. Only the last save raises: a disk that is full for a while must not end a lecture."""

@@ -36,7 +36,7 @@ from whisper_live.session.events import (
     TurnStarted,
     speaker_number,
 )
-from whisper_live.transcripts.cues import Piece, spread
+from whisper_live.transcripts.breaks import Piece, spread
 
 
 class DeepgramRequest(Protocol):

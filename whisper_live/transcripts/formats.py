@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 from whisper_live.errors import OptionError
 from whisper_live.transcripts.documents import Markdown, Table, WordDocument
 from whisper_live.transcripts.segments import Segment, label, printable
+from whisper_live.transcripts.subtitle_style import DEFAULT_STYLE, SubtitleStyle
 from whisper_live.transcripts.subtitles import Subtitles
 
 
@@ -61,33 +62,50 @@ class _Json:
 _RENDERERS: dict[str, Callable[[], Renderer]] = {
     "txt": _PlainText,
     "json": _Json,
-    "srt": partial(Subtitles, "srt"),
-    "vtt": partial(Subtitles, "vtt"),
     "md": Markdown,
     "docx": WordDocument,
     "csv": Table,
 }
-FORMATS = tuple(_RENDERERS)
+SUBTITLE_FORMATS = "srt", "vtt"
+FORMATS = (*SUBTITLE_FORMATS, *_RENDERERS)
 """The extensions of the files that can be written."""
 
 
-def renderer_for(form: str) -> Renderer:
+def renderer_for(
+    form: str,
+    style: SubtitleStyle = DEFAULT_STYLE,
+    origin: Mapping[str, Any] | None = None,
+    segments: Iterable[Segment] = (),
+) -> Renderer:
+    """Return a renderer for one of FORMATS that holds the segments. Only subtitles have a style."""
     if form not in FORMATS:
         raise OptionError(f"a transcript's format is one of {', '.join(FORMATS)}, not {form!r}")
-    return _RENDERERS[form]()
-
-
-def render_file(segments: Iterable[Segment], form: str, origin: Mapping[str, Any] | None = None) -> str | bytes:
-    """Return the whole content of a file in one of FORMATS. Only "docx" gives bytes."""
-    renderer = renderer_for(form)
+    renderer = Subtitles(form, style, origin or {}) if form in SUBTITLE_FORMATS else _RENDERERS[form]()
     for segment in segments:
         renderer.add(segment)
-    return renderer.content(origin or {}, will_grow=False)
+    return renderer
 
 
-def render(segments: Iterable[Segment], form: str, origin: Mapping[str, Any] | None = None) -> str:
+def limit_report(renderer: Renderer, path: Path) -> str | None:
+    """Return a message that names the cues of a subtitle file which break a limit, if there are any."""
+    report = renderer.report() if isinstance(renderer, Subtitles) else None
+    return report and f"In {path}, {report}."
+
+
+def render_file(
+    segments: Iterable[Segment], form: str, origin: Mapping[str, Any] | None = None, style: SubtitleStyle | None = None
+) -> str | bytes:
+    """Return the whole content of a file in one of FORMATS. Only "docx" gives bytes."""
+    if style and form in _RENDERERS:
+        raise OptionError(f"a subtitle style goes with srt or vtt, not with {form}")
+    return renderer_for(form, style or DEFAULT_STYLE, origin, segments).content(origin or {}, will_grow=False)
+
+
+def render(
+    segments: Iterable[Segment], form: str, origin: Mapping[str, Any] | None = None, style: SubtitleStyle | None = None
+) -> str:
     """Return the whole content of a file in one of the formats that are text."""
-    if isinstance(content := render_file(segments, form, origin), bytes):
+    if isinstance(content := render_file(segments, form, origin, style), bytes):
         raise OptionError(f"{form} is not text: write it with Transcript.save")
     return content
 

@@ -10,6 +10,7 @@ import msgspec
 
 from whisper_live.errors import OptionError
 from whisper_live.transcripts.segments import Segment, Word
+from whisper_live.transcripts.subtitle_reading import read_subtitles
 
 JSON_FORMAT_VERSION = 1
 """The `format_version` that is written. A file without that key is of version 1."""
@@ -22,12 +23,12 @@ class SavedTranscript(NamedTuple):
     """What the file says of where its text comes from, such as its `title`, `date` and `model`."""
 
 
-def read_transcript(path: Path) -> SavedTranscript:
-    """Read a file in the format that its extension names. Raises OptionError."""
+def read_transcript(path: Path, warn: Callable[[str], None] = lambda _: None) -> SavedTranscript:
+    """Read a file in the format that its extension names. `warn` is told what is not kept. Raises OptionError."""
     if (read := _READERS.get(path.suffix[1:].lower())) is None:
-        raise OptionError(f"cannot read {path}: a saved transcript must end in .{' or .'.join(_READERS)}")
+        raise OptionError(f"cannot read {path}: a saved transcript must end in one of .{', .'.join(_READERS)}")
     try:
-        return read(path.read_bytes())
+        return read(path.read_bytes(), lambda message: warn(f"{path}: {message}"))
     except OSError as error:
         raise OptionError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
@@ -52,14 +53,20 @@ class _JsonSegment(msgspec.Struct):
     channel_name: str | None = None
 
 
+class _JsonOptions(msgspec.Struct):
+    translate: bool = False
+    translate_to: tuple[str, ...] = ()
+
+
 class _JsonFile(msgspec.Struct):
     segments: list[_JsonSegment]
     format_version: int = 1
     title: str | None = None
     date: str | None = None
+    options: _JsonOptions | None = None
 
 
-def _read_json(content: bytes) -> SavedTranscript:
+def _read_json(content: bytes, warn: Callable[[str], None]) -> SavedTranscript:
     fields = json.loads(content)
     file = msgspec.convert(fields, _JsonFile, strict=False)
     if file.format_version > JSON_FORMAT_VERSION:
@@ -71,5 +78,9 @@ def _read_json(content: bytes) -> SavedTranscript:
     return SavedTranscript(segments, {key: value for key, value in fields.items() if key not in ("text", "segments")})
 
 
-_READERS: dict[str, Callable[[bytes], SavedTranscript]] = {"json": _read_json}
-"""By extension. A reader takes the file's bytes, and raises ValueError with the cause if they are not valid."""
+def _read_subtitles(content: bytes, warn: Callable[[str], None]) -> SavedTranscript:
+    return SavedTranscript(read_subtitles(content, warn), {"format_version": JSON_FORMAT_VERSION})
+
+
+_READERS = {"json": _read_json, "srt": _read_subtitles, "vtt": _read_subtitles}
+"""By extension. A reader takes the file's bytes and `warn`. It raises ValueError with the cause of a fault."""

@@ -1,8 +1,9 @@
 """Timed text, and how its times and its sources are shown to a reader."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from whisper_live.session.events import speaker_number
 
@@ -61,6 +62,13 @@ def channel_label(segment: Segment) -> str:
 def speaker_name(segment: Segment) -> str:
     number = speaker_number(segment.speaker or "")
     return printable(segment.speaker or "").strip() if number is None else f"Speaker {number + 1}"
+
+
+def text_language(segment: Segment, origin: Mapping[str, Any]) -> str | None:
+    """Return the language of the text. Where Whisper translated it into English, `language` is that of the speech."""
+    options = origin.get("options") or {}
+    is_english = options.get("translate") and segment.language not in options.get("translate_to", ())
+    return "en" if is_english else segment.language
 
 
 def printable(text: str) -> str:

@@ -1,8 +1,9 @@
 // Roll-up captions over a video. Only committed text is shown, so a word never changes or moves within its line.
 
+import { columns } from "./breaks.js";
 import { $, element } from "./dom.js";
 import { committedText, Splice } from "./splice.js";
-import { columns, pieces } from "./subtitles.js";
+import { pieces } from "./subtitles.js";
 
 /** The width of a line, as in subtitles. */
 const LINE_COLUMNS = 42;

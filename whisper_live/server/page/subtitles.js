@@ -1,41 +1,66 @@
-// Renders a transcript as plain text, SRT or WebVTT. This is a copy of cues.py and subtitles.py in transcripts/,
-// which explain the method, so that the page can save while the server is away. A test holds the two equal.
+// Renders a transcript as plain text, SRT or WebVTT. This is a copy of transcripts/subtitles.py, which explains the
+// method, so that the page can save while the server is away. A test holds the two equal.
 
-const LINE_COLUMNS = 42;
-const LONGEST_SECONDS = 7;
-const SHORTEST_SECONDS = 1;
-const WIDE = /[\u1100-\u115f\u2e80-\u303e\u3041-\ud7a3\uf900-\ufaff\uff01-\uff60\u{20000}-\u{3fffd}\p{Emoji_Presentation}]/u;
-const UNSPACED = /[\u0e00-\u109f\u1780-\u17ff\u2e80-\u3002\u3005-\u3007\u3041-\u30ff\u3400-\u9fff\uff01-\uff60\u{20000}-\u{3fffd}]/u;
+import { breakCosts, guessLanguage, IN_PHRASE, NEW_TURN, spread, UNSPACED } from "./breaks.js";
+import { GAP_SECONDS, schedule, SHORTEST_SECONDS, split } from "./cues.js";
+import { textLanguage } from "./splice.js";
+
+const LONGEST_PAUSE_SECONDS = 2;
+const MOST_PIECES = 400;
+const RIGHT_TO_LEFT_LETTER = /[\u05d0-\u05f2\u0620-\u064a\u066e-\u06d3\u0710-\u07a5\ufb1d-\ufdfb\ufe70-\ufefc]/g;
+const RIGHT_TO_LEFT_LANGUAGES = ["ar", "fa", "he", "ps", "sd", "ur", "yi"];
 
 export function render(segments, format) {
-  const names = segments.map(({ speaker }) => speakerName(speaker));
-  const prefixes = names.map((name, at) => (name && name !== names[at - 1] ? `${name}: ` : ""));
-  if (format === "txt") return segments.map(({ text }, at) => `${prefixes[at]}${printable(text).trim()}\n`).join("");
-  const cues = segments.flatMap((segment, at) => {
-    // Cues of two channels alternate on the screen, so each names its source. A speaker is named once.
-    const { channel } = segment;
-    const named = channel === undefined ? prefixes[at] : names[at] && `${names[at]}: `;
-    const [prefix, voice] = format === "srt" ? [named, ""] : ["", names[at] && `<v ${vttText(names[at])}>`];
-    const shown = (cue, index) => ({ ...cue, voice, channel, text: (index && channel === undefined ? "" : prefix) + cue.text });
-    return split(pieces(segment), columns(prefix)).map(shown);
-  });
-  const timed = [...Map.groupBy(cues, ({ channel }) => channel).values()].flatMap(schedule).sort((a, b) => a.start - b.start);
-  const blocks = timed.map(({ start, end, voice, text }, index) =>
-    format === "srt"
-      ? `${index + 1}\n${timestamp(start, ",")} --> ${timestamp(end, ",")}\n${srtText(text)}\n\n`
-      : `${timestamp(start, ".")} --> ${timestamp(end, ".")}\n${voice}${vttText(text)}\n\n`,
-  );
-  return (format === "vtt" ? "WEBVTT\n\n" : "") + blocks.join("");
+  if (format === "txt") {
+    const names = segments.map(({ speaker }) => speakerName(speaker));
+    const prefix = (at) => (names[at] && names[at] !== names[at - 1] ? `${names[at]}: ` : "");
+    return segments.map(({ text }, at) => `${prefix(at)}${printable(text).trim()}\n`).join("");
+  }
+  const channels = Map.groupBy(segments.filter(({ text }) => printable(text).trim()), ({ channel }) => channel);
+  const cues = [...channels].flatMap(([channel, some]) => schedule(cut(passages(some), format, channel !== undefined)));
+  const point = format === "srt" ? "," : ".";
+  const blocks = cues
+    .sort((a, b) => a.start - b.start)
+    .map(({ start, end, written }) => `${timestamp(start, point)} --> ${timestamp(end, point)}\n${written}\n\n`);
+  return format === "vtt" ? `WEBVTT\n\n${blocks.join("")}` : blocks.map((block, at) => `${at + 1}\n${block}`).join("");
 }
 
-/** Adjusts the times of one channel's cues so that none overlaps the next. */
-function schedule(cues) {
-  let end = 0;
-  return cues.map((cue, index) => {
-    const start = Math.max(cue.start, end);
-    end = Math.max(Math.min(Math.max(cue.end, start + SHORTEST_SECONDS), cues[index + 1]?.start ?? Infinity), start + 0.002);
-    return { ...cue, start, end };
+/** Joins those segments of one channel between which a cue should not end. */
+function passages(segments) {
+  const found = [];
+  for (const segment of segments) {
+    const [name, more, last] = [speakerName(segment.speaker), pieces(segment), found.at(-1)];
+    if (!more[0].text.startsWith(" ") && !UNSPACED.test(segment.text)) more[0].text = ` ${more[0].text}`;
+    const language = (textLanguage(segment) || guessLanguage(segment.text) || "en").split("-")[0];
+    if (last?.name === name && continues(last, more)) last.pieces.push(...more);
+    else found.push({ pieces: more, language, name });
+  }
+  return found;
+}
+
+function continues({ pieces: before, language }, more) {
+  const [last, { start }] = [before.at(-1), more[0]];
+  if (before.length > MOST_PIECES || start < last.start || start - last.end > LONGEST_PAUSE_SECONDS) return false;
+  const [cost] = breakCosts([last, ...more.slice(0, 2)], language);
+  const isDialogue = cost === NEW_TURN && /^ *[-–—]/.test(before[0].text);
+  return start - before[0].start < SHORTEST_SECONDS + GAP_SECONDS || isDialogue || cost >= IN_PHRASE;
+}
+
+/** The cues of one channel's passages. Each has its text in the file's syntax as `written`. */
+function cut(passages, format, namesEachCue) {
+  const escape = format === "srt" ? srtText : vttText;
+  return passages.flatMap(({ pieces, language, name }, at) => {
+    const prefix = name && format === "srt" && (namesEachCue || name !== passages[at - 1]?.name) ? `${name}: ` : "";
+    const voice = name && format === "vtt" ? `<v ${vttText(name)}>` : "";
+    const embed = isRightToLeft(pieces.map(({ text }) => text).join(""), language) ? (line) => `\u202b${line}\u202c` : String;
+    const cues = split(pieces, language, passages[at + 1]?.pieces[0].start ?? Infinity, prefix, namesEachCue);
+    return cues.map((cue) => ({ ...cue, written: voice + escape(cue.text).split("\n").map(embed).join("\n") }));
   });
+}
+
+function isRightToLeft(text, language) {
+  const count = (pattern) => text.match(pattern)?.length ?? 0;
+  return count(RIGHT_TO_LEFT_LETTER) > (RIGHT_TO_LEFT_LANGUAGES.includes(language) ? 0 : count(/\p{L}/gu) / 2);
 }
 
 /** The number in a label such as SPEAKER_00, or NaN for a name. */
@@ -58,80 +83,8 @@ export function clockTime(seconds) {
 export function pieces(segment) {
   const bare = (text) => text.trim().replace(/\s+/g, " ");
   const words = segment.words?.map(({ word, start, end }) => ({ text: word, start, end })) ?? [];
-  return (bare(words.map(({ text }) => text).join("")) === bare(segment.text) ? words : [segment]).flatMap(spread);
-}
-
-function spread({ text, start, end }) {
-  const texts = [];
-  for (const character of printable(text)) {
-    texts.push(texts.length && !mayBreak(texts.at(-1), character) ? texts.pop() + character : character);
-  }
-  const edges = edgesOf(texts);
-  const time = (at) => start + ((end - start) * edges[at]) / Math.max(edges.at(-1), 1);
-  return texts.map((text, at) => ({ text, start: time(at), end: time(at + 1) }));
-}
-
-function mayBreak(before, character) {
-  if (character === " ") return true;
-  if (!before.trim() || /\p{M}/u.test(character)) return false;
-  if (columns(before + character) > LINE_COLUMNS) return true;
-  if (/[\p{Po}\p{Pe}\p{Pf}\p{Lm}]/u.test(character) || /[\p{Ps}\p{Pi}]$/u.test(before)) return false;
-  return UNSPACED.test(character + [...before].at(-1));
-}
-
-function split(pieces, indent) {
-  const edges = edgesOf(pieces.map(({ text }) => text));
-  const breaks = [0, ...pieces.slice(1).map((after, at) => breakCost(pieces[at], after)), 0];
-  const width = (first, after) => edges[after] - edges[first] - pieces[first].text.startsWith(" ");
-
-  function lineBreak(first, after) {
-    if (indent + width(first, after) <= LINE_COLUMNS || after - first === 1) return after;
-    let best = { cost: Infinity };
-    for (let at = first + 1; at < after; at++) {
-      const [upper, lower] = [indent + width(first, at), width(at, after)];
-      const cost = Math.abs(upper - lower) / LINE_COLUMNS + breaks[at] / 2;
-      if (Math.max(upper, lower) <= LINE_COLUMNS && cost < best.cost) best = { cost, at };
-    }
-    return best.at;
-  }
-
-  const best = [{ cost: 0 }];
-  for (let after = 1; after <= pieces.length; after++) {
-    best.push({ cost: Infinity });
-    for (let first = after - 1; first >= 0; first--) {
-      const middle = lineBreak(first, after);
-      if (!middle || (after - first > 1 && pieces[after - 1].end - pieces[first].start > LONGEST_SECONDS)) break;
-      const cost = best[first].cost + 0.3 + (1 - width(first, after) / (2 * LINE_COLUMNS)) ** 2 + breaks[after];
-      if (cost <= best[after].cost) best[after] = { cost, first, middle };
-    }
-  }
-
-  const cues = [];
-  const line = (first, after) => pieces.slice(first, after).map(({ text }) => text).join("").trim();
-  for (let after = pieces.length; after; after = best[after].first) {
-    const { first, middle } = best[after];
-    const text = [line(first, middle), line(middle, after)].filter(Boolean).join("\n");
-    if (text) cues.unshift({ text, start: pieces[first].start, end: pieces[after - 1].end });
-  }
-  return cues;
-}
-
-function breakCost(before, after) {
-  const text = before.text.replace(/["')\]”»」』]+$/u, "");
-  if (/^[\p{Po}\p{Pe}\p{Mn}\p{Mc}]/u.test(after.text)) return 3;
-  if (/[.?!…。？！؟।]$/u.test(text) || after.start - before.end > 0.5) return 0;
-  if (/[,;:—、，；：،]$/u.test(text)) return 0.3;
-  return after.text.startsWith(" ") ? 1 : 1.3;
-}
-
-/** The column at which each text starts, and at which the last one ends. */
-function edgesOf(texts) {
-  let edge = 0;
-  return [0, ...texts.map((text) => (edge += columns(text)))];
-}
-
-export function columns(text) {
-  return [...text.replace(/[\p{Mn}\p{Cf}]/gu, "")].reduce((sum, character) => sum + 1 + WIDE.test(character), 0);
+  const parts = bare(words.map(({ text }) => text).join("")) === bare(segment.text) ? words : [segment];
+  return parts.flatMap(({ text, start, end }) => spread({ text: printable(text), start, end }));
 }
 
 export function timestamp(seconds, point) {

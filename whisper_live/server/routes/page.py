@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import re
 from collections.abc import Iterable
 from importlib.resources import files
@@ -11,6 +12,7 @@ from string import Template
 from fastapi import APIRouter, HTTPException, Response
 
 from whisper_live.server.service.service import Service
+from whisper_live.transcripts import breaks
 from whisper_live.whisper.languages import CHINESE_TAGS, LANGUAGE_NAMES, language_name
 
 # The types are listed here because Windows' registry may call a script text/plain, which browsers refuse to run.
@@ -26,6 +28,7 @@ def router(service: Service) -> APIRouter:
     routes = APIRouter()
     folder = files("whisper_live.server") / "page"
     assets = {file.name: file.read_bytes() for file in folder.iterdir() if PurePath(file.name).suffix in _MEDIA_TYPES}
+    assets["break-words.js"] = f"export default {json.dumps(breaks.tables())};\n".encode()
     html = Template(read_page("index.html")).substitute(
         languages=language_options([*LANGUAGE_NAMES, *CHINESE_TAGS]),
         key_hidden="" if service.settings.needs_key else "hidden",
