@@ -1,8 +1,9 @@
 """Microphones and speakers. This is the only module that needs PortAudio, and it loads it on first use."""
 
+import math
 import queue
 import sys
-import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, product
@@ -17,6 +18,8 @@ from whisper_live.errors import AudioError
 _BLOCKS_PER_SECOND = 20
 _MAX_QUEUED_BLOCKS = 60 * _BLOCKS_PER_SECOND
 _STALLED_SECONDS = 10
+_CATCH_UP_SECONDS = 0.5
+"""After `stop`, the audio from before it is awaited for at most this long. An overflow may have lost some."""
 _MUTED_SAMPLES = to_samples(5)
 
 
@@ -88,7 +91,10 @@ class Microphone:
         self.name = str(self._device["name"] if isinstance(self._device, dict) else self._device.name)
         self._warn = warn
         self._blocks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._stopping = threading.Event()
+        self._stopped_at = math.inf
+        self._began_at = math.inf
+        """When PortAudio recorded the first sample, judging by the block that came soonest."""
+        self._block_count = 0
         self._stop_capture: Callable[[], None] = lambda: None
         self._overflowed = False
 
@@ -105,7 +111,7 @@ class Microphone:
                 on_end=lambda: self._blocks.put(None),
             )
             self._stop_capture = self._stream.stop
-            if self._stopping.is_set():
+            if self._stopped_at < math.inf:
                 self._stop_capture()
             self._stream.wait_until_recording()
         return self
@@ -138,7 +144,7 @@ class Microphone:
 
     def stop(self) -> None:
         """Stop recording. This is safe to call from any thread and from a signal handler."""
-        self._stopping.set()
+        self._stopped_at = min(self._stopped_at, time.monotonic())
         self._stop_capture()
 
     def __iter__(self) -> Iterator[Samples]:
@@ -157,13 +163,17 @@ class Microphone:
                 samples += len(chunk)
                 yield chunk
         yield from (chunk for (chunk,) in self._decoder.finish())
-        if not self._stopping.is_set():
+        if self._stopped_at == math.inf:
             raise AudioError(f"{self.name} has stopped recording: was it unplugged?")
 
     def _on_block(self, data: Any, _frames: int, _time: object, status: Any) -> None:
         self._overflowed |= bool(status.input_overflow)
         self._put(bytes(data))
-        if self._stopping.is_set():
+        # On a busy machine, the last words before `stop` are still in the sound system's buffer.
+        self._block_count += 1
+        now, received_seconds = time.monotonic(), self._block_count / _BLOCKS_PER_SECOND
+        self._began_at = min(self._began_at, now - received_seconds)
+        if max(self._began_at + received_seconds, now - _CATCH_UP_SECONDS) >= self._stopped_at:
             raise self._sounddevice.CallbackStop
 
     def _put(self, block: bytes) -> None:
