@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import sample
+from tests.support import sample, silence
 from whisper_live.enrich.channels import CrosstalkGate, TimeOrder
 from whisper_live.session.events import Final, Partial, Progress, Segment, TurnStarted
 
@@ -87,3 +87,10 @@ def test_a_silent_channel_delays_a_recording_but_not_live_text():
     push = two_channels(live=False)
     assert push(1, [said(30, 40)]) == []
     assert [channel for channel, _ in push(0, [], True)] == [1]
+
+
+def test_removing_a_leak_adds_no_sound_to_a_digital_silence():
+    played = np.concatenate([sample("sentence").audio, silence(3)]) / 4
+    microphone = np.roll(played, 900) / 4
+    heard = CrosstalkGate(2).apply(np.stack([microphone, played]))[0]
+    assert not heard[np.flatnonzero(microphone)[-1] + 512 :].any()

@@ -17,6 +17,9 @@ _TRUSTED_RESIDUAL = 0.1
 """A filter is used only while it leaves less than this share of a pure leak's power."""
 _CONVERGED_RESIDUAL = 0.002
 """Improving the filter further is not worth the time."""
+_MOST_GAIN = 4.0
+"""Where subtracting raises the last hop's power more than this, there was no leak, and the audio stays as it is.
+Otherwise the filter's own error would fill a digital silence, and the model would write a word for it."""
 _SPEECH_HOPS = 4
 _SPEECH_MARGIN = 8.0
 _LEAST_SPEECH_SHARE = 0.1
@@ -45,10 +48,13 @@ class LeakFilter:
     def subtract(self, own: Channels, other: Channels) -> Channels:
         start, self._filled = self._filled, self._filled + len(own)
         self._audio[:, start : self._filled] = own, other, own
-        if self._residual < _TRUSTED_RESIDUAL:
-            leak = np.fft.irfft(np.fft.rfft(self._audio[1]) * self._response)
-            self._audio[2, start : self._filled] -= leak[start : self._filled]
-        return self._audio[2, start : self._filled].copy()
+        if self._residual >= _TRUSTED_RESIDUAL:
+            return own.copy()
+        leak = np.fft.irfft(np.fft.rfft(self._audio[1]) * self._response)
+        self._audio[2, start : self._filled] -= leak[start : self._filled]
+        energies = np.cumsum(self._audio[::2, start - HOP_SAMPLES : self._filled] ** 2, axis=1, dtype=np.float64)
+        before, after = energies[:, HOP_SAMPLES:] - energies[:, :-HOP_SAMPLES]
+        return np.where(after > _MOST_GAIN * before, own, self._audio[2, start : self._filled])
 
     def judge(self, leak_only: Flags) -> Flags:
         """Take which of the newly completed hops the gate would mute. Return which hold the own speaker after all."""
