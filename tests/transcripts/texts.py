@@ -12,7 +12,8 @@ TEXTS = {
     " {Mr. J. R. Holmes} {at the hospital} {in New York.} {The report} {by Ludwig van Dijk} put {the cost}"
     " {at 3.5 million euros,} {e.g. for beds,} and {two hundred nurses} signed {No. 12} {on May 5.}",
     "de": " {Am 3. Oktober} fuhr {Prof. Dr. Müller} {mit dem Zug} {nach Bad Homburg,} weil sie dort {z. B. über}"
-    " {die Folgen} {des Krieges} {für die Kinder} sprechen sollte, die {vor 75 Jahren} {in einem Lager} lebten.",
+    " {die Folgen} {des Krieges} {für die Kinder} sprechen sollte, die {vor 75 Jahren} {in einem Lager} lebten."
+    " Manche glauben, dass {auf der Rückseite} {der Verfassungsurkunde} {eine Karte} steht.",
     "fr": " {M. Dupont} a demandé {à la directrice} {de l'école} : {« Pourquoi} {les enfants} sont-ils {partis ? »}"
     " Elle a répondu que {10 000 élèves} étaient {dans la rue} {avec leurs parents} {depuis le matin.}",
     "es": " {La Sra. García} llegó {a la estación} {con sus hijos} y preguntó {por el tren} {de las ocho,} que salía"

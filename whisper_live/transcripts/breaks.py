@@ -25,7 +25,7 @@ PLAIN = 1.5
 MAYBE_IN_WORD = 3.5
 """Between two letters of a script without spaces."""
 IN_PHRASE = 4.0
-"""After a conjunction, a subject pronoun or an auxiliary, or before a Japanese or Chinese particle."""
+"""After the first word of a clause, a subject pronoun or an auxiliary, or before a Japanese or Chinese particle."""
 BOUND = 15.0
 """After an article, a preposition or a title, or inside a name or a number. Any other cut that fits is cheaper."""
 IN_WORD = 40.0
@@ -152,7 +152,7 @@ def _text_cost(earlier: str, before: str, spaced_after: str, later: str, languag
         pair = before[-1] + after[0]
         return next((cost for pattern, cost in _UNSPACED_RULES if re.fullmatch(pattern, pair)), MAYBE_IN_WORD)
     grammar = _grammar(language)
-    if _bare(before) in _set(grammar.conjunctions):
+    if _bare(before) in _set(grammar.conjunctions) or earlier.endswith(_CLAUSE_ENDS):
         return IN_PHRASE
     if _bare(after) in _set(grammar.conjunctions) or is_unspaced(before[-1]):
         return BEFORE_CONJUNCTION
@@ -183,7 +183,8 @@ def _is_bound(before: str, after: str, later: str, language: str) -> bool:
         starts_phrase = _bare(after) in _set(grammar.prepositions) or _bare(after) in _set(grammar.conjunctions)
         return not starts_phrase or later[:1].isdecimal() or _bare(later) in _set(grammar.numbers)
     if before[0].isupper():
-        is_particle = after in _set(break_words.NAME_PARTICLES) and later[:1].isupper()
+        # An article between two capitals is no sign of a name, since every German noun has a capital.
+        is_particle = after in _set(break_words.NAME_PARTICLES) - _set(grammar.determiners) and later[:1].isupper()
         return is_particle or after[0].isdecimal() or (after[0].isupper() and _bare(after).partition("'")[0] != "i")
     return before in _set(break_words.NAME_PARTICLES) and after[0].isupper()
 

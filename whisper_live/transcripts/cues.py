@@ -17,6 +17,8 @@ _CUE_COST = 0.3
 """Of each cue, so that there are few."""
 _HURRY_COST = 0.5
 """Of a cue that cannot stay until it is read. Each second that it lacks costs 1 more."""
+_UNEVEN_COST = 1.5
+"""Of a full line beside an empty one. It falls with the square of the difference in their widths."""
 _UNUSED_BREAK_COSTS = {SENTENCE_END: 0.7, NEW_TURN: BOUND}
 """Of such a place in the middle of a line."""
 _USUAL_SHORTEST_SECONDS = 1.0
@@ -70,7 +72,7 @@ def split(
             if (upper := indent + width(first, at)) > most:
                 break
             if (lower := width(at, after)) <= most and (not fits or breaks[at] == NEW_TURN):
-                unevenness = abs(upper - lower) / most / 2
+                unevenness = _UNEVEN_COST * (upper - lower) ** 2 / most**2
                 yield inside - (unused[at] - unused[at - 1]) + unevenness + breaks[at] * _LINE_BREAK_WEIGHT, at
 
     best = [(0.0, 0, 0)]  # For each number of pieces: the cost, and where the last cue and its second line start.

@@ -58,7 +58,8 @@ def read_subtitles(content: bytes, warn: Callable[[str], None]) -> list[Segment]
     cues = sorted(_cues(re.split(r"\r*\n|\r", text.replace("\ufeff", "")), is_vtt, warn), key=lambda cue: cue.start)
     if any(_FORMATTING.search(line) for cue in cues for line in cue.lines):
         warn("italics, colours and other formatting are not kept")
-    turns = list(_turns(cues, is_vtt))
+    if not (turns := list(_turns(cues, is_vtt))):
+        warn("it has no text")
     language = _language("".join(turn.text for turn in turns))
     return [replace(sentence, language=language) for sentence in _sentences(turns, language or "en")]
 

@@ -89,7 +89,7 @@ function textCost(earlier, before, spacedAfter, later, language) {
   const last = [...before].at(-1);
   if (!hasSpace) return UNSPACED_RULES.find(([pattern]) => pattern.test(last + [...after][0]))?.[1] ?? MAYBE_IN_WORD;
   const grammar = WORDS.grammars[language] ?? {};
-  if (has(grammar.conjunctions, bare(before))) return IN_PHRASE;
+  if (has(grammar.conjunctions, bare(before)) || ENDS_CLAUSE.test(earlier)) return IN_PHRASE;
   if (has(grammar.conjunctions, bare(after)) || UNSPACED.test(last)) return BEFORE_CONJUNCTION;
   if (has(grammar.prepositions, bare(after)) && bare(after) !== "of") return BEFORE_PREPOSITION;
   return has(grammar.before_verbs, bare(before)) ? IN_PHRASE : PLAIN;
@@ -114,7 +114,7 @@ function isBound(opened, after, later, language) {
     return !startsPhrase || startsWithDigit(later) || has(grammar.numbers, bare(later));
   }
   if (!isUpper(before)) return has(WORDS.nameParticles, before) && isUpper(after);
-  const isParticle = has(WORDS.nameParticles, after) && isUpper(later);
+  const isParticle = has(WORDS.nameParticles, after) && !has(grammar.determiners, after) && isUpper(later);
   return isParticle || startsWithDigit(after) || (isUpper(after) && bare(after).split("'")[0] !== "i");
 }
 

@@ -14,6 +14,7 @@ const ROUNDING_SECONDS = 0.002;
 const LINE_BREAK_WEIGHT = 0.75;
 const CUE_COST = 0.3;
 const HURRY_COST = 0.5;
+const UNEVEN_COST = 1.5;
 const UNUSED_BREAK_COSTS = new Map([[SENTENCE_END, 0.7], [NEW_TURN, BOUND]]);
 
 const readingLength = (text) => [...text].length + (text.match(WIDE)?.length ?? 0);
@@ -37,7 +38,7 @@ export function split(pieces, language, nextStart, prefix, repeat) {
     for (let at = first + 1; at < after; at++) {
       const [upper, lower] = [indent + width(first, at), width(at, after)];
       if (Math.max(upper, lower) > LINE_COLUMNS || (fits && breaks[at] !== NEW_TURN)) continue;
-      const unevenness = Math.abs(upper - lower) / LINE_COLUMNS / 2;
+      const unevenness = (UNEVEN_COST * (upper - lower) ** 2) / LINE_COLUMNS ** 2;
       const cost = inside - (unused[at] - unused[at - 1]) + unevenness + breaks[at] * LINE_BREAK_WEIGHT;
       if (cost < best.cost) best = { cost, middle: at };
     }
