@@ -25,6 +25,8 @@ SLOW_FILES = (
     "protocols/test_openai.py",
     "page/test_page.py",
     "interruptions/test_scenarios.py",
+    "client/test_meeting.py",
+    "dictation/test_dictate.py",
     "server/hosting/test_workers.py",
     "server/test_faults.py",
     "protocols/test_whisperlive.py",

@@ -209,3 +209,10 @@ def test_the_formats_name_the_speaker():
 @pytest.mark.parametrize(("most", "known", "labels"), [(None, 0, 10), (None, 24, 34), (10, 24, 34), (2, 2, 2)])
 def test_known_speakers_leave_room_for_strangers_unless_the_limit_says_otherwise(most, known, labels):
     assert SpeakerOptions(most, known=tuple((str(name), b"") for name in range(known))).most_labels == labels
+
+
+def test_a_short_first_sentence_shares_its_label_with_the_rest_of_its_step():
+    roster = new_roster()
+    ((first,),) = roster.label([voice(0, 0, 3)], [said("Good morning.", 0)])
+    ((second,),) = roster.label([], [said("Here is the news.", 1)])
+    assert (first.speaker, second.speaker) == ("SPEAKER_00", "SPEAKER_00")

@@ -90,6 +90,9 @@ class Roster:
     def _remember(self, members: list[list[_Recent]], labels: dict[int, str], until_sample: int) -> None:
         old = {id(each) for each in self._recent[:-_RECENT_VOICES] if each.voice.spans[-1][1] < until_sample}
         for speaker, label in labels.items():
+            if label not in self._older and not any(each.label for each in members[speaker]):
+                # A new speaker's first segment may end early in their first step. The label must stay theirs.
+                members[speaker][0].label = label
             for each in members[speaker]:
                 if each.label is None and np.mean(each.voice.spans) < until_sample:
                     each.label = label
