@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import re
 import shutil
 import sys
 from contextlib import closing
@@ -92,4 +93,6 @@ def test_the_transcript_that_the_page_kept(release):
         with thread_server(port=port):
             page.reload()
             expect(page.locator("#name")).to_have_text("story.flac", timeout=60_000)
-            assert (transcript(page).split(), downloaded(page, "SRT")) == (words, subtitles)
+            assert transcript(page).split() == words
+            # Each release has its own rules for where lines break and for how long a cue stays.
+            assert re.sub("-->.*", "", downloaded(page, "SRT")).split() == re.sub("-->.*", "", subtitles).split()
