@@ -5,6 +5,10 @@
 Prints a JSON line for each load level, or for `file`. The model is real, but the time that a pass takes comes from a
 cost model. Errors are given for each subfolder. In other languages than English, they count characters. The level
 `offline` is the yardstick: transformers' own decoding of each whole recording, with a beam of 5.
+
+`--without RULE...` switches rules off. `--ablate` then adds a line for each other rule, or for those that it names: how
+often the rule fired, how many transcripts change without it, and by how much each figure then rises. A rule that never
+fired is not run again.
 """
 
 import argparse
@@ -13,7 +17,7 @@ import json
 import sqlite3
 import threading
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
@@ -37,6 +41,7 @@ from whisper_live.whisper.attempts import attempts
 from whisper_live.whisper.files import locate
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.recognizer import Priority
+from whisper_live.whisper.rules import Rule, Rules
 from whisper_live.whisper.vocabulary import Vocabulary
 from whisper_live.whisper.windows import FRAMES_PER_S, FULL_WINDOW_S
 
@@ -145,6 +150,8 @@ class Run:
     """Each with its time."""
     passes: list = field(default_factory=list)
     """For studying errors: the time, the priority, the job without its audio, and the output."""
+    fired: list = field(default_factory=list)
+    """A `Rule` for each time that one took effect."""
     window_s: float = 0.0
     cpu_s: float = 0.0
 
@@ -163,14 +170,16 @@ class Run:
         self.screens += [lag.View(now_s, *screen)] * (screen != before)
 
 
-def simulate(model, audio, probabilities, options, costs=Costs(), load_level=0, full_window=False):
-    """Stream `audio` in real time, as the server's driver would."""
-    session, run = Session(options, model.capabilities), Run()
+def simulate(model, audio, probabilities, options, costs=Costs(), load_level=0, full_window=False, without=()):
+    """Stream `audio` in real time, as the server's driver would, `without` these rules."""
+    run = Run()
+    rules = Rules(frozenset(without), run.fired.append)
+    session = Session(options, model.capabilities)
     starts_s, results = {}, {}  # By request: when its wait ends; then when it is done, and its hypothesis.
     now_s, sent = 0.0, 0
 
     def decode(request):
-        plan, output, cpu_s = attempts(request, model.vocabulary, full_window), None, 0.0
+        plan, output, cpu_s = attempts(request, model.vocabulary, full_window, rules), None, 0.0
         try:
             while True:
                 output = model.run(job := plan.send(output))
@@ -273,17 +282,34 @@ def errors(speech, texts, by_language=False):
     return {name: rate(*zip(*pairs, strict=True)) for name, pairs in sets.items()}
 
 
-def measure(model, speech, level, arguments):
-    """The texts, and the figures of cost and lag."""
+def measure(model, speech, level, arguments, without):
+    """The texts, the figures of errors, cost and lag, and how often each rule fired."""
     options = SessionOptions(latency=arguments.latency, live=level != "file")
     streams = [(np.concatenate([one.audio, silence(3)]), replace(options, languages=(one.language,))) for one in speech]
     costs, load_level = Costs(wait_s=arguments.wait), int(level) if options.live else 0
-    runs = simulate_all(model, streams, costs=costs, load_level=load_level, full_window=arguments.full_window)
+    runs = simulate_all(
+        model, streams, costs=costs, load_level=load_level, full_window=arguments.full_window, without=without
+    )
+    texts = [run.text for run in runs]
     audio_s = sum(to_seconds(len(recording.audio)) for recording in speech)
-    figures = {"window_s_per_audio": round(sum(run.window_s for run in runs) / audio_s, 1)}
+    figures = errors(speech, texts, arguments.by_language)
+    figures["window_s_per_audio"] = round(sum(run.window_s for run in runs) / audio_s, 1)
     figures["modelled_cpu_per_audio"] = round(sum(run.cpu_s for run in runs) / audio_s, 3)
     scores = [lag.score(run.screens, one.words) for run, one in zip(runs, speech, strict=True) if one.words]
-    return [run.text for run in runs], figures | (lag.summary(scores) if scores and options.live else {})
+    figures |= lag.summary(scores) if scores and options.live else {}
+    return texts, figures, Counter(rule for run in runs for rule in run.fired)
+
+
+def ablate(model, speech, level, arguments, texts, figures, fired):
+    """Yield what each rule is worth, against the texts and figures of a run in which it was on."""
+    for rule in arguments.ablate or [rule for rule in Rule if rule not in arguments.without]:
+        line = {"level": level, "rule": rule, "fired": fired[rule]}
+        if fired[rule]:
+            other_texts, others, _ = measure(model, speech, level, arguments, [*arguments.without, rule])
+            line["texts_changed"] = sum(one != other for one, other in zip(texts, other_texts, strict=True))
+            known = [name for name in figures if None not in (figures[name], others.get(name))]
+            line["rise_without"] = {name: round(others[name] - figures[name], 3) for name in known}
+        yield line
 
 
 def main():
@@ -295,17 +321,26 @@ def main():
     parser.add_argument("--full_window", action="store_true")
     parser.add_argument("--by_language", action="store_true", help="also give the errors for each language")
     parser.add_argument("--texts", type=Path, help="a folder for the transcripts of each level")
+    rules = {"type": Rule, "choices": list(Rule), "metavar": "RULE"}
+    parser.add_argument("--without", nargs="+", default=[], help=f"rules to switch off: {', '.join(Rule)}", **rules)
+    parser.add_argument("--ablate", nargs="*", help="switch off each of these rules in turn, or each of all", **rules)
     arguments = parser.parse_args()
+    if "offline" in arguments.levels and (arguments.without or arguments.ablate is not None):
+        parser.error("the level `offline` has no rules to switch off")
     model, speech = cache(lambda: load_model(arguments)), corpus.recordings(arguments.folder, arguments.prefix)
     for level in arguments.levels:
         if level == "offline":
-            texts, figures = offline_texts(speech, arguments), {}
+            texts = offline_texts(speech, arguments)
+            figures, fired = errors(speech, texts, arguments.by_language), Counter()
         else:
-            texts, figures = measure(model(), speech, level, arguments)
-        print(json.dumps({"level": level, **errors(speech, texts, arguments.by_language), **figures}), flush=True)
+            texts, figures, fired = measure(model(), speech, level, arguments, arguments.without)
+        print(json.dumps({"level": level, **figures}), flush=True)
         if arguments.texts:
             named = {one.name: text for one, text in zip(speech, texts, strict=True)}
             (arguments.texts / f"{level}.json").write_text(json.dumps(named, ensure_ascii=False, indent=0), "utf-8")
+        if arguments.ablate is not None:
+            for line in ablate(model(), speech, level, arguments, texts, figures, fired):
+                print(json.dumps(line), flush=True)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from whisper_live.whisper.attempts import attempts
 from whisper_live.whisper.job import Output
 from whisper_live.whisper.languages import language_code
 from whisper_live.whisper.recognizer import Evidence, Priority, Request
+from whisper_live.whisper.rules import Rule, Rules
 from whisper_live.whisper.vocabulary import MAX_POSITIONS
 
 SENTENCE = " The train leaves the station at seven."
@@ -22,8 +23,12 @@ def run(tiny_vocabulary):
 
         A text may come as [text, detected language, probability of that language].
         """
+        rules = Rules(frozenset(request.pop("without", ())), request.pop("count", None))
         plan = attempts(
-            Request(**{"samples": silence(seconds), "languages": ("en",)} | request), tiny_vocabulary, full_window
+            Request(**{"samples": silence(seconds), "languages": ("en",)} | request),
+            tiny_vocabulary,
+            full_window,
+            rules,
         )
         jobs = [next(plan)]
         for text in texts:
@@ -238,3 +243,26 @@ def test_a_second_opinion_is_believed_unless_the_sound_backwards_gives_the_same_
 @pytest.mark.parametrize(("text", "logprob"), [(" Thank you.", -0.1), (LYRICS, -0.9), (LYRICS * 9, -0.1)])
 def test_a_second_opinion_that_is_short_or_unlikely_or_a_loop_costs_one_pass_and_gives_no_text(run, text, logprob):
     assert run(text, second_opinion=True, evidence=Evidence.NONE, scores=(logprob, 0.0))[1].text == ""
+
+
+LOOP = " so" * 100
+
+
+@pytest.mark.parametrize(
+    ("texts", "without", "fired", "text"),
+    [
+        ([SENTENCE], [], [], SENTENCE),
+        ([LOOP, SENTENCE], [], ["overrun", "no_context"], SENTENCE),
+        ([LOOP, SENTENCE], ["overrun"], ["loop", "no_context"], SENTENCE),
+        ([LOOP, SENTENCE], ["no_context"], ["overrun", "sampling"], SENTENCE),
+        ([LOOP], ["no_context", "sampling", "gap"], ["overrun", "trim_loop"], " so"),
+        ([SENTENCE * 2, SENTENCE * 2], [], ["echo", "no_context"], SENTENCE * 2),
+        ([SENTENCE * 2], ["echo"], [], SENTENCE * 2),
+        ([" ..."], [], ["no_words"], ""),
+        ([" ..."], ["no_words"], [], " ..."),
+    ],
+)
+def test_a_rule_is_counted_when_it_takes_effect_and_can_be_switched_off(run, texts, without, fired, text):
+    counted = []
+    _, hypothesis = run(*texts, without=map(Rule, without), count=counted.append)
+    assert (counted, hypothesis.text) == (fired, text)

@@ -64,7 +64,7 @@ class Reservation:
 
     def submit(self, request: Request, since: float, on_done: Callable[[Hypothesis | Exception], None]) -> Recognition:
         """Queue a request. An earlier `since` moves it forward. `on_done` is called later, on the event loop."""
-        plan = attempts(request, self.vocabulary, self.client.full_window)
+        plan = attempts(request, self.vocabulary, self.client.full_window, self.client.rules)
         recognition = Recognition(self, plan, request.priority, since, on_done, time.monotonic())
         self.client.run(recognition, next(plan))
         return recognition
@@ -103,6 +103,7 @@ class EngineClient:
     ) -> None:
         self.link = link
         self.full_window = full_window
+        self.rules = metrics.rules
         self.reservation_count = 0
         self.model_is_stalled = False
         self._vocabularies = vocabularies

@@ -2,6 +2,7 @@
 
 from whisper_live.runtime.metrics import Registry
 from whisper_live.whisper.recognizer import Priority
+from whisper_live.whisper.rules import Rule, Rules
 
 
 class PassMetrics(Registry):
@@ -13,6 +14,9 @@ class PassMetrics(Registry):
         self.passes = self.counter("passes", "Passes of the model, by how they ended", "priority", "outcome")
         for priority in Priority:
             self.passes.labels(priority.name.lower(), "failed")  # From 0, so that the first one is an increase.
+        fired = self.counter("rules_fired", "Checks, retries and filters that took effect", "rule")
+        counters = {rule: fired.labels(rule) for rule in Rule}
+        self.rules = Rules(count=lambda rule: counters[rule].inc())
         self.transcription_latency = self.histogram("transcription_latency_seconds", "The model's time for one pass")
         self.queue_wait = self.histogram("queue_wait_seconds", "The wait for the model", "priority")
         self.lag = self.histogram("lag_seconds", "From asking for a pass to having its text", "priority")

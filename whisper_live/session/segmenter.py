@@ -1,4 +1,7 @@
-"""Cuts audio into utterances and turns. The cuts depend on the audio alone, not on its framing or on the load."""
+"""Cuts audio into utterances and turns. The cuts do not depend on how the audio is divided into messages.
+
+The session adds cuts of its own: at a flush, when the sender stalls, and when a turn's words are surely finished.
+"""
 
 from collections import deque
 from dataclasses import dataclass, field, replace

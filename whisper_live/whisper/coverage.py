@@ -13,13 +13,17 @@ from typing import TypeAlias
 import numpy as np
 
 from whisper_live.audio import to_samples
+from whisper_live.whisper.checks import Attempt
 from whisper_live.whisper.job import Output
-from whisper_live.whisper.quality import is_punctuation, plain
+from whisper_live.whisper.quality import is_punctuation, plain, trim_loops
 from whisper_live.whisper.recognizer import Hypothesis, Request, Word
+from whisper_live.whisper.rules import Rule
 from whisper_live.whisper.vocabulary import Vocabulary
 
 Parts: TypeAlias = dict[int, Request]
 """Requests for parts of another request's audio, by the position at which each begins."""
+Rereading: TypeAlias = tuple[Sequence[Word], Parts]
+"""The words to keep, and the requests for the audio after them."""
 
 _TOKEN_SAMPLES = to_samples(0.8)
 """The most speech that one token stands for."""
@@ -33,6 +37,33 @@ _PAUSE_SAMPLES = to_samples(0.25)
 """A silence this long lies between words, so the audio can be cut there."""
 _BRIDGE_SAMPLES = to_samples(2)
 """Where there is no such pause, this much of the known speech goes before the rest, with its text as the prefix."""
+
+
+def gap_in(attempt: Attempt) -> int | None:
+    """Where the first speech begins that has no words. Without word times, we know only whether the tokens ran out."""
+    request, output = attempt.request, attempt.output
+    if not attempt.reliable:
+        output = trim_loops(output, attempt.ran_out)
+    if (output.tokens and not output.token_starts) or request.translate:
+        return request.prefix_samples if attempt.ran_out else None
+    gap = first_gap(request, output, attempt.vocabulary)
+    return len(request.samples) if gap is None and attempt.ran_out and attempt.reliable else gap
+
+
+def rereading(rule: Rule, request: Request, failed: Attempt, words: Sequence[Word]) -> Rereading | None:
+    """How this retry would fill the gap of an attempt that gave these words. None if it does not suit the attempt."""
+    start, end = request.prefix_samples, len(request.samples)
+    match rule:
+        case Rule.GAP_RESUME if (gap := gap_in(failed)) is not None:
+            return resumed(request, words, gap + end - len(failed.request.samples))
+        case Rule.GAP_NO_PROMPT if failed.job.prefix or len(failed.job.head) > 1:
+            # The model takes opening words that resemble the prompt or the earlier text for already written.
+            return (), {start: replace(without_context(request), prompted=False)}
+        case Rule.GAP_HALVES if cut := dividing_pause(request):
+            return (), {start: part_of(request, start, cut), cut: part_of(request, cut, end)}
+        case Rule.GAP_FULL_WINDOW if not failed.in_full_window:
+            return (), {start: without_context(request)}
+    return None
 
 
 def first_gap(request: Request, output: Output, vocabulary: Vocabulary) -> int | None:
@@ -50,7 +81,7 @@ def first_gap(request: Request, output: Output, vocabulary: Vocabulary) -> int |
     return None
 
 
-def resumed(request: Request, words: Sequence[Word], gap_sample: int) -> tuple[Sequence[Word], Parts] | None:
+def resumed(request: Request, words: Sequence[Word], gap_sample: int) -> Rereading | None:
     """The words to keep, and a request for the rest. None if there is no word to keep.
 
     The words just before a gap may be misplaced, so the rest begins at the last pause before them. Where there is
@@ -87,6 +118,11 @@ def without_overlap(before: str, hypothesis: Hypothesis) -> Hypothesis:
 def dividing_pause(request: Request) -> int | None:
     """The position of the pause that is nearest to the middle of the audio."""
     return min(map(_middle, _pauses(request)), key=lambda at: abs(at - len(request.samples) // 2), default=None)
+
+
+def without_context(request: Request) -> Request:
+    """A request for the audio after the prefix alone."""
+    return part_of(request, request.prefix_samples, len(request.samples))
 
 
 def part_of(request: Request, start_sample: int, end_sample: int) -> Request:

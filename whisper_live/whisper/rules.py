@@ -1,0 +1,71 @@
+"""The names of the rules that mend what the model and the voice detector get wrong, and their switches and counters.
+
+docs/architecture.md says what each rule does. `python -m benchmarks.simulation --ablate` measures what each is worth.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+
+class Rule(StrEnum):
+    """A rule. Its value is its label in `/metrics`, and its name in the simulation."""
+
+    # Checks, which name a fault of a pass.
+    GAVE_UP = auto()
+    OVERRUN = auto()
+    LOOP = auto()
+    ECHO = auto()
+    MISCOUNT = auto()
+    GAP = auto()
+
+    # Retries for those faults.
+    FULL_WINDOW = auto()
+    NO_CONTEXT = auto()
+    REAL_REPEAT = auto()
+    SAMPLING = auto()
+    RECOUNT = auto()
+    GAP_RESUME = auto()
+    GAP_NO_PROMPT = auto()
+    GAP_HALVES = auto()
+    GAP_FULL_WINDOW = auto()
+
+    # Filters on the text.
+    TRIM_ECHO = auto()
+    TRIM_STUTTER = auto()
+    TRIM_GUESS = auto()
+    HALLUCINATION = auto()
+    TRIM_LOOP = auto()
+    NO_WORDS = auto()
+    LEADING_MARKS = auto()
+    PREFIX_ENDING = auto()
+    UNHEARD_END = auto()
+    GAP_GUESS = auto()
+    GAP_OVERLAP = auto()
+    GAP_NO_GAIN = auto()
+
+    # Choices of a request's first passes.
+    DIGIT_DRAFT = auto()
+    SHORT_LANGUAGE = auto()
+    UNSURE_LANGUAGE = auto()
+    LANGUAGE_CHANGE = auto()
+    REVERSED_AUDIO = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """Which rules are switched off, and where the others are counted. By default all are on, and none is counted."""
+
+    without: frozenset[Rule] = frozenset()
+    count: Callable[[Rule], object] | None = None
+
+    def fire(self, rule: Rule) -> bool:
+        """Count the rule and return True, unless it is switched off. Call this last, once its condition holds."""
+        if rule in self.without:
+            return False
+        if self.count:
+            self.count(rule)
+        return True
+
+
+ALL_RULES = Rules()
