@@ -174,7 +174,7 @@ def simulate(model, audio, probabilities, options, costs=Costs(), load_level=0, 
     """Stream `audio` in real time, as the server's driver would, `without` these rules."""
     run = Run()
     rules = Rules(frozenset(without), run.fired.append)
-    session = Session(options, model.capabilities)
+    session = Session(options, model.capabilities, rules)
     starts_s, results = {}, {}  # By request: when its wait ends; then when it is done, and its hypothesis.
     now_s, sent = 0.0, 0
 

@@ -10,6 +10,7 @@ from whisper_live.session.events import Final
 from whisper_live.session.options import SessionOptions
 from whisper_live.session.session import Session
 from whisper_live.whisper.recognizer import Capabilities, Hypothesis, Word
+from whisper_live.whisper.rules import Rules
 
 CAPABILITIES = Capabilities("fake", "cpu", frozenset({"en", "fr"}), translates=True, checks_drafts=True)
 
@@ -53,8 +54,10 @@ def punctuate(request):
 class Rig:
     """Drives a session as the server does, on a clock of its own."""
 
-    def __init__(self, capabilities=CAPABILITIES, **options):
-        self.session = Session(SessionOptions(**{"languages": ("en",)} | options), capabilities)
+    def __init__(self, capabilities=CAPABILITIES, without=(), **options):
+        self.fired = []
+        rules = Rules(frozenset(without), self.fired.append)
+        self.session = Session(SessionOptions(**{"languages": ("en",)} | options), capabilities, rules)
         self.events, self.running, self.asked = [], [], []
         self.now_s = 0.0
         self.load_level = 0

@@ -13,6 +13,7 @@ from whisper_live.session.events import Final, Progress, TurnEnded, TurnStarted
 from whisper_live.session.options import LATENCIES, SessionOptions, VadOptions
 from whisper_live.session.segmenter import Segmenter, Utterance
 from whisper_live.whisper.recognizer import Evidence, Hypothesis
+from whisper_live.whisper.rules import Rule
 
 
 def tune(seconds, level=0.1):
@@ -120,6 +121,24 @@ def test_words_in_rejected_sound_get_a_turn_of_their_own():
     rig = Rig()
     play(rig, *scored((tune(6), 0), QUIET), lambda request: Hypothesis(" La la."))
     assert [type(event) for event in rig.of(TurnStarted | Final | TurnEnded)] == [TurnStarted, Final, TurnEnded]
+
+
+@pytest.mark.parametrize(
+    ("rule", "parts"),
+    [
+        (Rule.SHORT_WORD, [(tune(2), 1), QUIET, (tune(0.32), [0.3, 0.55, *[0.3] * 8]), QUIET]),
+        (Rule.MASKED_VOICE, [(tune(8), SCRAPS), QUIET]),
+        (Rule.LEAD_IN, [QUIET, (tune(2), 0), (tune(3), 1), QUIET]),
+        (Rule.REJECTED_SOUND, [(tune(6), 0), QUIET]),
+    ],
+)
+def test_a_rule_for_missed_speech_is_counted_once_and_less_is_decoded_without_it(rule, parts):
+    on, off = Rig(live=False), Rig(live=False, without=[rule])
+    for rig in on, off:
+        play(rig, *scored(*parts), lambda request: Hypothesis(""))
+    assert (on.fired.count(rule), off.fired.count(rule)) == (1, 0)
+    longest_on, longest_off = (max((len(request.samples) for request in rig.asked), default=0) for rig in (on, off))
+    assert longest_on > longest_off
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -13,6 +13,7 @@ from whisper_live.session.segmenter import Utterance
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 from whisper_live.whisper.quality import ends_in_digit, ends_sentence, is_punctuation
 from whisper_live.whisper.recognizer import Evidence, Hypothesis, Word
+from whisper_live.whisper.rules import Rule, Rules
 
 OVERLAP_SAMPLES = to_samples(5)
 """How much of an utterance that was cut for its length a recording's next window decodes again."""
@@ -51,7 +52,8 @@ class Committer:
     and completed (sent in a Final).
     """
 
-    def __init__(self, timing: Timing, word_times: bool) -> None:
+    def __init__(self, timing: Timing, word_times: bool, rules: Rules) -> None:
+        self._rules = rules
         self._min_age_samples = to_samples(timing.commit_age_s)
         self._max_age_samples = to_samples(timing.doubt_s)
         self._word_times = word_times
@@ -102,8 +104,9 @@ class Committer:
                 break
             count += 1
         # The model miscounts digits that continue forced ones, so a number is committed whole, with the word after it.
-        while count and ends_in_digit(words[count - 1].text):
-            count -= 1
+        if count and ends_in_digit(words[count - 1].text) and self._rules.fire(Rule.WHOLE_NUMBER):
+            while count and ends_in_digit(words[count - 1].text):
+                count -= 1
         self.stable[self.committed :] = stable
         self._tentative = _text(words[len(stable) :])
         self.committed += count

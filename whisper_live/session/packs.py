@@ -11,6 +11,7 @@ from whisper_live.session.committer import UtteranceText
 from whisper_live.session.segmenter import Utterance
 from whisper_live.whisper.quality import ends_sentence, has_digit_string
 from whisper_live.whisper.recognizer import Evidence, Hypothesis, Word
+from whisper_live.whisper.rules import Rule, Rules
 
 _LONG_PAUSE_SAMPLES = to_samples(1.5)
 """A word on the wrong side of a pause this long is in another turn."""
@@ -41,22 +42,23 @@ def divide(hypothesis: Hypothesis, pack: Sequence[Utterance], first_offset: int)
     return list(map(UtteranceText.of, pack, owned))
 
 
-def groups(texts: Sequence[UtteranceText], first_is_known: bool) -> list[tuple[range, bool]]:
+def groups(texts: Sequence[UtteranceText], first_is_known: bool, rules: Rules) -> list[tuple[range, bool]]:
     """Consecutive groups of the utterances, each with whether to decode it again in a window of its own.
 
     An utterance that got no words, or a digit string, is decoded alone. A join beside it, or at a long pause, must be
     a clean sentence end, or both its sides are decoded again. `first_is_known` says that the first utterance has words
     already, which the window's text continues.
     """
-    alone = {at for at, heard in enumerate(texts) if _needs_own_window(heard, first_is_known and not at)}
+    alone = {at for at, heard in enumerate(texts) if _needs_own_window(heard, first_is_known and not at, rules)}
     doubted = set()
     for before, after in pairwise(at for at, heard in enumerate(texts) if heard.words):
         pause = texts[after].utterance.speech_start_sample - texts[before].utterance.speech_end_sample
         near_alone = not alone.isdisjoint(range(before, after + 1))
-        if (pause >= _LONG_PAUSE_SAMPLES or near_alone) and not ends_sentence(texts[before].text):
+        is_open = (pause >= _LONG_PAUSE_SAMPLES or near_alone) and not ends_sentence(texts[before].text)
+        if is_open and rules.fire(Rule.PACK_OPEN_JOIN):
             doubted |= {before + 1, after} if near_alone else {before + 1}
     for at in range(1, len(texts)):
-        if {at - 1, at} & alone and _reaches_across(texts[at - 1], texts[at]):
+        if {at - 1, at} & alone and _reaches_across(texts[at - 1], texts[at]) and rules.fire(Rule.PACK_CROSSING_WORD):
             doubted.add(at)
     cuts = sorted({0, len(texts), *doubted, *alone, *(at + 1 for at in alone)})
     return [(range(start, end), start in alone or bool({start, end} & doubted)) for start, end in pairwise(cuts)]
@@ -68,9 +70,11 @@ def halves(pack: Sequence[Utterance]) -> list[tuple[range, bool]]:
     return [(range(cut), True), (range(cut, len(pack)), True)]
 
 
-def _needs_own_window(heard: UtteranceText, has_known_words: bool) -> bool:
+def _needs_own_window(heard: UtteranceText, has_known_words: bool, rules: Rules) -> bool:
     spoken = heard.utterance.evidence is Evidence.CLEAR or heard.utterance.loud
-    return (spoken and not heard.words and not has_known_words) or has_digit_string(heard.text)
+    if spoken and not heard.words and not has_known_words and rules.fire(Rule.PACK_NO_WORDS):
+        return True
+    return has_digit_string(heard.text) and rules.fire(Rule.PACK_DIGITS)
 
 
 def _reaches_across(before: UtteranceText, after: UtteranceText) -> bool:

@@ -16,6 +16,7 @@ from whisper_live.session.events import TurnEnded, TurnStarted
 from whisper_live.session.missed_speech import BLOCK_SAMPLES, TRACE_PROBABILITY, RejectedSound, VoiceTrace, power_of
 from whisper_live.session.options import MAX_UTTERANCE_S, SessionOptions, Timing, VadOptions
 from whisper_live.whisper.recognizer import Evidence
+from whisper_live.whisper.rules import ALL_RULES, Rule, Rules
 
 _TAIL_SAMPLES = 5 * FRAME_SAMPLES
 """The audio after the detected speech that is decoded with it."""
@@ -112,7 +113,8 @@ class Segmenter:
     stays loud. Other sustained sound becomes an utterance with `Evidence.NONE`, which starts no turn.
     """
 
-    def __init__(self, options: SessionOptions, timing: Timing) -> None:
+    def __init__(self, options: SessionOptions, timing: Timing, rules: Rules = ALL_RULES) -> None:
+        self._rules = rules
         vad, start_sample = options.vad, options.start_sample
         self._begin_above = vad.threshold
         self._end_below = max(vad.threshold - 0.15, 0.01) if vad.end_threshold is None else vad.end_threshold
@@ -222,7 +224,7 @@ class Segmenter:
                 self.speech_end = self._turn_end = self.received
             cuts.append(self._close(self.open_end))
         elif self._rejected_is_worth_decoding:
-            cuts.append(self._close_rejected(self.received))
+            cuts += self._close_rejected(self.received)
         self._restart(self.received)
         self._pieces, self._pieces_start = [], self.received
         return cuts + self._end_turn()
@@ -263,7 +265,8 @@ class Segmenter:
             return corrected
         if probability >= TRACE_PROBABILITY:
             self._trace.add([probability], self._scored)
-        if self._finds_missed and probability < self._begin_above and self._is_masked_frame():
+        masked = self._finds_missed and probability < self._begin_above and self._is_masked_frame()
+        if masked and (self._masked_frames or self._rules.fire(Rule.MASKED_VOICE)):  # It counts once per utterance.
             self._masked_frames += 1
             return self._begin_above
         return probability
@@ -329,7 +332,7 @@ class Segmenter:
                     cuts.append(self._close(min(self._scored, self.speech_end + self._tail)))
                 elif self.voiced and length >= self._longest:
                     cuts.append(self._cut_unbroken())
-            elif silence >= _BLIP_PAUSE_SAMPLES and self._is_short_word(doubt):
+            elif silence >= _BLIP_PAUSE_SAMPLES and self._is_short_word(doubt) and self._rules.fire(Rule.SHORT_WORD):
                 self._speech_start = max(min(doubt.start, self._speech_start), self.floor)
                 self._sure_frames = self._confirming_frames
                 self._settle_rejected(cuts)
@@ -366,31 +369,33 @@ class Segmenter:
             rejected.examine(self._audio(start + BLOCK_SAMPLES)[-BLOCK_SAMPLES:])
             if rejected.has_ended:
                 if self._rejected_is_worth_decoding:
-                    cuts.append(self._close_rejected(rejected.end_sample + BLOCK_SAMPLES))
+                    cuts += self._close_rejected(rejected.end_sample + BLOCK_SAMPLES)
                 rejected.drop()
             elif rejected.end_sample - rejected.start_sample >= self._long:
-                cuts.append(self._close_rejected(start, unbroken=True))
+                cuts += self._close_rejected(start, unbroken=True)
                 rejected.start_sample, rejected.changing_samples = start, BLOCK_SAMPLES
 
     def _settle_rejected(self, cuts: list[Cut]) -> None:
         """Speech has begun. Divide the rejected sound before it between this utterance and one of its own."""
         assert self._speech_start is not None
         rejected, start = self._rejected, self._lead_start
-        if self._rejected_continues or rejected.changing_samples >= _SHORTEST_LEAD_IN_SAMPLES:
+        leads_in = rejected.changing_samples >= _SHORTEST_LEAD_IN_SAMPLES
+        if self._rejected_continues or (leads_in and self._rules.fire(Rule.LEAD_IN)):
             if self._trace.is_masked(self._scored):
                 self._speech_start = min(self._speech_start, max(self._trace.start_sample, self.floor))
                 start = min(start, self._speech_start - self._lead)
             if start - self.floor >= _LONGEST_LEAD_IN_SAMPLES:
-                cuts.append(self._close_rejected(start))
+                cuts += self._close_rejected(start)
         elif self._finds_missed:
             self.floor = start
         self._rejected_continues = False
         rejected.drop()
 
-    def _close_rejected(self, end: int, unbroken: bool = False) -> Utterance:
+    def _close_rejected(self, end: int, unbroken: bool = False) -> list[Utterance]:
         start, samples = self.floor, self._audio(end).copy()
         self.floor, self._lead_start, self._rejected_continues = end, max(self._lead_start, end), unbroken
-        return Utterance(start, samples, start, end, unbroken, Evidence.NONE)
+        sound = Utterance(start, samples, start, end, unbroken, Evidence.NONE)
+        return [sound] if self._rules.fire(Rule.REJECTED_SOUND) else []
 
     def _needed_pause(self, length: int) -> float:
         """The longer the speech has gone on, the shorter a pause is taken for a cut."""

@@ -27,6 +27,7 @@ from whisper_live.session.segmenter import Segmenter, Utterance
 from whisper_live.session.turns import TurnJudge, has_false_stop
 from whisper_live.whisper.quality import ends_in_digit, ends_sentence
 from whisper_live.whisper.recognizer import SPARE_LEVEL, Capabilities, Evidence, Hypothesis, Priority, Request, Word
+from whisper_live.whisper.rules import ALL_RULES, Rule, Rules
 
 _MID_WORD_WAIT_S = 1.2
 """Audio that stops within a word has more likely been held up than ended, and a cut there would split the word."""
@@ -46,16 +47,17 @@ class Session:
     After any input, call `requests` and then `events`. Audio is let go only once it is final or silent.
     """
 
-    def __init__(self, options: SessionOptions, capabilities: Capabilities) -> None:
+    def __init__(self, options: SessionOptions, capabilities: Capabilities, rules: Rules = ALL_RULES) -> None:
         timing = LATENCIES[options.latency or DEFAULT_LATENCY]
         self._options = options
+        self._rules = rules
         self._file_windows = capabilities.file_windows
-        self._segmenter = Segmenter(options, timing)
+        self._segmenter = Segmenter(options, timing, rules)
         self._pace = Pace()
         self._judge = options.semantic_turns and TurnJudge(options.semantic_turns, options.translate)
         self._language = language = LanguageTracker(options.languages, options.language_per_turn)
         self._context = DecodeContext(timing.context_s, options.history)
-        self._committer = Committer(timing, options.word_times)
+        self._committer = Committer(timing, options.word_times, rules)
         self._builder = RequestBuilder(options, timing, capabilities, language, self._context, self._committer)
         self._open = OpenUtterancePlanner(options, timing, self._segmenter, self._builder, language, self._committer)
         self._backlog = Backlog(self._file_windows, self._builder.splits_by_words, joins_turns=not language.per_turn)
@@ -260,7 +262,8 @@ class Session:
         if hypothesis.reliable:
             self._weigh_language(packed, hypothesis, final=False)
         finals: list[Pass] = []
-        for group, in_doubt in groups(texts, bool(packed.forced)) if hypothesis.reliable else halves(pack):
+        failed = not hypothesis.reliable and self._rules.fire(Rule.PACK_FAILED)
+        for group, in_doubt in halves(pack) if failed else groups(texts, bool(packed.forced), self._rules):
             finals += [again(group)] if in_doubt else map(answered, group)
         return finals
 
@@ -330,12 +333,16 @@ class Session:
         if self._left_over and not self._bulk:
             rest = replace(hypothesis, text=self._left_over.text, tokens=())
             self._publish(self._committer.show(self._left_over.utterance, rest))
+        self._keep_as_context(whole, hypothesis)
 
-        if not hypothesis.reliable or not self._language.current or (ends_in_digit(whole.text) and not self._left_over):
+    def _keep_as_context(self, whole: UtteranceText, hypothesis: Hypothesis) -> None:
+        closed, fire = not self._left_over, self._rules.fire
+        usable = hypothesis.reliable and self._language.current
+        if not usable or (closed and ends_in_digit(whole.text) and fire(Rule.DIGIT_CONTEXT)):
             self._context.forget()
         elif whole.words and self._builder.splits_by_words and not self._bulk:
             *spoken, last = phrases(whole.utterance, whole.words, whole.utterance.end_sample)
-            if not self._left_over and has_false_stop(hypothesis, self._options.semantic_turns):
+            if closed and has_false_stop(hypothesis, self._options.semantic_turns) and fire(Rule.FALSE_STOP):
                 last = replace(last, text=last.text.rstrip("."))
             self._context.add([*spoken, last])
         elif whole.text:

@@ -51,6 +51,24 @@ class Rule(StrEnum):
     LANGUAGE_CHANGE = auto()
     REVERSED_AUDIO = auto()
 
+    # The joins of a packed window.
+    PACK_NO_WORDS = auto()
+    PACK_DIGITS = auto()
+    PACK_OPEN_JOIN = auto()
+    PACK_CROSSING_WORD = auto()
+    PACK_FAILED = auto()
+
+    # Speech that the voice detector misses.
+    SHORT_WORD = auto()
+    MASKED_VOICE = auto()
+    LEAD_IN = auto()
+    REJECTED_SOUND = auto()
+
+    # What is committed, and what is kept as context.
+    WHOLE_NUMBER = auto()
+    DIGIT_CONTEXT = auto()
+    FALSE_STOP = auto()
+
 
 @dataclass(frozen=True, slots=True)
 class Rules:

@@ -76,7 +76,7 @@ class Stream:
         """Whether the server, not the client, ended the input."""
         self.on_audio: Callable[[Samples, Probabilities], None] | None = None
         """Gets the audio and its scores just before the session does."""
-        self._session = Session(options, self.capabilities)
+        self._session = Session(options, self.capabilities, shared.metrics.rules)
         self._reservation = reservation
         self._shared = shared
         self._on_shutdown = on_shutdown
