@@ -21,7 +21,7 @@ from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.runtime.cores import usable_cores
 from whisper_live.whisper.files import locate
-from whisper_live.whisper.recognizer import Priority, Request
+from whisper_live.whisper.recognizer import Kind, Request
 
 STREAMS = 8
 
@@ -38,7 +38,7 @@ def live(scheduler, speech):
     """A partial is 7 s with a draft that lacks 3 tokens. A final is 15 s, about half of it known, with a beam of 5."""
     partials, finals = [], []
     for audio in speech:
-        partial = Request(audio[: to_samples(7)], Priority.PARTIAL, ("en",))
+        partial = Request(audio[: to_samples(7)], Kind.PARTIAL, ("en",))
         heard = scheduler.submit(partial).result()
         partials.append(replace(partial, draft=heard.tokens[:-3]))
         known = {"prefix": heard.text.rpartition(" ")[0], "prefix_samples": to_samples(6)}

@@ -14,7 +14,7 @@ from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.whisper.attempts import attempts
-from whisper_live.whisper.recognizer import Priority, Request
+from whisper_live.whisper.recognizer import Kind, Priority, Request
 
 BACKENDS = [
     # The name, the package that it needs, and its settings.
@@ -133,7 +133,7 @@ class Contract:
         among_all = hear(request_for("sentence", languages=()))
         assert (among_all.language, words(among_all.text)) == ("en", words(sample("sentence").text))
         assert 0.5 < among_all.language_probability < 1
-        among_some = hear(request_for("yes", languages=("de", "fr"), priority=Priority.PARTIAL))
+        among_some = hear(request_for("yes", languages=("de", "fr"), kind=Kind.PARTIAL))
         assert among_some.language in ("de", "fr")
         assert among_some.language_probability >= 0.5
 

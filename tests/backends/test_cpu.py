@@ -28,7 +28,7 @@ from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
 from whisper_live.whisper.attempts import attempts
 from whisper_live.whisper.files import locate
-from whisper_live.whisper.recognizer import Priority
+from whisper_live.whisper.recognizer import Kind
 
 
 @pytest.fixture
@@ -94,8 +94,8 @@ def test_contexts_share_a_model_and_end_with_it(backend, tiny_files, cache_path)
     scheduler = Scheduler(import_loader(backend)(tiny_files, BackendSettings(threads=2, cache_path=cache_path)))
     with closing(scheduler):
         assert scheduler.pool.size == 2
-        asked = [("sentence", Priority.PARTIAL), ("yes", Priority.FILE), ("thanks", Priority.FINAL)]
-        pending = {name: scheduler.submit(request_for(name, priority=priority)) for name, priority in asked}
+        asked = [("sentence", Kind.PARTIAL), ("yes", Kind.FILE), ("thanks", Kind.FINAL)]
+        pending = {name: scheduler.submit(request_for(name, kind=kind)) for name, kind in asked}
         for name, answer in pending.items():
             assert words(answer.result(120).text) == words(sample(name).text)
     assert set(threading.enumerate()) <= before

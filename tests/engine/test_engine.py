@@ -20,7 +20,7 @@ from whisper_live.engine.settings import EngineSettings
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
 from whisper_live.runtime.link import LocalLink, SocketLink
 from whisper_live.runtime.shared_memory import SharedAudio
-from whisper_live.whisper.recognizer import Priority, Request
+from whisper_live.whisper.recognizer import Kind, Request
 
 
 def speech(seconds, **options):
@@ -152,7 +152,7 @@ async def test_a_model_that_lags_lowers_the_accuracy_of_its_own_clients_only(sta
     client = await engine.connect()
     default, other = await client.open(None, 1), await client.open(variants["a"], 1)
     engine.backend.running.clear()
-    _, result = submit(other, speech(1, priority=Priority.FINAL), waited_s=600)
+    _, result = submit(other, speech(1, kind=Kind.FINAL), waited_s=600)
     await until(lambda: any(monitor.level for monitor in engine.host.monitors.values()))
     with pytest.raises(BusyError):
         await client.open(variants["a"], 1)

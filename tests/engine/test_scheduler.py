@@ -9,7 +9,7 @@ from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.errors import DeviceLostError, ModelError
 from whisper_live.whisper.job import Output
-from whisper_live.whisper.recognizer import Capabilities, Priority, Request
+from whisper_live.whisper.recognizer import Capabilities, Kind, Request
 
 
 class Context:
@@ -38,9 +38,9 @@ def scheduled(vocabulary, errors=None, batch_size=1):
 def test_finals_go_first_but_nothing_starves(tiny_vocabulary):
     context, scheduler = scheduled(tiny_vocabulary)
     with closing(scheduler):
-        order = [Priority.FILE, Priority.PARTIAL, Priority.FINAL, Priority.FINAL]
-        futures = [scheduler.submit(Request(silence(n), priority)) for n, priority in enumerate(order, 1)]
-        futures.append(scheduler.submit(Request(silence(5), Priority.FILE), since=time.monotonic() - 600))
+        order = [Kind.FILE, Kind.PARTIAL, Kind.FINAL, Kind.FINAL]
+        futures = [scheduler.submit(Request(silence(n), kind)) for n, kind in enumerate(order, 1)]
+        futures.append(scheduler.submit(Request(silence(5), Kind.FILE), since=time.monotonic() - 600))
         assert futures.pop(3).cancel()
         context.go.set()
         assert [future.result(30).text for future in futures] == [" The"] * 4
@@ -50,8 +50,8 @@ def test_finals_go_first_but_nothing_starves(tiny_vocabulary):
 def test_one_overdue_window_of_a_file_goes_before_live_audio_not_all_of_them(tiny_vocabulary):
     context, scheduler = scheduled(tiny_vocabulary)
     with closing(scheduler):
-        futures = [scheduler.submit(Request(silence(n), Priority.FILE), since=time.monotonic() - 600) for n in (1, 2)]
-        futures.append(scheduler.submit(Request(silence(3), Priority.PARTIAL)))
+        futures = [scheduler.submit(Request(silence(n), Kind.FILE), since=time.monotonic() - 600) for n in (1, 2)]
+        futures.append(scheduler.submit(Request(silence(3), Kind.PARTIAL)))
         context.go.set()
         for future in futures:
             future.result(30)

@@ -21,7 +21,7 @@ from whisper_live.session.events import (
 from whisper_live.session.options import SemanticTurns, VadOptions
 from whisper_live.session.planner import BUDGETS
 from whisper_live.session.turns import finish_confidence
-from whisper_live.whisper.recognizer import LOAD_LEVELS, SPARE_LEVEL, Evidence, Hypothesis, Priority
+from whisper_live.whisper.recognizer import LOAD_LEVELS, SPARE_LEVEL, Evidence, Hypothesis, Kind, Priority
 
 
 def finals_asked(rig):
@@ -102,7 +102,7 @@ def test_a_slow_model_risks_no_final_on_a_short_pause_just_after_a_commit_pass(d
         if rig.running and rig.now_s >= (due_s := due_s or rig.now_s + delay_s - 0.01):
             due_s = None
             rig.answer()
-    assert any(request.word_times and request.priority is Priority.PARTIAL for request in rig.asked)
+    assert any(request.word_times and request.kind is Kind.COMMIT for request in rig.asked)
     assert len(finals_asked(rig)) == finals
 
 

@@ -9,7 +9,7 @@ from whisper_live.session.events import TurnEnded, TurnStarted
 from whisper_live.session.options import SemanticTurns
 from whisper_live.session.planner import BUDGETS
 from whisper_live.session.turns import TurnJudge, has_false_stop
-from whisper_live.whisper.recognizer import Hypothesis, Priority
+from whisper_live.whisper.recognizer import Hypothesis, Kind
 
 
 def ends_turn(*texts, prefix=""):
@@ -64,8 +64,8 @@ def test_the_final_is_cheaper_than_under_the_silence_rule_but_a_commit_pass_is_n
     def costs(**options):
         rig = Rig(**options)
         rig.play(speak(28, 0.2)[0], punctuate)
-        final = next(request for request in rig.asked if request.priority is Priority.FINAL)
-        commit = [request for request in rig.asked if request.priority is Priority.PARTIAL and request.word_times][-1]
+        final = next(request for request in rig.asked if request.kind is Kind.FINAL)
+        commit = [request for request in rig.asked if request.kind is Kind.COMMIT][-1]
         return [(each.beam_size, len(each.samples) / 16_000 + each.padding_s) for each in (final, commit)]
 
     (final, commit), (usual_final, usual_commit) = costs(semantic_turns=SemanticTurns()), costs()

@@ -9,7 +9,7 @@ from whisper_live.errors import OptionError
 from whisper_live.whisper.attempts import attempts
 from whisper_live.whisper.job import Output
 from whisper_live.whisper.languages import language_code
-from whisper_live.whisper.recognizer import Evidence, Priority, Request
+from whisper_live.whisper.recognizer import Evidence, Kind, Request
 from whisper_live.whisper.rules import Rule, Rules
 from whisper_live.whisper.vocabulary import MAX_POSITIONS
 
@@ -56,7 +56,7 @@ def test_the_window_is_sized_to_the_speech_unless_that_is_turned_off(run):
     ("options", "frames"),
     [
         ({"seconds": 4}, (450, 800)),
-        ({"seconds": 4, "priority": Priority.PARTIAL}, (450, 300)),
+        ({"seconds": 4, "kind": Kind.PARTIAL}, (450, 300)),
         ({"seconds": 27}, (2750, 250)),
         ({"seconds": 4, "full_window": True}, (3000, 0)),
     ],
@@ -97,17 +97,17 @@ def test_what_was_really_said_twice_or_twenty_times_stays(run):
         assert run(text, text, seconds=8)[1].text == text
 
 
-@pytest.mark.parametrize("priority", [Priority.PARTIAL, Priority.FINAL])
-def test_a_common_ending_is_no_echo_in_a_script_that_takes_many_tokens(run, priority):
+@pytest.mark.parametrize("kind", [Kind.PARTIAL, Kind.FINAL])
+def test_a_common_ending_is_no_echo_in_a_script_that_takes_many_tokens(run, kind):
     text = " मैं तुम्हें एक तोहफ़ा दूँगा। मैं वापस आऊँगा।"
-    assert run(text, languages=("hi",), priority=priority)[1].text == text
+    assert run(text, languages=("hi",), kind=kind)[1].text == text
 
 
 def test_a_partial_is_not_tried_again_but_loses_its_echo(run):
-    assert run(SENTENCE * 2, priority=Priority.PARTIAL)[1].text == SENTENCE
+    assert run(SENTENCE * 2, kind=Kind.PARTIAL)[1].text == SENTENCE
     stutter = " He wore blue silk stocking. He wore blue silk stockings and"
-    assert run(stutter, priority=Priority.PARTIAL)[1].text == " He wore blue silk stocking."
-    assert run(" so" * 100, priority=Priority.PARTIAL)[1].text == " so"
+    assert run(stutter, kind=Kind.PARTIAL)[1].text == " He wore blue silk stocking."
+    assert run(" so" * 100, kind=Kind.PARTIAL)[1].text == " so"
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_a_short_doubtful_answer_after_earlier_speech_is_kept(run):
 
 @pytest.mark.parametrize(("last", "text"), [(0.1, " The train"), (0.9, " The train leaves")])
 def test_a_partial_holds_back_a_last_word_that_is_a_guess(run, last, text):
-    assert run(" The train leaves", probabilities=(0.9, 0.9, last), priority=Priority.PARTIAL)[1].text == text
+    assert run(" The train leaves", probabilities=(0.9, 0.9, last), kind=Kind.PARTIAL)[1].text == text
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from whisper_live.runtime.memory import available_memory_bytes, return_freed_mem
 from whisper_live.whisper.checkpoint import with_languages
 from whisper_live.whisper.files import ModelFiles, locate
 from whisper_live.whisper.names import STOCK_MODELS, default_model
-from whisper_live.whisper.recognizer import Capabilities, Priority, Request
+from whisper_live.whisper.recognizer import Capabilities, Kind, Request
 from whisper_live.whisper.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -176,7 +176,7 @@ class ModelHost:
         model = Scheduler(loaded, settings.full_window, self._observer)
         try:
             # The first pass allocates and compiles, and shows a broken library before any client meets it.
-            model.submit(Request(np.zeros(SAMPLE_RATE, np.float32), Priority.PARTIAL, ("en",))).result()
+            model.submit(Request(np.zeros(SAMPLE_RATE, np.float32), Kind.PARTIAL, ("en",))).result()
             if files.fingerprint not in self.monitors:
                 on_gpu = hardware.device == "cuda"
                 # Near a GPU's limit a few more streams add much lag. On a small CPU each stream more is worth waiting.

@@ -6,7 +6,6 @@ pass decodes all that is uncommitted behind some context, with word times. A fin
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from whisper_live.session.context import DecodeContext, LanguageTracker, phrases
 from whisper_live.session.options import SessionOptions, Timing
 from whisper_live.session.packs import divide, window_shifts
 from whisper_live.session.segmenter import Segmenter, Utterance
-from whisper_live.whisper.recognizer import Capabilities, Evidence, Hypothesis, Priority, Request
+from whisper_live.whisper.recognizer import Capabilities, Evidence, Hypothesis, Kind, Request
 from whisper_live.whisper.windows import FULL_WINDOW_S, PADDING_S
 
 WINDOW_SAMPLES = to_samples(FULL_WINDOW_S - PADDING_S)
@@ -83,17 +82,10 @@ SPARE_BUDGET = replace(BUDGETS[0], min_window_s=FULL_WINDOW_S)
 """For SPARE_LEVEL. Whisper reads best in the window that it was trained on, and turbo then matches its offline text."""
 
 
-class Kind(Enum):
-    PARTIAL = auto()
-    COMMIT = auto()
-    FINAL = auto()
-
-
 @dataclass(eq=False, slots=True)
 class Pass:
     """A request, and the utterances that it is for. They lie end to end in its window."""
 
-    kind: Kind
     request: Request
     pack: Sequence[Utterance]
     forced: int
@@ -102,6 +94,10 @@ class Pass:
     """Where the first utterance starts in the window. It is negative if the window leaves out its beginning."""
     hypothesis: Hypothesis | None = None
     failures: int = 0
+
+    @property
+    def kind(self) -> Kind:
+        return self.request.kind
 
     def texts(self) -> list[UtteranceText]:
         assert self.hypothesis
@@ -139,7 +135,6 @@ class RequestBuilder:
         built = self._continuation(Kind.PARTIAL, [utterance], forced, context_samples * self.splits_by_words)
         built.request = replace(
             built.request,
-            priority=Priority.PARTIAL,
             languages=(self._language.current,) if self._language.current else self._language.candidates,
             # Prompts of differing lengths would keep a backend without a step loop from batching.
             history=built.request.history if self._capabilities.checks_drafts else "",
@@ -152,32 +147,31 @@ class RequestBuilder:
         return built
 
     def commit(self, utterance: Utterance) -> Pass:
-        built = self._timed([utterance], self.budget.max_context_s)
+        built = self._timed(Kind.COMMIT, [utterance], self.budget.max_context_s)
         padding_s = self._capabilities.commit_padding_s or built.request.padding_s
-        request = replace(built.request, priority=Priority.PARTIAL, padding_s=padding_s)
-        return replace(built, kind=Kind.COMMIT, request=request)
+        built.request = replace(built.request, padding_s=padding_s)
+        return built
 
     def live_final(self, pack: Sequence[Utterance]) -> Pass:
         """A final for utterances before which all is final. It continues that speech."""
         if not self._options.semantic_turns:
-            return self._timed(pack, self.budget.max_context_s)
+            return self._timed(Kind.FINAL, pack, self.budget.max_context_s)
         # The end of the turn waits for this pass, so it is short, and greedy so that the shown text can be its draft.
-        built = self._timed(pack, min(self.budget.max_context_s, _TURN_CONTEXT_S))
+        built = self._timed(Kind.FINAL, pack, min(self.budget.max_context_s, _TURN_CONTEXT_S))
         padding_s = min(self.budget.min_window_s, _TURN_WINDOW_S) - to_seconds(len(built.request.samples))
         # Before stored silence, the model takes more of the pauses in mid-clause for the end of a sentence.
         padded = replace(built.request, padding_s=max(PADDING_S, padding_s), stored_silence=False)
         built.request = replace(padded, beam_size=1, weigh_ending=True)
         return built
 
-    def _timed(self, pack: Sequence[Utterance], max_context_s: float) -> Pass:
-        return self._final(pack, self._committer.committed, min(self._timing.context_s, max_context_s))
+    def _timed(self, kind: Kind, pack: Sequence[Utterance], max_context_s: float) -> Pass:
+        return self._bridged(kind, pack, self._committer.committed, min(self._timing.context_s, max_context_s))
 
     def file_final(self, pack: Sequence[Utterance], follows: bool) -> Pass:
         """A final without context, which need not wait for any result. It `follows` if all before it is final."""
-        built = self._final(pack, self._committer.committed if follows else 0, context_s=0)
+        built = self._bridged(Kind.FILE, pack, self._committer.committed if follows else 0, context_s=0)
         built.request = replace(
             built.request,
-            priority=Priority.FILE,
             stored_silence=False,  # A recording's windows are mostly full, so it would gain little.
             history=built.request.history if follows else "",
             draft=(),
@@ -185,10 +179,10 @@ class RequestBuilder:
         )
         return built
 
-    def _final(self, pack: Sequence[Utterance], forced: int, context_s: float) -> Pass:
+    def _bridged(self, kind: Kind, pack: Sequence[Utterance], forced: int, context_s: float) -> Pass:
         if forced or pack[0].continues:
             context_s = max(context_s, _BRIDGE_S)
-        return self._continuation(Kind.FINAL, pack, forced, to_samples(context_s) * self.splits_by_words)
+        return self._continuation(kind, pack, forced, to_samples(context_s) * self.splits_by_words)
 
     def _continuation(self, kind: Kind, pack: Sequence[Utterance], forced: int, context_samples: int) -> Pass:
         """A pass over what follows the first `forced` words, behind up to `context_samples` of known speech."""
@@ -206,6 +200,7 @@ class RequestBuilder:
         evidence = Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack)
         request = Request(
             samples=samples,
+            kind=kind,
             languages=(language.current,) if language.confirmed else language.candidates,
             expected_language=language.current,
             chinese_script=self._options.chinese_script,
@@ -225,7 +220,7 @@ class RequestBuilder:
             evidence=evidence,
             second_opinion=evidence is Evidence.NONE and self._options.use_vad,
         )
-        return Pass(kind, request, pack, forced, first_offset)
+        return Pass(request, pack, forced, first_offset)
 
 
 def _voiced(pack: Sequence[Utterance], from_sample: int, first_offset: int) -> tuple[range, ...]:

@@ -22,11 +22,11 @@ from whisper_live.session.events import (
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
 from whisper_live.session.pace import Pace
 from whisper_live.session.packs import groups, halves
-from whisper_live.session.planner import BUDGETS, SPARE_BUDGET, Kind, OpenUtterancePlanner, Pass, RequestBuilder
+from whisper_live.session.planner import BUDGETS, SPARE_BUDGET, OpenUtterancePlanner, Pass, RequestBuilder
 from whisper_live.session.segmenter import Segmenter, Utterance
 from whisper_live.session.turns import TurnJudge, has_false_stop
 from whisper_live.whisper.quality import ends_in_digit, ends_sentence
-from whisper_live.whisper.recognizer import SPARE_LEVEL, Capabilities, Evidence, Hypothesis, Priority, Request, Word
+from whisper_live.whisper.recognizer import SPARE_LEVEL, Capabilities, Evidence, Hypothesis, Kind, Request, Word
 from whisper_live.whisper.rules import ALL_RULES, Rule, Rules
 
 _MID_WORD_WAIT_S = 1.2
@@ -172,7 +172,7 @@ class Session:
 
     def overdue_samples(self, request: Request) -> int:
         """How much audio has come since a pass like this one was first due. A final is never overdue."""
-        return self._open.overdue_samples if request.priority is Priority.PARTIAL else 0
+        return 0 if request.kind.is_final else self._open.overdue_samples
 
     def events(self) -> list[Event]:
         events, self._events = self._events, []
@@ -245,7 +245,7 @@ class Session:
             part = replace(hypothesis, text=text.text, words=text.words, tokens=())
             if at < len(pack) - 1:
                 part = replace(part, full_stop_probability=float(ends_sentence(text.text)))
-            return Pass(Kind.FINAL, packed.request, [text.utterance], forced, text.utterance.start_sample, part)
+            return Pass(packed.request, [text.utterance], forced, text.utterance.start_sample, part)
 
         def again(group: range) -> Pass:
             final = self._builder.file_final(pack[group.start : group.stop], follows and not group.start)
@@ -253,7 +253,7 @@ class Session:
             heard = not hypothesis.reliable or final.forced or any(texts[at].words for at in group)
             final.request = replace(
                 final.request,
-                priority=packed.request.priority,
+                kind=packed.kind,
                 expected_language=hypothesis.language,
                 evidence=final.request.evidence if heard else min(final.request.evidence, Evidence.WEAK),
             )

@@ -16,7 +16,7 @@ from whisper_live.whisper.chinese import pieces_in_script
 from whisper_live.whisper.endings import full_stop_probability
 from whisper_live.whisper.hotwords import prompt_tokens
 from whisper_live.whisper.job import Job, Output
-from whisper_live.whisper.recognizer import Evidence, Hypothesis, Priority, Request, Word
+from whisper_live.whisper.recognizer import Evidence, Hypothesis, Kind, Request, Word
 from whisper_live.whisper.rules import ALL_RULES, Rule, Rules
 from whisper_live.whisper.vocabulary import Vocabulary
 
@@ -80,12 +80,12 @@ _MAX_REREADINGS = 4
 def attempts(request: Request, vocabulary: Vocabulary, full_window: bool, rules: Rules = ALL_RULES) -> Attempts:
     """Yield jobs, and be sent the output of each, until one is good enough or none is left to try."""
     reader = _Reader(vocabulary, full_window, rules)
-    if _is_partial(request):
+    if request.kind is Kind.PARTIAL:
         return reader.partial(request)
     if request.second_opinion:
         return reader.second_opinion(request)
     counts = isinstance(request.draft, str) and quality.has_digit_string(request.draft)
-    if counts and request.priority is Priority.FINAL and rules.fire(Rule.DIGIT_DRAFT):
+    if counts and request.kind is Kind.FINAL and rules.fire(Rule.DIGIT_DRAFT):
         # RECOUNT would ask for this pass, after a wasted one.
         request, reader = replace(request, beam_size=1), replace(reader, full_window=True)
     return reader.covered(request, _MAX_REREADINGS)
@@ -165,7 +165,7 @@ class _Reader:
         if not request.expected_language:
             sparse = 0 < to_seconds(sum(map(len, request.voiced))) < quality.SURE_LANGUAGE_S
             first = yield from self._attempt(request, (short or sparse) and fire(Rule.SHORT_LANGUAGE))
-            settled = first.sure_of_language or first.in_full_window or request.priority is Priority.PARTIAL
+            settled = first.sure_of_language or first.in_full_window or request.kind is Kind.COMMIT
             if settled or not fire(Rule.UNSURE_LANGUAGE):
                 return first
             return (yield from self._attempt(request, full_window=True))
@@ -187,7 +187,7 @@ class _Reader:
         if first.output.language is not None:
             first = replace(first, request=replace(first.request, languages=(first.language,)))
         request = first.request
-        if final := request.priority is not Priority.PARTIAL:
+        if final := request.kind.is_final:
             fault = self._fault(first, [Rule.GAVE_UP, *_RUNAWAY, Rule.ECHO])
         else:
             first = self._filtered(first, [Rule.TRIM_ECHO])
@@ -289,14 +289,9 @@ class _Reader:
         )
 
 
-def _is_partial(request: Request) -> bool:
-    """Whether the text is only to be shown. A request of that priority with word times may commit words."""
-    return request.priority is Priority.PARTIAL and not request.word_times
-
-
 def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
     prompt = prompt_tokens(request.hotwords, request.prompt, vocabulary) if request.prompted else ()
-    partial = _is_partial(request)
+    partial = request.kind is Kind.PARTIAL
     prompt += vocabulary.encode(request.history)[-(_PARTIAL_HISTORY_TOKENS if partial else _HISTORY_TOKENS) :]
     head = (vocabulary.previous, *prompt, vocabulary.start) if prompt else (vocabulary.start,)
     known = vocabulary.language_tokens

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from whisper_live.audio import to_samples
 from whisper_live.whisper import quality, windows
 from whisper_live.whisper.job import Job, Output
-from whisper_live.whisper.recognizer import Priority, Request
+from whisper_live.whisper.recognizer import Kind, Request
 from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 
 MAX_TEXT_TOKENS = MAX_POSITIONS // 2
@@ -80,5 +80,5 @@ def may_be_miscounted(attempt: Attempt) -> bool:
     if attempt.in_full_window:
         return False
     text = attempt.text
-    still_counting = attempt.request.priority is Priority.PARTIAL and quality.ends_in_digit(text)
+    still_counting = attempt.request.kind is Kind.COMMIT and quality.ends_in_digit(text)
     return not still_counting and quality.may_be_miscounted(text)

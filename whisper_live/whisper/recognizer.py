@@ -1,7 +1,7 @@
 """What a session asks of a model and what it gets back: requests, hypotheses and capabilities."""
 
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 
 from whisper_live.audio import Samples
 
@@ -19,6 +19,23 @@ class Priority(IntEnum):
     FILE = 2
 
 
+class Kind(Enum):
+    """What a request's text is for."""
+
+    PARTIAL = auto()
+    """To be shown, and soon replaced."""
+    COMMIT = auto()
+    """To commit words of an utterance that is still being spoken."""
+    FINAL = auto()
+    """To complete utterances of a live stream."""
+    FILE = auto()
+    """To complete utterances of a recording."""
+
+    @property
+    def is_final(self) -> bool:
+        return self in (Kind.FINAL, Kind.FILE)
+
+
 class Evidence(IntEnum):
     """How sure the voice detector is that some audio holds speech. The less it is, the surer the model must be."""
 
@@ -32,7 +49,7 @@ class Request:
     """Up to 30 s of audio, and how to read it."""
 
     samples: Samples = field(repr=False)
-    priority: Priority = Priority.FINAL
+    kind: Kind = Kind.FINAL
     languages: tuple[str, ...] = ()
     """One code fixes the language. It is detected among several, or among all if there is none."""
     expected_language: str = ""
@@ -71,6 +88,10 @@ class Request:
     evidence: Evidence = Evidence.CLEAR
     second_opinion: bool = False
     """Whether the voice detector rejected this audio. It then gets a cheap pass, whose text must pass strict checks."""
+
+    @property
+    def priority(self) -> Priority:
+        return {Kind.FINAL: Priority.FINAL, Kind.FILE: Priority.FILE}.get(self.kind, Priority.PARTIAL)
 
 
 @dataclass(frozen=True, slots=True)
