@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from whisper_live.audio import to_samples, to_seconds
+from whisper_live.audio import to_samples
 from whisper_live.session.committer import Committer, UtteranceText
 from whisper_live.session.context import DecodeContext, LanguageTracker, phrases
 from whisper_live.session.options import SessionOptions, Timing
 from whisper_live.session.packs import divide, window_shifts
 from whisper_live.session.segmenter import Segmenter, Utterance
 from whisper_live.whisper.recognizer import Capabilities, Evidence, Hypothesis, Kind, Request
-from whisper_live.whisper.windows import FULL_WINDOW_S, PADDING_S
+from whisper_live.whisper.windows import FULL_WINDOW_S, PADDING_S, padded
 
 WINDOW_SAMPLES = to_samples(FULL_WINDOW_S - PADDING_S)
 
@@ -46,8 +46,7 @@ _SLOW_DELAY_SAMPLES = to_samples(0.2)
 _MAX_DELAY_SAMPLES = to_samples(0.5)
 _MAX_OVERDUE_SAMPLES = to_samples(3)
 _TURN_CONTEXT_S = 4.0
-_TURN_WINDOW_S = 8.0
-"""With `semantic_turns`, a final has at most this context, and is padded to at most this length."""
+"""With `semantic_turns`, a final has at most this context."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,29 +139,19 @@ class RequestBuilder:
             history=built.request.history if self._capabilities.checks_drafts else "",
             beam_size=1,
             word_times=False,
-            padding_s=self._capabilities.partial_padding_s,
-            stored_silence=self.stores_silence,
             retry=False,
         )
         return built
 
     def commit(self, utterance: Utterance) -> Pass:
-        built = self._timed(Kind.COMMIT, [utterance], self.budget.max_context_s)
-        padding_s = self._capabilities.commit_padding_s or built.request.padding_s
-        built.request = replace(built.request, padding_s=padding_s)
-        return built
+        return self._timed(Kind.COMMIT, [utterance], self.budget.max_context_s)
 
     def live_final(self, pack: Sequence[Utterance]) -> Pass:
         """A final for utterances before which all is final. It continues that speech."""
-        if not self._options.semantic_turns:
-            return self._timed(Kind.FINAL, pack, self.budget.max_context_s)
-        # The end of the turn waits for this pass, so it is short, and greedy so that the shown text can be its draft.
-        built = self._timed(Kind.FINAL, pack, min(self.budget.max_context_s, _TURN_CONTEXT_S))
-        padding_s = min(self.budget.min_window_s, _TURN_WINDOW_S) - to_seconds(len(built.request.samples))
-        # Before stored silence, the model takes more of the pauses in mid-clause for the end of a sentence.
-        padded = replace(built.request, padding_s=max(PADDING_S, padding_s), stored_silence=False)
-        built.request = replace(padded, beam_size=1, weigh_ending=True)
-        return built
+        max_context_s = self.budget.max_context_s
+        if self._options.semantic_turns:
+            max_context_s = min(max_context_s, _TURN_CONTEXT_S)
+        return self._timed(Kind.FINAL, pack, max_context_s)
 
     def _timed(self, kind: Kind, pack: Sequence[Utterance], max_context_s: float) -> Pass:
         return self._bridged(kind, pack, self._committer.committed, min(self._timing.context_s, max_context_s))
@@ -172,7 +161,6 @@ class RequestBuilder:
         built = self._bridged(Kind.FILE, pack, self._committer.committed if follows else 0, context_s=0)
         built.request = replace(
             built.request,
-            stored_silence=False,  # A recording's windows are mostly full, so it would gain little.
             history=built.request.history if follows else "",
             draft=(),
             languages=self._language.candidates,
@@ -196,7 +184,8 @@ class RequestBuilder:
         samples = np.concatenate([*(phrase.samples for phrase in known), *new])
         beams = self.budget in (SPARE_BUDGET, BUDGETS[0]) or self._capabilities.beams_under_load
         beam_size = min(self._timing.beam_size, self.budget.max_beam_size, self._capabilities.max_beam_size)
-        padding_s = PADDING_S if self._capabilities.commit_padding_s is None else self.budget.padding_s
+        # The end of a turn waits for its final, so that is greedy, and the shown text can be its draft.
+        ends_turn = kind is Kind.FINAL and self._options.semantic_turns is not None
         evidence = Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack)
         request = Request(
             samples=samples,
@@ -212,14 +201,14 @@ class RequestBuilder:
             prefix_samples=prefix_samples,
             voiced=_voiced(pack, known_end, first_offset),
             draft=self._committer.text_after(forced),
-            beam_size=beam_size if beams else 1,
-            padding_s=max(padding_s, self.budget.min_window_s - to_seconds(len(samples))),
-            stored_silence=self.stores_silence and self.budget is not SPARE_BUDGET,
+            beam_size=beam_size if beams and not ends_turn else 1,
+            weigh_ending=ends_turn,
             word_times=self._options.word_times or self.splits_by_words,
             retry=len(pack) == 1,
             evidence=evidence,
             second_opinion=evidence is Evidence.NONE and self._options.use_vad,
         )
+        request = padded(request, self._capabilities, self.budget.min_window_s, self.budget.padding_s)
         return Pass(request, pack, forced, first_offset)
 
 

@@ -132,9 +132,7 @@ class _Reader:
         decode the audio reversed, forcing the first _CUE_TOKENS. If the same text comes, it was invented.
         """
         languages = (request.expected_language,) if request.expected_language else request.languages
-        plain = replace(
-            coverage.without_context(request), languages=languages, beam_size=1, padding_s=None, stored_silence=False
-        )
+        plain = replace(coverage.without_context(request), languages=languages, beam_size=1)
         first = self._checked((yield from self._attempt(plain)))
         hypothesis = self._hypothesis(first, skipped_samples=request.prefix_samples)
         job, output = first.job, first.output
@@ -302,12 +300,7 @@ def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
     written = {"en"} if request.translate or not vocabulary.multilingual else set(request.languages)
     limit = windows.token_limit(len(request.samples) - request.prefix_samples, written, partial)
     prefix = vocabulary.encode(request.prefix)
-    padding_s = request.padding_s or (windows.PARTIAL_PADDING_S if partial else windows.PADDING_S)
-    if request.stored_silence and not full_window:
-        frames, stored_frames = windows.frames_with_stored_silence(len(request.samples), partial)
-    else:
-        frames = windows.window_frames(len(request.samples), windows.FULL_WINDOW_S if full_window else padding_s)
-        stored_frames = 0
+    frames, stored_frames = windows.frames(request, full_window)
     draft = vocabulary.encode(request.draft) if isinstance(request.draft, str) else request.draft
     return Job(
         samples=levelled(request.samples),

@@ -1,11 +1,13 @@
-"""How much to encode, and how much to decode, for a stretch of audio."""
+"""How much to encode, and how much to decode, for a stretch of audio. All padding is decided here."""
 
 import math
 from collections.abc import Set
+from dataclasses import replace
 
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.audio.mel import HOP_SAMPLES
 from whisper_live.whisper.languages import MANY_TOKEN_LANGUAGES
+from whisper_live.whisper.recognizer import Capabilities, Kind, Request
 
 FULL_WINDOW_S = 30
 FRAMES_PER_S = SAMPLE_RATE // HOP_SAMPLES
@@ -21,6 +23,8 @@ PARTIAL_PADDING_S = 1.0
 """A partial can do with less: its echoes are cut off, and the next pass corrects the rest."""
 
 _SHORTEST_READABLE_S = 3
+_TURN_WINDOW_S = 8.0
+"""A final for which the end of a turn waits is padded to at most this length."""
 
 _ENCODED_PADDING_SAMPLES = to_samples(0.5)
 """The silence that is encoded before the stored one. With less, the model more often runs on."""
@@ -33,6 +37,41 @@ _ENGLISH_TOKENS_PER_S, _OTHER_TOKENS_PER_S, _MANY_TOKENS_PER_S = 8, 28, 48
 _SPARE_TOKENS = 12
 _PARTIAL_SPARE_TOKENS = 5
 """The shortest windows often loop, and every further token of a loop costs a step."""
+
+
+def padded(request: Request, capabilities: Capabilities, min_window_s: float, min_padding_s: float) -> Request:
+    """The request with the padding that its kind needs on this model.
+
+    The last two arguments are what the load allows a final: the least length of its window, and the least silence.
+    """
+    audio_s = to_seconds(len(request.samples))
+    if capabilities.commit_padding_s is None:
+        min_padding_s = PADDING_S
+    padding_s = max(min_padding_s, min_window_s - audio_s)
+    stored = capabilities.stores_silence and min_window_s < FULL_WINDOW_S
+    match request.kind:
+        case Kind.PARTIAL:
+            padding_s, stored = capabilities.partial_padding_s, capabilities.stores_silence
+        case Kind.COMMIT:
+            padding_s = capabilities.commit_padding_s or padding_s
+        case Kind.FINAL if request.weigh_ending:
+            # Before stored silence, the model takes more of the pauses in mid-clause for the end of a sentence.
+            padding_s, stored = max(PADDING_S, min(min_window_s, _TURN_WINDOW_S) - audio_s), False
+        case Kind.FILE:
+            stored = False  # A recording's windows are mostly full, so it would gain little.
+    return replace(request, padding_s=padding_s, stored_silence=stored)
+
+
+def frames(request: Request, full_window: bool) -> tuple[int, int]:
+    """The frames to encode for a request, and those of stored silence after them."""
+    sample_count, partial = len(request.samples), request.kind is Kind.PARTIAL
+    if full_window:
+        return FULL_WINDOW_FRAMES, 0
+    if request.second_opinion and not partial:  # It gets the usual padding, whatever the load.
+        return window_frames(sample_count), 0
+    if request.stored_silence:
+        return frames_with_stored_silence(sample_count, partial)
+    return window_frames(sample_count, request.padding_s or (PARTIAL_PADDING_S if partial else PADDING_S)), 0
 
 
 def window_frames(sample_count: int, padding_s: float = PADDING_S) -> int:
