@@ -37,7 +37,7 @@ from whisper_live.engine.settings import BackendSettings
 from whisper_live.session.events import Final, Partial
 from whisper_live.session.options import LATENCIES, SessionOptions
 from whisper_live.session.session import Session
-from whisper_live.whisper.attempts import attempts
+from whisper_live.whisper.attempts import Plan
 from whisper_live.whisper.files import locate
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.recognizer import Priority
@@ -179,16 +179,16 @@ def simulate(model, audio, probabilities, options, costs=Costs(), load_level=0, 
     now_s, sent = 0.0, 0
 
     def decode(request):
-        plan, output, cpu_s = attempts(request, model.vocabulary, full_window, rules), None, 0.0
-        try:
-            while True:
-                output = model.run(job := plan.send(output))
-                run.passes.append((now_s, request.priority, replace(job, samples=range(len(job.samples))), output))
-                run.window_s += job.window_frames / FRAMES_PER_S
-                cpu_s += costs.of(job, output)
-        except StopIteration as done:
-            run.cpu_s += cpu_s
-            return now_s + cpu_s / costs.speedup, done.value
+        plan, cpu_s = Plan(request, model.vocabulary, full_window, rules), 0.0
+        step = plan.first_job
+        while isinstance(job := step, Job):
+            output = model.run(job)
+            run.passes.append((now_s, request.priority, replace(job, samples=range(len(job.samples))), output))
+            run.window_s += job.window_frames / FRAMES_PER_S
+            cpu_s += costs.of(job, output)
+            step = plan.advance(output)
+        run.cpu_s += cpu_s
+        return now_s + cpu_s / costs.speedup, step
 
     while not session.done:
         due = [(end_s, request) for request, (end_s, _) in results.items()]

@@ -21,7 +21,7 @@ from whisper_live.server.hosting.listen import serve
 from whisper_live.server.service.service import Service
 from whisper_live.server.settings import Hooks, ServerSettings
 from whisper_live.session.options import SessionOptions
-from whisper_live.whisper.attempts import attempts
+from whisper_live.whisper.attempts import Plan
 from whisper_live.whisper.recognizer import Priority
 
 SENTENCE = sample("sentence")
@@ -69,13 +69,18 @@ async def test_a_failing_preprocessor_is_an_error_that_follows_the_text_so_far(b
 
 
 async def test_a_partial_that_raises_is_logged_once_and_counted_as_failed(backend, caplog, monkeypatch):
-    def broken_for_partials(request, *arguments):
-        hypothesis = yield from attempts(request, *arguments)
-        if request.priority is Priority.PARTIAL:
-            raise IndexError("injected")
-        return hypothesis
+    class BrokenForPartials(Plan):
+        def __init__(self, request, *arguments):
+            super().__init__(request, *arguments)
+            self.broken = request.priority is Priority.PARTIAL
 
-    monkeypatch.setattr("whisper_live.engine.client.attempts", broken_for_partials)
+        def advance(self, output):
+            step = super().advance(output)
+            if self.broken:
+                raise IndexError("injected")
+            return step
+
+    monkeypatch.setattr("whisper_live.engine.client.Plan", BrokenForPartials)
     with thread_server() as url:
         async with websockets.connect(url) as connection:
             await connection.send(hello())

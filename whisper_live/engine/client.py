@@ -15,7 +15,7 @@ from whisper_live.engine.metrics import PassMetrics
 from whisper_live.runtime.link import Failed, Link, batch_interval_s, closed_error
 from whisper_live.runtime.metrics import Collect, Collected, MetricFamily
 from whisper_live.runtime.shared_memory import SharedAudio
-from whisper_live.whisper.attempts import Attempts, attempts
+from whisper_live.whisper.attempts import Plan
 from whisper_live.whisper.job import Job
 from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
 from whisper_live.whisper.vocabulary import Vocabulary
@@ -30,7 +30,7 @@ class Recognition:
     """A request in flight."""
 
     reservation: "Reservation"
-    plan: Attempts
+    plan: Plan
     priority: Priority
     since: float
     on_done: Callable[[Hypothesis | Exception], None]
@@ -64,9 +64,9 @@ class Reservation:
 
     def submit(self, request: Request, since: float, on_done: Callable[[Hypothesis | Exception], None]) -> Recognition:
         """Queue a request. An earlier `since` moves it forward. `on_done` is called later, on the event loop."""
-        plan = attempts(request, self.vocabulary, self.client.full_window, self.client.rules)
+        plan = Plan(request, self.vocabulary, self.client.full_window, self.client.rules)
         recognition = Recognition(self, plan, request.priority, since, on_done, time.monotonic())
-        self.client.run(recognition, next(plan))
+        self.client.run(recognition, plan.first_job)
         return recognition
 
     def make_room_for(self, live_streams: int) -> None:
@@ -189,10 +189,9 @@ class EngineClient:
         self._metrics.queue_wait.labels(priority).observe(done.started_s - recognition.since)
         self._metrics.lag.labels(priority).observe(now_s - recognition.since)
         try:
-            self.run(recognition, recognition.plan.send(done.output))
-        except StopIteration as stop:
-            hypothesis: Hypothesis = stop.value
-            return hypothesis
+            if isinstance(step := recognition.plan.advance(done.output), Hypothesis):
+                return step
+            self.run(recognition, step)
         except Exception as error:
             return error
         return None

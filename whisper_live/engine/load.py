@@ -11,7 +11,7 @@ from whisper_live.audio import to_samples
 from whisper_live.engine.queue import Ticket
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.whisper.attempts import attempts
+from whisper_live.whisper.attempts import Plan
 from whisper_live.whisper.recognizer import LOAD_LEVELS, SPARE_LEVEL, Kind, Priority, Request
 from whisper_live.whisper.windows import FRAMES_PER_S
 
@@ -194,7 +194,7 @@ def measure_throughput(scheduler: Scheduler, full_window: bool, hardware: Backen
     """
     noise = np.random.default_rng(0).normal(0, 0.05, to_samples(5)).astype(np.float32)
     request = Request(noise, Kind.PARTIAL, ("en",), prefix=" The first words of a sentence, and then")
-    short, job = (next(attempts(request, scheduler.vocabulary, full)) for full in (False, full_window))
+    short, job = (Plan(request, scheduler.vocabulary, full).first_job for full in (False, full_window))
     best = 0.0
     # A GPU reaches its throughput only with large batches, and a CPU with one job for each context.
     on_gpu = hardware.device == "cuda"

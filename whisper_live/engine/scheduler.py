@@ -12,7 +12,7 @@ from whisper_live.engine.pool import Pool, PoolClosedError
 from whisper_live.engine.queue import Ticket, TicketQueue
 from whisper_live.errors import DeviceLostError, ModelError
 from whisper_live.runtime.memory import return_freed_memory
-from whisper_live.whisper.attempts import attempts
+from whisper_live.whisper.attempts import Plan
 from whisper_live.whisper.job import Job, Output
 from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
 
@@ -65,7 +65,7 @@ class Scheduler:
     def submit(self, request: Request, since: float | None = None) -> Future[Hypothesis]:
         """Run a request with all its retries."""
         future: Future[Hypothesis] = Future()
-        plan = attempts(request, self.vocabulary, self._full_window)
+        plan = Plan(request, self.vocabulary, self._full_window)
         since = time.monotonic() if since is None else since
 
         def start(job: Job) -> None:
@@ -76,13 +76,12 @@ class Scheduler:
         def proceed(finished: Future[Output]) -> None:
             with suppress(InvalidStateError):  # It was cancelled meanwhile.
                 try:
-                    start(plan.send(finished.result()))
-                except StopIteration as done:
-                    future.set_result(done.value)
+                    step = plan.advance(finished.result())
+                    future.set_result(step) if isinstance(step, Hypothesis) else start(step)
                 except Exception as error:
                     future.set_exception(error)
 
-        start(next(plan))
+        start(plan.first_job)
         return future
 
     def close(self) -> None:
