@@ -1,4 +1,4 @@
-"""Decides what to decode next, and builds the requests for it.
+"""What the live planner and the recording planner share: the budgets, and the building of requests.
 
 There are three kinds of pass. A partial is cheap: it decodes the last seconds greedily, to show them soon. A commit
 pass decodes all that is uncommitted behind some context, with word times. A final does the same for closed utterances.
@@ -14,7 +14,7 @@ from whisper_live.session.committer import Committer, UtteranceText
 from whisper_live.session.context import DecodeContext, LanguageTracker, phrases
 from whisper_live.session.options import SessionOptions, Timing
 from whisper_live.session.packs import divide, window_shifts
-from whisper_live.session.segmenter import Segmenter, Utterance
+from whisper_live.session.segmenter import Utterance
 from whisper_live.whisper.recognizer import Capabilities, Evidence, Hypothesis, Kind, Request
 from whisper_live.whisper.windows import FULL_WINDOW_S, PADDING_S, padded
 
@@ -26,25 +26,6 @@ _PARTIAL_CONTEXT_S = 1.2
 """The known speech before a partial's new audio. It lets the model find its place, and keeps it from looping."""
 _SHORT_PARTIAL_CONTEXT_S = 0.7
 """Before seconds of stored silence the model hardly loops, so this is enough."""
-_INTERVAL_AFTER_NEW_WORD = 1.5
-"""Just after a word has appeared, the next needs some time to be spoken, so the interval is this much longer.
-
-That does not hold for a model that stores silence, whose partials are cheap enough.
-"""
-_INTERVAL_PER_DELAY = 2
-"""The interval is at least this multiple of the time that the last partial took, or a slow machine would never rest."""
-_FIRST_PARTIAL_SAMPLES = to_samples(0.25)
-_DETECTION_SAMPLES = to_samples(1)
-"""On less speech than this, the guess at the language jumps about."""
-_PARTIAL_LENGTH_PER_INTERVAL = 14
-_COMMIT_LENGTH_PER_INTERVAL = 3
-"""A pass waits for new audio in proportion to its length, which bounds the cost where no word becomes stable."""
-_RECENT_PASS_SAMPLES = to_samples(1.2)
-_SURER_PAUSE_SAMPLES = to_samples(0.35)
-_SLOW_DELAY_SAMPLES = to_samples(0.2)
-"""Where a partial takes this long, a final that soon after a commit pass waits for that much of a pause."""
-_MAX_DELAY_SAMPLES = to_samples(0.5)
-_MAX_OVERDUE_SAMPLES = to_samples(3)
 _TURN_CONTEXT_S = 4.0
 """With `semantic_turns`, a final has at most this context."""
 
@@ -219,106 +200,3 @@ def _voiced(pack: Sequence[Utterance], from_sample: int, first_offset: int) -> t
         for utterance, shift in zip(pack, window_shifts(pack, first_offset), strict=True)
         for span in utterance.voiced_from(max(from_sample, utterance.start_sample))
     )
-
-
-class OpenUtterancePlanner:
-    """Keeps at most one pass in flight for the utterance that is still being spoken."""
-
-    def __init__(
-        self,
-        options: SessionOptions,
-        timing: Timing,
-        segmenter: Segmenter,
-        builder: RequestBuilder,
-        language: LanguageTracker,
-        committer: Committer,
-    ) -> None:
-        self._partials = options.partials
-        self._judges_pauses = options.semantic_turns is not None
-        """Whether a pause's final decides the end of the turn. It then starts at once, whatever the load."""
-        self._timing = timing
-        self._segmenter = segmenter
-        self._builder = builder
-        self._language = language
-        self._committer = committer
-        self.current: Pass | None = None
-        """An early final stays here with its result, until the pause is confirmed or the speech goes on."""
-        self._interval_samples = self._delay_samples = 0
-        self._asked_sample = self._answered_sample = self._timed_sample = options.start_sample
-        """Where the audio ended of the last pass that was asked for, that was answered, and that had word times."""
-
-    @property
-    def overdue_samples(self) -> int:
-        """How much audio has come since the current pass was first due."""
-        if self.current is None:
-            return 0
-        unshown = max(self._answered_sample, self.current.pack[0].speech_start_sample)
-        return max(0, min(self._segmenter.received - unshown - self._interval_samples, _MAX_OVERDUE_SAMPLES))
-
-    def plan(self, partial_stretch: float, left_over: Utterance | None) -> None:
-        segmenter, builder, budget = self._segmenter, self._builder, self._builder.budget
-        rests = self._committer.grew and not builder.stores_silence
-        stretch = max(partial_stretch, _INTERVAL_AFTER_NEW_WORD if rests else 1)
-        interval_s = max(self._timing.partial_interval_ms / 1000 * stretch, budget.min_partial_interval_s)
-        self._interval_samples = max(to_samples(interval_s), round(self._delay_samples * _INTERVAL_PER_DELAY))
-        if self.current and self.current.kind is Kind.FINAL:
-            awaited = self.current.hypothesis is None and not (self._judges_pauses and segmenter.pausing)
-            if awaited or self.current.pack[0].speech_end_sample == segmenter.speech_end:
-                return
-            self.current = None
-        if segmenter.pausing and (self._judges_pauses or (budget.early_finals and self._final_is_worth_the_risk())):
-            self.current = builder.live_final([segmenter.so_far().following(left_over)])
-        elif self.current is None and (kind := self._due()):
-            utterance = segmenter.so_far().following(left_over)
-            self.current = builder.commit(utterance) if kind is Kind.COMMIT else builder.partial(utterance)
-        else:
-            return
-        self._asked_sample = segmenter.open_end
-
-    def answered(self) -> None:
-        if self.current:
-            self._answered_sample = self.current.pack[0].end_sample
-            if self.current.kind is Kind.PARTIAL:
-                self._delay_samples = min(self._segmenter.open_end - self._answered_sample, _MAX_DELAY_SAMPLES)
-            else:
-                self._timed_sample = self._answered_sample
-            if self.current.kind is not Kind.FINAL or self.current.hypothesis is None:
-                self.current = None
-
-    def refresh(self) -> None:
-        """The model has not begun on the current pass, which may then as well cover the newest audio."""
-        newer = self._segmenter.open_end - self._asked_sample >= to_samples(self._timing.partial_interval_ms / 1000)
-        if self.current and self.current.kind is not Kind.FINAL and newer:
-            self.current, self._asked_sample = None, self._answered_sample
-
-    def take_final(self, utterance: Utterance) -> Pass | None:
-        """The early final, if it was for this very audio."""
-        early, self.current = self.current, None
-        fits = early and early.kind is Kind.FINAL and early.pack[0].end_sample == utterance.end_sample
-        return early if fits and not utterance.unbroken else None
-
-    def _final_is_worth_the_risk(self) -> bool:
-        """Most short pauses do not end the utterance. Their final is wasted unless a commit pass was due anyway."""
-        segmenter, current = self._segmenter, self.current
-        timed = current.pack[0].end_sample if current and current.kind is Kind.COMMIT else self._timed_sample
-        recent = max(segmenter.speech_end - segmenter.spoken_samples, segmenter.open_end - _RECENT_PASS_SAMPLES) < timed
-        costly = recent and self._delay_samples >= _SLOW_DELAY_SAMPLES
-        return not costly or segmenter.received - segmenter.speech_end >= _SURER_PAUSE_SAMPLES
-
-    def _due(self) -> Kind | None:
-        segmenter, budget = self._segmenter, self._builder.budget
-        speech_start, end = segmenter.speech_end - segmenter.spoken_samples, segmenter.open_end
-        if segmenter.spoken_samples < (_FIRST_PARTIAL_SAMPLES if self._language.current else _DETECTION_SAMPLES):
-            return None
-        stable_end = self._committer.stable[-1].end_sample if self._committer.stable else speech_start
-        interval = max(self._interval_samples, (end - stable_end) // _PARTIAL_LENGTH_PER_INTERVAL)
-        if segmenter.pausing:  # No more audio will come, so the last word should not wait for a whole interval.
-            interval //= 2
-        if end - self._asked_sample < max(1, interval):
-            return None
-        untimed = end - max(self._timed_sample, speech_start)
-        commit_interval_s = max(self._timing.commit_interval_s, budget.min_commit_interval_s)
-        commit_interval = max(to_samples(commit_interval_s), (end - stable_end) // _COMMIT_LENGTH_PER_INTERVAL)
-        if self._builder.splits_by_words and untimed >= commit_interval:
-            return Kind.COMMIT
-        return Kind.PARTIAL if self._partials and (segmenter.detected or self._committer.stable) else None

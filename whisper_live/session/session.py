@@ -1,4 +1,4 @@
-"""The state machine of one audio channel. It joins the segmenter, the planner and the committer."""
+"""The state machine of one audio channel. It joins the segmenter, the two planners and the committer."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -19,14 +19,15 @@ from whisper_live.session.events import (
     TurnEvent,
     TurnStarted,
 )
+from whisper_live.session.live_planner import LivePlanner
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
 from whisper_live.session.pace import Pace
-from whisper_live.session.packs import groups, halves
-from whisper_live.session.planner import BUDGETS, SPARE_BUDGET, OpenUtterancePlanner, Pass, RequestBuilder
+from whisper_live.session.planner import BUDGETS, SPARE_BUDGET, Pass, RequestBuilder
+from whisper_live.session.recording_planner import RecordingPlanner
 from whisper_live.session.segmenter import Segmenter, Utterance
 from whisper_live.session.turns import TurnJudge, has_false_stop
-from whisper_live.whisper.quality import ends_in_digit, ends_sentence
-from whisper_live.whisper.recognizer import SPARE_LEVEL, Capabilities, Evidence, Hypothesis, Kind, Request, Word
+from whisper_live.whisper.quality import ends_in_digit
+from whisper_live.whisper.recognizer import SPARE_LEVEL, Capabilities, Hypothesis, Kind, Request, Word
 from whisper_live.whisper.rules import ALL_RULES, Rule, Rules
 
 _MID_WORD_WAIT_S = 1.2
@@ -51,7 +52,6 @@ class Session:
         timing = LATENCIES[options.latency or DEFAULT_LATENCY]
         self._options = options
         self._rules = rules
-        self._file_windows = capabilities.file_windows
         self._segmenter = Segmenter(options, timing, rules)
         self._pace = Pace()
         self._judge = options.semantic_turns and TurnJudge(options.semantic_turns, options.translate)
@@ -59,8 +59,12 @@ class Session:
         self._context = DecodeContext(timing.context_s, options.history)
         self._committer = Committer(timing, options.word_times, rules)
         self._builder = RequestBuilder(options, timing, capabilities, language, self._context, self._committer)
-        self._open = OpenUtterancePlanner(options, timing, self._segmenter, self._builder, language, self._committer)
-        self._backlog = Backlog(self._file_windows, self._builder.splits_by_words, joins_turns=not language.per_turn)
+        self._live = LivePlanner(options, timing, self._segmenter, self._builder, language, self._committer)
+        windows = capabilities.file_windows
+        self._backlog = Backlog(windows, self._builder.splits_by_words, joins_turns=not language.per_turn)
+        self._recording = RecordingPlanner(
+            windows, options.live, self._backlog, self._builder, language, self._committer, rules
+        )
 
         self._finals: list[Pass] = []
         """The finals that are not delivered yet. They cover the first utterances of the backlog, in order."""
@@ -133,27 +137,29 @@ class Session:
         if (done := self._find(request)) is None:
             return
         done.hypothesis = hypothesis
-        if done is self._open.current:
-            self._open.answered()
+        if done is self._live.current:
+            self._live.answered()
             if hypothesis.reliable:
                 self._update_open_utterance(done, hypothesis)
         elif len(done.pack) > 1:
+            if hypothesis.reliable:
+                self._weigh_language(done, hypothesis, final=False)
             at = self._finals.index(done)
-            self._finals[at : at + 1] = self._unpack(done, hypothesis, follows=at == 0)
+            self._finals[at : at + 1] = self._recording.unpack(done, hypothesis, follows=at == 0)
 
     def fail(self, request: Request) -> bool:
         """Take a failure. A final is tried once more; if that fails too, this returns False and the session is lost."""
         if (failed := self._find(request)) is None:
             return True
-        if failed is self._open.current and failed.kind is not Kind.FINAL:
-            self._open.answered()
+        if failed is self._live.current and failed.kind is not Kind.FINAL:
+            self._live.answered()
         failed.request, failed.failures = replace(request), failed.failures + 1
         return failed.failures < 2
 
     def refresh(self, request: Request) -> None:
         """Note that the model has not begun on this request, so that one with newer audio may replace it."""
-        if self._open.current and self._open.current.request is request:
-            self._open.refresh()
+        if self._live.current and self._live.current.request is request:
+            self._live.refresh()
 
     def requests(self, load_level: int = 0, partial_stretch: float = 1.0) -> list[Request]:
         """What should be running now. Start what is new here, and cancel what is missing.
@@ -165,14 +171,14 @@ class Session:
         self._end_turn_early()
         self._plan_finals()
         if self._backlog or not self._segmenter.speaking or self._bulk or self._ended:
-            self._open.current = None
+            self._live.current = None
         else:
-            self._open.plan(partial_stretch, self._left_over_audio)
+            self._live.plan(partial_stretch, self._left_over_audio)
         return [each.request for each in self._passes() if each.hypothesis is None]
 
     def overdue_samples(self, request: Request) -> int:
         """How much audio has come since a pass like this one was first due. A final is never overdue."""
-        return 0 if request.kind.is_final else self._open.overdue_samples
+        return 0 if request.kind.is_final else self._live.overdue_samples
 
     def events(self) -> list[Event]:
         events, self._events = self._events, []
@@ -188,7 +194,7 @@ class Session:
         return self._left_over.utterance if self._left_over else None
 
     def _passes(self) -> list[Pass]:
-        return [*self._finals, self._open.current] if self._open.current else self._finals
+        return [*self._finals, self._live.current] if self._live.current else self._finals
 
     def _find(self, request: Request) -> Pass | None:
         return next((each for each in self._passes() if each.request is request and not each.hypothesis), None)
@@ -200,7 +206,7 @@ class Session:
 
     def _end_turn_early(self) -> None:
         """End the turn within a pause, if the text before that pause is surely finished."""
-        segmenter, last = self._segmenter, self._open.current or self._last_final
+        segmenter, last = self._segmenter, self._live.current or self._last_final
         if not self._judge or not last or not last.hypothesis or not segmenter.in_turn or self._backlog:
             return
         paused = last.pack[0].speech_end_sample == segmenter.speech_end and not segmenter.voiced
@@ -217,55 +223,14 @@ class Session:
             self._publish(self._committer.advance(done.texts()[0], hypothesis, self._language.confirmed), hypothesis)
 
     def _plan_finals(self) -> None:
-        independent = self._bulk and (self._language.current or self._language.per_turn)
-        in_flight = sum(each.hypothesis is None for each in self._finals)
-        while in_flight < self._file_windows if independent else not self._finals:
-            follows = not self._finals
-            # Where unbroken speech was cut, a recording does not wait to learn which words are final. It overlaps.
-            continues = follows and (not self._bulk or bool(self._committer.stable))
-            lead = self._left_over_audio if continues else self._backlog.overlap
-            # A recording waits for a full window, and so gets the same text however fast it comes.
-            only_full = not self._ended and not (self._options.live and follows)
-            if not (pack := self._backlog.take_pack(lead, self._segmenter.floor, only_full)):
-                return
-            early = self._open.take_final(pack[0])
-            if self._bulk:
-                self._finals.append(self._builder.file_final(pack, follows))
-            else:
-                self._finals.append(early if early and len(pack) == 1 else self._builder.live_final(pack))
-            in_flight += 1
+        floor = self._segmenter.floor
+        if self._bulk:
+            self._finals += self._recording.plan(self._finals, self._left_over_audio, floor, self._ended)
+            return
+        # A live final continues the text before it, so only one runs at a time.
+        while not self._finals and (pack := self._backlog.take_pack(self._left_over_audio, floor, only_full=False)):
+            self._finals.append(self._live.final(pack))
             self._deliver()  # An early final may have its result already.
-
-    def _unpack(self, packed: Pass, hypothesis: Hypothesis, follows: bool) -> list[Pass]:
-        """Replace a packed final with an answered one for each utterance, and new ones for what is in doubt."""
-        texts, pack = packed.texts(), packed.pack
-
-        def answered(at: int) -> Pass:
-            text, forced = texts[at], 0 if at else packed.forced
-            part = replace(hypothesis, text=text.text, words=text.words, tokens=())
-            if at < len(pack) - 1:
-                part = replace(part, full_stop_probability=float(ends_sentence(text.text)))
-            return Pass(packed.request, [text.utterance], forced, text.utterance.start_sample, part)
-
-        def again(group: range) -> Pass:
-            final = self._builder.file_final(pack[group.start : group.stop], follows and not group.start)
-            # A group may be too short to show its language, and what got no words may be a noise.
-            heard = not hypothesis.reliable or final.forced or any(texts[at].words for at in group)
-            final.request = replace(
-                final.request,
-                kind=packed.kind,
-                expected_language=hypothesis.language,
-                evidence=final.request.evidence if heard else min(final.request.evidence, Evidence.WEAK),
-            )
-            return final
-
-        if hypothesis.reliable:
-            self._weigh_language(packed, hypothesis, final=False)
-        finals: list[Pass] = []
-        failed = not hypothesis.reliable and self._rules.fire(Rule.PACK_FAILED)
-        for group, in_doubt in halves(pack) if failed else groups(texts, bool(packed.forced), self._rules):
-            finals += [again(group)] if in_doubt else map(answered, group)
-        return finals
 
     def _deliver(self) -> None:
         """Turn what is ready at the head of the backlog into events."""

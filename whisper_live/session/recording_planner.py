@@ -1,0 +1,82 @@
+"""Decides what to decode next of a recording or a backlog: packed windows, many of them in flight at once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from whisper_live.session.backlog import Backlog
+from whisper_live.session.committer import Committer
+from whisper_live.session.context import LanguageTracker
+from whisper_live.session.packs import groups, halves
+from whisper_live.session.planner import Pass, RequestBuilder
+from whisper_live.session.segmenter import Utterance
+from whisper_live.whisper.quality import ends_sentence
+from whisper_live.whisper.recognizer import Evidence, Hypothesis
+from whisper_live.whisper.rules import Rule, Rules
+
+
+class RecordingPlanner:
+    """Keeps up to `windows` finals in flight, and divides the text of each among its utterances."""
+
+    def __init__(
+        self,
+        windows: int,
+        live: bool,
+        backlog: Backlog,
+        builder: RequestBuilder,
+        language: LanguageTracker,
+        committer: Committer,
+        rules: Rules,
+    ) -> None:
+        """With `live`, the audio is the backlog of a live stream, so the first window does not wait to be full."""
+        self._windows = windows
+        self._live = live
+        self._backlog = backlog
+        self._builder = builder
+        self._language = language
+        self._committer = committer
+        self._rules = rules
+
+    def plan(self, finals: Sequence[Pass], left_over: Utterance | None, floor_sample: int, ended: bool) -> list[Pass]:
+        """The finals to start after these undelivered ones. Until the language is known, they run one at a time."""
+        independent = self._language.current or self._language.per_turn
+        room = self._windows - sum(each.hypothesis is None for each in finals) if independent else int(not finals)
+        new: list[Pass] = []
+        while len(new) < room:
+            follows = not finals and not new
+            # Where unbroken speech was cut, a recording does not wait to learn which words are final. It overlaps.
+            lead = left_over if follows and self._committer.stable else self._backlog.overlap
+            # A recording waits for a full window, and so gets the same text however fast it comes.
+            only_full = not ended and not (self._live and follows)
+            if not (pack := self._backlog.take_pack(lead, floor_sample, only_full)):
+                break
+            new.append(self._builder.file_final(pack, follows))
+        return new
+
+    def unpack(self, packed: Pass, hypothesis: Hypothesis, follows: bool) -> list[Pass]:
+        """Replace a packed final with an answered one for each utterance, and new ones for what is in doubt."""
+        texts, pack = packed.texts(), packed.pack
+
+        def answered(at: int) -> Pass:
+            text, forced = texts[at], 0 if at else packed.forced
+            part = replace(hypothesis, text=text.text, words=text.words, tokens=())
+            if at < len(pack) - 1:
+                part = replace(part, full_stop_probability=float(ends_sentence(text.text)))
+            return Pass(packed.request, [text.utterance], forced, text.utterance.start_sample, part)
+
+        def again(group: range) -> Pass:
+            final = self._builder.file_final(pack[group.start : group.stop], follows and not group.start)
+            # A group may be too short to show its language, and what got no words may be a noise.
+            heard = not hypothesis.reliable or final.forced or any(texts[at].words for at in group)
+            final.request = replace(
+                final.request,
+                kind=packed.kind,
+                expected_language=hypothesis.language,
+                evidence=final.request.evidence if heard else min(final.request.evidence, Evidence.WEAK),
+            )
+            return final
+
+        finals: list[Pass] = []
+        failed = not hypothesis.reliable and self._rules.fire(Rule.PACK_FAILED)
+        for group, in_doubt in halves(pack) if failed else groups(texts, bool(packed.forced), self._rules):
+            finals += [again(group)] if in_doubt else map(answered, group)
+        return finals
