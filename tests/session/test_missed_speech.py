@@ -9,9 +9,11 @@ import pytest
 from tests.session.fakes import Rig
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.audio.vad import FRAME_SAMPLES
+from whisper_live.session.endpointer import Endpointer
 from whisper_live.session.events import Final, Progress, TurnEnded, TurnStarted
 from whisper_live.session.options import LATENCIES, SessionOptions, VadOptions
-from whisper_live.session.segmenter import Segmenter, Utterance
+from whisper_live.session.segmenter import Segmenter
+from whisper_live.session.utterance import Utterance
 from whisper_live.whisper.recognizer import Evidence, Hypothesis
 from whisper_live.whisper.rules import Rule
 
@@ -163,5 +165,5 @@ def test_the_cuts_are_in_order_and_do_not_depend_on_the_framing(seed, monkeypatc
     for first, second in pairwise(utterances):
         assert first.end_sample == second.start_sample if first.unbroken else first.end_sample <= second.start_sample
     whole = described(10**6)
-    monkeypatch.setattr(Segmenter, "_extend_speech", lambda *_: 0)  # The short cut must change nothing either.
+    monkeypatch.setattr(Endpointer, "extend", lambda *_: 0)  # The short cut must change nothing either.
     assert described(3) == whole

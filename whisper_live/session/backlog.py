@@ -8,7 +8,7 @@ from whisper_live.audio import to_samples
 from whisper_live.session.committer import OVERLAP_SAMPLES
 from whisper_live.session.events import Flushed, TurnEnded, TurnStarted
 from whisper_live.session.planner import WINDOW_SAMPLES
-from whisper_live.session.segmenter import Cut, Utterance
+from whisper_live.session.utterance import Cut, Utterance
 from whisper_live.whisper.recognizer import Evidence
 
 _MAX_ITEMS_PER_WINDOW = 250

@@ -9,7 +9,7 @@ from whisper_live.audio import to_samples
 from whisper_live.session.context import between
 from whisper_live.session.events import Final, Partial, Segment
 from whisper_live.session.options import Timing
-from whisper_live.session.segmenter import Utterance
+from whisper_live.session.utterance import Utterance
 from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 from whisper_live.whisper.quality import ends_in_digit, ends_sentence, is_punctuation
 from whisper_live.whisper.recognizer import Evidence, Hypothesis, Word

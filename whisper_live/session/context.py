@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.session.events import LanguageDetected
-from whisper_live.session.segmenter import Utterance
+from whisper_live.session.utterance import Utterance
 from whisper_live.whisper.quality import SURE_LANGUAGE_PROBABILITY, SURE_LANGUAGE_S
 from whisper_live.whisper.recognizer import Hypothesis, Word
 

@@ -7,7 +7,8 @@ from whisper_live.session.committer import Committer
 from whisper_live.session.context import LanguageTracker
 from whisper_live.session.options import SessionOptions, Timing
 from whisper_live.session.planner import Pass, RequestBuilder
-from whisper_live.session.segmenter import Segmenter, Utterance
+from whisper_live.session.segmenter import Segmenter
+from whisper_live.session.utterance import Utterance
 from whisper_live.whisper.recognizer import Kind
 
 _INTERVAL_AFTER_NEW_WORD = 1.5
@@ -50,6 +51,7 @@ class LivePlanner:
         """Whether a pause's final decides the end of the turn. It then starts at once, whatever the load."""
         self._timing = timing
         self._segmenter = segmenter
+        self._audio, self._endpointer = self._segmenter.audio, self._segmenter.endpointer
         self._builder = builder
         self._language = language
         self._committer = committer
@@ -65,33 +67,33 @@ class LivePlanner:
         if self.current is None:
             return 0
         unshown = max(self._answered_sample, self.current.pack[0].speech_start_sample)
-        return max(0, min(self._segmenter.received - unshown - self._interval_samples, _MAX_OVERDUE_SAMPLES))
+        return max(0, min(self._audio.received - unshown - self._interval_samples, _MAX_OVERDUE_SAMPLES))
 
     def plan(self, partial_stretch: float, left_over: Utterance | None) -> None:
-        segmenter, builder, budget = self._segmenter, self._builder, self._builder.budget
+        endpointer, builder, budget = self._endpointer, self._builder, self._builder.budget
         rests = self._committer.grew and not builder.stores_silence
         stretch = max(partial_stretch, _INTERVAL_AFTER_NEW_WORD if rests else 1)
         interval_s = max(self._timing.partial_interval_ms / 1000 * stretch, budget.min_partial_interval_s)
         self._interval_samples = max(to_samples(interval_s), round(self._delay_samples * _INTERVAL_PER_DELAY))
         if self.current and self.current.kind is Kind.FINAL:
-            awaited = self.current.hypothesis is None and not (self._judges_pauses and segmenter.pausing)
-            if awaited or self.current.pack[0].speech_end_sample == segmenter.speech_end:
+            awaited = self.current.hypothesis is None and not (self._judges_pauses and endpointer.pausing)
+            if awaited or self.current.pack[0].speech_end_sample == endpointer.speech_end:
                 return
             self.current = None
-        if segmenter.pausing and (self._judges_pauses or (budget.early_finals and self._final_is_worth_the_risk())):
-            self.current = builder.live_final([segmenter.so_far().following(left_over)])
+        if endpointer.pausing and (self._judges_pauses or (budget.early_finals and self._final_is_worth_the_risk())):
+            self.current = builder.live_final([self._segmenter.so_far().following(left_over)])
         elif self.current is None and (kind := self._due()):
-            utterance = segmenter.so_far().following(left_over)
+            utterance = self._segmenter.so_far().following(left_over)
             self.current = builder.commit(utterance) if kind is Kind.COMMIT else builder.partial(utterance)
         else:
             return
-        self._asked_sample = segmenter.open_end
+        self._asked_sample = endpointer.open_end
 
     def answered(self) -> None:
         if self.current:
             self._answered_sample = self.current.pack[0].end_sample
             if self.current.kind is Kind.PARTIAL:
-                self._delay_samples = min(self._segmenter.open_end - self._answered_sample, _MAX_DELAY_SAMPLES)
+                self._delay_samples = min(self._endpointer.open_end - self._answered_sample, _MAX_DELAY_SAMPLES)
             else:
                 self._timed_sample = self._answered_sample
             if self.current.kind is not Kind.FINAL or self.current.hypothesis is None:
@@ -99,7 +101,7 @@ class LivePlanner:
 
     def refresh(self) -> None:
         """The model has not begun on the current pass, which may then as well cover the newest audio."""
-        newer = self._segmenter.open_end - self._asked_sample >= to_samples(self._timing.partial_interval_ms / 1000)
+        newer = self._endpointer.open_end - self._asked_sample >= to_samples(self._timing.partial_interval_ms / 1000)
         if self.current and self.current.kind is not Kind.FINAL and newer:
             self.current, self._asked_sample = None, self._answered_sample
 
@@ -113,20 +115,22 @@ class LivePlanner:
 
     def _final_is_worth_the_risk(self) -> bool:
         """Most short pauses do not end the utterance. Their final is wasted unless a commit pass was due anyway."""
-        segmenter, current = self._segmenter, self.current
+        endpointer, current = self._endpointer, self.current
         timed = current.pack[0].end_sample if current and current.kind is Kind.COMMIT else self._timed_sample
-        recent = max(segmenter.speech_end - segmenter.spoken_samples, segmenter.open_end - _RECENT_PASS_SAMPLES) < timed
+        recent = (
+            max(endpointer.speech_end - endpointer.spoken_samples, endpointer.open_end - _RECENT_PASS_SAMPLES) < timed
+        )
         costly = recent and self._delay_samples >= _SLOW_DELAY_SAMPLES
-        return not costly or segmenter.received - segmenter.speech_end >= _SURER_PAUSE_SAMPLES
+        return not costly or self._audio.received - endpointer.speech_end >= _SURER_PAUSE_SAMPLES
 
     def _due(self) -> Kind | None:
-        segmenter, budget = self._segmenter, self._builder.budget
-        speech_start, end = segmenter.speech_end - segmenter.spoken_samples, segmenter.open_end
-        if segmenter.spoken_samples < (_FIRST_PARTIAL_SAMPLES if self._language.current else _DETECTION_SAMPLES):
+        endpointer, budget = self._endpointer, self._builder.budget
+        speech_start, end = endpointer.speech_end - endpointer.spoken_samples, endpointer.open_end
+        if endpointer.spoken_samples < (_FIRST_PARTIAL_SAMPLES if self._language.current else _DETECTION_SAMPLES):
             return None
         stable_end = self._committer.stable[-1].end_sample if self._committer.stable else speech_start
         interval = max(self._interval_samples, (end - stable_end) // _PARTIAL_LENGTH_PER_INTERVAL)
-        if segmenter.pausing:  # No more audio will come, so the last word should not wait for a whole interval.
+        if endpointer.pausing:  # No more audio will come, so the last word should not wait for a whole interval.
             interval //= 2
         if end - self._asked_sample < max(1, interval):
             return None
@@ -135,4 +139,4 @@ class LivePlanner:
         commit_interval = max(to_samples(commit_interval_s), (end - stable_end) // _COMMIT_LENGTH_PER_INTERVAL)
         if self._builder.splits_by_words and untimed >= commit_interval:
             return Kind.COMMIT
-        return Kind.PARTIAL if self._partials and (segmenter.detected or self._committer.stable) else None
+        return Kind.PARTIAL if self._partials and (self._segmenter.gate.detected or self._committer.stable) else None

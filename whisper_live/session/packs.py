@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 from whisper_live.audio import to_samples
 from whisper_live.session.committer import UtteranceText
-from whisper_live.session.segmenter import Utterance
+from whisper_live.session.utterance import Utterance
 from whisper_live.whisper.quality import ends_sentence, has_digit_string
 from whisper_live.whisper.recognizer import Evidence, Hypothesis, Word
 from whisper_live.whisper.rules import Rule, Rules

@@ -14,7 +14,7 @@ from whisper_live.session.committer import Committer, UtteranceText
 from whisper_live.session.context import DecodeContext, LanguageTracker, phrases
 from whisper_live.session.options import SessionOptions, Timing
 from whisper_live.session.packs import divide, window_shifts
-from whisper_live.session.segmenter import Utterance
+from whisper_live.session.utterance import Utterance
 from whisper_live.whisper.recognizer import Capabilities, Evidence, Hypothesis, Kind, Request
 from whisper_live.whisper.windows import FULL_WINDOW_S, PADDING_S, padded
 

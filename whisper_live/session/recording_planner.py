@@ -8,7 +8,7 @@ from whisper_live.session.committer import Committer
 from whisper_live.session.context import LanguageTracker
 from whisper_live.session.packs import groups, halves
 from whisper_live.session.planner import Pass, RequestBuilder
-from whisper_live.session.segmenter import Utterance
+from whisper_live.session.utterance import Utterance
 from whisper_live.whisper.quality import ends_sentence
 from whisper_live.whisper.recognizer import Evidence, Hypothesis
 from whisper_live.whisper.rules import Rule, Rules

@@ -24,8 +24,9 @@ from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOpti
 from whisper_live.session.pace import Pace
 from whisper_live.session.planner import BUDGETS, SPARE_BUDGET, Pass, RequestBuilder
 from whisper_live.session.recording_planner import RecordingPlanner
-from whisper_live.session.segmenter import Segmenter, Utterance
+from whisper_live.session.segmenter import Segmenter
 from whisper_live.session.turns import TurnJudge, has_false_stop
+from whisper_live.session.utterance import Utterance
 from whisper_live.whisper.quality import ends_in_digit
 from whisper_live.whisper.recognizer import SPARE_LEVEL, Capabilities, Hypothesis, Kind, Request, Word
 from whisper_live.whisper.rules import ALL_RULES, Rule, Rules
@@ -53,6 +54,7 @@ class Session:
         self._options = options
         self._rules = rules
         self._segmenter = Segmenter(options, timing, rules)
+        self._audio, self._endpointer = self._segmenter.audio, self._segmenter.endpointer
         self._pace = Pace()
         self._judge = options.semantic_turns and TurnJudge(options.semantic_turns, options.translate)
         self._language = language = LanguageTracker(options.languages, options.language_per_turn)
@@ -91,12 +93,12 @@ class Session:
 
     @property
     def between_words(self) -> bool:
-        return not self._segmenter.voiced
+        return not self._endpointer.voiced
 
     @property
     def next_tick_s(self) -> float | None:
         """When to call `tick` if no audio comes before."""
-        in_turn = self._segmenter.in_turn or (self._judge and self._judge.paused)
+        in_turn = self._endpointer.in_turn or (self._judge and self._judge.paused)
         if self._pace.stalls_at_s is None or not self._options.live or not in_turn or self._ended:
             return None
         return self._pace.stalls_at_s + (0 if self.between_words else _MID_WORD_WAIT_S)
@@ -122,7 +124,7 @@ class Session:
     def flush(self) -> None:
         """Complete the text so far. A Flushed event follows it."""
         self._close_turn()
-        self._backlog.extend([Flushed(self._segmenter.received)])
+        self._backlog.extend([Flushed(self._audio.received)])
 
     def end(self) -> None:
         self._close_turn()
@@ -170,7 +172,7 @@ class Session:
         self._deliver()
         self._end_turn_early()
         self._plan_finals()
-        if self._backlog or not self._segmenter.speaking or self._bulk or self._ended:
+        if self._backlog or not self._endpointer.speaking or self._bulk or self._ended:
             self._live.current = None
         else:
             self._live.plan(partial_stretch, self._left_over_audio)
@@ -202,16 +204,16 @@ class Session:
     def _close_turn(self) -> None:
         self._backlog.extend(self._segmenter.flush())
         if self._judge:
-            self._judge.close(self._segmenter.received)
+            self._judge.close(self._audio.received)
 
     def _end_turn_early(self) -> None:
         """End the turn within a pause, if the text before that pause is surely finished."""
-        segmenter, last = self._segmenter, self._live.current or self._last_final
-        if not self._judge or not last or not last.hypothesis or not segmenter.in_turn or self._backlog:
+        endpointer, last = self._endpointer, self._live.current or self._last_final
+        if not self._judge or not last or not last.hypothesis or not endpointer.in_turn or self._backlog:
             return
-        paused = last.pack[0].speech_end_sample == segmenter.speech_end and not segmenter.voiced
+        paused = last.pack[0].speech_end_sample == endpointer.speech_end and not endpointer.voiced
         if paused and self._judge.is_sure(last.hypothesis, last.request.prefix):
-            self._backlog.extend(segmenter.end_turn())
+            self._backlog.extend(self._segmenter.end_turn())
             self._deliver()
 
     def _update_open_utterance(self, done: Pass, hypothesis: Hypothesis) -> None:
@@ -223,7 +225,7 @@ class Session:
             self._publish(self._committer.advance(done.texts()[0], hypothesis, self._language.confirmed), hypothesis)
 
     def _plan_finals(self) -> None:
-        floor = self._segmenter.floor
+        floor = self._audio.floor
         if self._bulk:
             self._finals += self._recording.plan(self._finals, self._left_over_audio, floor, self._ended)
             return
@@ -248,13 +250,13 @@ class Session:
         if self._backlog:
             return
         if self._judge:
-            self._announce_turns(self._judge.wait_until(self._segmenter.silent_until))
+            self._announce_turns(self._judge.wait_until(self._endpointer.silent_until))
         if self._suspended:
             self._publish(self._committer.abandon())
-        if not self._warned and self._textless_samples - self._segmenter.spoken_samples >= _TEXTLESS_SAMPLES:
+        if not self._warned and self._textless_samples - self._endpointer.spoken_samples >= _TEXTLESS_SAMPLES:
             self._warned = True
             self._events.append(_no_text_notice(self._options, to_seconds(self._textless_samples)))
-        until = self._left_over.utterance.start_sample if self._left_over else self._segmenter.floor
+        until = self._left_over.utterance.start_sample if self._left_over else self._audio.floor
         if until - self._reported_sample >= (1 if self._ended else _PROGRESS_SAMPLES):
             self._reported_sample = until
             self._events.append(Progress(until))
