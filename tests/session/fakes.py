@@ -54,7 +54,9 @@ def punctuate(request):
 class Rig:
     """Drives a session as the server does, on a clock of its own."""
 
-    def __init__(self, capabilities=CAPABILITIES, without=(), **options):
+    def __init__(self, capabilities=CAPABILITIES, without=(), probabilities=None, **options):
+        """`probabilities` has one for each frame. By default the detector is sure of every frame with any sound."""
+        self._probabilities = probabilities
         self.fired = []
         rules = Rules(frozenset(without), self.fired.append)
         self.session = Session(SessionOptions(**{"languages": ("en",)} | options), capabilities, rules)
@@ -81,7 +83,10 @@ class Rig:
         whole = len(signal) - len(signal) % FRAME_SAMPLES
         self._unscored = signal[whole:]
         self.now_s += len(samples) / to_samples(speed)
-        self.session.feed(samples, signal[:whole].reshape(-1, FRAME_SAMPLES).any(axis=1).astype(np.float32), self.now_s)
+        scores = signal[:whole].reshape(-1, FRAME_SAMPLES).any(axis=1).astype(np.float32)
+        if self._probabilities is not None:
+            scores, self._probabilities = np.split(self._probabilities, [len(scores)])
+        self.session.feed(samples, scores, self.now_s)
         self.session.listening(self.now_s)
         self.advance()
 

@@ -1,6 +1,7 @@
-"""The session under random speech, framing, delays, failures and load."""
+"""The session under random speech, voice detection, framing, delays, failures and load."""
 
 import random
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,10 +9,12 @@ import pytest
 
 from tests.session.fakes import Rig, hear, punctuate, speak
 from whisper_live.audio import to_samples
+from whisper_live.audio.vad import FRAME_SAMPLES
 from whisper_live.session.events import Final, Partial, Progress, TurnEnded, TurnStarted
-from whisper_live.session.options import LATENCIES, SemanticTurns
+from whisper_live.session.options import LATENCIES, SemanticTurns, VadOptions
 from whisper_live.session.planner import BUDGETS, WINDOW_SAMPLES
 from whisper_live.whisper.recognizer import Hypothesis, Word
+from whisper_live.whisper.rules import Rule
 
 
 def held_samples(value, seen):
@@ -115,6 +118,68 @@ def test_every_word_is_final_once_and_in_its_place(seed):
             until = event.until_sample
             assert audio[max(0, until - start - 16000 * 20) : until - start].max(initial=0) <= done, "audio was let go"
     assert until == start + len(audio)
+    turns = [type(event) for event in rig.of(TurnStarted | TurnEnded)]
+    assert turns == [TurnStarted, TurnEnded] * (len(turns) // 2)
+
+
+VOICES = {
+    "clear": [0.95],
+    "wavering": [0.9] * 5 + [0.4] * 40,  # Between the two thresholds for longer than any pause.
+    "masked": [0.9] * 5 + [0.3] * 15 + [0.0] * 25,
+    "rejected": [0.02],
+    "half heard": [0.3, 0.55] + [0.3] * 10**4,
+}
+"""The probabilities that the frames of a phrase take in turn."""
+
+
+def unevenly_detected(phrases):
+    """Audio, its probabilities, and each word's voice. A phrase is a voice, a count of words, and a pause.
+
+    Each word is a square wave with a pitch of its own, so that it is loud and changing. Its number is its amplitude.
+    """
+    levels, _ = speak(*[part for _, *parts in phrases for part in parts])
+    half_periods = np.array([30, 4, 15, 8])[levels.astype(int) % 4]
+    audio = (levels * (1 - 2 * (np.arange(len(levels)) // half_periods % 2))).astype(np.float32)
+    words = levels[: len(levels) // FRAME_SAMPLES * FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES).max(axis=1)
+    probabilities, voices = np.zeros(len(words), np.float32), []
+    for voice, count, _ in phrases:
+        frames = (len(voices) < words) & (words <= len(voices) + count)
+        probabilities[frames] = np.resize(VOICES[voice], frames.sum())
+        voices += [voice] * count
+    return audio, probabilities, dict(enumerate(voices, 1))
+
+
+def hear_amplitudes(request):
+    """The perfect model for such audio. A word that a cut divides is heard on the side that has most of it."""
+    heard = hear(replace(request, samples=np.abs(request.samples), word_times=True))
+    words = tuple(word for word in heard.words if word.end_sample - word.start_sample > to_samples(0.15))
+    return Hypothesis("".join(word.text for word in words), (), words * request.word_times)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_an_unsure_detector_loses_only_what_the_gate_may_drop_and_doubles_nothing(seed):
+    chance = random.Random(seed)
+    phrases = [("clear", 5, 2.0), ("half heard", 1, 2.0), ("rejected", 6, 0.05), ("clear", 3, 2.0)]
+    mixed = [(voice, chance.choice([12, 30, 50])) for voice in ("clear", "wavering", "masked", "rejected")]
+    phrases += [(*phrase, chance.choice([0.6, 2.0, 15.0])) for phrase in chance.sample(mixed, len(mixed))]
+    # Within 2 s of a clear voice, the gate does not yet take a voice for masked, and loses some of its first words.
+    phrases.insert([voice for voice, *_ in phrases].index("masked"), ("clear", 0, 3.0))
+    audio, probabilities, voices = unevenly_detected(phrases)
+    gate = [{}, {}, {"use_vad": False}, {"vad": VadOptions(threshold=0.52)}][seed % 4]
+    options = {"live": chance.random() < 0.7, "latency": chance.choice(list(LATENCIES))}
+    rig = Rig(probabilities=probabilities, word_times=True, **gate, **options)
+    run_at_random(rig, audio, chance, hear_amplitudes)
+
+    heard = [int(word[1:]) for word in rig.text.split()]
+    assert heard == sorted(set(heard))
+    lost = {voice for number, voice in voices.items() if number not in heard}
+    assert lost == ({"masked", "rejected", "half heard"} if "vad" in gate else set())
+    missed_speech_rules = {Rule.SHORT_WORD, Rule.MASKED_VOICE, Rule.LEAD_IN, Rule.REJECTED_SOUND}
+    assert missed_speech_rules & set(rig.fired) == (set() if gate else missed_speech_rules)
+    assert_nothing_is_taken_back(rig.events)
+    positions = [event.until_sample for event in rig.of(Final | Progress)]
+    assert positions == sorted(positions)
+    assert positions[-1] == len(audio)
     turns = [type(event) for event in rig.of(TurnStarted | TurnEnded)]
     assert turns == [TurnStarted, TurnEnded] * (len(turns) // 2)
 
