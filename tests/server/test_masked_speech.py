@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.harness import metric
 from tests.servers import talk
 from tests.support import sample, silence, wer
 from whisper_live.audio import SAMPLE_RATE
@@ -29,3 +30,13 @@ async def test_speech_under_loud_music_gives_its_words(server_url):
 
 async def test_the_music_alone_gives_none(server_url):
     assert (await talk(server_url, chords(6 * SAMPLE_RATE) / 6, live=False)).text == ""
+
+
+async def test_the_rules_that_keep_the_music_out_are_counted(server_url):
+    def counts():
+        groups = ["rejected_sound"], ["hallucination", "reversed_audio", "overrun", "loop"]
+        return np.array([sum(metric(server_url, "rules_fired_total", rule=rule) for rule in some) for some in groups])
+
+    before = counts()
+    await talk(server_url, chords(8 * SAMPLE_RATE) / 10, live=False)
+    assert (counts() > before).all()
