@@ -148,6 +148,8 @@ def test_what_is_plainly_something_else_is_spared(script):
         ("de", " Ich habe meine Kreditkarte verloren.| Das war im Jahr 2019, auf Flug 417, und kostet 1.250,50 €."),
         ("fr", " Quel est le cryptogramme ?| {Sept cent trente-neuf}.| Cela fait 1 250 euros."),
         ("fr", " Le code de sécurité est {zéro quatre deux}.| Elle expire en {mars vingt-huit}."),
+        ("fr", " Quelle est la date de validité ?| C'est {un septembre} qui est écrit."),
+        ("en", " And the expiry date?| It says {March one} on it."),
         ("fr", " J'ai perdu ma carte en 2019 sur le vol 417, avec un sac de 250 €."),
         ("es", " ¿Cuál es el código de seguridad?| {Siete tres nueve}.| Son doscientos cincuenta euros."),
         ("es", " Mi tarjeta termina en {6467}.| Vence en {marzo del 28}."),

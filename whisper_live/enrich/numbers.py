@@ -194,7 +194,8 @@ def _sense(run: list[_Part], plain: str, language: str, is_time: bool) -> Sense:
     if (is_time and follows(_before("before_year", language))) or (is_short and plain.startswith(tuple("年月日"), end)):
         return Sense.TIME
     is_in_phrase = plain[end : end + 2].lstrip()[:1].isalpha() or follows(_WHICH_ONE)
-    return Sense.ONE if digits in ("1", "一") and not plain[start].isdecimal() and is_in_phrase else Sense.UNKNOWN
+    is_word_for_one = digits in ("1", "一") and not plain[start].isdecimal() and not is_time
+    return Sense.ONE if is_word_for_one and is_in_phrase else Sense.UNKNOWN
 
 
 def _has_sign(part: _Part, plain: str) -> bool:
