@@ -39,6 +39,8 @@ CMD ["serve", "--backend", "tensorrt"]
 
 FROM cuda AS gpu
 ARG TORCH=torch
+# pyproject.toml bounds the versions.
+# hadolint ignore=DL3013
 RUN --mount=target=/src pip install --no-cache-dir "/src[torch,cuda,wyoming]" "$TORCH"
 USER 10001
 # Without --gpus all it should say so, not serve from the CPU.

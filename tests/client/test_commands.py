@@ -275,7 +275,7 @@ def test_the_version_is_the_distributions(capsys):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("-o a.doc", "must end in .txt"),
+        ("-o a.doc", "must end in .srt, .vtt, .txt"),
         ("-o nowhere/a.srt", "no folder nowhere"),
         (f"-o {'long' * 99}.srt", "too long"),
         ("-l klingon", "klingon"),

@@ -305,8 +305,9 @@ def test_separate_channels_resume_with_no_repeat_and_keep_a_partial_each():
         (Partial, 0, " tw"),
         (Partial, 1, " uh"),
     ]
-    assert (buffer.rewind()["time_offset"], buffer.seconds) == (1, 9)
-    assert read(segment(" One!", 1.1, 3.1, channel=0), uh) == []
+    handshake = buffer.rewind()
+    assert (handshake["time_offset"], handshake["channel_offsets"], buffer.seconds) == (1, [3, 0], 9)
+    assert read(uh) == []
     assert read(segment("", 2, 3, channel=1)) == [(Partial, 1, "")]
     assert read(segment(" two", 2.9, 4, channel=0)) == [(Final, 0, " two")]
 

@@ -3,11 +3,13 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -76,7 +78,10 @@ def x11_desktop():
 def dictating(environment, *flags):
     """Yield a `whisper-live dictate` that is ready. Its `notes` are the lines of its standard error."""
     command = [sys.executable, "-m", "whisper_live", "dictate", *flags]
-    with running(command, env=environment, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    # A shell's background job ignores SIGINT, and so would the command.
+    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with running(command, env=environment, cwd=ROOT, preexec_fn=as_in_a_terminal, **pipes) as process:
         process.notes = []
         threading.Thread(target=process.notes.extend, args=[process.stderr], daemon=True).start()
         until(lambda: "Ready" in "".join(process.notes) or process.poll() is not None, 120)

@@ -60,7 +60,7 @@ def test_a_letter_with_pauses_in_mid_clause_arrives_in_a_text_field(desktop, pul
         desktop.run("xdotool", "keyup", "F9")
         until(lambda: not is_recording(pulse))
         process.send_signal(signal.SIGINT)  # It waits for the last words.
-        assert process.wait() == 0
+        assert process.wait(60) == 0
     desktop.run("xdotool", "type", "#")
     until(lambda: desktop.text.endswith("#"))
     assert_is_the_letter(desktop.text.removesuffix("#"))

@@ -207,7 +207,7 @@ def test_a_models_languages(folder, tiny_vocabulary, name, generation, default, 
     assert (capabilities.default_language, capabilities.languages == {"en"}) == (default, english_only)
 
 
-async def test_each_model_gets_a_backend_that_reads_it_and_its_own_language(twin, tmp_path):
+async def test_each_model_gets_the_named_backend_and_its_own_language(twin, tmp_path):
     other = converted(Checkpoint(locate(str(twin), tmp_path)), "int8", tmp_path)
     (other / "generation_config.json").write_text('{"language": "hindi"}')
     models = {"backend": "onnxruntime", "model": str(twin), "allow_model": (str(other),)}
@@ -219,5 +219,5 @@ async def test_each_model_gets_a_backend_that_reads_it_and_its_own_language(twin
         await host.close()
     assert [(each.backend, each.default_language) for each in (default, allowed)] == [
         ("onnxruntime", None),
-        ("faster_whisper", "hi"),
+        ("onnxruntime", "hi"),
     ]
