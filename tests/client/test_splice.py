@@ -89,6 +89,15 @@ def test_the_turns_of_one_partial_keep_their_speakers_after_a_reconnection():
     assert [final.speaker for final in reader.finals] == ["SPEAKER_00", "SPEAKER_01", "SPEAKER_02"]
 
 
+def test_committed_text_of_two_people_is_not_given_to_one_of_them_after_a_reconnection():
+    reader, turns = Reader(speakers=True), [" Did he?", " Yes, he did."]
+    reader.read(guess("".join(turns), "", 0, 4))
+    reader.reconnect()
+    for at, text in enumerate(turns):
+        reader.read(segment(text, 2 * at, 2 * at + 2, speaker=f"SPEAKER_0{at}"))
+    assert [(final.text, final.speaker) for final in reader.finals] == [("".join(turns), None)]
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_any_reconnections_lose_and_double_no_word(seed):
     """Each connection spells the words in its own way, and ends its segments in other places."""

@@ -65,8 +65,11 @@ class Splice:
         return self.shown.segment.text[: self.shown.committed]
 
     def _after_held(self, new: Segment) -> Segment:
-        held = self._held
-        return replace(held, text=held.text + new.text, end=new.end, words=held.words + new.words) if held else new
+        if not (held := self._held):
+            return new
+        # A text that joins the turns of several people has no label, because any one of theirs would be wrong.
+        speaker = held.speaker if new.speaker in (None, held.speaker) else None
+        return replace(held, text=held.text + new.text, end=new.end, words=held.words + new.words, speaker=speaker)
 
     def _spliced(self, heard: Segment) -> tuple[Segment, int]:
         """Return `heard` with the committed text at its start, and how many of its own characters follow that."""

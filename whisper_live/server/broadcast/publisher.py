@@ -210,6 +210,8 @@ class _Join:
         known = replace(segments[-1], start=segments[0].start, text="".join(segment.text for segment in segments))
         committed = min(self._sent_characters + (partial.committed if partial else 0), 2 * _ALIGNED_CHARACTERS)
         self._splice = Splice(Partial(known, committed, committed))
+        self._speakers: set[str | None] = set()
+        """Those of the new finals that the viewers do not have yet."""
 
     def partial(self, new: Partial) -> Partial | None:
         if new.segment.end <= self._sent_until_s:
@@ -219,9 +221,12 @@ class _Join:
 
     def final(self, new: Segment) -> Segment | None:
         """Return the final that ends the join, whose text may be empty, or None if the join goes on."""
-        if (new.start + new.end) / 2 < self._sent_from_s or not (final := self._splice.final(new)):
+        if (middle_s := (new.start + new.end) / 2) > self._sent_until_s:
+            self._speakers.add(new.speaker)
+        if middle_s < self._sent_from_s or not (final := self._splice.final(new)):
             return None
-        return self._unsent(replace(final, speaker=new.speaker) if self._sent_characters else final)
+        speaker = new.speaker if len(self._speakers) <= 1 else None
+        return self._unsent(replace(final, speaker=speaker) if self._sent_characters else final)
 
     def passed(self, passed_s: float, turn_ended: bool) -> Segment | None:
         """Return the committed text as a final, once the new connection has passed it without covering it."""

@@ -55,7 +55,10 @@ export class Splice {
 
   #afterHeld(next) {
     const held = this.#held;
-    return held ? { ...held, text: held.text + next.text, end: next.end, words: held.words?.concat(next.words ?? []) } : next;
+    if (!held) return next;
+    const joined = { ...held, text: held.text + next.text, end: next.end, words: held.words?.concat(next.words ?? []) };
+    if (next.speaker && next.speaker !== held.speaker) delete joined.speaker;
+    return joined;
   }
 
   /** Returns `heard` with the committed text at its start, and the part of its own text that follows that. */
