@@ -12,10 +12,10 @@ import numpy as np
 
 from whisper_live.backends.faster_whisper.convert import converted
 from whisper_live.client import AudioFile
+from whisper_live.models.cache import DEFAULT_CACHE_PATH
+from whisper_live.models.files import locate
+from whisper_live.models.whisper.checkpoint import Checkpoint
 from whisper_live.runtime.cores import usable_cores
-from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import locate
 
 
 @dataclass(frozen=True)

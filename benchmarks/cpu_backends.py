@@ -19,9 +19,9 @@ from whisper_live.audio import to_samples
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
+from whisper_live.models.files import locate
+from whisper_live.recognition.requests import Kind, Request
 from whisper_live.runtime.cores import usable_cores
-from whisper_live.whisper.files import locate
-from whisper_live.whisper.recognizer import Kind, Request
 
 STREAMS = 8
 

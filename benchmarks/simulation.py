@@ -34,16 +34,16 @@ from whisper_live.audio.vad import FRAME_SAMPLES, Vad, VadStream
 from whisper_live.client import lag
 from whisper_live.engine.registry import default_backend, import_loader
 from whisper_live.engine.settings import BackendSettings
+from whisper_live.models.files import locate
+from whisper_live.models.whisper.attempts import Plan
+from whisper_live.models.whisper.job import Job, Output
+from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper.windows import FRAMES_PER_S, FULL_WINDOW_S
+from whisper_live.recognition.requests import Priority
+from whisper_live.recognition.rules import Rule, Rules
 from whisper_live.session.events import Final, Partial
 from whisper_live.session.options import LATENCIES, SessionOptions
 from whisper_live.session.session import Session
-from whisper_live.whisper.attempts import Plan
-from whisper_live.whisper.files import locate
-from whisper_live.whisper.job import Job, Output
-from whisper_live.whisper.recognizer import Priority
-from whisper_live.whisper.rules import Rule, Rules
-from whisper_live.whisper.vocabulary import Vocabulary
-from whisper_live.whisper.windows import FRAMES_PER_S, FULL_WINDOW_S
 
 MESSAGE_SAMPLES = to_samples(0.1)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from whisper_live.engine.registry import cuda_device_count
-from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import locate
+from whisper_live.models.cache import DEFAULT_CACHE_PATH
+from whisper_live.models.files import locate
+from whisper_live.models.whisper.checkpoint import Checkpoint
 
 # For libraries that tests import directly.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")

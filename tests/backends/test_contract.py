@@ -13,8 +13,8 @@ from whisper_live.audio import to_samples, to_seconds
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.whisper.attempts import attempts
-from whisper_live.whisper.recognizer import Kind, Priority, Request
+from whisper_live.models.whisper.attempts import attempts
+from whisper_live.recognition.requests import Kind, Priority, Request
 
 BACKENDS = [
     # The name, the package that it needs, and its settings.

@@ -26,9 +26,9 @@ from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.whisper.attempts import attempts
-from whisper_live.whisper.files import locate
-from whisper_live.whisper.recognizer import Kind
+from whisper_live.models.files import locate
+from whisper_live.models.whisper.attempts import attempts
+from whisper_live.recognition.requests import Kind
 
 
 @pytest.fixture

@@ -20,10 +20,10 @@ from whisper_live.engine.registry import cuda_device_count, import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import file_digest, locate
-from whisper_live.whisper.job import Job
-from whisper_live.whisper.recognizer import Request
+from whisper_live.models.files import file_digest, locate
+from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.job import Job
+from whisper_live.recognition.requests import Request
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +40,8 @@ def test_our_conversion_needs_no_torch_and_equals_ctranslate2s_own(their_convers
 import pathlib, sys
 sys.modules.update(torch=None, transformers=None)
 from whisper_live.backends.faster_whisper.convert import converted
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import locate
+from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.models.files import locate
 cache = pathlib.Path(sys.argv[1])
 converted(Checkpoint(locate("tiny", cache)), "int8", cache)
 """

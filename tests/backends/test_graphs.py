@@ -16,9 +16,9 @@ from whisper_live.backends.graphs.builder import Graph
 from whisper_live.backends.graphs.cpu_export import export_graphs, progress_steps
 from whisper_live.backends.graphs.cpu_layers import CpuLayers, FusedInt8Layers, Int8Layers
 from whisper_live.backends.steps.runner import DecoderInput
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import locate
-from whisper_live.whisper.job import Job
+from whisper_live.models.files import locate
+from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.job import Job
 
 POSITIONS, WIDTH, TOKENS = 100, 64, 300
 TEXT = list(range(5, 45))

@@ -23,10 +23,10 @@ from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, pro
 from whisper_live.engine.scheduler import Scheduler  # noqa: E402
 from whisper_live.engine.settings import BackendSettings  # noqa: E402
 from whisper_live.errors import DeviceLostError, ModelError  # noqa: E402
-from whisper_live.whisper.alignment import alignment_scores, encoder_positions, token_starts  # noqa: E402
-from whisper_live.whisper.checkpoint import Checkpoint, Shape  # noqa: E402
-from whisper_live.whisper.files import locate  # noqa: E402
-from whisper_live.whisper.windows import window_frames  # noqa: E402
+from whisper_live.models.files import locate  # noqa: E402
+from whisper_live.models.whisper.alignment import alignment_scores, encoder_positions, token_starts  # noqa: E402
+from whisper_live.models.whisper.checkpoint import Checkpoint, Shape  # noqa: E402
+from whisper_live.models.whisper.windows import window_frames  # noqa: E402
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 

@@ -15,8 +15,8 @@ from whisper_live.backends.pytorch.operations import GpuOperations, Norm, Operat
 from whisper_live.backends.pytorch.ranking import Ranker  # noqa: E402
 from whisper_live.backends.steps.ranking import Ranking, needed_positions  # noqa: E402
 from whisper_live.backends.steps.runner import DecoderInput  # noqa: E402
-from whisper_live.whisper.alignment import alignment_scores, token_starts  # noqa: E402
-from whisper_live.whisper.checkpoint import Checkpoint  # noqa: E402
+from whisper_live.models.whisper.alignment import alignment_scores, token_starts  # noqa: E402
+from whisper_live.models.whisper.checkpoint import Checkpoint  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 

@@ -16,10 +16,10 @@ from whisper_live.backends.steps.runner import Limits, row_count, row_length
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.errors import DeviceLostError, ModelError
-from whisper_live.whisper.alignment import token_starts
-from whisper_live.whisper.job import Job
-from whisper_live.whisper.recognizer import Priority
-from whisper_live.whisper.windows import POSITION_SAMPLES
+from whisper_live.models.whisper.alignment import token_starts
+from whisper_live.models.whisper.job import Job
+from whisper_live.models.whisper.windows import POSITION_SAMPLES
+from whisper_live.recognition.requests import Priority
 
 END, START, SIZE = 12, 13, 16
 VOCABULARY = SimpleNamespace(

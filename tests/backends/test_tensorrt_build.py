@@ -19,8 +19,8 @@ from whisper_live.cli.main import main
 from whisper_live.engine.registry import cuda_device_count, import_loader
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.whisper.checkpoint import Checkpoint, trained_language
-from whisper_live.whisper.files import locate
+from whisper_live.models.files import locate
+from whisper_live.models.whisper.checkpoint import Checkpoint, trained_language
 
 
 @pytest.fixture(scope="module")

@@ -27,8 +27,8 @@ from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.recognizer import Request
+from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.recognition.requests import Request
 
 LIMITS = Limits(8, encode_frames=6000, decode_tokens=1024)
 

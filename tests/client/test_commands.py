@@ -323,7 +323,7 @@ def test_sigterm_in_an_outage_saves_the_live_audio_at_once(tmp_path):
 
 def test_a_model_that_cannot_translate_is_an_error(dead_url, monkeypatch, capsys):
     monkeypatch.setattr("whisper_live.cli.client_common.DEFAULT_URL", dead_url)
-    monkeypatch.setattr("whisper_live.whisper.checkpoint.can_translate", lambda *_: False)  # as for turbo
+    monkeypatch.setattr("whisper_live.models.whisper.checkpoint.can_translate", lambda *_: False)  # as for turbo
     assert main(["transcribe", str(sample("yes").path), "-m", "tiny", "--translate"]) == 1
     printed = capsys.readouterr()
     assert (printed.out, "cannot translate" in printed.err) == ("", True)

@@ -68,7 +68,7 @@ def test_a_configuration_that_serve_would_refuse(doctor, monkeypatch, flags, sub
 def test_the_environment_counts_and_nothing_is_downloaded(doctor, monkeypatch):
     monkeypatch.setenv("WHISPER_LIVE_MODEL", "somebody/whisper-fine-tune")
     monkeypatch.setenv("WHISPER_LIVE_BACKEND", "faster_whisper")
-    monkeypatch.setattr("whisper_live.whisper.hub.download_model", pytest.fail)
+    monkeypatch.setattr("whisper_live.models.hub.download_model", pytest.fail)
     with socket.create_server(("127.0.0.1", 0)) as running:
         status, report = doctor("--device", "cpu", "--port", running.getsockname()[1])
     assert (status, report["port"].split()[0]) == (0, "warning")

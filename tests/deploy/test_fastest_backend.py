@@ -12,7 +12,7 @@ from tests.servers import ROOT
 from whisper_live.engine import registry
 from whisper_live.engine.settings import BackendSettings, EngineSettings
 from whisper_live.errors import ModelError
-from whisper_live.whisper.files import Format
+from whisper_live.models.files import Format
 
 
 @pytest.fixture

@@ -18,9 +18,9 @@ from whisper_live.engine.messages import FromEngine, ToEngine
 from whisper_live.engine.metrics import PassMetrics
 from whisper_live.engine.settings import EngineSettings
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
+from whisper_live.recognition.requests import Kind, Request
 from whisper_live.runtime.link import LocalLink, SocketLink
 from whisper_live.runtime.shared_memory import SharedAudio
-from whisper_live.whisper.recognizer import Kind, Request
 
 
 def speech(seconds, **options):

@@ -4,7 +4,7 @@ import pytest
 
 from whisper_live.engine.load import NEWCOMER_S, SAMPLE_INTERVAL_S, SPEAKER_S, Demand, LoadMonitor
 from whisper_live.engine.queue import Ticket
-from whisper_live.whisper.recognizer import LOAD_LEVELS, SPARE_LEVEL, Priority
+from whisper_live.recognition.requests import LOAD_LEVELS, SPARE_LEVEL, Priority
 
 
 class Model:

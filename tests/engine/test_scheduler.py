@@ -8,8 +8,8 @@ from tests.support import silence
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.errors import DeviceLostError, ModelError
-from whisper_live.whisper.job import Output
-from whisper_live.whisper.recognizer import Capabilities, Kind, Request
+from whisper_live.models.whisper.job import Output
+from whisper_live.recognition.requests import Capabilities, Kind, Request
 
 
 class Context:

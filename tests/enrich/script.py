@@ -4,8 +4,8 @@ import re
 from itertools import pairwise
 
 from whisper_live.audio import to_samples
+from whisper_live.recognition.requests import Word
 from whisper_live.session.events import Final, Partial, Segment, TurnEnded
-from whisper_live.whisper.recognizer import Word
 
 WORD_SAMPLES = 4000
 

@@ -19,9 +19,9 @@ from whisper_live.enrich.speakers.roster import Roster
 from whisper_live.enrich.speakers.steps import StepCutter, Voice
 from whisper_live.protocols.base import ConnectionInfo
 from whisper_live.protocols.whisperlive import WhisperLive
+from whisper_live.recognition.requests import Word
 from whisper_live.session.events import Final, Notice, Partial, Segment, SpeakerState, TurnEnded
 from whisper_live.session.options import SessionOptions
-from whisper_live.whisper.recognizer import Word
 
 PEOPLE = np.random.default_rng(0).normal(size=(8, 192))
 

@@ -37,9 +37,9 @@ from tests.interruptions.speech import (
 )
 from tests.page.browser import launch_options
 from whisper_live.audio import to_samples, to_seconds
-from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import locate
+from whisper_live.models.cache import DEFAULT_CACHE_PATH
+from whisper_live.models.files import locate
+from whisper_live.models.whisper.checkpoint import Checkpoint
 
 CHUNK_S = 0.1
 PARTIALS_RETURN_S = 2.0

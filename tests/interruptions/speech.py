@@ -17,8 +17,8 @@ from whisper_live.audio.vad import FRAME_SAMPLES as VAD_FRAME_SAMPLES
 from whisper_live.audio.workers import Workers
 from whisper_live.engine.context import LoadedModel
 from whisper_live.enrich.speakers.models import FIRST_FRAME_SAMPLE, FRAME_SAMPLES
-from whisper_live.whisper.job import Output
-from whisper_live.whisper.recognizer import Capabilities, Priority
+from whisper_live.models.whisper.job import Output
+from whisper_live.recognition.requests import Capabilities, Priority
 
 WORD_COUNT = 700
 WORD_SAMPLES, GAP_SAMPLES = to_samples(0.32), to_samples(0.04)

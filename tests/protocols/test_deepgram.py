@@ -34,8 +34,8 @@ from whisper_live.protocols.base import ConnectionInfo
 from whisper_live.protocols.deepgram import Deepgram
 from whisper_live.protocols.deepgram_query import LiveQuery
 from whisper_live.protocols.fields import MIN_PAUSE_MS
+from whisper_live.recognition.requests import Word
 from whisper_live.session.events import Final, Partial, Segment, TurnEnded, TurnStarted
-from whisper_live.whisper.recognizer import Word
 
 PCM = {"encoding": "linear16", "sample_rate": 16_000}
 QUERY = "/v1/listen?encoding=linear16&sample_rate=16000"

@@ -34,9 +34,9 @@ from whisper_live.protocols.realtime_settings import Settings
 from whisper_live.protocols.vosk import Vosk, VoskOptions
 from whisper_live.protocols.whisperlive import WhisperLive
 from whisper_live.protocols.wyoming import Transcribe, Wyoming
+from whisper_live.recognition.requests import Word
 from whisper_live.server.app import SOCKETS, UPLOADS
 from whisper_live.session.events import Final, Notice, Segment, TurnEnded, TurnPaused, TurnStarted
-from whisper_live.whisper.recognizer import Word
 
 DECLARATIONS = {
     WhisperLive: Handshake,

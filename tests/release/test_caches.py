@@ -10,8 +10,8 @@ from tests.backends.test_contract import run_jobs
 from tests.support import sample
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.whisper.files import locate
-from whisper_live.whisper.job import Job
+from whisper_live.models.files import locate
+from whisper_live.models.whisper.job import Job
 
 BACKENDS = {"faster_whisper": "ctranslate2-v1", "onnxruntime": "onnxruntime-v1", "openvino": "openvino-v1"}
 JOB = {"window_frames": 400, "head": (50258,), "languages": (50259,), "tail": (50359, 50363), "max_tokens": 6}

@@ -20,8 +20,8 @@ from whisper_live.backends.tensorrt.manifest import DECODER_WEIGHTS
 from whisper_live.engine.registry import cuda_device_count, import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import locate
+from whisper_live.models.files import locate
+from whisper_live.models.whisper.checkpoint import Checkpoint
 
 FORMATS = {"0.1.0": 1, "0.2.0": 2}
 """The format of the folders that each release builds."""

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from whisper_live.engine.context import LoadedModel
 from whisper_live.errors import DeviceLostError
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.job import Output
-from whisper_live.whisper.recognizer import Capabilities
+from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.job import Output
+from whisper_live.recognition.requests import Capabilities
 
 
 class FaultyBackend:

@@ -11,7 +11,7 @@ import websockets
 
 from tests.servers import Talk, hello, metric, send_audio, talk
 from tests.support import recorded, recordings, sample, silence, wer, words
-from whisper_live.whisper.chinese import in_script
+from whisper_live.recognition.chinese import in_script
 
 STORY = sample("story")
 SENTENCE = sample("sentence")

@@ -6,11 +6,11 @@ import numpy as np
 
 from whisper_live.audio import to_samples
 from whisper_live.audio.vad import FRAME_SAMPLES
+from whisper_live.recognition.requests import Capabilities, Hypothesis, Word
+from whisper_live.recognition.rules import Rules
 from whisper_live.session.events import Final
 from whisper_live.session.options import SessionOptions
 from whisper_live.session.session import Session
-from whisper_live.whisper.recognizer import Capabilities, Hypothesis, Word
-from whisper_live.whisper.rules import Rules
 
 CAPABILITIES = Capabilities("fake", "cpu", frozenset({"en", "fr"}), translates=True, checks_drafts=True)
 

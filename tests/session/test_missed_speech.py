@@ -9,13 +9,13 @@ import pytest
 from tests.session.fakes import Rig
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.audio.vad import FRAME_SAMPLES
+from whisper_live.recognition.requests import Evidence, Hypothesis
+from whisper_live.recognition.rules import Rule
 from whisper_live.session.endpointer import Endpointer
 from whisper_live.session.events import Final, Progress, TurnEnded, TurnStarted
 from whisper_live.session.options import LATENCIES, SessionOptions, VadOptions
 from whisper_live.session.segmenter import Segmenter
 from whisper_live.session.utterance import Utterance
-from whisper_live.whisper.recognizer import Evidence, Hypothesis
-from whisper_live.whisper.rules import Rule
 
 
 def tune(seconds, level=0.1):

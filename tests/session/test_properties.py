@@ -10,11 +10,11 @@ import pytest
 from tests.session.fakes import Rig, hear, punctuate, speak
 from whisper_live.audio import to_samples
 from whisper_live.audio.vad import FRAME_SAMPLES
+from whisper_live.recognition.requests import Hypothesis, Word
+from whisper_live.recognition.rules import Rule
 from whisper_live.session.events import Final, Partial, Progress, TurnEnded, TurnStarted
 from whisper_live.session.options import LATENCIES, SemanticTurns, VadOptions
 from whisper_live.session.planner import BUDGETS, WINDOW_SAMPLES
-from whisper_live.whisper.recognizer import Hypothesis, Word
-from whisper_live.whisper.rules import Rule
 
 
 def held_samples(value, seen):

@@ -6,6 +6,7 @@ import pytest
 from tests.session.fakes import CAPABILITIES, Rig, hear, punctuate, speak
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.audio.vad import FRAME_SAMPLES
+from whisper_live.recognition.requests import LOAD_LEVELS, SPARE_LEVEL, Evidence, Hypothesis, Kind, Priority
 from whisper_live.session.events import (
     Final,
     Flushed,
@@ -21,7 +22,6 @@ from whisper_live.session.events import (
 from whisper_live.session.options import SemanticTurns, VadOptions
 from whisper_live.session.planner import BUDGETS
 from whisper_live.session.turns import finish_confidence
-from whisper_live.whisper.recognizer import LOAD_LEVELS, SPARE_LEVEL, Evidence, Hypothesis, Kind, Priority
 
 
 def finals_asked(rig):

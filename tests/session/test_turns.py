@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from tests.session.fakes import CAPABILITIES, Rig, punctuate, speak
+from whisper_live.recognition.requests import Hypothesis, Kind
 from whisper_live.session.events import TurnEnded, TurnStarted
 from whisper_live.session.options import SemanticTurns
 from whisper_live.session.planner import BUDGETS
 from whisper_live.session.turns import TurnJudge, has_false_stop
-from whisper_live.whisper.recognizer import Hypothesis, Kind
 
 
 def ends_turn(*texts, prefix=""):

@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 
 from whisper_live.engine.registry import import_loader
-from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import locate
+from whisper_live.models.cache import DEFAULT_CACHE_PATH
+from whisper_live.models.files import locate
+from whisper_live.models.whisper.checkpoint import Checkpoint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

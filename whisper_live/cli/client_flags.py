@@ -14,11 +14,11 @@ from whisper_live.client.options import API_KEY_VARIABLE, DEFAULT_URL, RETRY_SEC
 from whisper_live.client.outputs import check_writable, format_of
 from whisper_live.enrich.speakers.analyser import read_clip
 from whisper_live.errors import OptionError, WhisperLiveError
+from whisper_live.recognition.languages import language_tag
 from whisper_live.session.options import LATENCIES
 from whisper_live.transcripts import FORMATS
 from whisper_live.transcripts.formats import SUBTITLE_FORMATS
 from whisper_live.transcripts.subtitle_style import DEFAULT_STYLE, STYLES, SubtitleStyle
-from whisper_live.whisper.languages import language_tag
 
 _LOCAL_FLAGS = "translation_model", "translation_url", "speaker_model"
 """The flags of `serve` that these commands have too."""

@@ -26,13 +26,13 @@ from whisper_live.client.outcome import date_of_file
 from whisper_live.client.outputs import OutputFile, check_writable, format_of
 from whisper_live.enrich.translators import load_translator
 from whisper_live.errors import OptionError, WhisperLiveError
+from whisper_live.recognition.languages import language_name
 from whisper_live.transcripts import Segment, render
 from whisper_live.transcripts.formats import limit_report, renderer_for
 from whisper_live.transcripts.naming import Namer, renamed
 from whisper_live.transcripts.reading import read_transcript
 from whisper_live.transcripts.segments import text_language
 from whisper_live.transcripts.translating import Translated, translated
-from whisper_live.whisper.languages import language_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

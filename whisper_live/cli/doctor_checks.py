@@ -20,12 +20,12 @@ from typing import NamedTuple
 from whisper_live.engine.registry import backend_settings, choose_backend, cuda_device_count, import_loader
 from whisper_live.engine.settings import BACKENDS, BackendSettings
 from whisper_live.errors import AudioError, WhisperLiveError
+from whisper_live.models.files import Format, ModelFiles, NotDownloadedError, find_files
+from whisper_live.models.names import STOCK_MODELS, default_model
+from whisper_live.models.whisper.checkpoint import Checkpoint
 from whisper_live.runtime.cores import usable_cores
 from whisper_live.server.hosting.supervisor import worker_count
 from whisper_live.server.settings import ServerSettings
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import Format, ModelFiles, NotDownloadedError, find_files
-from whisper_live.whisper.names import STOCK_MODELS, default_model
 
 _GB = 10**9
 _MIN_FREE_BYTES = 1 * _GB

@@ -13,8 +13,8 @@ from whisper_live.engine.host import ModelHost
 from whisper_live.engine.scheduler import Observer
 from whisper_live.engine.settings import EngineSettings
 from whisper_live.enrich.speakers.models import SpeakerModels
+from whisper_live.recognition.requests import Capabilities
 from whisper_live.server.settings import ServerSettings
-from whisper_live.whisper.recognizer import Capabilities
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

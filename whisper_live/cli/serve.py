@@ -14,12 +14,12 @@ from whisper_live.cli.flags import add_flags, from_flags
 from whisper_live.cli.logs import LOG_FORMATS, configure_logging
 from whisper_live.compat.flags import WhisperLiveFlags, pinned_model
 from whisper_live.errors import OptionError
+from whisper_live.recognition.languages import language_tag
 from whisper_live.runtime.options import option
 from whisper_live.server.access.keys import read_keys
 from whisper_live.server.hosting.listen import serve
 from whisper_live.server.hosting.supervisor import supervise, worker_count
 from whisper_live.server.settings import ServerSettings
-from whisper_live.whisper.languages import language_tag
 
 _logging = partial(option, "logging")
 _NEEDED_FLAGS = {"ssl_keyfile": "ssl_certfile", "wyoming_host": "wyoming_port", "open_metrics_port": "metrics_port"}

@@ -13,9 +13,9 @@ from whisper_live.audio import SAMPLE_RATE
 from whisper_live.audio.files import AudioFile
 from whisper_live.enrich.speakers.analyser import read_clip
 from whisper_live.errors import OptionError
+from whisper_live.models.whisper.hotwords import quoted
+from whisper_live.recognition.languages import language_tag
 from whisper_live.session.events import speaker_number
-from whisper_live.whisper.hotwords import quoted
-from whisper_live.whisper.languages import language_tag
 
 DEFAULT_PORT = 9090
 DEFAULT_URL = f"ws://localhost:{DEFAULT_PORT}"

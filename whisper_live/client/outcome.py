@@ -10,9 +10,9 @@ from typing import Any
 import whisper_live
 from whisper_live.client.events import Event, Final, Notice, Ready, Translation
 from whisper_live.client.options import Options, kinds_to_redact
+from whisper_live.models.names import STOCK_MODELS
 from whisper_live.transcripts import Segment, timestamp
 from whisper_live.transcripts.reading import JSON_FORMAT_VERSION
-from whisper_live.whisper.names import STOCK_MODELS
 
 _SPEAKERS_FAILED = "Speakers are not labelled"
 """How the server's warning begins when it has given up on speaker labels."""

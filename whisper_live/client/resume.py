@@ -24,9 +24,9 @@ from whisper_live.client.options import MAX_BUFFERED_SECONDS, RETRY_SECONDS, SAM
 from whisper_live.errors import OptionError
 from whisper_live.protocols.segments import parse_segment
 from whisper_live.protocols.splice import Splice
+from whisper_live.recognition.languages import language_tag
 from whisper_live.transcripts import Segment, printable
 from whisper_live.transcripts.naming import Namer
-from whisper_live.whisper.languages import language_tag
 
 _CONTEXT_CHARACTERS = 1000
 _KEEP_LANGUAGE_AFTER_CHARACTERS = 100

@@ -9,11 +9,11 @@ from whisper_live.audio import Samples
 from whisper_live.compat.flags import pinned_model
 from whisper_live.engine.settings import BACKENDS
 from whisper_live.errors import OptionError
+from whisper_live.models.cache import DEFAULT_CACHE_PATH
 from whisper_live.runtime.options import comma_separated
 from whisper_live.server.access.keys import DEFAULT_NAME
 from whisper_live.server.hosting.listen import serve
 from whisper_live.server.settings import Hooks, Key, ServerSettings
-from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
 
 logger = logging.getLogger(__name__)
 

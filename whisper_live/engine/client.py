@@ -12,14 +12,14 @@ from pathlib import Path
 
 from whisper_live.engine import messages
 from whisper_live.engine.metrics import PassMetrics
+from whisper_live.models.whisper.attempts import Plan
+from whisper_live.models.whisper.job import Job
+from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper.windows import FRAMES_PER_S
+from whisper_live.recognition.requests import Hypothesis, Priority, Request
 from whisper_live.runtime.link import Failed, Link, batch_interval_s, closed_error
 from whisper_live.runtime.metrics import Collect, Collected, MetricFamily
 from whisper_live.runtime.shared_memory import SharedAudio
-from whisper_live.whisper.attempts import Plan
-from whisper_live.whisper.job import Job
-from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
-from whisper_live.whisper.vocabulary import Vocabulary
-from whisper_live.whisper.windows import FRAMES_PER_S
 
 FROZEN_S = 5.0
 """An engine whose process has been silent for this long gets no newcomers."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from whisper_live.engine.queue import Ticket
-from whisper_live.whisper.job import Output
-from whisper_live.whisper.recognizer import Capabilities
-from whisper_live.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper.job import Output
+from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.recognition.requests import Capabilities
 
 
 class Feed(Protocol):

@@ -22,10 +22,10 @@ from whisper_live.engine.queue import Ticket
 from whisper_live.engine.scheduler import Observer
 from whisper_live.engine.settings import EngineSettings
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
+from whisper_live.models.whisper.job import Output
+from whisper_live.recognition.requests import Priority
 from whisper_live.runtime.link import Failed, Link, batch_interval_s
 from whisper_live.runtime.metrics import Collect, Collected
-from whisper_live.whisper.job import Output
-from whisper_live.whisper.recognizer import Priority
 
 logger = logging.getLogger(__name__)
 

@@ -21,12 +21,12 @@ from whisper_live.engine.repository import Repository, RepositoryFullError
 from whisper_live.engine.scheduler import Observer, Scheduler
 from whisper_live.engine.settings import BackendSettings, EngineSettings
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
+from whisper_live.models.files import ModelFiles, locate
+from whisper_live.models.names import STOCK_MODELS, default_model
+from whisper_live.models.whisper.checkpoint import with_languages
+from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.recognition.requests import Capabilities, Kind, Request
 from whisper_live.runtime.memory import available_memory_bytes, return_freed_memory
-from whisper_live.whisper.checkpoint import with_languages
-from whisper_live.whisper.files import ModelFiles, locate
-from whisper_live.whisper.names import STOCK_MODELS, default_model
-from whisper_live.whisper.recognizer import Capabilities, Kind, Request
-from whisper_live.whisper.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from whisper_live.audio import to_samples
 from whisper_live.engine.queue import Ticket
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.whisper.attempts import Plan
-from whisper_live.whisper.recognizer import LOAD_LEVELS, SPARE_LEVEL, Kind, Priority, Request
-from whisper_live.whisper.windows import FRAMES_PER_S
+from whisper_live.models.whisper.attempts import Plan
+from whisper_live.models.whisper.windows import FRAMES_PER_S
+from whisper_live.recognition.requests import LOAD_LEVELS, SPARE_LEVEL, Kind, Priority, Request
 
 SAMPLE_INTERVAL_S = 0.1
 """How often the lag is measured."""

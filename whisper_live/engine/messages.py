@@ -6,10 +6,10 @@ that the front end chooses. The id of a reservation is that of the Open message 
 
 from typing import TypeAlias
 
+from whisper_live.models.whisper.job import Job, Output
+from whisper_live.recognition.requests import Capabilities, Priority
 from whisper_live.runtime.link import Answer, Failed, Message, Question
 from whisper_live.runtime.metrics import Collect, Collected
-from whisper_live.whisper.job import Job, Output
-from whisper_live.whisper.recognizer import Capabilities, Priority
 
 
 class Describe(Question):

@@ -1,8 +1,8 @@
 """The engine's Prometheus metrics, and those of its client."""
 
+from whisper_live.recognition.requests import Priority
+from whisper_live.recognition.rules import Rule, Rules
 from whisper_live.runtime.metrics import Registry
-from whisper_live.whisper.recognizer import Priority
-from whisper_live.whisper.rules import Rule, Rules
 
 
 class PassMetrics(Registry):

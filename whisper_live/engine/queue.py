@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter, itemgetter
 
-from whisper_live.whisper.job import Job, Output
-from whisper_live.whisper.recognizer import Priority
+from whisper_live.models.whisper.job import Job, Output
+from whisper_live.recognition.requests import Priority
 
 _PATIENCE_S = {Priority.FINAL: 0.0, Priority.PARTIAL: 1.5, Priority.FILE: 20.0}
 """How long newer finals may overtake a job. After that it ranks with them, so no job starves."""

@@ -11,9 +11,9 @@ from functools import cache
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BACKENDS, TORCH_COMPUTE_TYPES, BackendSettings, EngineSettings
 from whisper_live.errors import ModelError
+from whisper_live.models.files import Format, ModelFiles
 from whisper_live.runtime.cores import usable_cores
 from whisper_live.runtime.nvidia_driver import driver_fault
-from whisper_live.whisper.files import Format, ModelFiles
 
 logger = logging.getLogger(__name__)
 

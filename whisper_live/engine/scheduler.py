@@ -11,10 +11,10 @@ from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.pool import Pool, PoolClosedError
 from whisper_live.engine.queue import Ticket, TicketQueue
 from whisper_live.errors import DeviceLostError, ModelError
+from whisper_live.models.whisper.attempts import Plan
+from whisper_live.models.whisper.job import Job, Output
+from whisper_live.recognition.requests import Hypothesis, Priority, Request
 from whisper_live.runtime.memory import return_freed_memory
-from whisper_live.whisper.attempts import Plan
-from whisper_live.whisper.job import Job, Output
-from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from whisper_live.models.cache import DEFAULT_CACHE_PATH
+from whisper_live.models.names import STOCK_MODELS
 from whisper_live.runtime.cores import usable_cores
 from whisper_live.runtime.options import option
-from whisper_live.whisper.cache import DEFAULT_CACHE_PATH
-from whisper_live.whisper.names import STOCK_MODELS
 
 
 class Backend(NamedTuple):

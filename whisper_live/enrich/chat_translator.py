@@ -15,7 +15,7 @@ import httpx2
 
 from whisper_live.enrich.translators import Translator
 from whisper_live.errors import ModelError, OptionError
-from whisper_live.whisper.languages import language_name
+from whisper_live.recognition.languages import language_name
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+from whisper_live.recognition.requests import Word
 from whisper_live.session.events import Final, Partial, Segment
-from whisper_live.whisper.recognizer import Word
 
 TextEvent = TypeVar("TextEvent", Partial, Final)
 

@@ -13,9 +13,9 @@ from whisper_live.enrich.edits import Edit, edited
 from whisper_live.enrich.numbers import MAX_ORDINARY_DIGITS, Number, Sense, find_numbers
 from whisper_live.enrich.wording import WORDINGS, folded, pattern
 from whisper_live.errors import OptionError
+from whisper_live.recognition.languages import UNSPACED_LANGUAGES, language_name
 from whisper_live.session.events import Event, Final, Flushed, Notice, Partial, Progress, Segment
 from whisper_live.session.options import SessionOptions
-from whisper_live.whisper.languages import UNSPACED_LANGUAGES, language_name
 
 MARK = "[REDACTED]"
 _UNDECIDED_MARK = "…"

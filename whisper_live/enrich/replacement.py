@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from whisper_live.enrich import Enricher
 from whisper_live.enrich.edits import Edit, edited
+from whisper_live.recognition.languages import UNSPACED_LANGUAGES
 from whisper_live.session.events import Event, Final, Partial
-from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 
 _UNSPACED_LETTER = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]")
 """A letter of a script that puts no spaces between words."""

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from whisper_live.audio import to_seconds
 from whisper_live.enrich.translators import SilentTranslatorError, Translator
 from whisper_live.errors import ModelError, OptionError
+from whisper_live.recognition.chinese import in_script
+from whisper_live.recognition.languages import LANGUAGE_NAMES, UNSPACED_LANGUAGES, language_name
 from whisper_live.session.events import Event, Final, Notice, Segment
 from whisper_live.session.options import SessionOptions
-from whisper_live.whisper.chinese import in_script
-from whisper_live.whisper.languages import LANGUAGE_NAMES, UNSPACED_LANGUAGES, language_name
 
 MAX_WAIT_S = 30.0
 """How long a broadcast's viewers wait for a translation before they get the original."""

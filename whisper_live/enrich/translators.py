@@ -13,8 +13,8 @@ from typing import NamedTuple
 import httpx2
 
 from whisper_live.errors import ModelError
+from whisper_live.recognition.languages import LANGUAGE_NAMES
 from whisper_live.runtime.cores import usable_cores
-from whisper_live.whisper.languages import LANGUAGE_NAMES
 
 _BATCH_SENTENCES = 16
 _T5_PAIRS = ("en", "de"), ("en", "fr"), ("en", "ro")

@@ -11,12 +11,12 @@ from typing import Any, BinaryIO, TypeAlias
 from whisper_live.audio.format import AudioFormat
 from whisper_live.enrich import Enrichment
 from whisper_live.enrich.translation import Translation
+from whisper_live.models.names import STOCK_MODELS
 from whisper_live.protocols.fields import FieldError, Message
 from whisper_live.protocols.shown import Shown
+from whisper_live.recognition.languages import LANGUAGE_NAMES
 from whisper_live.session.events import Event
 from whisper_live.session.options import SessionOptions
-from whisper_live.whisper.languages import LANGUAGE_NAMES
-from whisper_live.whisper.names import STOCK_MODELS
 
 _OTHER_SERVICES_MODELS = re.compile(r"whisper-1|default|(gpt|nova|flux|enhanced)(-.*)?")
 """Clients of OpenAI and Deepgram must name a model, so these names are no wish for a particular Whisper model."""

@@ -18,8 +18,8 @@ from whisper_live.protocols.base import Command, ConnectionInfo, Ending, Reply
 from whisper_live.protocols.deepgram import DeepgramRequest, words_of
 from whisper_live.protocols.deepgram_query import ListenQuery
 from whisper_live.protocols.fields import Message
+from whisper_live.recognition.languages import UNSPACED_LANGUAGES
 from whisper_live.session.events import Event, Final, Notice, Segment
-from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 
 _SENTENCE_ENDS = tuple(".?!\u3002\uff1f\uff01\u061f\u0964")
 _PARAGRAPH_PAUSE_S = 2.0

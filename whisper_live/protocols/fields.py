@@ -14,9 +14,9 @@ from whisper_live.audio import to_seconds
 from whisper_live.audio.format import MAX_CHANNELS, MAX_RATE, MIN_RATE
 from whisper_live.enrich.redaction import KINDS
 from whisper_live.errors import OptionError
+from whisper_live.recognition.languages import language_tag
 from whisper_live.session.events import speaker_number
 from whisper_live.session.options import LATENCIES, MAX_PROMPT_CHARACTERS
-from whisper_live.whisper.languages import language_tag
 
 Message: TypeAlias = dict[str, Any]
 

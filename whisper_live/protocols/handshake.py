@@ -31,8 +31,8 @@ from whisper_live.protocols.fields import (
 )
 from whisper_live.protocols.options import Given, Options
 from whisper_live.protocols.shown import Shown
+from whisper_live.recognition.languages import language_code
 from whisper_live.session.events import Segment
-from whisper_live.whisper.languages import language_code
 
 MAX_HANDSHAKE_BYTES = 32 * 2**20
 """Large enough for 64 known speakers with 10 s of 16-bit WAV at 16 kHz each, which is 27 MB of base64."""

@@ -27,8 +27,8 @@ from whisper_live.protocols.base import (
 )
 from whisper_live.protocols.fields import Clip, FieldError, Message, SpeakerName, seconds, split_at_commas
 from whisper_live.protocols.segments import speaker_field
+from whisper_live.recognition.languages import LANGUAGE_NAMES, language_code
 from whisper_live.session.events import Event, Final, Notice, Segment, Transcribed, speaker_number
-from whisper_live.whisper.languages import LANGUAGE_NAMES, language_code
 
 WARNING_HEADER = "X-Warning"
 MODEL_HEADER = "X-Model"

@@ -13,6 +13,7 @@ from pydantic import AliasChoices, Field
 from whisper_live.audio.format import AudioFormat
 from whisper_live.enrich import Enrichment
 from whisper_live.enrich.speakers.options import DEFAULT_UNKNOWN_SPEAKERS, MAX_SPEAKERS, SpeakerOptions
+from whisper_live.models.whisper.hotwords import quoted
 from whisper_live.protocols.base import ConnectionInfo, Setup
 from whisper_live.protocols.fields import (
     FieldError,
@@ -31,7 +32,6 @@ from whisper_live.protocols.fields import (
     one_of,
 )
 from whisper_live.session.options import LATENCIES, SemanticTurns, SessionOptions, VadOptions
-from whisper_live.whisper.hotwords import quoted
 
 Given: TypeAlias = Iterable[tuple[str, Any]]
 """Names and values from a query, a form or a JSON object. A name may repeat, end in `[]`, or be a path with dots."""

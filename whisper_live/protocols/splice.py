@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from rapidfuzz.distance import Levenshtein
 
+from whisper_live.recognition.languages import UNSPACED_LANGUAGES
 from whisper_live.transcripts import Partial, Segment, Word
-from whisper_live.whisper.languages import UNSPACED_LANGUAGES
 
 
 class Splice:

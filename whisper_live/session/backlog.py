@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from whisper_live.audio import to_samples
+from whisper_live.recognition.requests import Evidence
 from whisper_live.session.committer import OVERLAP_SAMPLES
 from whisper_live.session.events import Flushed, TurnEnded, TurnStarted
 from whisper_live.session.planner import WINDOW_SAMPLES
 from whisper_live.session.utterance import Cut, Utterance
-from whisper_live.whisper.recognizer import Evidence
 
 _MAX_ITEMS_PER_WINDOW = 250
 _PACK_SPAN_SAMPLES = to_samples(90)

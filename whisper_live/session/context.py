@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from whisper_live.audio import Samples, to_samples, to_seconds
+from whisper_live.models.whisper.quality import SURE_LANGUAGE_PROBABILITY, SURE_LANGUAGE_S
+from whisper_live.recognition.requests import Hypothesis, Word
 from whisper_live.session.events import LanguageDetected
 from whisper_live.session.utterance import Utterance
-from whisper_live.whisper.quality import SURE_LANGUAGE_PROBABILITY, SURE_LANGUAGE_S
-from whisper_live.whisper.recognizer import Hypothesis, Word
 
 _HISTORY_CHARACTERS = 400
 _MAX_PREFIX_TOKENS = 80

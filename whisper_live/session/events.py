@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from whisper_live.whisper.recognizer import Word
+from whisper_live.recognition.requests import Word
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from whisper_live.audio import to_samples
+from whisper_live.recognition.requests import Kind
 from whisper_live.session.committer import Committer
 from whisper_live.session.context import LanguageTracker
 from whisper_live.session.options import SessionOptions, Timing
 from whisper_live.session.planner import Pass, RequestBuilder
 from whisper_live.session.segmenter import Segmenter
 from whisper_live.session.utterance import Utterance
-from whisper_live.whisper.recognizer import Kind
 
 _INTERVAL_AFTER_NEW_WORD = 1.5
 """Just after a word has appeared, the next needs some time to be spoken, so the interval is this much longer.

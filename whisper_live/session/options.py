@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from whisper_live.models.whisper.hotwords import supported_hotwords
+from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.recognition.languages import CHINESE_TAGS, language_name
+from whisper_live.recognition.requests import Capabilities
 from whisper_live.session.events import Notice
-from whisper_live.whisper.hotwords import supported_hotwords
-from whisper_live.whisper.languages import CHINESE_TAGS, language_name
-from whisper_live.whisper.recognizer import Capabilities
-from whisper_live.whisper.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from whisper_live.audio import to_samples
+from whisper_live.models.whisper.quality import ends_sentence, has_digit_string
+from whisper_live.recognition.requests import Evidence, Hypothesis, Word
+from whisper_live.recognition.rules import Rule, Rules
 from whisper_live.session.committer import UtteranceText
 from whisper_live.session.utterance import Utterance
-from whisper_live.whisper.quality import ends_sentence, has_digit_string
-from whisper_live.whisper.recognizer import Evidence, Hypothesis, Word
-from whisper_live.whisper.rules import Rule, Rules
 
 _LONG_PAUSE_SAMPLES = to_samples(1.5)
 """A word on the wrong side of a pause this long is in another turn."""

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from whisper_live.audio import to_samples
+from whisper_live.models.whisper.windows import FULL_WINDOW_S, PADDING_S, padded
+from whisper_live.recognition.requests import Capabilities, Evidence, Hypothesis, Kind, Request
 from whisper_live.session.committer import Committer, UtteranceText
 from whisper_live.session.context import DecodeContext, LanguageTracker, phrases
 from whisper_live.session.options import SessionOptions, Timing
 from whisper_live.session.packs import divide, window_shifts
 from whisper_live.session.utterance import Utterance
-from whisper_live.whisper.recognizer import Capabilities, Evidence, Hypothesis, Kind, Request
-from whisper_live.whisper.windows import FULL_WINDOW_S, PADDING_S, padded
 
 WINDOW_SAMPLES = to_samples(FULL_WINDOW_S - PADDING_S)
 

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from whisper_live.models.whisper.quality import ends_sentence
+from whisper_live.recognition.requests import Evidence, Hypothesis
+from whisper_live.recognition.rules import Rule, Rules
 from whisper_live.session.backlog import Backlog
 from whisper_live.session.committer import Committer
 from whisper_live.session.context import LanguageTracker
 from whisper_live.session.packs import groups, halves
 from whisper_live.session.planner import Pass, RequestBuilder
 from whisper_live.session.utterance import Utterance
-from whisper_live.whisper.quality import ends_sentence
-from whisper_live.whisper.recognizer import Evidence, Hypothesis
-from whisper_live.whisper.rules import Rule, Rules
 
 
 class RecordingPlanner:

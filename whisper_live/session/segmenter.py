@@ -7,12 +7,12 @@ from itertools import groupby
 
 from whisper_live.audio import Samples
 from whisper_live.audio.vad import FRAME_SAMPLES, Probabilities
+from whisper_live.recognition.rules import ALL_RULES, Rules
 from whisper_live.session.endpointer import Endpointer
 from whisper_live.session.missed_speech import TRACE_PROBABILITY
 from whisper_live.session.options import SessionOptions, Timing
 from whisper_live.session.speech_gate import speech_gate
 from whisper_live.session.utterance import Cut, HeldAudio, Utterance
-from whisper_live.whisper.rules import ALL_RULES, Rules
 
 
 class Segmenter:

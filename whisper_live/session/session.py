@@ -5,6 +5,9 @@ from dataclasses import replace
 
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities
+from whisper_live.models.whisper.quality import ends_in_digit
+from whisper_live.recognition.requests import SPARE_LEVEL, Capabilities, Hypothesis, Kind, Request, Word
+from whisper_live.recognition.rules import ALL_RULES, Rule, Rules
 from whisper_live.session.backlog import Backlog
 from whisper_live.session.committer import Committer, UtteranceText, after_overlap
 from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, phrases
@@ -27,9 +30,6 @@ from whisper_live.session.recording_planner import RecordingPlanner
 from whisper_live.session.segmenter import Segmenter
 from whisper_live.session.turns import TurnJudge, has_false_stop
 from whisper_live.session.utterance import Utterance
-from whisper_live.whisper.quality import ends_in_digit
-from whisper_live.whisper.recognizer import SPARE_LEVEL, Capabilities, Hypothesis, Kind, Request, Word
-from whisper_live.whisper.rules import ALL_RULES, Rule, Rules
 
 _MID_WORD_WAIT_S = 1.2
 """Audio that stops within a word has more likely been held up than ended, and a cut there would split the word."""

@@ -11,12 +11,12 @@ import numpy as np
 
 from whisper_live.audio import to_samples
 from whisper_live.audio.vad import FRAME_SAMPLES
+from whisper_live.recognition.requests import Evidence
+from whisper_live.recognition.rules import Rule, Rules
 from whisper_live.session.endpointer import Endpointer
 from whisper_live.session.missed_speech import BLOCK_SAMPLES, TRACE_PROBABILITY, RejectedSound, VoiceTrace, power_of
 from whisper_live.session.options import SessionOptions, VadOptions
 from whisper_live.session.utterance import Cut, HeldAudio, Utterance
-from whisper_live.whisper.recognizer import Evidence
-from whisper_live.whisper.rules import Rule, Rules
 
 _SHORT_WORD_FACTOR = 2
 """A sound too short to be speech is kept if it is loud, and suspected for this multiple of `min_speech_ms`."""

@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 
 from whisper_live.audio import to_samples
+from whisper_live.recognition.requests import Hypothesis
 from whisper_live.session.events import TurnEnded, TurnEvent, TurnPaused, TurnResumed, TurnStarted
 from whisper_live.session.options import SemanticTurns
-from whisper_live.whisper.recognizer import Hypothesis
 
 _SURE_SHARE = 2 / 3
 """A turn ends as soon as its pause begins if the confidence is this far from the threshold towards 1."""

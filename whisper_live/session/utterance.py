@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 
 from whisper_live.audio import Samples
+from whisper_live.recognition.requests import Evidence
 from whisper_live.session.events import TurnEnded, TurnStarted
-from whisper_live.whisper.recognizer import Evidence
 
 _MERGE_PIECES = 64
 """The held audio is compacted once it lies in more pieces than this."""

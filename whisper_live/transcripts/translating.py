@@ -8,8 +8,8 @@ from typing import NamedTuple
 from whisper_live.enrich.translation import translate_text
 from whisper_live.enrich.translators import Translator
 from whisper_live.errors import ModelError
+from whisper_live.recognition.languages import language_name
 from whisper_live.transcripts.segments import Segment, timestamp
-from whisper_live.whisper.languages import language_name
 
 _SEGMENTS_AT_ONCE = 8
 """If all of these fail, the translator is given up."""

@@ -7,7 +7,7 @@ import websockets
 
 from tests.servers import Talk, hello, metric, talk, thread_server, until
 from tests.support import sample, words
-from whisper_live.whisper.names import STOCK_MODELS
+from whisper_live.models.names import STOCK_MODELS
 
 SENTENCE = sample("sentence")
 

@@ -17,8 +17,8 @@ from whisper_live.backends.graphs import cpu_export
 from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.graphs.cpu_layers import position_axis
 from whisper_live.backends.steps.runner import DecoderInput, Slot
-from whisper_live.whisper.checkpoint import Shape
-from whisper_live.whisper.job import Job
+from whisper_live.models.whisper.checkpoint import Shape
+from whisper_live.models.whisper.job import Job
 
 Tensors: TypeAlias = Mapping[str, Array]
 CompiledGraph: TypeAlias = Callable[[Tensors], Tensors]

@@ -8,7 +8,7 @@ from whisper_live.backends.cpu.runner import load_graphs
 from whisper_live.backends.graphs.cpu_layers import FusedInt8Layers
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.whisper.files import ModelFiles
+from whisper_live.models.files import ModelFiles
 
 
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:

@@ -13,7 +13,7 @@ from whisper_live.backends.graphs.cpu_layers import Int8Layers
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.whisper.files import ModelFiles
+from whisper_live.models.files import ModelFiles
 
 _CONVERTER = "openvino.tools.ovc"
 _CACHED_KERNELS = 200

@@ -19,15 +19,15 @@ from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Lim
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
+from whisper_live.models.cache import cached_folder
+from whisper_live.models.files import ModelFiles
+from whisper_live.models.whisper.alignment import alignment_scores, token_starts
+from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.job import Job
+from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 from whisper_live.progress import progress_bar
+from whisper_live.recognition.requests import Capabilities
 from whisper_live.runtime.memory import return_freed_memory
-from whisper_live.whisper.alignment import alignment_scores, token_starts
-from whisper_live.whisper.cache import cached_folder
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import ModelFiles
-from whisper_live.whisper.job import Job
-from whisper_live.whisper.recognizer import Capabilities
-from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 
 logger = logging.getLogger(__name__)
 

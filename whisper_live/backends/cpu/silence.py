@@ -12,8 +12,8 @@ import numpy as np
 from whisper_live.audio import to_samples
 from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.graphs.cpu_layers import position_axis
-from whisper_live.whisper.job import Job
-from whisper_live.whisper.windows import FULL_WINDOW_FRAMES
+from whisper_live.models.whisper.job import Job
+from whisper_live.models.whisper.windows import FULL_WINDOW_FRAMES
 
 FORMAT_VERSION = 1
 _FILE = "silence.npy"

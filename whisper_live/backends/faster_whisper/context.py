@@ -12,9 +12,9 @@ from whisper_live.audio.mel import HOP_SAMPLES, log_mel
 from whisper_live.engine.context import Feed
 from whisper_live.engine.queue import Ticket
 from whisper_live.errors import ModelError
-from whisper_live.whisper.job import Job, Output
-from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
-from whisper_live.whisper.windows import FRAMES_PER_S, POSITION_SAMPLES
+from whisper_live.models.whisper.job import Job, Output
+from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.models.whisper.windows import FRAMES_PER_S, POSITION_SAMPLES
 
 _BATCH_SIZE = {"cpu": 4, "cuda": 16}
 """By device, the most jobs in one call."""

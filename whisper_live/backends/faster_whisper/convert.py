@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from whisper_live.models.cache import cached_folder
+from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.ctranslate2_file import stored_tensors
 from whisper_live.progress import progress_bar
-from whisper_live.whisper.cache import cached_folder
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.ctranslate2_file import stored_tensors
 
 FORMAT_VERSION = 1
 _PREPROCESSOR = "preprocessor_config.json"

@@ -16,9 +16,9 @@ from whisper_live.backends.faster_whisper.convert import converted
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.whisper.checkpoint import Checkpoint, Shape
-from whisper_live.whisper.files import Format, ModelFiles, read_json
-from whisper_live.whisper.recognizer import Capabilities
+from whisper_live.models.files import Format, ModelFiles, read_json
+from whisper_live.models.whisper.checkpoint import Checkpoint, Shape
+from whisper_live.recognition.requests import Capabilities
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from whisper_live.backends.graphs.builder import Graph, Value
 from whisper_live.backends.graphs.cpu_layers import CpuLayers
-from whisper_live.whisper.checkpoint import Checkpoint, Shape
+from whisper_live.models.whisper.checkpoint import Checkpoint, Shape
 
 OUTPUT_PREFIX = "next_"
 DECODER = "decoder.onnx"

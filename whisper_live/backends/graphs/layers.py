@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from whisper_live.backends.graphs.builder import Array, Graph, Value
-from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.checkpoint import Checkpoint
 
 SelfAttention = Callable[[int, Value], Value]
 """Computes a decoder layer's self-attention, given the layer's index and its concatenated queries, keys and values."""

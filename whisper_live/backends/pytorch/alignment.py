@@ -7,8 +7,8 @@ import torch
 from torch.nn import functional
 
 from whisper_live.backends.pytorch.graphs import Graphs, Staged
-from whisper_live.whisper.alignment import MEDIAN_POSITIONS, SMALLEST_SPREAD, token_starts
-from whisper_live.whisper.windows import POSITION_SAMPLES
+from whisper_live.models.whisper.alignment import MEDIAN_POSITIONS, SMALLEST_SPREAD, token_starts
+from whisper_live.models.whisper.windows import POSITION_SAMPLES
 
 TEXTS_AT_ONCE = 32
 _HEADS_AT_ONCE = 8

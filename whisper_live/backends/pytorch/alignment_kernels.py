@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from whisper_live.whisper.alignment import SMALLEST_SPREAD
+from whisper_live.models.whisper.alignment import SMALLEST_SPREAD
 
 _HEADS_AT_ONCE = 8
 """This bounds the work space: a checkpoint that lists no alignment heads has hundreds."""

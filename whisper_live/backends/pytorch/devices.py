@@ -11,10 +11,10 @@ from whisper_live.backends.pytorch.operations import GpuOperations, Norm, Operat
 from whisper_live.backends.steps.runner import MAX_BEAM_SIZE
 from whisper_live.engine.settings import TORCH_COMPUTE_TYPES, BackendSettings
 from whisper_live.errors import ModelError
+from whisper_live.models.whisper.checkpoint import Shape, can_translate
+from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.recognition.requests import Capabilities
 from whisper_live.runtime.nvidia_driver import driver_fault
-from whisper_live.whisper.checkpoint import Shape, can_translate
-from whisper_live.whisper.recognizer import Capabilities
-from whisper_live.whisper.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 

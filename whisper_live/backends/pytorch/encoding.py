@@ -13,7 +13,7 @@ from whisper_live.backends.pytorch.graphs import Buckets, Graphs, uploading
 from whisper_live.backends.pytorch.mel import GAP_FRAMES, Mel
 from whisper_live.backends.pytorch.model import AudioEncoder, TextDecoder
 from whisper_live.backends.pytorch.operations import Table
-from whisper_live.whisper.windows import FULL_WINDOW_FRAMES, SHORTEST_WINDOW_FRAMES
+from whisper_live.models.whisper.windows import FULL_WINDOW_FRAMES, SHORTEST_WINDOW_FRAMES
 
 GAP_POSITIONS = GAP_FRAMES // 2
 _FEWEST_POSITIONS = SHORTEST_WINDOW_FRAMES // 2

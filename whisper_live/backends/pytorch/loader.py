@@ -12,8 +12,8 @@ from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import ModelFiles
+from whisper_live.models.files import ModelFiles
+from whisper_live.models.whisper.checkpoint import Checkpoint
 
 
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:

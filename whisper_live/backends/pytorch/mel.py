@@ -9,7 +9,7 @@ import torch
 from whisper_live.audio import Samples
 from whisper_live.audio.mel import DYNAMIC_RANGE_DECADES, FFT_SAMPLES, HOP_SAMPLES, POWER_FLOOR, mel_filters
 from whisper_live.backends.pytorch.graphs import uploading
-from whisper_live.whisper.windows import SHORTEST_WINDOW_FRAMES
+from whisper_live.models.whisper.windows import SHORTEST_WINDOW_FRAMES
 
 GAP_FRAMES = 4
 """The unused frames that must follow each window. They hold its reflected edges, and pad the convolutions."""

@@ -7,9 +7,9 @@ import torch
 from whisper_live.backends.steps.runner import MAX_BEAM_SIZE, Limits
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
-from whisper_live.whisper.checkpoint import Shape
-from whisper_live.whisper.vocabulary import MAX_POSITIONS
-from whisper_live.whisper.windows import FULL_WINDOW_FRAMES
+from whisper_live.models.whisper.checkpoint import Shape
+from whisper_live.models.whisper.vocabulary import MAX_POSITIONS
+from whisper_live.models.whisper.windows import FULL_WINDOW_FRAMES
 
 GB = 10**9
 _DRIVER_BYTES = 0.9 * GB

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from whisper_live.backends.pytorch.operations import Linear, Norm, Operations, Table
-from whisper_live.whisper.checkpoint import Shape
+from whisper_live.models.whisper.checkpoint import Shape
 
 _VOCABULARY_MULTIPLE = 64
 """The token table is padded to this, because a matrix product of an odd width cannot use the fast kernels."""

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from whisper_live.backends.pytorch.graphs import Buckets, Graphs, Staged
 from whisper_live.backends.steps.runner import MAX_BEAM_SIZE, DecoderInput, Scores, Slot, probed_tokens
-from whisper_live.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper.vocabulary import Vocabulary
 
 _FIRST, _ALWAYS = 1, 2
 """A token's rule: it is suppressed only as the first token of a text, or everywhere."""

@@ -15,8 +15,8 @@ from whisper_live.backends.pytorch.model import TextDecoder
 from whisper_live.backends.pytorch.operations import Table
 from whisper_live.backends.pytorch.ranking import Ranker
 from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Limits, Scores, row_count, row_length
-from whisper_live.whisper.job import Job
-from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.models.whisper.job import Job
+from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 
 # The columns of the decoder's table. A row of zeros is padding, which writes to cell 0.
 _TOKENS, _SELF_TILES, _CROSS_TILES = slice(0, 3), slice(4, 8), slice(8, 12)

@@ -13,10 +13,10 @@ from whisper_live.backends.steps.search import Search, search
 from whisper_live.engine.context import Feed
 from whisper_live.engine.queue import Ticket
 from whisper_live.errors import DeviceLostError, ModelError
-from whisper_live.whisper.alignment import encoder_positions
-from whisper_live.whisper.job import Output
-from whisper_live.whisper.recognizer import Priority
-from whisper_live.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper.alignment import encoder_positions
+from whisper_live.models.whisper.job import Output
+from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.recognition.requests import Priority
 
 logger = logging.getLogger(__name__)
 

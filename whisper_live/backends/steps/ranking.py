@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from whisper_live.backends.steps.runner import DecoderInput, Scores, Slot, probed_tokens
-from whisper_live.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper.vocabulary import Vocabulary
 
 
 def needed_positions(read: DecoderInput[Slot]) -> list[int]:

@@ -15,8 +15,8 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from whisper_live.whisper.job import Job
-from whisper_live.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper.job import Job
+from whisper_live.models.whisper.vocabulary import Vocabulary
 
 Slot = TypeVar("Slot")
 """A runner's state for one job. It is opaque to the loop."""

@@ -8,10 +8,10 @@ import numpy as np
 import numpy.typing as npt
 
 from whisper_live.backends.steps.runner import MAX_BEAM_SIZE, DecoderInput, Slot, probed_tokens, row_count
-from whisper_live.whisper.endings import Ranking, ranked_stop_probability
-from whisper_live.whisper.hotwords import Candidate, term_list
-from whisper_live.whisper.job import Job, Output
-from whisper_live.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper.endings import Ranking, ranked_stop_probability
+from whisper_live.models.whisper.hotwords import Candidate, term_list
+from whisper_live.models.whisper.job import Job, Output
+from whisper_live.models.whisper.vocabulary import Vocabulary
 
 Answer: TypeAlias = tuple[list[list[int]], list[list[float]], npt.NDArray[np.floating] | None]
 """One search's part of the Scores: its tokens, their log-probabilities, and its probe if it asked for one."""

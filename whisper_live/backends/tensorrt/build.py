@@ -23,10 +23,10 @@ from whisper_live.backends.tensorrt.manifest import (
     is_replaceable,
 )
 from whisper_live.errors import ModelError, OptionError
+from whisper_live.models.cache import cached_folder, publish_folder
+from whisper_live.models.whisper.checkpoint import Checkpoint, trained_language
 from whisper_live.progress import progress_bar
 from whisper_live.runtime.memory import return_freed_memory
-from whisper_live.whisper.cache import cached_folder, publish_folder
-from whisper_live.whisper.checkpoint import Checkpoint, trained_language
 
 
 def build_folder(checkpoint: Checkpoint, precision: str | None, gpu_id: int, folder: Path) -> None:

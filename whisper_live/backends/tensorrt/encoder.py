@@ -9,7 +9,7 @@ from torch import Tensor
 
 from whisper_live.backends.pytorch.encoding import GAP_POSITIONS, Call, CallShape
 from whisper_live.backends.tensorrt.export import ROW_COUNTS
-from whisper_live.whisper.checkpoint import Shape
+from whisper_live.models.whisper.checkpoint import Shape
 
 MASKED = -30_000.0
 """Not minus infinity, which makes a fused attention's running softmax undefined if its first block is all masked."""

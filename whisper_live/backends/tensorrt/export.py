@@ -10,7 +10,7 @@ from safetensors.numpy import save
 
 from whisper_live.backends.graphs.builder import Array, Graph, Value
 from whisper_live.backends.graphs.layers import Layers
-from whisper_live.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.checkpoint import Checkpoint
 
 
 class Range(NamedTuple):

@@ -41,10 +41,10 @@ from whisper_live.backends.tensorrt.repository import TensorRTModelRepository
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
+from whisper_live.models.files import Format, ModelFiles
+from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.runtime.memory import return_freed_memory
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import Format, ModelFiles
-from whisper_live.whisper.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 

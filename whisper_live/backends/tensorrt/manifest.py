@@ -10,8 +10,8 @@ import torch
 
 from whisper_live.backends.tensorrt.library import cuda_device, import_tensorrt
 from whisper_live.errors import ModelError
-from whisper_live.whisper.checkpoint import Shape
-from whisper_live.whisper.files import file_digest, read_json
+from whisper_live.models.files import file_digest, read_json
+from whisper_live.models.whisper.checkpoint import Shape
 
 PRECISIONS = "float16", "float32"
 MANIFEST = "manifest.json"

@@ -15,7 +15,7 @@ from whisper_live.backends.tensorrt.execution import Execution
 from whisper_live.backends.tensorrt.metadata import ModelMetadata, checked_inputs, fitting_profile
 from whisper_live.engine.pool import PoolClosedError
 from whisper_live.engine.repository import Repository
-from whisper_live.whisper.files import file_digest
+from whisper_live.models.files import file_digest
 
 
 class TensorRTModelRepository:

@@ -13,7 +13,7 @@ from whisper_live.audio import SAMPLE_RATE, Samples
 from whisper_live.audio.level import levelled
 from whisper_live.audio.onnx_runtime import import_onnxruntime
 from whisper_live.errors import ModelError
-from whisper_live.whisper.hub import download_file
+from whisper_live.models.hub import download_file
 
 DEFAULT_SPEAKER_MODEL = (
     "csukuangfj/speaker-embedding-models/3dspeaker_speech_campplus_sv_zh_en_16k-common_advanced.onnx"

@@ -27,6 +27,7 @@ from whisper_live.protocols.base import (
 )
 from whisper_live.protocols.fields import FieldError, LimitError
 from whisper_live.protocols.handshake import HandshakeError
+from whisper_live.recognition.languages import LANGUAGE_NAMES
 from whisper_live.server.broadcast.publisher import Publisher
 from whisper_live.server.connection.audio_input import AudioInput
 from whisper_live.server.connection.delivery import Delivery
@@ -37,7 +38,6 @@ from whisper_live.server.service.driver import OnShutdown, Stream
 from whisper_live.server.service.service import Service
 from whisper_live.server.settings import Key
 from whisper_live.session.events import Notice
-from whisper_live.whisper.languages import LANGUAGE_NAMES
 
 logger = logging.getLogger(__name__)
 

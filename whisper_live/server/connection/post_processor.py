@@ -9,8 +9,8 @@ from whisper_live.audio import to_samples
 from whisper_live.enrich import Enricher
 from whisper_live.enrich.edits import Edit, edited
 from whisper_live.protocols.segments import HookedSegment, segment_fields, word_fields
+from whisper_live.recognition.requests import Word
 from whisper_live.session.events import Event, Final, Partial, Segment
-from whisper_live.whisper.recognizer import Word
 
 
 class PostProcessor(Enricher):

@@ -11,9 +11,9 @@ from string import Template
 
 from fastapi import APIRouter, HTTPException, Response
 
+from whisper_live.recognition.languages import CHINESE_TAGS, LANGUAGE_NAMES, language_name
 from whisper_live.server.service.service import Service
 from whisper_live.transcripts import breaks
-from whisper_live.whisper.languages import CHINESE_TAGS, LANGUAGE_NAMES, language_name
 
 # The types are listed here because Windows' registry may call a script text/plain, which browsers refuse to run.
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}

@@ -11,10 +11,10 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from whisper_live.recognition.languages import LANGUAGE_NAMES
 from whisper_live.server.broadcast.broadcasts import Broadcast, link_id
 from whisper_live.server.routes.page import html_response, language_options, read_page
 from whisper_live.server.service.service import Service
-from whisper_live.whisper.languages import LANGUAGE_NAMES
 
 MAX_VIEWERS_OF_ONE_BROADCAST = 1000
 """For each front end."""

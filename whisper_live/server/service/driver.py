@@ -15,12 +15,12 @@ from whisper_live.audio import SAMPLE_RATE, Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities, VadStream
 from whisper_live.engine.client import Recognition, Reservation
 from whisper_live.errors import ModelError, WhisperLiveError
+from whisper_live.recognition.requests import Hypothesis, Priority, Request
 from whisper_live.server.metrics import Metrics
 from whisper_live.server.service.vad import Intake, VadBatcher
 from whisper_live.session.events import Event, Final, Notice, Partial, Progress
 from whisper_live.session.options import SessionOptions
 from whisper_live.session.session import Session
-from whisper_live.whisper.recognizer import Hypothesis, Priority, Request
 
 logger = logging.getLogger(__name__)
 

@@ -29,10 +29,10 @@ from whisper_live.backends.tensorrt.format1.slots import (
     decoder_batches,
     encoder_batches,
 )
-from whisper_live.whisper.checkpoint import Shape
-from whisper_live.whisper.job import Job
-from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
-from whisper_live.whisper.windows import FULL_WINDOW_FRAMES, SHORTEST_WINDOW_FRAMES
+from whisper_live.models.whisper.checkpoint import Shape
+from whisper_live.models.whisper.job import Job
+from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.models.whisper.windows import FULL_WINDOW_FRAMES, SHORTEST_WINDOW_FRAMES
 
 _CELL_MULTIPLE = 128
 """It keeps each plane of the cache at an address that TensorRT accepts."""

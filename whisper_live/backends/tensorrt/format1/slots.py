@@ -7,7 +7,7 @@ import numpy as np
 
 from whisper_live.backends.steps.runner import DecoderInput, row_count, row_length
 from whisper_live.backends.tensorrt.format1.graphs import RANGES
-from whisper_live.whisper.job import Job
+from whisper_live.models.whisper.job import Job
 
 STEP_TOKENS = 8
 """Jobs that read up to this many tokens share a call, at next to no cost for the padding."""

@@ -8,10 +8,10 @@ from statistics import fmean
 import numpy as np
 import numpy.typing as npt
 
-from whisper_live.whisper.job import Job, Output
-from whisper_live.whisper.recognizer import Word
-from whisper_live.whisper.vocabulary import Vocabulary
-from whisper_live.whisper.windows import POSITION_SAMPLES
+from whisper_live.models.whisper.job import Job, Output
+from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper.windows import POSITION_SAMPLES
+from whisper_live.recognition.requests import Word
 
 MEDIAN_POSITIONS = 7
 SMALLEST_SPREAD = 1e-12

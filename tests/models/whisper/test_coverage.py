@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from whisper_live.audio import to_samples
-from whisper_live.whisper.alignment import timed_words
-from whisper_live.whisper.attempts import attempts
-from whisper_live.whisper.coverage import first_gap, without_overlap
-from whisper_live.whisper.job import Output
-from whisper_live.whisper.recognizer import Hypothesis, Request, Word
+from whisper_live.models.whisper.alignment import timed_words
+from whisper_live.models.whisper.attempts import attempts
+from whisper_live.models.whisper.coverage import first_gap, without_overlap
+from whisper_live.models.whisper.job import Output
+from whisper_live.recognition.requests import Hypothesis, Request, Word
 
 WORD_SAMPLES = to_samples(0.3)
 CONSONANTS = "কখগঘচছজঝটঠ"

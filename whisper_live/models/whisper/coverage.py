@@ -13,12 +13,12 @@ from typing import TypeAlias
 import numpy as np
 
 from whisper_live.audio import to_samples
-from whisper_live.whisper.checks import Attempt
-from whisper_live.whisper.job import Output
-from whisper_live.whisper.quality import is_punctuation, plain, trim_loops
-from whisper_live.whisper.recognizer import Hypothesis, Request, Word
-from whisper_live.whisper.rules import Rule
-from whisper_live.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper.checks import Attempt
+from whisper_live.models.whisper.job import Output
+from whisper_live.models.whisper.quality import is_punctuation, plain, trim_loops
+from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.recognition.requests import Hypothesis, Request, Word
+from whisper_live.recognition.rules import Rule
 
 Parts: TypeAlias = dict[int, Request]
 """Requests for parts of another request's audio, by the position at which each begins."""

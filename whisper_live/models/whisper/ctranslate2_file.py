@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from whisper_live.errors import ModelError
-from whisper_live.whisper.tensor_files import LazyTensors, Tensor
+from whisper_live.models.tensor_files import LazyTensors, Tensor
 
 _NUMBER_TYPES: tuple[Any, ...] = np.float32, np.int8, np.int16, np.int32, np.float16, ml_dtypes.bfloat16
 """In the order of their ids in the file."""

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from whisper_live.audio import to_samples
-from whisper_live.whisper import quality, windows
-from whisper_live.whisper.job import Job, Output
-from whisper_live.whisper.recognizer import Kind, Request
-from whisper_live.whisper.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.models.whisper import quality, windows
+from whisper_live.models.whisper.job import Job, Output
+from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.recognition.requests import Kind, Request
 
 MAX_TEXT_TOKENS = MAX_POSITIONS // 2
 """The decoder's room for a prefix and the new text. The rest is for the prompt."""

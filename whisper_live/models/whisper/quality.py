@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from whisper_live.whisper.job import Output
-from whisper_live.whisper.languages import MANY_TOKEN_LANGUAGES
-from whisper_live.whisper.recognizer import Evidence
+from whisper_live.models.whisper.job import Output
+from whisper_live.recognition.languages import MANY_TOKEN_LANGUAGES
+from whisper_live.recognition.requests import Evidence
 
 _LOOP_ROUNDS = 3
 _LOOP_TOKENS = 20

@@ -5,12 +5,12 @@ import unicodedata
 from dataclasses import replace
 
 from whisper_live.audio import to_samples, to_seconds
-from whisper_live.whisper import checks, quality
-from whisper_live.whisper.alignment import whole_characters
-from whisper_live.whisper.checks import WORD_SAMPLES, Attempt
-from whisper_live.whisper.job import Output
-from whisper_live.whisper.languages import UNSPACED_LANGUAGES
-from whisper_live.whisper.recognizer import Evidence
+from whisper_live.models.whisper import checks, quality
+from whisper_live.models.whisper.alignment import whole_characters
+from whisper_live.models.whisper.checks import WORD_SAMPLES, Attempt
+from whisper_live.models.whisper.job import Output
+from whisper_live.recognition.languages import UNSPACED_LANGUAGES
+from whisper_live.recognition.requests import Evidence
 
 _GUESS_PROBABILITY = 0.15
 """A partial holds back its last words from one that is less likely than this."""

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.audio.mel import HOP_SAMPLES
-from whisper_live.whisper.languages import MANY_TOKEN_LANGUAGES
-from whisper_live.whisper.recognizer import Capabilities, Kind, Request
+from whisper_live.recognition.languages import MANY_TOKEN_LANGUAGES
+from whisper_live.recognition.requests import Capabilities, Kind, Request
 
 FULL_WINDOW_S = 30
 FRAMES_PER_S = SAMPLE_RATE // HOP_SAMPLES

@@ -8,17 +8,16 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from whisper_live.audio import to_seconds
-from whisper_live.audio.level import levelled
-from whisper_live.whisper import checks, coverage, filters, quality, windows
-from whisper_live.whisper.alignment import BROKEN_CHARACTER, timed_words
-from whisper_live.whisper.checks import MAX_TEXT_TOKENS, Attempt
-from whisper_live.whisper.chinese import pieces_in_script
-from whisper_live.whisper.endings import full_stop_probability
-from whisper_live.whisper.hotwords import prompt_tokens
-from whisper_live.whisper.job import Job, Output
-from whisper_live.whisper.recognizer import Evidence, Hypothesis, Kind, Request, Word
-from whisper_live.whisper.rules import ALL_RULES, Rule, Rules
-from whisper_live.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper import checks, coverage, filters, quality
+from whisper_live.models.whisper.alignment import BROKEN_CHARACTER, timed_words
+from whisper_live.models.whisper.checks import Attempt
+from whisper_live.models.whisper.endings import full_stop_probability
+from whisper_live.models.whisper.job import Job, Output
+from whisper_live.models.whisper.planning import job_for
+from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.recognition.chinese import pieces_in_script
+from whisper_live.recognition.requests import Evidence, Hypothesis, Kind, Request, Word
+from whisper_live.recognition.rules import ALL_RULES, Rule, Rules
 
 Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
 _Tries: TypeAlias = Generator[Job, Output, Attempt]
@@ -63,10 +62,6 @@ _COMMON_FILTERS = tuple(rule for rule in FILTERS if rule not in _PARTIAL_FILTERS
 _RUNAWAY = Rule.OVERRUN, Rule.LOOP
 """The faults that make any pass unreliable, a partial or a retry too."""
 
-_HISTORY_TOKENS = 48
-"""How much of the earlier text goes into the prompt."""
-_PARTIAL_HISTORY_TOKENS = 8
-"""How much of the earlier text goes into a partial's prompt."""
 _RETRY_TEMPERATURE = 0.4
 """The temperature of the SAMPLING retry."""
 _SECOND_OPINION_LOGPROB = -0.8
@@ -167,7 +162,7 @@ class _Reader:
         return Hypothesis("", language=hypothesis.language)
 
     def _attempt(self, request: Request, full_window: bool = False, **changes: Any) -> _Tries:
-        job = replace(_job(request, self.vocabulary, full_window or self.full_window), **changes)
+        job = replace(job_for(request, self.vocabulary, full_window or self.full_window), **changes)
         return Attempt(request, job, (yield job), self.vocabulary)
 
     def _first_attempt(self, request: Request) -> _Tries:
@@ -301,35 +296,3 @@ class _Reader:
             full_stop_probability=full_stop_probability(output, text),
             reliable=attempt.reliable,
         )
-
-
-def _job(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
-    prompt = prompt_tokens(request.hotwords, request.prompt, vocabulary) if request.prompted else ()
-    partial = request.kind is Kind.PARTIAL
-    prompt += vocabulary.encode(request.history)[-(_PARTIAL_HISTORY_TOKENS if partial else _HISTORY_TOKENS) :]
-    head = (vocabulary.previous, *prompt, vocabulary.start) if prompt else (vocabulary.start,)
-    known = vocabulary.language_tokens
-    languages = tuple(known[code] for code in request.languages if code in known) or tuple(known.values())
-    task = vocabulary.translate if request.translate else vocabulary.transcribe
-    tail = (task, vocabulary.no_timestamps) if vocabulary.multilingual else (vocabulary.no_timestamps,)
-
-    written = {"en"} if request.translate or not vocabulary.multilingual else set(request.languages)
-    limit = windows.token_limit(len(request.samples) - request.prefix_samples, written, partial)
-    prefix = vocabulary.encode(request.prefix)
-    frames, stored_frames = windows.frames(request, full_window)
-    draft = vocabulary.encode(request.draft) if isinstance(request.draft, str) else request.draft
-    return Job(
-        samples=levelled(request.samples),
-        window_frames=frames,
-        head=head,
-        languages=languages,
-        tail=tail,
-        max_tokens=max(1, min(limit, MAX_TEXT_TOKENS - len(prefix))),
-        prefix=prefix[-(MAX_TEXT_TOKENS - 1) :],
-        draft=draft if request.beam_size == 1 else (),
-        beam_size=request.beam_size,
-        align=request.word_times,
-        weigh_ending=request.weigh_ending,
-        hotwords=request.hotwords,
-        stored_frames=stored_frames,
-    )

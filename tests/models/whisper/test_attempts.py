@@ -6,12 +6,12 @@ import pytest
 from tests.support import silence
 from whisper_live.audio import to_samples
 from whisper_live.errors import OptionError
-from whisper_live.whisper.attempts import attempts
-from whisper_live.whisper.job import Output
-from whisper_live.whisper.languages import language_code
-from whisper_live.whisper.recognizer import Evidence, Kind, Request
-from whisper_live.whisper.rules import Rule, Rules
-from whisper_live.whisper.vocabulary import MAX_POSITIONS
+from whisper_live.models.whisper.attempts import attempts
+from whisper_live.models.whisper.job import Output
+from whisper_live.models.whisper.vocabulary import MAX_POSITIONS
+from whisper_live.recognition.languages import language_code
+from whisper_live.recognition.requests import Evidence, Kind, Request
+from whisper_live.recognition.rules import Rule, Rules
 
 SENTENCE = " The train leaves the station at seven."
 

@@ -6,8 +6,8 @@ import pytest
 from tests.release.stored import small_checkpoint  # noqa: F401
 from whisper_live.backends.faster_whisper.convert import convert
 from whisper_live.errors import ModelError
-from whisper_live.whisper.checkpoint import Checkpoint
-from whisper_live.whisper.files import locate
+from whisper_live.models.files import locate
+from whisper_live.models.whisper.checkpoint import Checkpoint
 
 
 @pytest.fixture(scope="module")

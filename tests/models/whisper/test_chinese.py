@@ -1,8 +1,8 @@
 import pytest
 
+from whisper_live.recognition.chinese import in_script, pieces_in_script
+from whisper_live.recognition.languages import language_code, language_name, language_tag
 from whisper_live.session.options import SessionOptions
-from whisper_live.whisper.chinese import in_script, pieces_in_script
-from whisper_live.whisper.languages import language_code, language_name, language_tag
 
 SPELLINGS = {
     "zh-CN": ["zh-CN", "zh_cn", "zh-Hans", "zh-Hans-HK", "zh-SG", "cmn-Hans-CN", "Simplified Chinese"],

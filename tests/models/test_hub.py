@@ -19,7 +19,7 @@ REPOSITORIES = {
 DOWNLOAD = """
 import sys
 from whisper_live.errors import ModelError
-from whisper_live.whisper.hub import download_model
+from whisper_live.models.hub import download_model
 for repository in sys.argv[1:]:
     try:
         print(*sorted(file.name for file in download_model(repository).iterdir()))

@@ -7,7 +7,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from whisper_live.errors import ModelError
-from whisper_live.whisper.languages import LANGUAGE_NAMES
+from whisper_live.recognition.languages import LANGUAGE_NAMES
 
 MAX_POSITIONS = 448
 """The length of the decoder's context."""

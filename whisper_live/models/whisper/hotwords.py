@@ -18,8 +18,8 @@ import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
-from whisper_live.whisper.job import Job
-from whisper_live.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper.job import Job
+from whisper_live.models.whisper.vocabulary import Vocabulary
 
 MAX_PROMPT_TOKENS = 160
 """For the hotwords and the user's prompt together."""

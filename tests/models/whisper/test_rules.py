@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from whisper_live.engine.metrics import PassMetrics
-from whisper_live.whisper.attempts import CHECKS, RETRIES
-from whisper_live.whisper.rules import Rule
+from whisper_live.models.whisper.attempts import CHECKS, RETRIES
+from whisper_live.recognition.rules import Rule
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def test_the_manual_has_one_row_for_each_rule():

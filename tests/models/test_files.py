@@ -8,10 +8,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from whisper_live.errors import ModelError
+from whisper_live.models.cache import cached_folder
+from whisper_live.models.files import locate
+from whisper_live.models.whisper.checkpoint import Checkpoint, can_translate
 from whisper_live.runtime.cores import usable_cores
-from whisper_live.whisper.cache import cached_folder
-from whisper_live.whisper.checkpoint import Checkpoint, can_translate
-from whisper_live.whisper.files import locate
 
 
 def linked(files, folder, *names):
@@ -78,7 +78,7 @@ def test_which_models_translate():
 def test_of_two_processes_one_builds_and_both_see_the_whole(tmp_path):
     program = """
 import pathlib, sys, time
-from whisper_live.whisper.cache import cached_folder
+from whisper_live.models.cache import cached_folder
 def build(folder):
     print("built")
     for name in "ab":

@@ -21,9 +21,9 @@ from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Observer
 from whisper_live.engine.settings import BackendSettings, EngineSettings
 from whisper_live.errors import ModelError
-from whisper_live.whisper.checkpoint import Checkpoint, with_languages
-from whisper_live.whisper.files import find_files, locate
-from whisper_live.whisper.recognizer import Capabilities
+from whisper_live.models.files import find_files, locate
+from whisper_live.models.whisper.checkpoint import Checkpoint, with_languages
+from whisper_live.recognition.requests import Capabilities
 
 RANK, ALPHA = 4, 12
 TO_OPENAI = [

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from whisper_live.errors import ModelError
-from whisper_live.whisper.tensor_files import LazyTensors, Tensor, open_tensors
+from whisper_live.models.tensor_files import LazyTensors, Tensor, open_tensors
 
 _LORA_TENSOR = re.compile(r"(?P<layer>.+)\.lora_(?P<part>A|B|embedding_A|embedding_B|magnitude_vector)(\.weight)?")
 _SAFE_INITIALISATIONS = "true", "false", "gaussian", "eva", "orthogonal", "mica", "nora"

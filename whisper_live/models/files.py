@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from whisper_live.errors import ModelError
-from whisper_live.whisper import hub
-from whisper_live.whisper.names import ENGLISH_VOCABULARY_SIZE, STOCK_MODELS
+from whisper_live.models import hub
+from whisper_live.models.names import ENGLISH_VOCABULARY_SIZE, STOCK_MODELS
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _DIGESTS = "digests-v1"

@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from whisper_live.whisper.endings import full_stop_probability, ranked_stop_probability
-from whisper_live.whisper.job import Output
+from whisper_live.models.whisper.endings import full_stop_probability, ranked_stop_probability
+from whisper_live.models.whisper.job import Output
 
 
 class Characters:

@@ -1,0 +1,46 @@
+"""Turns a request into one pass of Whisper: its window, its forced tokens and its search."""
+
+from whisper_live.audio.level import levelled
+from whisper_live.models.whisper import windows
+from whisper_live.models.whisper.checks import MAX_TEXT_TOKENS
+from whisper_live.models.whisper.hotwords import prompt_tokens
+from whisper_live.models.whisper.job import Job
+from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.recognition.requests import Kind, Request
+
+_HISTORY_TOKENS = 48
+"""How much of the earlier text goes into the prompt."""
+_PARTIAL_HISTORY_TOKENS = 8
+"""How much of the earlier text goes into a partial's prompt."""
+
+
+def job_for(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
+    prompt = prompt_tokens(request.hotwords, request.prompt, vocabulary) if request.prompted else ()
+    partial = request.kind is Kind.PARTIAL
+    prompt += vocabulary.encode(request.history)[-(_PARTIAL_HISTORY_TOKENS if partial else _HISTORY_TOKENS) :]
+    head = (vocabulary.previous, *prompt, vocabulary.start) if prompt else (vocabulary.start,)
+    known = vocabulary.language_tokens
+    languages = tuple(known[code] for code in request.languages if code in known) or tuple(known.values())
+    task = vocabulary.translate if request.translate else vocabulary.transcribe
+    tail = (task, vocabulary.no_timestamps) if vocabulary.multilingual else (vocabulary.no_timestamps,)
+
+    written = {"en"} if request.translate or not vocabulary.multilingual else set(request.languages)
+    limit = windows.token_limit(len(request.samples) - request.prefix_samples, written, partial)
+    prefix = vocabulary.encode(request.prefix)
+    frames, stored_frames = windows.frames(request, full_window)
+    draft = vocabulary.encode(request.draft) if isinstance(request.draft, str) else request.draft
+    return Job(
+        samples=levelled(request.samples),
+        window_frames=frames,
+        head=head,
+        languages=languages,
+        tail=tail,
+        max_tokens=max(1, min(limit, MAX_TEXT_TOKENS - len(prefix))),
+        prefix=prefix[-(MAX_TEXT_TOKENS - 1) :],
+        draft=draft if request.beam_size == 1 else (),
+        beam_size=request.beam_size,
+        align=request.word_times,
+        weigh_ending=request.weigh_ending,
+        hotwords=request.hotwords,
+        stored_frames=stored_frames,
+    )

@@ -1,0 +1,1 @@
+"""What all models share: requests and hypotheses, languages, and the rules of text."""
