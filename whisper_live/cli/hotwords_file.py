@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whisper_live.errors import OptionError
-from whisper_live.models.whisper.hotwords import quoted
+from whisper_live.recognition.hotwords import quoted
 
 _TERM_HEADING = re.compile(
     r"(hot|key|custom |boosted )?[ _-]?(word|term|phrase|name)s?|vocab(ulary)?|glossary|text"

@@ -13,7 +13,7 @@ from whisper_live.audio import SAMPLE_RATE
 from whisper_live.audio.files import AudioFile
 from whisper_live.enrich.speakers.analyser import read_clip
 from whisper_live.errors import OptionError
-from whisper_live.models.whisper.hotwords import quoted
+from whisper_live.recognition.hotwords import quoted
 from whisper_live.recognition.languages import language_tag
 from whisper_live.session.events import speaker_number
 

@@ -13,7 +13,6 @@ from pydantic import AliasChoices, Field
 from whisper_live.audio.format import AudioFormat
 from whisper_live.enrich import Enrichment
 from whisper_live.enrich.speakers.options import DEFAULT_UNKNOWN_SPEAKERS, MAX_SPEAKERS, SpeakerOptions
-from whisper_live.models.whisper.hotwords import quoted
 from whisper_live.protocols.base import ConnectionInfo, Setup
 from whisper_live.protocols.fields import (
     FieldError,
@@ -31,6 +30,7 @@ from whisper_live.protocols.fields import (
     checked,
     one_of,
 )
+from whisper_live.recognition.hotwords import quoted
 from whisper_live.session.options import LATENCIES, SemanticTurns, SessionOptions, VadOptions
 
 Given: TypeAlias = Iterable[tuple[str, Any]]

@@ -13,10 +13,10 @@ from wyoming.ping import Pong
 
 from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
-from whisper_live.models.whisper.hotwords import quoted
 from whisper_live.protocols.adapter_options import SPEAKER_OPTIONS, AdapterOptions, no_place_for
 from whisper_live.protocols.base import Command, ConnectionInfo, Control, Ending, Failure, Protocol, Setup
 from whisper_live.protocols.fields import MAX_TERM_CHARACTERS, Channels, Fields, Message, Name, Prompt, Rate, checked
+from whisper_live.recognition.hotwords import quoted
 from whisper_live.session.events import Event, Final, Segment
 
 _ENCODINGS = {1: "uint8", 2: "int16"}

@@ -31,6 +31,11 @@ UNSPACED_LANGUAGES = frozenset({"zh", "ja", "th", "lo", "my", "yue", "km", "bo"}
 MANY_TOKEN_LANGUAGES = frozenset("am as bn bo gu hi hy ka km kn lo ml mr my ne pa sa si ta te th".split())  # noqa: SIM905
 """Those whose script takes a token or more for each letter, so that a word is often five to fifteen tokens."""
 
+SURE_LANGUAGE_PROBABILITY = 0.85
+"""A guess at the language is trusted only if it is at least this likely."""
+SURE_LANGUAGE_S = 1.5
+"""A guess at the language is trusted only if it was made on this much speech."""
+
 CHINESE_TAGS = {
     "zh-CN": "simplified chinese",
     "zh-TW": "traditional chinese",

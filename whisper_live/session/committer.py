@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from whisper_live.audio import to_samples
-from whisper_live.models.whisper.quality import ends_in_digit, ends_sentence, is_punctuation
 from whisper_live.recognition.languages import UNSPACED_LANGUAGES
 from whisper_live.recognition.requests import Evidence, Hypothesis, Word
 from whisper_live.recognition.rules import Rule, Rules
+from whisper_live.recognition.text import ends_in_digit, ends_sentence, is_punctuation
 from whisper_live.session.context import between
 from whisper_live.session.events import Final, Partial, Segment
 from whisper_live.session.options import Timing

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities
-from whisper_live.models.whisper.quality import ends_in_digit
 from whisper_live.recognition.requests import SPARE_LEVEL, Capabilities, Hypothesis, Kind, Request, Word
 from whisper_live.recognition.rules import ALL_RULES, Rule, Rules
+from whisper_live.recognition.text import ends_in_digit
 from whisper_live.session.backlog import Backlog
 from whisper_live.session.committer import Committer, UtteranceText, after_overlap
 from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, phrases

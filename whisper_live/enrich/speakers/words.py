@@ -9,8 +9,8 @@ import numpy as np
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.enrich.speakers.models import Floats
 from whisper_live.enrich.speakers.steps import Voice
-from whisper_live.models.whisper.quality import ends_sentence
 from whisper_live.recognition.requests import Word
+from whisper_live.recognition.text import ends_sentence
 from whisper_live.session.events import Segment
 
 _REACH_SAMPLES = to_samples(2)

@@ -16,8 +16,10 @@ from whisper_live.models.whisper.job import Job, Output
 from whisper_live.models.whisper.planning import job_for
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.recognition.chinese import pieces_in_script
+from whisper_live.recognition.languages import SURE_LANGUAGE_S
 from whisper_live.recognition.requests import Evidence, Hypothesis, Kind, Request, Word
 from whisper_live.recognition.rules import ALL_RULES, Rule, Rules
+from whisper_live.recognition.text import has_digit_string, plain
 
 Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
 _Tries: TypeAlias = Generator[Job, Output, Attempt]
@@ -95,7 +97,7 @@ def attempts(request: Request, vocabulary: Vocabulary, full_window: bool, rules:
         return reader.partial(request)
     if request.second_opinion:
         return reader.second_opinion(request)
-    counts = isinstance(request.draft, str) and quality.has_digit_string(request.draft)
+    counts = isinstance(request.draft, str) and has_digit_string(request.draft)
     if counts and request.kind is Kind.FINAL and rules.fire(Rule.DIGIT_DRAFT):
         # RECOUNT would ask for this pass, after a wasted one.
         request, reader = replace(request, beam_size=1), replace(reader, full_window=True)
@@ -130,7 +132,7 @@ class _Reader:
             if (rereading := coverage.rereading(rule, request, best, whole_words)) and self.rules.fire(rule):
                 again = yield from self._reread(request, hypothesis, *rereading, rereadings - 1)
                 # Where the gap was only a drawn-out word, one more token is that word again or another spelling.
-                before, after = (len(self.vocabulary.encode(quality.plain(each.text))) for each in (hypothesis, again))
+                before, after = (len(self.vocabulary.encode(plain(each.text))) for each in (hypothesis, again))
                 if after <= before + (0 if best.ran_out else 1) and self.rules.fire(Rule.GAP_NO_GAIN):
                     return hypothesis
                 return replace(again, tokens=self.vocabulary.encode(again.text))
@@ -143,8 +145,8 @@ class _Reader:
         decode the audio reversed, forcing the first _CUE_TOKENS. If the same text comes, it was invented.
         """
         languages = (request.expected_language,) if request.expected_language else request.languages
-        plain = replace(coverage.without_context(request), languages=languages, beam_size=1)
-        first = self._checked((yield from self._attempt(plain)))
+        alone = replace(coverage.without_context(request), languages=languages, beam_size=1)
+        first = self._checked((yield from self._attempt(alone)))
         hypothesis = self._hypothesis(first, skipped_samples=request.prefix_samples)
         job, output = first.job, first.output
         if hypothesis.text and first.reliable and output.mean_logprob >= _SECOND_OPINION_LOGPROB:
@@ -170,9 +172,9 @@ class _Reader:
         if len(request.languages) == 1 or not self.vocabulary.multilingual:
             return (yield from self._attempt(request))
         new, fire = coverage.without_context(request), self.rules.fire
-        short = to_seconds(len(new.samples)) < quality.SURE_LANGUAGE_S
+        short = to_seconds(len(new.samples)) < SURE_LANGUAGE_S
         if not request.expected_language:
-            sparse = 0 < to_seconds(sum(map(len, request.voiced))) < quality.SURE_LANGUAGE_S
+            sparse = 0 < to_seconds(sum(map(len, request.voiced))) < SURE_LANGUAGE_S
             first = yield from self._attempt(request, (short or sparse) and fire(Rule.SHORT_LANGUAGE))
             settled = first.sure_of_language or first.in_full_window or request.kind is Kind.COMMIT
             if settled or not fire(Rule.UNSURE_LANGUAGE):
@@ -232,8 +234,8 @@ class _Reader:
                 return replace(best, reliable=confirmed and fire(rule))
             case Rule.SAMPLING if fire(rule):
                 changes = {"head": (self.vocabulary.start,), "beam_size": 1, "temperature": _RETRY_TEMPERATURE}
-                plain = coverage.without_context(request)
-                sampled = self._checked((yield from self._attempt(plain, full_window=True, **changes)))
+                alone = coverage.without_context(request)
+                sampled = self._checked((yield from self._attempt(alone, full_window=True, **changes)))
                 return sampled if sampled.reliable and sampled.output.mean_logprob > quality.UNLIKELY_LOGPROB else best
         return best
 

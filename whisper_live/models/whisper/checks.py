@@ -6,7 +6,9 @@ from whisper_live.audio import to_samples
 from whisper_live.models.whisper import quality, windows
 from whisper_live.models.whisper.job import Job, Output
 from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary
+from whisper_live.recognition.languages import SURE_LANGUAGE_PROBABILITY
 from whisper_live.recognition.requests import Kind, Request
+from whisper_live.recognition.text import ends_in_digit
 
 MAX_TEXT_TOKENS = MAX_POSITIONS // 2
 """The decoder's room for a prefix and the new text. The rest is for the prompt."""
@@ -38,7 +40,7 @@ class Attempt:
 
     @property
     def sure_of_language(self) -> bool:
-        return self.output.language_probability >= quality.SURE_LANGUAGE_PROBABILITY
+        return self.output.language_probability >= SURE_LANGUAGE_PROBABILITY
 
     @property
     def in_full_window(self) -> bool:
@@ -80,5 +82,5 @@ def may_be_miscounted(attempt: Attempt) -> bool:
     if attempt.in_full_window:
         return False
     text = attempt.text
-    still_counting = attempt.request.kind is Kind.COMMIT and quality.ends_in_digit(text)
+    still_counting = attempt.request.kind is Kind.COMMIT and ends_in_digit(text)
     return not still_counting and quality.may_be_miscounted(text)

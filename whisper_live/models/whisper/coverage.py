@@ -15,10 +15,11 @@ import numpy as np
 from whisper_live.audio import to_samples
 from whisper_live.models.whisper.checks import Attempt
 from whisper_live.models.whisper.job import Output
-from whisper_live.models.whisper.quality import is_punctuation, plain, trim_loops
+from whisper_live.models.whisper.quality import trim_loops
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.recognition.requests import Hypothesis, Request, Word
 from whisper_live.recognition.rules import Rule
+from whisper_live.recognition.text import is_punctuation, plain
 
 Parts: TypeAlias = dict[int, Request]
 """Requests for parts of another request's audio, by the position at which each begins."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from whisper_live.models.whisper.job import Output
-from whisper_live.models.whisper.quality import ends_sentence
 from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.recognition.text import ends_sentence
 
 Ranking: TypeAlias = tuple[Sequence[int], Sequence[float]]
 """The likeliest tokens at one position, and their log-probabilities."""

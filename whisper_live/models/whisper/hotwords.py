@@ -20,18 +20,11 @@ from rapidfuzz.distance import Indel
 
 from whisper_live.models.whisper.job import Job
 from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.recognition.hotwords import in_quotes, weighted_terms
 
 MAX_PROMPT_TOKENS = 160
 """For the hotwords and the user's prompt together."""
 
-_SEPARATORS = ",;\r\n\t\u3001\uff0c\uff1b"
-_WEIGHT = r" *: *(?P<weight>[+-]?(?:\d{1,9}(?:\.\d*)?|\.\d+))"
-_ENTRY = re.compile(rf' *"(?P<quoted>(?:[^"\n]|"")*)"(?:{_WEIGHT})? *(?![^{_SEPARATORS}])|[^{_SEPARATORS}]+')
-"""A term in double quotes, with or without a weight, or else all up to the next separator."""
-_WEIGHTED = re.compile(rf"(?!(?:.* )?\d+:\d+$)(?P<term>.*\S){_WEIGHT}")
-"""A term and its weight. Two numbers with a colon between them, as in "John 3:16", belong to the term."""
-_MAX_TERM_WORDS = 5
-"""A longer entry is taken for a list of single words, separated by spaces."""
 _UNSPACED_SCRIPTS = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 """Thai, Lao, Tibetan, Burmese, Khmer, kana and Han. Without word boundaries, only the prompt can help such a term."""
 
@@ -97,7 +90,7 @@ class TermList:
     """The terms of one hotword list, indexed by their sound. Get one from `term_list`."""
 
     def __init__(self, text: str) -> None:
-        self.weights = dict(_weighted_terms(unicodedata.normalize("NFC", text)))
+        self.weights = dict(weighted_terms(text))
         """The factor by which each term's odds are multiplied."""
         self.terms = [term for term, weight in self.weights.items() if weight > 0]
         self.unspaced = [term for term in self.terms if _UNSPACED_SCRIPTS.search(term)]
@@ -190,34 +183,8 @@ class TermList:
 
 @lru_cache(maxsize=256)
 def term_list(hotwords: str) -> TermList:
-    """The index of a client's hotwords, which commas, semicolons or line breaks separate. It is built once.
-
-    A term in double quotes may have separators in it. A weight may follow a term, as in `Ada Lovelace:2`.
-    """
+    """The index of a client's hotwords. It is built once."""
     return TermList(hotwords)
-
-
-def quoted(term: str) -> str:
-    """The form in which a term stays one term in a list of hotwords, even if it has a comma in it."""
-    if not any(separator in term for separator in _SEPARATORS):
-        return term
-    weighted = _WEIGHTED.fullmatch(term := " ".join(term.split()))
-    return _in_quotes(weighted["term"]) + f":{weighted['weight']}" if weighted else _in_quotes(term)
-
-
-def _in_quotes(term: str) -> str:
-    return '"' + term.replace('"', '""') + '"'
-
-
-def _weighted_terms(text: str) -> Iterator[tuple[str, float]]:
-    for entry in _ENTRY.finditer(text):
-        if entry["quoted"] is not None:
-            pairs = [(" ".join(entry["quoted"].replace('""', '"').split()), entry["weight"])]
-        else:
-            words = entry[0].split()
-            terms = words if len(words) > _MAX_TERM_WORDS else [" ".join(words)]
-            pairs = [(found["term"], found["weight"]) if (found := _WEIGHTED.fullmatch(t)) else (t, 1) for t in terms]
-        yield from ((term, float(weight or 1)) for term, weight in pairs if any(map(str.isalnum, term)))
 
 
 def prompt_tokens(hotwords: str, prompt: str, vocabulary: Vocabulary) -> tuple[int, ...]:
@@ -249,7 +216,7 @@ def supported_hotwords(hotwords: str, prompt: str, vocabulary: Vocabulary, corre
         count = f"{len(kept)} of {len(prompted)}"
         warnings.append(f"Only the first {count} {kind} are used, because they must fit in the prompt")
         used = [term for term in terms.terms if term not in dropped]
-        hotwords = ", ".join(f"{_in_quotes(term)}:{terms.weights[term]:f}" for term in used)
+        hotwords = ", ".join(f"{in_quotes(term)}:{terms.weights[term]:f}" for term in used)
     return hotwords, ". ".join(warnings) or None
 
 

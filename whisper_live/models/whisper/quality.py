@@ -1,12 +1,12 @@
 """Telling a transcript from the ways in which Whisper fails."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 
 from whisper_live.models.whisper.job import Output
 from whisper_live.recognition.languages import MANY_TOKEN_LANGUAGES
 from whisper_live.recognition.requests import Evidence
+from whisper_live.recognition.text import has_digit_string
 
 _LOOP_ROUNDS = 3
 _LOOP_TOKENS = 20
@@ -16,14 +16,7 @@ _ECHO_TOKENS = 5
 _STUTTER_TOKENS = 3
 _MANY_TOKEN_FACTOR = 4
 """In MANY_TOKEN_LANGUAGES, a repeat must have this many times as many tokens. A few are only a common suffix."""
-_DIGIT_STRING = re.compile(r"(\d[ ,.-]*){7}|([1-9])([ ,.-]*\2){2}|\b(\d+)[ ,.-]+\4\b")
-_SENTENCE_END = re.compile(r"(?<!\.)[.!?\u3002\uff01\uff1f\u061f\u0964]['\u2019\u201d\u00bb]?$")
-_LAST_DIGITS = re.compile(r"(^|\W)\d[\d\W]*$")
 _DOUBLED_ANSWER = re.compile(r"(?:^|[.!?,]) ?\b(\w+(?: \w+){0,2})(?:[,.!?]* \1)+\W*$", re.IGNORECASE)
-
-SURE_LANGUAGE_PROBABILITY = 0.85
-SURE_LANGUAGE_S = 1.5
-"""A guess at the language is trusted if it is that likely, and made on this much speech."""
 
 CONFIDENT_LOGPROB = -0.65
 UNLIKELY_LOGPROB = -1.0
@@ -86,28 +79,6 @@ def _scaled(token_count: int, language: str) -> int:
 def may_be_miscounted(text: str) -> bool:
     """Whether the text has what a short window gets too often or too seldom: many digits, or a repeated word."""
     return has_digit_string(text) or _DOUBLED_ANSWER.search(text) is not None
-
-
-def has_digit_string(text: str) -> bool:
-    """Whether the text has digits as in a card or phone number, rather than a year or an amount."""
-    return _DIGIT_STRING.search(text) is not None
-
-
-def ends_sentence(text: str) -> bool:
-    return _SENTENCE_END.search(text) is not None
-
-
-def is_punctuation(character: str) -> bool:
-    return unicodedata.category(character).startswith("P")
-
-
-def plain(text: str) -> str:
-    """The text without case and punctuation."""
-    return "".join(character for character in text.lower() if not is_punctuation(character))
-
-
-def ends_in_digit(text: str) -> bool:
-    return _LAST_DIGITS.search(text) is not None
 
 
 def trim_loops(output: Output, ran_on: bool) -> Output:
