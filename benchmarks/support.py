@@ -2,18 +2,41 @@
 
 import gc
 import multiprocessing
+from collections import defaultdict
 
-from tests.harness import words
+from whisper_live import evaluation
+
+
+def aligned(speech, texts):
+    """Score each recording as `whisper-live evaluate` does, but by character in every language except English."""
+    return [
+        evaluation.align(one.text, text, language, "word" if language == "en" else "character")
+        for one, text in zip(speech, texts, strict=True)
+        for language in [getattr(one, "language", "en")]
+    ]
+
+
+def percent(alignments):
+    """The error rate in percent. Recordings without speech are left out, and give None if there are no others."""
+    rate = evaluation.error_rate(each for each in alignments if each.reference)
+    return rate and round(rate, 2)
 
 
 def error_rate(speech, texts):
-    """The word error rate in percent over several recordings, each with a `text`. Those with none are left out."""
-    import jiwer
+    """The error rate in percent over several recordings, each with a `text`."""
+    return percent(aligned(speech, texts))
 
-    pairs = [
-        (" ".join(words(one.text)), " ".join(words(text))) for one, text in zip(speech, texts, strict=True) if one.text
-    ]
-    return round(100 * jiwer.wer(*map(list, zip(*pairs, strict=True))), 2) if pairs else None
+
+def errors(speech, texts, by_language=False):
+    """For each set: its error rate in percent, or the number of words that its noise gave."""
+    sets = defaultdict(list)
+    for recording, alignment in zip(speech, aligned(speech, texts), strict=True):
+        for name in [recording.set or "errors", *[recording.language] * by_language]:
+            sets[name].append(alignment)
+    return {
+        name: percent(some) if any(each.reference for each in some) else sum(each.errors for each in some)
+        for name, some in sets.items()
+    }
 
 
 def forking_context():
