@@ -65,11 +65,11 @@ def _endpoint(arguments: argparse.Namespace, options: Options, display: Display)
             display.note(f"No whisper-live server answers at {DEFAULT_URL}, so the model runs in this process.")
         from whisper_live.api import local_endpoint  # The server takes long to import.
 
-        with local_endpoint(options.model, **_settings_from_environment() | settings) as endpoint:
+        with local_endpoint(options.model, **settings_from_environment() | settings) as endpoint:
             yield endpoint
 
 
-def _settings_from_environment() -> dict[str, Any]:
+def settings_from_environment() -> dict[str, Any]:
     """Return what `serve` would take from WHISPER_LIVE_* variables for its models and its hardware."""
     from whisper_live.cli.flags import add_flags
     from whisper_live.server.settings import ServerSettings

@@ -70,6 +70,31 @@ def _affecting_text(options: Options, arguments: argparse.Namespace) -> dict[str
     return {name: value for name, value in values.items() if value != defaults.get(name)}
 
 
+def media_files(top: Path, fail: Callable[[str], None], note: Callable[[str], None]) -> Iterator[Path]:
+    """Yield the media files under `top`, leaving out hidden ones, and say which other kinds were passed over."""
+    media, ignored, visited = (
+        {*_MEDIA_EXTENSIONS.split(), *(each[1:] for each in headerless.EXTENSIONS)},
+        Counter[str](),
+        set(),
+    )
+    for folder, subfolders, names in os.walk(
+        top, onerror=lambda error: fail(f"cannot open {error.filename}: {error.strerror}"), followlinks=True
+    ):
+        if (real := Path(folder).resolve()) in visited:  # A link has led back to a folder that was already read.
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+            if (extension := path.suffix[1:].lower()) in media:
+                yield path
+            elif extension not in (*FORMATS, "bak"):
+                ignored[path.suffix.lower() or "with no extension"] += 1
+    if ignored:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in ignored.most_common())
+        note(f"Other files in {top} are left out unless you name them: {kinds}.")
+
+
 class _Batch:
     def __init__(self, arguments: argparse.Namespace, folder: OutputFolder, display: Display) -> None:
         self._arguments, self._folder, self._display = arguments, folder, display
@@ -88,7 +113,7 @@ class _Batch:
         with suppress(ValueError):  # The paths are on different drives, or none exists.
             root = Path(os.path.commonpath(folders))
         for whole, path in absolute.items():
-            for file in self._walk(path) if path.is_dir() else [path]:
+            for file in media_files(path, self._fail, self._display.note) if path.is_dir() else [path]:
                 files[whole / file.relative_to(path)] = file
         recordings = []
         for whole, file in files.items():
@@ -101,30 +126,6 @@ class _Batch:
             except OSError as error:
                 self._fail(f"cannot open {file}: {error.strerror}")
         return recordings
-
-    def _walk(self, top: Path) -> Iterator[Path]:
-        """Yield the media files under `top`, leaving out hidden ones, and say which other kinds were passed over."""
-        media, ignored, visited = (
-            {*_MEDIA_EXTENSIONS.split(), *(each[1:] for each in headerless.EXTENSIONS)},
-            Counter[str](),
-            set(),
-        )
-        for folder, subfolders, names in os.walk(
-            top, onerror=lambda error: self._fail(f"cannot open {error.filename}: {error.strerror}"), followlinks=True
-        ):
-            if (real := Path(folder).resolve()) in visited:  # A link has led back to a folder that was already read.
-                subfolders.clear()
-                continue
-            visited.add(real)
-            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-            for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
-                if (extension := path.suffix[1:].lower()) in media:
-                    yield path
-                elif extension not in (*FORMATS, "bak"):
-                    ignored[path.suffix.lower() or "with no extension"] += 1
-        if ignored:
-            kinds = ", ".join(f"{count} {kind}" for kind, count in ignored.most_common())
-            self._display.note(f"Other files in {top} are left out unless you name them: {kinds}.")
 
     async def transcribe_all(
         self, names: dict[Recording, str], connect: Callable[[AudioFile], AsyncTranscriber]

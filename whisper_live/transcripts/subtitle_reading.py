@@ -40,11 +40,8 @@ class _Cue(NamedTuple):
     lines: list[str]
 
 
-def read_subtitles(content: bytes, warn: Callable[[str], None]) -> list[Segment]:
-    """Return the sentences of either format, each with the language that the whole text seems to be in, if any.
-
-    A cue's time is shared among its words by their width. Raises ValueError, which names the line at fault.
-    """
+def decoded_text(content: bytes, warn: Callable[[str], None]) -> str:
+    """Return the text of a file that a user has saved. Raises ValueError if its encoding cannot be told."""
     from bs4 import UnicodeDammit  # It takes a while to import, and few commands need it.
 
     decoded = UnicodeDammit(content or b"\n", user_encodings=["utf-8", "windows-1252"])
@@ -54,6 +51,15 @@ def read_subtitles(content: bytes, warn: Callable[[str], None]) -> list[Segment]
         if re.search(r"[^\W\x00-\x7f]{5}", text):  # No Western word has so many accents in a row.
             raise ValueError("it is in a code page that it does not name: save it as UTF-8")
         warn("it is not UTF-8, so it is read as Windows-1252")
+    return text
+
+
+def read_subtitles(content: bytes, warn: Callable[[str], None]) -> list[Segment]:
+    """Return the sentences of either format, each with the language that the whole text seems to be in, if any.
+
+    A cue's time is shared among its words by their width. Raises ValueError, which names the line at fault.
+    """
+    text = decoded_text(content, warn)
     is_vtt = text.lstrip().startswith("WEBVTT")
     cues = sorted(_cues(re.split(r"\r*\n|\r", text.replace("\ufeff", "")), is_vtt, warn), key=lambda cue: cue.start)
     if any(_FORMATTING.search(line) for cue in cues for line in cue.lines):
