@@ -34,8 +34,9 @@ from whisper_live.audio.vad import FRAME_SAMPLES, Vad, VadStream
 from whisper_live.client import lag
 from whisper_live.engine.registry import default_backend, import_loader
 from whisper_live.engine.settings import BackendSettings
+from whisper_live.models.family import Plan
 from whisper_live.models.files import locate
-from whisper_live.models.whisper.attempts import Plan
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.models.whisper.job import Job, Output
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.models.whisper.windows import FRAMES_PER_S, FULL_WINDOW_S
@@ -179,7 +180,7 @@ def simulate(model, audio, probabilities, options, costs=Costs(), load_level=0, 
     now_s, sent = 0.0, 0
 
     def decode(request):
-        plan, cpu_s = Plan(request, model.vocabulary, full_window, rules), 0.0
+        plan, cpu_s = Plan(request, Whisper(model.vocabulary, model.capabilities, full_window, rules)), 0.0
         step = plan.first_job
         while isinstance(job := step, Job):
             output = model.run(job)

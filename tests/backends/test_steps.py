@@ -17,6 +17,7 @@ from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.errors import DeviceLostError, ModelError
 from whisper_live.models.whisper.alignment import token_starts
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.models.whisper.job import Job
 from whisper_live.models.whisper.windows import POSITION_SAMPLES
 from whisper_live.recognition.requests import Priority
@@ -96,7 +97,9 @@ def serving():
     schedulers = []
 
     def serve(*runners):
-        schedulers.append(scheduler := Scheduler(LoadedModel(None, VOCABULARY, step_contexts(runners, VOCABULARY))))
+        schedulers.append(
+            scheduler := Scheduler(LoadedModel(Whisper, None, VOCABULARY, step_contexts(runners, VOCABULARY)))
+        )
 
         def submit(*jobs, priority=Priority.FINAL, since=0):
             with scheduler.queue._changed:  # So that all wait before the first is taken.

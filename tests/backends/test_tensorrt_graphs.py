@@ -28,6 +28,7 @@ from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.recognition.requests import Request
 
 LIMITS = Limits(8, encode_frames=6000, decode_tokens=1024)
@@ -96,7 +97,7 @@ def format_1_runner(checkpoint, folder):
 def loaded(runner, checkpoint, capabilities):
     runner._cache.fill_(torch.nan)  # Whatever an earlier job left must not matter.
     runner.warm_up()
-    return LoadedModel(capabilities, checkpoint.vocabulary, step_contexts([runner], checkpoint.vocabulary))
+    return LoadedModel(Whisper, capabilities, checkpoint.vocabulary, step_contexts([runner], checkpoint.vocabulary))
 
 
 def hear_all(scheduler, requests):

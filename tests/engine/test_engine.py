@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 from tests.server.faults import FaultyBackend
-from whisper_live.engine import load
 from whisper_live.engine.client import EngineClient, Vocabularies
 from whisper_live.engine.core import Engine
 from whisper_live.engine.messages import FromEngine, ToEngine
@@ -65,7 +64,7 @@ async def start(request, monkeypatch):
                     await link.connect(end)
                 engine.attach(far)
             stack.callback(near.close)
-            return EngineClient(near, Vocabularies(engine.host.vocabularies.__getitem__), False, PassMetrics(), audio)
+            return EngineClient(near, Vocabularies(engine.host.vocabularies), False, PassMetrics(), audio)
 
         return SimpleNamespace(connect=connect, backend=backend, host=engine.host, metrics=engine.metrics)
 
@@ -116,7 +115,7 @@ async def test_an_error_reaches_only_its_own_request(start):
 
 
 async def test_a_burst_is_admitted_up_to_the_capacity_and_a_lost_front_end_frees_its_share(start, monkeypatch):
-    monkeypatch.setattr("whisper_live.engine.host.measure_throughput", lambda *_: 5 * load._WINDOW_S_PER_UPDATE)
+    monkeypatch.setattr("whisper_live.engine.host.measure_throughput", lambda *_: 5 * 9)
     engine = await start(max_lag=2)
     first, second = await engine.connect(), await engine.connect()
     reservations = await asyncio.gather(*(first.open(None, 1) for _ in range(40)), return_exceptions=True)

@@ -11,7 +11,7 @@ class Model:
     """A monitor whose first guess at the capacity is 100 streams, on a model whose lag a test decides."""
 
     def __init__(self, throughput=900):
-        self.monitor, self.now_s, self.demands = LoadMonitor(throughput, max_lag_s=2), 0.0, []
+        self.monitor, self.now_s, self.demands = LoadMonitor(throughput, max_lag_s=2, update_cost_s=9), 0.0, []
 
     def offer(self, count):
         """Returns how many of these newcomers are admitted."""
@@ -65,8 +65,8 @@ def test_only_a_fast_model_with_few_streams_and_no_lag_has_capacity_to_spare():
 
 
 def test_the_stated_capacity_does_not_grow_with_a_very_long_lag():
-    patient = LoadMonitor(throughput=300, max_lag_s=600)
-    assert (patient.capacity, patient.stated_lag_s) == (LoadMonitor(300, 4).capacity, 4) == (100, 4)
+    patient = LoadMonitor(throughput=300, max_lag_s=600, update_cost_s=9)
+    assert (patient.capacity, patient.stated_lag_s) == (LoadMonitor(300, 4, 9).capacity, 4) == (100, 4)
     patient.join(Demand(500, 10))
     assert patient.has_room(1)
 

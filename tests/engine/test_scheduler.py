@@ -8,6 +8,7 @@ from tests.support import silence
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.errors import DeviceLostError, ModelError
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.models.whisper.job import Output
 from whisper_live.recognition.requests import Capabilities, Kind, Request
 
@@ -32,7 +33,9 @@ class Context:
 
 def scheduled(vocabulary, errors=None, batch_size=1):
     context = Context(errors or {}, batch_size)
-    return context, Scheduler(LoadedModel(Capabilities("fake", "cpu", frozenset({"en"}), True), vocabulary, [context]))
+    return context, Scheduler(
+        LoadedModel(Whisper, Capabilities("fake", "cpu", frozenset({"en"}), True), vocabulary, [context])
+    )
 
 
 def test_finals_go_first_but_nothing_starves(tiny_vocabulary):

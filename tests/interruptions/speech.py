@@ -17,6 +17,7 @@ from whisper_live.audio.vad import FRAME_SAMPLES as VAD_FRAME_SAMPLES
 from whisper_live.audio.workers import Workers
 from whisper_live.engine.context import LoadedModel
 from whisper_live.enrich.speakers.models import FIRST_FRAME_SAMPLE, FRAME_SAMPLES
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.models.whisper.job import Output
 from whisper_live.recognition.requests import Capabilities, Priority
 
@@ -143,7 +144,7 @@ class Model:
 
     def load(self, files, settings):
         capabilities = Capabilities("tones", "cpu", frozenset(self._vocabulary.language_tokens), translates=True)
-        return LoadedModel(capabilities, self._vocabulary, [self])
+        return LoadedModel(Whisper, capabilities, self._vocabulary, [self])
 
     def serve(self, feed):
         for ticket in feed.take(1):

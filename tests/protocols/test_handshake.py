@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from tests.protocols.adapters import started
 from tests.servers import ROOT
 from tests.session.fakes import CAPABILITIES, Rig, speak
+from whisper_live.errors import OptionError
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.protocols.base import ConnectionInfo
 from whisper_live.protocols.handshake import Handshake, HandshakeError, parse_handshake
 from whisper_live.protocols.options import VadParameters
@@ -115,10 +117,24 @@ def test_a_warning_waits_for_the_language_unless_it_says_why_none_will_come():
     ]
 
 
+@pytest.mark.parametrize(
+    ("asked", "named"),
+    [({"languages": ("ja",)}, "Japanese"), ({"translate": True}, "translate"), ({"prompt": "Hi"}, "prompt")],
+)
+def test_a_family_can_refuse_what_it_cannot_do(tiny_vocabulary, asked, named):
+    class Strict(Whisper):
+        takes_prompt, refuses_options = False, True
+
+    family = Strict(tiny_vocabulary, replace(CAPABILITIES, languages=frozenset({"en", "de"}), translates=False))
+    assert supported_options(SessionOptions(languages=("de",), hotwords="Kyiv"), family, "strict")[1] == []
+    with pytest.raises(OptionError, match=f"The model strict .*{named}"):
+        supported_options(SessionOptions(**asked), family, "strict")
+
+
 def test_an_english_only_model_says_what_it_cannot_do(tiny_vocabulary):
     english = replace(CAPABILITIES, languages=frozenset({"en"}), translates=False)
     options, notices = supported_options(
-        SessionOptions(languages=("fr",), translate=True), english, "tiny.en", tiny_vocabulary
+        SessionOptions(languages=("fr",), translate=True), Whisper(tiny_vocabulary, english), "tiny.en"
     )
     assert options == SessionOptions()
     assert ("French" in notices[0].message, "cannot translate" in notices[1].message) == (True, True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from whisper_live.engine.context import LoadedModel
 from whisper_live.errors import DeviceLostError
 from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.models.whisper.job import Output
 from whisper_live.recognition.requests import Capabilities
 
@@ -24,7 +25,9 @@ class FaultyBackend:
     def load(self, files, settings):
         self.loads.append(files.name)
         self.vocabulary = Checkpoint(files).vocabulary
-        return LoadedModel(Capabilities("faulty", "cpu", self.languages, translates=False), self.vocabulary, [self])
+        return LoadedModel(
+            Whisper, Capabilities("faulty", "cpu", self.languages, translates=False), self.vocabulary, [self]
+        )
 
     def serve(self, feed):
         for ticket in feed.take(1):

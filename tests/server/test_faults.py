@@ -17,7 +17,7 @@ import websockets
 from tests.servers import Talk, hello, http_url, metric, process_server, send_audio, talk, thread_server, until
 from tests.support import sample, silence, words
 from whisper_live.errors import DeviceLostError
-from whisper_live.models.whisper.attempts import Plan
+from whisper_live.models.family import Plan
 from whisper_live.recognition.requests import Priority
 from whisper_live.server.hosting.listen import serve
 from whisper_live.server.service.service import Service

@@ -17,12 +17,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from whisper_live.engine.registry import backend_settings, choose_backend, cuda_device_count, import_loader
+from whisper_live.engine.registry import backend_settings, choose_backend, cuda_device_count, family_for, import_loader
 from whisper_live.engine.settings import BACKENDS, BackendSettings
 from whisper_live.errors import AudioError, WhisperLiveError
+from whisper_live.models.family import family_of
 from whisper_live.models.files import Format, ModelFiles, NotDownloadedError, find_files
 from whisper_live.models.names import STOCK_MODELS, default_model
-from whisper_live.models.whisper.checkpoint import Checkpoint
 from whisper_live.runtime.cores import usable_cores
 from whisper_live.server.hosting.supervisor import worker_count
 from whisper_live.server.settings import ServerSettings
@@ -89,8 +89,8 @@ def _configuration(settings: ServerSettings, used: set[str]) -> Iterator[Finding
             files, remark = find_files(name, download=False), ""
         except NotDownloadedError:
             files, remark = None, ". It is not downloaded yet, so its first use needs the network"
-        kind = files.format if files else Format.HUGGING_FACE
-        used.add(backend := choose_backend(kind, hardware, settings.backend, name == default))
+        kind, able = (files.format, family_of(files).backends) if files else (Format.HUGGING_FACE, BACKENDS)
+        used.add(backend := choose_backend(kind, hardware, settings.backend, name == default, able))
         _check_model(files, backend, hardware)
         return f"{name} runs with {backend}{remark}"
 
@@ -121,7 +121,7 @@ def _check_model(files: ModelFiles | None, backend: str, hardware: BackendSettin
             if files and files.format is Format.ENGINES:
                 manifest.checked_manifest(files.folder, manifest.Target.here(hardware.gpus[0]), hardware.cache_path)
     if files and (files.format, backend) != (Format.ENGINES, "tensorrt"):
-        Checkpoint(files)
+        family_for(backend, files).check_checkpoint(files)
 
 
 def _network(settings: ServerSettings) -> Iterator[Finding]:
@@ -188,7 +188,7 @@ def _audio() -> str:
 
 
 def _backend(backend: str, gpus: int) -> Finding:
-    extra = BACKENDS[backend].extra
+    extra = BACKENDS[backend]
     modules = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings") if backend == "tensorrt" else (backend,)
     if extra and not any(map(importlib.util.find_spec, modules)):
         if gpus and backend == "torch":

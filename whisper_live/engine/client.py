@@ -6,16 +6,14 @@ here it is spread over the front ends instead of competing with the GPU's thread
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from whisper_live.engine import messages
 from whisper_live.engine.metrics import PassMetrics
-from whisper_live.models.whisper.attempts import Plan
-from whisper_live.models.whisper.job import Job
-from whisper_live.models.whisper.vocabulary import Vocabulary
-from whisper_live.models.whisper.windows import FRAMES_PER_S
+from whisper_live.models.family import Family, Job, Plan, Vocabulary, family_named
 from whisper_live.recognition.requests import Hypothesis, Priority, Request
 from whisper_live.runtime.link import Failed, Link, batch_interval_s, closed_error
 from whisper_live.runtime.metrics import Collect, Collected, MetricFamily
@@ -58,13 +56,13 @@ class Reservation:
 
     client: "EngineClient"
     opened: messages.Opened
-    vocabulary: Vocabulary
+    family: Family[Any]
     load_level: int
     live_streams: int
 
     def submit(self, request: Request, since: float, on_done: Callable[[Hypothesis | Exception], None]) -> Recognition:
         """Queue a request. An earlier `since` moves it forward. `on_done` is called later, on the event loop."""
-        plan = Plan(request, self.vocabulary, self.client.full_window, self.client.rules)
+        plan = Plan(request, self.family)
         recognition = Recognition(self, plan, request.priority, since, on_done, time.monotonic())
         self.client.run(recognition, plan.first_job)
         return recognition
@@ -82,13 +80,17 @@ class Reservation:
 class Vocabularies:
     """Each tokenizer file is read once, in a thread, for all of a front end's engines."""
 
-    def __init__(self, read: Callable[[Path], Vocabulary] = Vocabulary) -> None:
-        self._read = read
+    def __init__(self, loaded: Mapping[str, Vocabulary] | None = None) -> None:
+        """`loaded` holds, by file, those that an engine in this process has read already."""
+        self._loaded = loaded
         self._reads: dict[str, asyncio.Task[Vocabulary]] = {}
 
-    async def get(self, file: str) -> Vocabulary:
+    async def get(self, model: messages.Description) -> Vocabulary:
+        file, read = model.vocabulary_file, family_named(model.family).read_vocabulary
+        if self._loaded:
+            return self._loaded[file]
         if (reading := self._reads.get(file)) is None or (reading.done() and reading.exception()):
-            reading = self._reads[file] = asyncio.create_task(asyncio.to_thread(self._read, Path(file)))
+            reading = self._reads[file] = asyncio.create_task(asyncio.to_thread(read, Path(file)))
         return await asyncio.shield(reading)
 
 
@@ -102,7 +104,7 @@ class EngineClient:
         audio: SharedAudio | None = None,
     ) -> None:
         self.link = link
-        self.full_window = full_window
+        self._full_window = full_window
         self.rules = metrics.rules
         self.reservation_count = 0
         self.model_is_stalled = False
@@ -120,7 +122,8 @@ class EngineClient:
     async def describe(self) -> messages.Catalog:
         """Wait until the engine has loaded its default model."""
         catalog = await self.link.ask(messages.Describe(), messages.Catalog)
-        await self._vocabularies.get(catalog.tokenizer_file)
+        if catalog.description:
+            await self._vocabularies.get(catalog.description)
         return catalog
 
     async def collect(self) -> list[MetricFamily]:
@@ -132,12 +135,13 @@ class EngineClient:
         self.count_reservations(1)
         try:
             opened = await self.link.ask(question, messages.Opened)
-            vocabulary = await self._vocabularies.get(opened.tokenizer_file)
+            vocabulary = await self._vocabularies.get(description := opened.description)
         except BaseException:
             self.count_reservations(-1)
             self.link.send(messages.Close(question.id))
             raise
-        return Reservation(self, opened, vocabulary, opened.load_level, live_streams)
+        family = family_named(description.family)(vocabulary, description.capabilities, self._full_window, self.rules)
+        return Reservation(self, opened, family, opened.load_level, live_streams)
 
     def count_reservations(self, change: int) -> None:
         self.reservation_count += change
@@ -166,7 +170,7 @@ class EngineClient:
         model, priority = recognition.reservation.opened.model, recognition.priority.name.lower()
         self._metrics.passes.labels(priority, outcome).inc()
         if outcome != "withdrawn":
-            self._metrics.window_seconds.labels(model, priority).inc(job.window_frames / FRAMES_PER_S)
+            self._metrics.window_seconds.labels(model, priority).inc(recognition.reservation.family.cost_s(job))
 
     def _handle(self, message: messages.Started | messages.Done | messages.Stalled | Failed) -> None:
         if isinstance(message, messages.Stalled):
@@ -189,7 +193,8 @@ class EngineClient:
         self._metrics.queue_wait.labels(priority).observe(done.started_s - recognition.since)
         self._metrics.lag.labels(priority).observe(now_s - recognition.since)
         try:
-            if isinstance(step := recognition.plan.advance(done.output), Hypothesis):
+            output = self.link.unpack(done.output, recognition.reservation.family.output_type)
+            if isinstance(step := recognition.plan.advance(output), Hypothesis):
                 return step
             self.run(recognition, step)
         except Exception as error:

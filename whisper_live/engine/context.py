@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from whisper_live.engine.queue import Ticket
-from whisper_live.models.whisper.job import Output
-from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.models.family import Family, Output
 from whisper_live.recognition.requests import Capabilities
 
 
@@ -49,6 +48,8 @@ class ExecutionContext(Protocol):
 class LoadedModel:
     """A model as a backend loaded it. Each context gets a thread."""
 
+    family: type[Family[Any]]
     capabilities: Capabilities
-    vocabulary: Vocabulary
+    vocabulary: Any
+    """Of the type that the family reads."""
     contexts: Sequence[ExecutionContext]

@@ -22,7 +22,7 @@ from whisper_live.engine.queue import Ticket
 from whisper_live.engine.scheduler import Observer
 from whisper_live.engine.settings import EngineSettings
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
-from whisper_live.models.whisper.job import Output
+from whisper_live.models.family import Output
 from whisper_live.recognition.requests import Priority
 from whisper_live.runtime.link import Failed, Link, batch_interval_s
 from whisper_live.runtime.metrics import Collect, Collected
@@ -124,7 +124,7 @@ class Engine(Observer):
     async def _describe(self, link: Link, id: int) -> None:
         await self._started.wait()
         host = self.host
-        link.send(messages.Catalog(id, host.default, host.offered, host.capabilities, host.tokenizer_file))
+        link.send(messages.Catalog(id, host.default, host.offered, host.description))
 
     async def _open(self, front_end: _FrontEnd, message: messages.Open) -> None:
         try:
@@ -140,11 +140,8 @@ class Engine(Observer):
             )
             model.monitor.join(reservation.demand)
             self._reservation_count += 1
-            capabilities, tokenizer_file = model.scheduler.capabilities, str(model.scheduler.vocabulary.file)
             level = model.monitor.session_level
-            front_end.link.send(
-                messages.Opened(message.id, model.name, capabilities, tokenizer_file, level, model.warning)
-            )
+            front_end.link.send(messages.Opened(message.id, model.name, model.description, level, model.warning))
         finally:
             front_end.opening.pop(message.id, None)
 
@@ -167,7 +164,7 @@ class Engine(Observer):
     def _submit(self, front_end: _FrontEnd, message: messages.Submit) -> None:
         reservation = front_end.reservations[message.reservation]
         ticket = front_end.tickets[message.id] = _Ticket(
-            message.job,
+            front_end.link.unpack(message.job, reservation.model.scheduler.family.job_type),
             message.priority,
             message.since,
             self._post,

@@ -9,22 +9,21 @@ from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from whisper_live.audio import SAMPLE_RATE
 from whisper_live.engine.load import LoadMonitor, measure_throughput
+from whisper_live.engine.messages import Description
 from whisper_live.engine.pool import PoolStats
 from whisper_live.engine.registry import backend_settings, choose_backend, import_loader
 from whisper_live.engine.repository import Repository, RepositoryFullError
 from whisper_live.engine.scheduler import Observer, Scheduler
 from whisper_live.engine.settings import BackendSettings, EngineSettings
 from whisper_live.errors import BusyError, DeviceLostError, ModelError
+from whisper_live.models.family import Vocabulary, family_of
 from whisper_live.models.files import ModelFiles, locate
 from whisper_live.models.names import STOCK_MODELS, default_model
-from whisper_live.models.whisper.checkpoint import with_languages
-from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.recognition.requests import Capabilities, Kind, Request
 from whisper_live.runtime.memory import available_memory_bytes, return_freed_memory
 
@@ -48,18 +47,22 @@ class HostedModel:
     monitor: LoadMonitor
     warning: str | None = None
 
+    @property
+    def description(self) -> Description:
+        family = self.scheduler.family
+        return Description(family.name, family.capabilities, str(family.vocabulary.file))
+
 
 class ModelHost:
     """Shares each loaded model among connections or, without `single_model`, loads a copy for each."""
 
     def __init__(self, settings: EngineSettings, observer: Observer) -> None:
         self.default = settings.model or ""
-        self.capabilities: Capabilities | None = None
-        self.tokenizer_file = ""
-        """These two describe the default model, once it is loaded."""
+        self.description: Description | None = None
+        """That of the default model, once it is loaded."""
         self.monitors: dict[str, LoadMonitor] = {}
         """By fingerprint, the default model's first. Copies of one model compete for one machine, so they share one."""
-        self.vocabularies: dict[Path, Vocabulary] = {}
+        self.vocabularies: dict[str, Vocabulary] = {}
         self._settings = settings
         self._observer = observer
         self._repository: Repository[Scheduler] = (
@@ -84,17 +87,17 @@ class ModelHost:
         on_gpu = self._backend_settings.device == "cuda"
         self.default = settings.model or settings.default_model or default_model(on_gpu=on_gpu)
         model = await self._acquire(self.default)
-        self.capabilities, self.tokenizer_file = model.scheduler.capabilities, str(model.scheduler.vocabulary.file)
+        self.description, capabilities = model.description, model.scheduler.capabilities
         logger.info(
             "Backend %s on %s, model %s (%s)",
-            self.capabilities.backend,
-            self.capabilities.device,
+            capabilities.backend,
+            capabilities.device,
             self.default,
             "shared" if settings.single_model else "one copy for each connection",
         )
         if not settings.single_model:
             await loop.run_in_executor(self._threads, self._repository.release, model.holder)
-        return self.capabilities
+        return capabilities
 
     async def close(self) -> None:
         await asyncio.to_thread(self._repository.close)
@@ -123,7 +126,7 @@ class ModelHost:
 
     def _stays_loaded(self, name: str) -> bool:
         """Whether acquiring and releasing this model cannot block."""
-        return self.capabilities is not None and name == self.default and self._settings.single_model
+        return self.description is not None and name == self.default and self._settings.single_model
 
     async def _acquire(self, name: str) -> HostedModel:
         files, holder = await asyncio.shield(self._look_up(name)), object()
@@ -170,9 +173,10 @@ class ModelHost:
 
     def _load(self, files: ModelFiles) -> Scheduler:
         settings, hardware = self._settings, self._backend_settings
-        backend = choose_backend(files.format, hardware, settings.backend, files.name == self.default)
+        family, is_default = family_of(files), files.name == self.default
+        backend = choose_backend(files.format, hardware, settings.backend, is_default, family.backends)
         loaded = import_loader(backend)(files, hardware)
-        loaded = replace(loaded, capabilities=with_languages(loaded.capabilities, files, loaded.vocabulary))
+        loaded = replace(loaded, capabilities=family(loaded.vocabulary, loaded.capabilities).described(files))
         model = Scheduler(loaded, settings.full_window, self._observer)
         try:
             # The first pass allocates and compiles, and shows a broken library before any client meets it.
@@ -181,8 +185,8 @@ class ModelHost:
                 on_gpu = hardware.device == "cuda"
                 # Near a GPU's limit a few more streams add much lag. On a small CPU each stream more is worth waiting.
                 max_lag_s = settings.max_lag / 2 if on_gpu else settings.max_lag
-                throughput = measure_throughput(model, settings.full_window, hardware) if max_lag_s < math.inf else 1
-                monitor = LoadMonitor(throughput, max_lag_s)
+                throughput = measure_throughput(model, hardware) if max_lag_s < math.inf else 1
+                monitor = LoadMonitor(throughput, max_lag_s, model.family.update_cost_s)
                 # A new dictionary, because the event loop may be iterating over the old one.
                 self.monitors = self.monitors | {files.fingerprint: monitor}
                 if max_lag_s < math.inf:
@@ -195,6 +199,6 @@ class ModelHost:
         except BaseException:
             model.close()
             raise
-        self.vocabularies.setdefault(model.vocabulary.file, model.vocabulary)
+        self.vocabularies.setdefault(str(loaded.vocabulary.file), loaded.vocabulary)
         return_freed_memory()
         return model

@@ -11,8 +11,6 @@ from whisper_live.audio import to_samples
 from whisper_live.engine.queue import Ticket
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.models.whisper.attempts import Plan
-from whisper_live.models.whisper.windows import FRAMES_PER_S
 from whisper_live.recognition.requests import LOAD_LEVELS, SPARE_LEVEL, Kind, Priority, Request
 
 SAMPLE_INTERVAL_S = 0.1
@@ -34,10 +32,8 @@ _SPARE_THROUGHPUT = 600.0
 _SPARE_WINDOW_S_PER_STREAM = 60.0
 """About twice what a stream costs with full windows."""
 
-_WINDOW_S_PER_UPDATE = 9.0
-"""The first guess at the window seconds that one update of a stream's text costs."""
 _UNAVOIDABLE_LAG_S = 1.0
-"""The guess assumes one update in the time that the allowed lag leaves beyond this."""
+"""The first guess at a stream's cost assumes one update in the time that the allowed lag leaves beyond this."""
 _LONGEST_STATED_LAG_S = 4.0
 """Beyond this lag the guess means nothing, because a stream's audio must be encoded however late its text may be."""
 _PARTIAL_SHARE_OF_LAG = 0.45
@@ -76,7 +72,8 @@ class LoadMonitor:
     counts at once, long before it shows in the lag.
     """
 
-    def __init__(self, throughput: float, max_lag_s: float) -> None:
+    def __init__(self, throughput: float, max_lag_s: float, update_cost_s: float) -> None:
+        self._update_cost_s = update_cost_s
         self.level = 0
         self.final_lag_s = 0.0
         """The smoothed age of the oldest final that is not yet answered."""
@@ -116,7 +113,7 @@ class LoadMonitor:
         return max(1.0, self._throughput / cost) if cost else math.inf
 
     def _stream_cost(self, lag_s: float) -> float:
-        return _WINDOW_S_PER_UPDATE / max(lag_s - _UNAVOIDABLE_LAG_S, lag_s / 4) * self._cost_factor
+        return self._update_cost_s / max(lag_s - _UNAVOIDABLE_LAG_S, lag_s / 4) * self._cost_factor
 
     @property
     def capacity_used(self) -> float:
@@ -187,25 +184,26 @@ def _oldest_s(tickets: Iterable[Ticket], priority: Priority, now_s: float) -> fl
     return now_s - min((ticket.since for ticket in tickets if ticket.priority is priority), default=now_s)
 
 
-def measure_throughput(scheduler: Scheduler, full_window: bool, hardware: BackendSettings) -> float:
+def measure_throughput(scheduler: Scheduler, hardware: BackendSettings) -> float:
     """The window seconds that a warm model gets through in a second, on passes like those of a live stream.
 
     With `full_window` a pass costs more, but counts as what it would be without, since it serves a stream no better.
     """
     noise = np.random.default_rng(0).normal(0, 0.05, to_samples(5)).astype(np.float32)
     request = Request(noise, Kind.PARTIAL, ("en",), prefix=" The first words of a sentence, and then")
-    short, job = (Plan(request, scheduler.vocabulary, full).first_job for full in (False, full_window))
+    family = scheduler.family
+    job, cost_s = family.probe(request), family.cost_s(replace(family, full_window=False).probe(request))
     best = 0.0
     # A GPU reaches its throughput only with large batches, and a CPU with one job for each context.
     on_gpu = hardware.device == "cuda"
     for count in (16, 128, 128) if on_gpu else (scheduler.pool.size,) * 2:
         began_s, began_cpu_s = time.perf_counter(), time.process_time()
-        for future in [scheduler.run(replace(job, max_tokens=6)) for _ in range(count)]:
+        for future in [scheduler.run(job) for _ in range(count)]:
             future.result()
         elapsed_s = time.perf_counter() - began_s
         if not on_gpu:  # Other processes that start with the server, such as its front ends, take cores only for now.
             elapsed_s = min(elapsed_s, (time.process_time() - began_cpu_s) / hardware.threads or elapsed_s)
-        best = max(best, count * short.window_frames / FRAMES_PER_S / elapsed_s)
+        best = max(best, count * cost_s / elapsed_s)
         if elapsed_s > _LONGEST_ROUND_S:
             break
     return best

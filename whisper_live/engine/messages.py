@@ -6,10 +6,17 @@ that the front end chooses. The id of a reservation is that of the Open message 
 
 from typing import TypeAlias
 
-from whisper_live.models.whisper.job import Job, Output
 from whisper_live.recognition.requests import Capabilities, Priority
-from whisper_live.runtime.link import Answer, Failed, Message, Question
+from whisper_live.runtime.link import Answer, Failed, Message, Opaque, Question
 from whisper_live.runtime.metrics import Collect, Collected
+
+
+class Description(Message):
+    """What a front end needs to plan a model's jobs."""
+
+    family: str
+    capabilities: Capabilities
+    vocabulary_file: str
 
 
 class Describe(Question):
@@ -20,9 +27,8 @@ class Catalog(Answer):
     default: str
     offered: list[str]
     """The names of the models that a client may ask for."""
-    capabilities: Capabilities | None = None
-    """Those of the default model."""
-    tokenizer_file: str = ""
+    description: Description | None = None
+    """That of the default model, once it is loaded."""
 
 
 class Open(Question):
@@ -36,8 +42,7 @@ class Open(Question):
 
 class Opened(Answer):
     model: str
-    capabilities: Capabilities
-    tokenizer_file: str
+    description: Description
     load_level: int
     warning: str | None
     """Why the model is not the one that was asked for."""
@@ -59,7 +64,8 @@ class Submit(Message):
 
     id: int
     reservation: int
-    job: Job
+    job: Opaque
+    """Of the family's `job_type`."""
     priority: Priority
     since: float
     """When the wait began, by `time.monotonic()`, which all processes of a machine share."""
@@ -77,7 +83,8 @@ class Started(Message):
 
 class Done(Message):
     id: int
-    output: Output
+    output: Opaque
+    """Of the family's `output_type`."""
     started_s: float
     load_level: int
 

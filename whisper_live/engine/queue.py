@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter, itemgetter
 
-from whisper_live.models.whisper.job import Job, Output
+from whisper_live.models.family import Job, Output
 from whisper_live.recognition.requests import Priority
 
 _PATIENCE_S = {Priority.FINAL: 0.0, Priority.PARTIAL: 1.5, Priority.FILE: 20.0}

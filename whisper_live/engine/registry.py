@@ -5,12 +5,14 @@ import importlib
 import importlib.util
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cache
+from typing import Any
 
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BACKENDS, TORCH_COMPUTE_TYPES, BackendSettings, EngineSettings
 from whisper_live.errors import ModelError
+from whisper_live.models.family import FAMILIES, Family, family_named, family_of
 from whisper_live.models.files import Format, ModelFiles
 from whisper_live.runtime.cores import usable_cores
 from whisper_live.runtime.nvidia_driver import driver_fault
@@ -21,15 +23,28 @@ Loader = Callable[[ModelFiles, BackendSettings], LoadedModel]
 
 
 def import_loader(backend: str) -> Loader:
-    module, extra = BACKENDS[backend]
+    """Import a backend. Returns the function that loads a model with it, whatever the model's family."""
+    modules = {name: module for name in FAMILIES if (module := family_named(name).backends.get(backend))}
     try:
-        load: Loader = importlib.import_module(f"whisper_live.backends.{module}").load
+        loaders: dict[str, Loader] = {
+            name: importlib.import_module(f"whisper_live.backends.{module}").load for name, module in modules.items()
+        }
     except ImportError as error:
-        target = f"'.[{extra}]'" if extra else "."
+        target = f"'.[{extra}]'" if (extra := BACKENDS[backend]) else "."
         raise ModelError(
             f"The {backend} backend cannot start: {error}. In the source folder: pip install {target}"
         ) from error
-    return load
+    return lambda files, settings: loaders[family_for(backend, files).name](files, settings)
+
+
+def family_for(backend: str, files: ModelFiles) -> type[Family[Any]]:
+    """The model's family. Raises ModelError if the backend cannot run it."""
+    if backend not in (family := family_of(files)).backends:
+        raise ModelError(
+            f"The {backend} backend cannot run {files.name}, a {family.name.title()} model. "
+            f"These can: {', '.join(family.backends)}"
+        )
+    return family
 
 
 def cuda_device_count() -> int:
@@ -70,12 +85,20 @@ def backend_settings(settings: EngineSettings) -> BackendSettings:
     )
 
 
-def choose_backend(model: Format, settings: BackendSettings, wanted: str | None, is_default_model: bool) -> str:
-    """The `wanted` backend, if any. A further model that is a folder of engines gets TensorRT instead."""
-    backend = (
-        wanted if wanted and (is_default_model or model is not Format.ENGINES) else default_backend(model, settings)
-    )
-    if backend == "faster_whisper":
+def choose_backend(
+    model: Format,
+    settings: BackendSettings,
+    wanted: str | None,
+    is_default_model: bool,
+    able: Container[str] = BACKENDS,
+) -> str:
+    """The `wanted` backend, if any. A further model that it cannot run gets its own default instead.
+
+    `able` names the backends of the model's family.
+    """
+    suits = is_default_model or (model is not Format.ENGINES and wanted in able)
+    backend = wanted if wanted and suits else default_backend(model, settings)
+    if backend == "faster_whisper" and backend in able:
         _name_the_faster_backend(settings.device)
     return backend
 

@@ -11,8 +11,7 @@ from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.pool import Pool, PoolClosedError
 from whisper_live.engine.queue import Ticket, TicketQueue
 from whisper_live.errors import DeviceLostError, ModelError
-from whisper_live.models.whisper.attempts import Plan
-from whisper_live.models.whisper.job import Job, Output
+from whisper_live.models.family import Job, Output, Plan
 from whisper_live.recognition.requests import Hypothesis, Priority, Request
 from whisper_live.runtime.memory import return_freed_memory
 
@@ -34,11 +33,10 @@ class Scheduler:
 
     def __init__(self, model: LoadedModel, full_window: bool = False, observer: Observer | None = None) -> None:
         self.capabilities = model.capabilities
-        self.vocabulary = model.vocabulary
+        self.family = model.family(model.vocabulary, model.capabilities, full_window)
         self.pool = Pool(model.contexts)
         self.queue = TicketQueue()
         self.observer = observer or Observer()
-        self._full_window = full_window
         self._refusal: ModelError = ModelError("the model was unloaded")
         self._workers = [threading.Thread(target=self._work, name="model", daemon=True) for _ in model.contexts]
         for worker in self._workers:
@@ -65,7 +63,7 @@ class Scheduler:
     def submit(self, request: Request, since: float | None = None) -> Future[Hypothesis]:
         """Run a request with all its retries."""
         future: Future[Hypothesis] = Future()
-        plan = Plan(request, self.vocabulary, self._full_window)
+        plan = Plan(request, self.family)
         since = time.monotonic() if since is None else since
 
         def start(job: Job) -> None:

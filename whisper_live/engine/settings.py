@@ -5,27 +5,20 @@
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from whisper_live.models.cache import DEFAULT_CACHE_PATH
 from whisper_live.models.names import STOCK_MODELS
 from whisper_live.runtime.cores import usable_cores
 from whisper_live.runtime.options import option
 
-
-class Backend(NamedTuple):
-    module: str
-    """The module in `whisper_live.backends` that has its `load` function."""
-    extra: str | None
-
-
 BACKENDS = {
-    "faster_whisper": Backend("faster_whisper.loader", None),
-    "onnxruntime": Backend("cpu.onnxruntime_loader", None),
-    "openvino": Backend("cpu.openvino_loader", "openvino"),
-    "torch": Backend("pytorch.loader", "torch"),
-    "tensorrt": Backend("tensorrt.loader", "tensorrt"),
+    "faster_whisper": None,
+    "onnxruntime": None,
+    "openvino": "openvino",
+    "torch": "torch",
+    "tensorrt": "tensorrt",
 }
+"""The extra that each backend needs installed."""
 
 TORCH_COMPUTE_TYPES = {"cuda": ("float16", "fp8", "bfloat16", "float32"), "cpu": ("float32", "bfloat16")}
 """By device, what the torch backend computes in. Every such device has the first."""

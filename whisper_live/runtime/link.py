@@ -7,7 +7,8 @@ import socket
 import struct
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from functools import cache, partial
+from typing import Any, TypeAlias, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -22,6 +23,10 @@ _CONGESTED_BYTES = 2**22
 """With more than this waiting to be written, the other end has stopped reading."""
 _HEARTBEAT_S = 0.25
 """How often each end of a socket sends an empty batch, to show that its event loop runs."""
+
+
+Opaque: TypeAlias = msgspec.Raw
+"""A field that takes any plain data. The receiver learns its type in another way, and calls `Link.unpack`."""
 
 
 class Message(msgspec.Struct, tag=True, array_like=True):
@@ -91,6 +96,10 @@ class Link:
             else:
                 self._loop.call_soon(self._flush)
         self._outbox.append(message)
+
+    def unpack(self, value: Opaque, kind: type) -> Any:
+        """The object that was sent in an Opaque field."""
+        return value
 
     async def ask(self, question: Question, kind: type[A]) -> A:
         """Send a question and return its answer. A Failed answer is raised, as is the closing of the link."""
@@ -173,13 +182,17 @@ class SocketLink(Link, asyncio.Protocol):
         super().__init__()
         self._audio = audio
         self._encoder = msgspec.msgpack.Encoder(enc_hook=self._encode_array)
-        self._decoder = msgspec.msgpack.Decoder(list[incoming], dec_hook=self._decode_array)
+        self._decoder_of = cache(partial(msgspec.msgpack.Decoder, dec_hook=self._decode_array))
+        self._decoder = self._decoder_of(list[incoming])
         self._unread = bytearray()
         self._transport: asyncio.Transport
 
     @property
     def congested(self) -> bool:
         return self._transport.get_write_buffer_size() > _CONGESTED_BYTES
+
+    def unpack(self, value: Opaque, kind: type) -> Any:
+        return self._decoder_of(kind).decode(value)
 
     async def connect(self, connection: socket.socket) -> None:
         await self._loop.create_unix_connection(lambda: self, sock=connection)

@@ -1,11 +1,11 @@
 """What a client may choose for its session."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
-from whisper_live.models.whisper.hotwords import supported_hotwords
-from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.errors import OptionError
+from whisper_live.models.family import Family
 from whisper_live.recognition.languages import CHINESE_TAGS, language_name
-from whisper_live.recognition.requests import Capabilities
 from whisper_live.session.events import Notice
 
 
@@ -40,7 +40,7 @@ DEFAULT_LATENCY = "balanced"
 MAX_PROMPT_CHARACTERS = 16_000
 
 MAX_UTTERANCE_S = 20.0
-"""With the words that a cut leaves over, and some context, this much still fits Whisper's window."""
+"""With the words that a cut leaves over, and some context, this much still fits a request's 30 s."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,25 +105,35 @@ class SessionOptions:
             object.__setattr__(self, "chinese_script", tags[0])
 
 
-def supported_options(
-    options: SessionOptions, capabilities: Capabilities, model: str, vocabulary: Vocabulary
-) -> tuple[SessionOptions, list[Notice]]:
-    """The options reduced to what the model can do, and a warning for each one that was dropped."""
-    warnings = []
+def supported_options(options: SessionOptions, family: Family[Any], model: str) -> tuple[SessionOptions, list[Notice]]:
+    """The options reduced to what the model can do, and a warning for each one that was dropped.
+
+    Raises OptionError instead, for a language, translation or a prompt, if the family `refuses_options`.
+    """
+    capabilities, warnings = family.capabilities, []
+
+    def drop(lack: str, consequence: str = "") -> None:
+        if family.refuses_options:
+            raise OptionError(f"The model {model} {lack}")
+        warnings.append(f"The model {model} {lack}{consequence}")
+
     if unknown := [code for code in options.languages if code not in capabilities.languages]:
         only = "; it only knows English" if len(capabilities.languages) == 1 else ""
-        warnings.append(f"The model {model} does not know {', '.join(map(language_name, unknown))}{only}")
+        drop(f"does not know {', '.join(map(language_name, unknown))}{only}")
         options = replace(options, languages=tuple(code for code in options.languages if code not in unknown))
     detects = (options.language_per_turn or options.detect_language) and len(capabilities.languages) > 1
     if not options.languages and capabilities.default_language and not detects:
         options = replace(options, languages=(capabilities.default_language,))
     if options.translate and not capabilities.translates:
-        warnings.append(f"The model {model} cannot translate, so it transcribes. Models up to large-v3 without .en can")
+        drop("cannot translate", ", so it transcribes. Models up to large-v3 without .en can")
         options = replace(options, translate=False)
+    if options.prompt and not family.takes_prompt:
+        drop("takes no prompt; give names and terms as hotwords")
+        options = replace(options, prompt="")
     if options.word_times and not capabilities.word_times:
         warnings.append(f"The model {model} gives no word times, since it names no alignment heads")
         options = replace(options, word_times=False)
-    hotwords, cut = supported_hotwords(options.hotwords, options.prompt, vocabulary, capabilities.checks_drafts)
+    hotwords, cut = family.supported_hotwords(options.hotwords, options.prompt)
     if cut:
         warnings.append(cut)
         options = replace(options, hotwords=hotwords)

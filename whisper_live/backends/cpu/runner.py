@@ -23,6 +23,7 @@ from whisper_live.models.cache import cached_folder
 from whisper_live.models.files import ModelFiles
 from whisper_live.models.whisper.alignment import alignment_scores, token_starts
 from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.models.whisper.job import Job
 from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 from whisper_live.progress import progress_bar
@@ -147,7 +148,7 @@ def load_graphs(
         checks_drafts=True,
     )
     runners = [CpuRunner(model, vocabulary) for _ in range(contexts)]
-    return LoadedModel(capabilities, vocabulary, step_contexts(runners, vocabulary))
+    return LoadedModel(Whisper, capabilities, vocabulary, step_contexts(runners, vocabulary))
 
 
 def _load_silence(model: CpuModel, backend: str, name: str, cache_path: Path) -> silence.StoredSilence | None:

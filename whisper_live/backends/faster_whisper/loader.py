@@ -18,6 +18,7 @@ from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
 from whisper_live.models.files import Format, ModelFiles, read_json
 from whisper_live.models.whisper.checkpoint import Checkpoint, Shape
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.recognition.requests import Capabilities
 
 logger = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
         GeneratingContext(model, checkpoint.vocabulary, checkpoint.shape.vocabulary_size, settings.batch_max_size)
         for _ in range(per_device * len(gpus))
     ]
-    return LoadedModel(capabilities, checkpoint.vocabulary, contexts)
+    return LoadedModel(Whisper, capabilities, checkpoint.vocabulary, contexts)
 
 
 def _context_count(settings: BackendSettings) -> int:

@@ -14,6 +14,7 @@ from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
 from whisper_live.models.files import ModelFiles
 from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.family import Whisper
 
 
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
@@ -48,4 +49,4 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     return_unused_memory()
 
     capabilities = devices.capabilities("torch", places, compute_type, checkpoint.vocabulary, checkpoint.shape)
-    return LoadedModel(capabilities, checkpoint.vocabulary, step_contexts(runners, checkpoint.vocabulary))
+    return LoadedModel(Whisper, capabilities, checkpoint.vocabulary, step_contexts(runners, checkpoint.vocabulary))

@@ -43,6 +43,7 @@ from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
 from whisper_live.models.files import Format, ModelFiles
 from whisper_live.models.whisper.checkpoint import Checkpoint
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.runtime.memory import return_freed_memory
 
@@ -64,7 +65,7 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     return_freed_memory()
     places = [cuda_device(gpu_id) for gpu_id in settings.gpus]
     capabilities = devices.capabilities("tensorrt", places, manifest.precision, vocabulary, manifest.shape)
-    return LoadedModel(capabilities, vocabulary, step_contexts(runners, vocabulary))
+    return LoadedModel(Whisper, capabilities, vocabulary, step_contexts(runners, vocabulary))
 
 
 def _engine_folder(files: ModelFiles, settings: BackendSettings, gpu_id: int) -> tuple[Path, Manifest]:

@@ -74,22 +74,6 @@ _MAX_REREADINGS = 4
 """How often the same audio may be decoded again because speech in it got no words."""
 
 
-class Plan:
-    """Steps through a request's attempts. Whoever holds it runs each job, and passes the output to `advance`."""
-
-    def __init__(self, request: Request, vocabulary: Vocabulary, full_window: bool, rules: Rules = ALL_RULES) -> None:
-        self._attempts = attempts(request, vocabulary, full_window, rules)
-        self.first_job = next(self._attempts)
-
-    def advance(self, output: Output) -> Job | Hypothesis:
-        """Take the output of the last job. Return the next job, or the hypothesis if there is none."""
-        try:
-            return self._attempts.send(output)
-        except StopIteration as done:
-            hypothesis: Hypothesis = done.value
-            return hypothesis
-
-
 def attempts(request: Request, vocabulary: Vocabulary, full_window: bool, rules: Rules = ALL_RULES) -> Attempts:
     """Yield jobs, and be sent the output of each, until one is good enough or none is left to try."""
     reader = _Reader(vocabulary, full_window, rules)

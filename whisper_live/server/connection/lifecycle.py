@@ -55,11 +55,12 @@ class Connection:
         key: Key | None = None,
     ) -> None:
         models, settings = service.models, service.settings
-        own_language = models.capabilities and models.capabilities.default_language
+        capabilities = models.description and models.description.capabilities
+        own_language = capabilities and capabilities.default_language
         info = ConnectionInfo(
             query=tuple(query),
             models=models.offered,
-            languages=models.capabilities.languages if models.capabilities else LANGUAGE_NAMES,
+            languages=capabilities.languages if capabilities else LANGUAGE_NAMES,
             default_languages=settings.language or ((own_language,) if own_language else ()),
             default_encoding="int16" if settings.raw_pcm_input else "float32",
             has_translator=bool(settings.translation_model or settings.translation_url),

@@ -167,7 +167,7 @@ class Admission:
                 raise OptionError(_KEY_REMOVED)
             options = self._with_defaults(options)
             opened = reservation.opened
-            options, notices = supported_options(options, opened.capabilities, opened.model, reservation.vocabulary)
+            options, notices = supported_options(options, reservation.family, opened.model)
             stream = Stream(options, reservation, self._shared, on_shutdown, self.key.name if self.key else None)
             for notice in [Notice(opened.warning), *notices] if opened.warning else notices:
                 stream.notify(notice)

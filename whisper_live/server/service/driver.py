@@ -70,7 +70,7 @@ class Stream:
     ) -> None:
         self.options = options
         self.model = reservation.opened.model
-        self.capabilities = reservation.opened.capabilities
+        self.capabilities = reservation.family.capabilities
         self.received_samples = options.start_sample
         self.interrupted = False
         """Whether the server, not the client, ended the input."""

@@ -27,7 +27,7 @@ class Engines:
         if not links:
             self.own = Engine(settings)
             links = [LocalLink.to(self.own.attach)]
-            vocabularies = Vocabularies(self.own.host.vocabularies.__getitem__)
+            vocabularies = Vocabularies(self.own.host.vocabularies)
         self._clients = [EngineClient(link, vocabularies, settings.full_window, metrics, audio) for link in links]
 
     @property
