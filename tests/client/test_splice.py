@@ -1,6 +1,7 @@
 """What the client makes of a new connection that hears the same audio differently."""
 
 import random
+import re
 from itertools import pairwise
 
 import pytest
@@ -11,12 +12,14 @@ from whisper_live.client.resume import ReplayBuffer
 
 
 def assert_committed_text_stays(events):
+    """With speakers, several finals may complete one partial."""
     committed = ""
     for event in (event for event in events if isinstance(event, Partial | Final)):
-        assert event.segment.text.startswith(committed), event
+        text = event.segment.text
+        assert text.startswith(committed) or (event.segment.speaker and committed.startswith(text)), event
         if isinstance(event, Partial):
-            assert len(committed) <= event.committed <= event.settled <= len(event.segment.text), event
-        committed = event.segment.text[: event.committed] if isinstance(event, Partial) else ""
+            assert len(committed) <= event.committed <= event.settled <= len(text), event
+        committed = text[: event.committed] if isinstance(event, Partial) else committed[len(text) :]
 
 
 def timed(texts, start, **more):
@@ -89,13 +92,29 @@ def test_the_turns_of_one_partial_keep_their_speakers_after_a_reconnection():
     assert [final.speaker for final in reader.finals] == ["SPEAKER_00", "SPEAKER_01", "SPEAKER_02"]
 
 
-def test_committed_text_of_two_people_is_not_given_to_one_of_them_after_a_reconnection():
-    reader, turns = Reader(speakers=True), [" Did he?", " Yes, he did."]
-    reader.read(guess("".join(turns), "", 0, 4))
+@pytest.mark.parametrize(
+    ("turns", "heard"),
+    [
+        ([" Did he?", " Yes, he did."], [" Did he?", " Yes, he did."]),
+        ([" Did he go?", " Yes.", " At seven, then"], [" Didn't he?", " Yeah.", " At seven then"]),
+        ([" It is twenty five.", " No, no, it is not"], [" It's 25.", " No no it is not"]),
+        ([" Did he?", " Yes, he did."], [" Did he?", " Yes."]),
+        (["行きましたか。", "はい、行きました。"], ["いきましたか?", "はい行きました。"]),
+    ],
+)
+def test_committed_text_of_several_people_is_split_among_them_after_a_reconnection(turns, heard):
+    reader, language = Reader(speakers=True, word_timestamps=True), "en" if turns[0][0] == " " else "ja"
+    reader.read(guess("".join(turns), "", 0, 10 * len(turns), language=language))
     reader.reconnect()
-    for at, text in enumerate(turns):
-        reader.read(segment(text, 2 * at, 2 * at + 2, speaker=f"SPEAKER_0{at}"))
-    assert [(final.text, final.speaker) for final in reader.finals] == [("".join(turns), None)]
+    for at, text in enumerate(heard):
+        words = re.findall(r" \S+" if language == "en" else r"\w\W*", text)
+        reader.read(timed(words, 10 * at, speaker=f"SPEAKER_0{at % 2}", language=language))
+    reader.read(final_until=50)
+    expected = [(text, 10 * at, f"SPEAKER_0{at % 2}") for at, text in enumerate(turns)]
+    assert [(final.text, final.start, final.speaker) for final in reader.finals] == expected
+    for final in reader.finals:
+        assert "".join(word.text for word in final.words) == final.text
+        assert final.start <= final.words[0].start <= final.words[-1].end <= final.end
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -109,7 +128,9 @@ def test_any_reconnections_lose_and_double_no_word(seed):
         while end < count and generator.random() > 0.1:
             end += 1
             if end == count or generator.random() < 0.15:
-                reader.read(timed(words[start:end], start), final_until=end)
+                change = generator.randint(start, end - 1)
+                for first, after in filter(lambda span: span[0] < span[1], [(start, change), (change, end)]):
+                    reader.read(timed(words[first:after], first, speaker=generator.choice("AB")), final_until=after)
                 start = end
             else:
                 firm = max(start, end - 2)

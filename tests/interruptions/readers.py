@@ -128,8 +128,8 @@ class Judge:
         if len(pairs) > len(voices) or len(pairs) > len(labels):
             yield f"labels the voices as {pairs}"
         asked = self._scenario.speakers and "change" not in self._scenario.interruptions
-        if asked and reader.speakers and not any(reader.speakers):
-            yield "has no speaker's label"
+        if asked and (lines := [line for line, label in zip(reader.lines, reader.speakers, strict=False) if not label]):
+            yield f"has no speaker's label for {lines[0]!r}"
 
     def _by_channel(self, *texts):
         """The words of each channel with their punctuation. A mark of redaction does not show whose it is."""

@@ -32,8 +32,8 @@ RUN_SPLICES = """async (cases) => {
     return JSON.parse(cases).map(([shown, ...heard]) => {
         const splice = new Splice(shown);
         const results = heard.map((one) => (one.completed ? splice.final(one) : splice.partial(one)));
-        results.push(splice.unconfirmedFinal());
-        return results.map((one) => one && [one.text, one.completed ? 0 : one.committed]);
+        results.push(splice.unconfirmedFinals());
+        return results.map((one) => one.map?.(({ text, speaker }) => [text, speaker]) ?? [one.text, one.committed]);
     });
 }"""
 
@@ -119,15 +119,16 @@ def test_the_page_joins_texts_as_the_python_client_does(page, server_url):
         choices = vocabularies[language]
         texts = [text if generator.random() < 0.7 else generator.choice(choices) for text in base]
         texts = texts[generator.randrange(2) : generator.randint(2, 9)]
-        words = (
-            [Word(text, at, at + 1) for at, text in enumerate(texts)] if completed and generator.random() < 0.5 else []
-        )
+        words = [Word(text, at, at + 1) for at, text in enumerate(texts) if completed and len(cases) % 2]
         committed = len("".join(texts[: generator.randint(0, len(texts))]))
-        return Partial(Segment("".join(texts), 0, len(texts), tuple(words), language), committed, committed), completed
+        speaker = generator.choice("AB") if completed else None
+        drawn = Segment("".join(texts), 0, len(texts), tuple(words), language, speaker=speaker)
+        return Partial(drawn, committed, committed), completed
 
     def fields(partial, completed):
         words = [{"word": word.text, "start": word.start, "end": word.end} for word in partial.segment.words]
         rest = {"language": partial.segment.language, "committed": partial.committed, "words": words}
+        rest["speaker"] = partial.segment.speaker
         return {"text": partial.segment.text, "start": 0, "end": partial.segment.end, "completed": completed, **rest}
 
     while len(cases) < 500:
@@ -137,14 +138,14 @@ def test_the_page_joins_texts_as_the_python_client_does(page, server_url):
             continue
         if generator.random() < 0.2:
             language, base = "de", generator.choices(vocabularies["de"], k=9)
-        heard = [draw(language, base, completed) for completed in (False, False, True, False)]
+        heard = [draw(language, base, completed) for completed in (False, False, True, False, True, True)]
         splice, results = Splice(shown[0]), []
         for new, completed in heard:
             if completed:
-                results.append((final := splice.final(new.segment)) and [final.text, 0])
+                results.append([[final.text, final.speaker] for final in splice.final(new.segment)])
             else:
                 results.append([(partial := splice.partial(new)).segment.text, partial.committed])
         cases.append([fields(*each) for each in (shown, *heard)])
-        expected.append([*results, [splice.unconfirmed_final(with_words=False).text, 0]])
+        expected.append([*results, [[final.text, final.speaker] for final in splice.unconfirmed_finals(False)]])
     page.goto(http_url(server_url))
     assert page.evaluate(RUN_SPLICES, json.dumps(cases)) == expected

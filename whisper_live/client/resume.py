@@ -164,8 +164,8 @@ class ReplayBuffer:
 
     def _take_final(self, heard: Segment) -> Iterator[Event]:
         yield from self._end_splice(heard.channel, heard.start)
-        if final := splice.final(heard) if (splice := self._splices.get(heard.channel)) else heard:
-            yield self._completed(final)
+        splice = self._splices.get(heard.channel)
+        yield from map(self._completed, splice.final(heard) if splice else [heard])
 
     def _take_partial(self, partial: events.Partial) -> Iterator[Event]:
         channel = partial.segment.channel
@@ -202,7 +202,7 @@ class ReplayBuffer:
     def _end_splice(self, channel: int | None, passed_seconds: float) -> Iterator[Event]:
         """Complete committed text that the new connection has passed without a final that covers it."""
         if (splice := self._splices.get(channel)) and passed_seconds >= splice.shown.segment.end:
-            yield self._completed(splice.unconfirmed_final(self._options.word_timestamps))
+            yield from map(self._completed, splice.unconfirmed_finals(self._options.word_timestamps))
 
     def _withdraw_partial(self, channel: int | None, before_seconds: float) -> Iterator[Event]:
         partial = self._partials.get(channel)

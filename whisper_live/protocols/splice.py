@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, groupby
 
 from rapidfuzz.distance import Levenshtein
 
@@ -21,7 +22,7 @@ class Splice:
         """The latest partial that the reader has seen."""
         self._language = shown.segment.language
         """The language of the last committed words."""
-        self._held: Segment | None = None
+        self._held: list[Segment] = []
         """The new finals so far, if they end within the committed text."""
         self._earlier_length = shown.committed
         """How much of the committed text is from the earlier connection."""
@@ -30,7 +31,7 @@ class Splice:
 
     def partial(self, new: Partial) -> Partial:
         """Return the partial to show in place of `new`."""
-        heard = self._after_held(new.segment)
+        heard = _joined([*self._held, new.segment])
         spliced, kept_length = self._spliced(heard)
         if kept_length:  # Until the new text passes the committed words, the old guess is the better one.
             held_length, shift = len(heard.text) - len(new.segment.text), len(spliced.text) - len(heard.text)
@@ -42,34 +43,29 @@ class Splice:
             self.shown = Partial(spliced, settled, committed)
         return self.shown
 
-    def final(self, new: Segment) -> Segment | None:
-        """Return the final to report in place of `new`, or None if the next one is needed to complete it."""
-        heard = self._after_held(new)
+    def final(self, new: Segment) -> list[Segment]:
+        """Return the finals to report in place of `new`, one for each turn, or none if the next is needed as well."""
+        self._held.append(new)
+        heard = _joined(self._held)
         length = -1 if self._shift is None else len(heard.text) + self._shift
         if self._earlier_length <= length < self.shown.committed:
             # With speakers, several finals complete one partial. The later ones need no splice, and keep their labels.
             self.shown = Partial(replace(self.shown.segment, end=heard.end), length, length)
         if heard.end < self.shown.segment.end and len(self._split(heard.text)) < len(self._split(self._committed)):
-            self._held = heard
-            return None
-        return self._spliced(heard)[0]
+            return []
+        return self._turns(*self._spliced(heard))
 
-    def unconfirmed_final(self, with_words: bool) -> Segment:
-        """Return the committed text as a final, because the new connection has passed its audio without covering it."""
-        heard = self._held or replace(self.shown.segment, text="", words=())
-        spliced = self._spliced(heard)[0]
-        return replace(spliced, words=self._timed((), spliced)) if with_words and not spliced.words else spliced
+    def unconfirmed_finals(self, with_words: bool) -> list[Segment]:
+        """Return the committed text as finals, because the new connection has passed its audio without covering it."""
+        heard = _joined(self._held) if self._held else replace(self.shown.segment, text="", words=())
+        spliced, kept_length = self._spliced(heard)
+        if with_words and not spliced.words:
+            spliced = replace(spliced, words=self._timed(self._committed, (), spliced))
+        return self._turns(spliced, kept_length)
 
     @property
     def _committed(self) -> str:
         return self.shown.segment.text[: self.shown.committed]
-
-    def _after_held(self, new: Segment) -> Segment:
-        if not (held := self._held):
-            return new
-        # A text that joins the turns of several people has no label, because any one of theirs would be wrong.
-        speaker = held.speaker if new.speaker in (None, held.speaker) else None
-        return replace(held, text=held.text + new.text, end=new.end, words=held.words + new.words, speaker=speaker)
 
     def _spliced(self, heard: Segment) -> tuple[Segment, int]:
         """Return `heard` with the committed text at its start, and how many of its own characters follow that."""
@@ -79,10 +75,37 @@ class Splice:
         words = [word.text for word in heard.words] or self._split(heard.text)
         count = self._count_repeated(words, heard.language)
         rest = "".join(words[count:])
-        timed = heard.words
-        if timed:
-            timed = (*self._timed(timed[:count], replace(heard, end=timed[0].start)), *timed[count:])
+        if timed := heard.words:
+            timed = (*self._timed(self._committed, timed[:count], replace(heard, end=timed[0].start)), *timed[count:])
         return replace(heard, text=self._committed + rest, words=timed), len(rest)
+
+    def _turns(self, spliced: Segment, kept_length: int) -> list[Segment]:
+        """Cut the result of `_spliced` where the speaker of the new finals changes."""
+        heard = [_joined(list(finals)) for _, finals in groupby(self._held, lambda final: final.speaker)]
+        if len(heard) < 2:
+            return [spliced]
+        turns, rest = [], spliced.text
+        for at, turn in enumerate(heard):
+            later = "".join(each.text for each in heard[at + 1 :])
+            if len(later) <= kept_length or rest == turn.text + later:
+                text = rest.removesuffix(later)
+            else:
+                text = self._share(rest[: len(rest) - kept_length], turn.text, later[: len(later) - kept_length])
+            rest = rest[len(text) :]
+            if text == turn.text:
+                turns.append(turn)
+            elif text:
+                turns.append(replace(turn, text=text, words=turn.words and self._timed(text, turn.words, turn)))
+        turns[0] = replace(turns[0], start=spliced.start)
+        return [*turns[:-1], replace(turns[-1], end=spliced.end)]
+
+    def _share(self, committed: str, turn: str, later: str) -> str:
+        """The first words of `committed`, which stand for `turn`, whereas the others stand for `later`."""
+
+        def misfit(cut: int) -> int:
+            return Levenshtein.distance(turn, committed[:cut]) + Levenshtein.distance(later, committed[cut:])
+
+        return committed[: min(accumulate(map(len, self._split(committed)), initial=0), key=misfit)]
 
     def _count_repeated(self, words: Sequence[str], language: str | None) -> int:
         """How many of the leading words stand for the committed text. The old guess at the next word is a hint."""
@@ -99,9 +122,9 @@ class Splice:
         unlike = language != self._language and 2 * Levenshtein.distance(old, new[:count]) > len(old)
         return 0 if unlike else count
 
-    def _timed(self, replaced: Sequence[Word], segment: Segment) -> tuple[Word, ...]:
-        """The committed words, with the times of those that they replace, or else sharing the segment's evenly."""
-        texts = self._split(self._committed)
+    def _timed(self, text: str, replaced: Sequence[Word], segment: Segment) -> tuple[Word, ...]:
+        """The words of `text`, with the times of those that they replace, or else sharing the segment's evenly."""
+        texts = self._split(text)
         if len(texts) == len(replaced):
             return tuple(replace(word, text=text) for word, text in zip(replaced, texts, strict=True))
         start, end = (replaced[0].start, replaced[-1].end) if replaced else (segment.start, segment.end)
@@ -112,6 +135,11 @@ class Splice:
         """Words, or characters in a language without spaces. They add up to the text."""
         unspaced = self.shown.segment.language in UNSPACED_LANGUAGES
         return re.findall(r"\W*\w[^\w\s]*|\W+" if unspaced else r"\s*\S+|\s+", text)
+
+
+def _joined(segments: Sequence[Segment]) -> Segment:
+    text, words = "".join(each.text for each in segments), tuple(word for each in segments for word in each.words)
+    return replace(segments[0], text=text, end=segments[-1].end, words=words, speaker=segments[-1].speaker)
 
 
 def _plain(word: str) -> str:

@@ -196,6 +196,17 @@ async def test_committed_words_outlast_a_resume(broadcasts, restarted):
     assert texts(broadcasts) == [" A farmer watched it go."]
 
 
+async def test_a_resume_gives_the_committed_turns_of_several_people_their_own_labels(broadcasts):
+    dead = join(broadcasts)
+    dead.relay(said(" Well.", 1, 2, speaker="SPEAKER_00"))
+    dead.relay(said(" Did he go? Yes, at seven.", 2, 6, committed=26))
+    resumed = join(broadcasts, time_offset=1, shown={})
+    for text, start, end, speaker in (" Well,", 1, 2, 0), (" did he go?", 2, 4, 1), (" Yes at 7.", 4, 6, 0):
+        resumed.relay(said(text, start, end, speaker=f"SPEAKER_0{speaker}"))
+    finals = [(fields["text"], fields["speaker"][-1]) for _, fields in broadcasts.by_id[link_id(KEY)].finals]
+    assert finals == [(" Well.", "0"), (" Did he go?", "1"), (" Yes, at seven.", "0")]
+
+
 async def test_a_channel_that_was_ahead_is_not_repeated_after_a_restart(broadcasts):
     shown = {"finals": said(" Two.", 4, 5, channel=1, id=7)["segments"]}
     resumed = join(broadcasts, time_offset=1, shown=shown)

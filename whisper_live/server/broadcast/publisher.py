@@ -146,8 +146,7 @@ class Publisher:
                     self._partials[channel] = shown
                 continue
             self._last_starts_s[channel] = segment.start
-            if final := join.final(segment) if join else segment:
-                yield self._completed(final)
+            yield from map(self._completed, join.final(segment) if join else [segment])
         for channel in list(self._joins):
             turn_ended = message.get("end_of_turn") and message.get("channel") == channel
             yield from self._end_join(channel, until_s, bool(turn_ended))
@@ -160,8 +159,8 @@ class Publisher:
         return replace(segment, language="en") if self._setup.options.translate else segment
 
     def _end_join(self, channel: int | None, passed_s: float, turn_ended: bool = False) -> Iterator[Segment]:
-        if (join := self._joins.get(channel)) and (final := join.passed(passed_s, turn_ended)):
-            yield self._completed(final)
+        if join := self._joins.get(channel):
+            yield from map(self._completed, join.passed(passed_s, turn_ended))
 
     def _completed(self, final: Segment) -> Segment:
         self._joins.pop(final.channel, None)
@@ -210,33 +209,30 @@ class _Join:
         known = replace(segments[-1], start=segments[0].start, text="".join(segment.text for segment in segments))
         committed = min(self._sent_characters + (partial.committed if partial else 0), 2 * _ALIGNED_CHARACTERS)
         self._splice = Splice(Partial(known, committed, committed))
-        self._speakers: set[str | None] = set()
-        """Those of the new finals that the viewers do not have yet."""
 
     def partial(self, new: Partial) -> Partial | None:
         if new.segment.end <= self._sent_until_s:
             return None
         shown = self._splice.partial(new)
-        return Partial(self._unsent(shown.segment), committed=max(0, shown.committed - self._sent_characters))
+        return Partial(self._unsent([shown.segment])[0], committed=max(0, shown.committed - self._sent_characters))
 
-    def final(self, new: Segment) -> Segment | None:
-        """Return the final that ends the join, whose text may be empty, or None if the join goes on."""
-        if (middle_s := (new.start + new.end) / 2) > self._sent_until_s:
-            self._speakers.add(new.speaker)
-        if middle_s < self._sent_from_s or not (final := self._splice.final(new)):
-            return None
-        speaker = new.speaker if len(self._speakers) <= 1 else None
-        return self._unsent(replace(final, speaker=speaker) if self._sent_characters else final)
+    def final(self, new: Segment) -> list[Segment]:
+        """Return the finals that end the join, whose texts may be empty, or none if the join goes on."""
+        return [] if (new.start + new.end) / 2 < self._sent_from_s else self._unsent(self._splice.final(new))
 
-    def passed(self, passed_s: float, turn_ended: bool) -> Segment | None:
-        """Return the committed text as a final, once the new connection has passed it without covering it."""
+    def passed(self, passed_s: float, turn_ended: bool) -> list[Segment]:
+        """Return the committed text as finals, once the new connection has passed it without covering it."""
         if passed_s >= self._splice.shown.segment.end or (turn_ended and not self._sent_characters):
-            return self._unsent(self._splice.unconfirmed_final(with_words=False))
-        return None
+            return self._unsent(self._splice.unconfirmed_finals(with_words=False))
+        return []
 
-    def _unsent(self, segment: Segment) -> Segment:
-        start = max(segment.start, self._sent_until_s)
-        return replace(segment, text=segment.text[self._sent_characters :], start=start, end=max(start, segment.end))
+    def _unsent(self, segments: Iterable[Segment]) -> list[Segment]:
+        unsent, sent_characters = [], self._sent_characters
+        for segment in segments:
+            text, start = segment.text[sent_characters:], max(segment.start, self._sent_until_s)
+            unsent.append(replace(segment, text=text, start=start, end=max(start, segment.end)))
+            sent_characters = max(0, sent_characters - len(segment.text))
+        return unsent
 
 
 def _repeats(final: Segment, old: Message) -> bool:

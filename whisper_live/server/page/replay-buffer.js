@@ -135,13 +135,12 @@ class ChannelText {
       return finals;
     }
     this.#lastStart = segment.start;
-    const final = this.splice ? this.splice.final(segment) : segment;
-    return final ? [...finals, this.#completed(final)] : finals;
+    return [...finals, ...this.#completed(this.splice?.final(segment) ?? [segment])];
   }
 
   /** Completes the committed text if the new connection has come this far without a final that covers it. */
   passed(seconds) {
-    return seconds >= this.splice?.shown.end ? [this.#completed(this.splice.unconfirmedFinal())] : [];
+    return seconds >= this.splice?.shown.end ? this.#completed(this.splice.unconfirmedFinals()) : [];
   }
 
   /** Drops a partial from before this time, which was no speech after all. */
@@ -149,10 +148,9 @@ class ChannelText {
     if (!this.splice && this.partial?.start < seconds) this.partial = null;
   }
 
-  #completed(final) {
-    this.partial = this.splice = null;
-    this.finalUntil = final.end;
-    return final;
+  #completed(finals) {
+    if (finals.length) [this.partial, this.splice, this.finalUntil] = [null, null, finals.at(-1).end];
+    return finals;
   }
 }
 

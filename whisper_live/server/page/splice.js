@@ -8,7 +8,7 @@ export class Splice {
   /** The latest partial that the reader has seen. */
   shown;
   /** The new finals so far, if they end within the committed text. */
-  #held = null;
+  #held = [];
   /** The language of the last committed words. */
   #language;
   /** How much of the committed text is from the earlier connection. */
@@ -24,7 +24,7 @@ export class Splice {
 
   /** Returns the partial to show in place of `next`. */
   partial(next) {
-    const heard = this.#afterHeld(next);
+    const heard = joined([...this.#held, next]);
     const [spliced, rest] = this.#spliced(heard);
     if (!rest) return this.shown; // Until the new text passes the committed words, the old guess is the better one.
     const committed = Math.max(this.shown.committed, (next.committed ?? 0) + length(spliced.text) - length(next.text));
@@ -32,33 +32,24 @@ export class Splice {
     return (this.shown = { ...spliced, committed, completed: false });
   }
 
-  /** Returns the final to report in place of `next`, or null if another is needed to complete it. */
+  /** Returns the finals to report in place of `next`, one for each turn, or none if the next is needed as well. */
   final(next) {
-    const heard = this.#afterHeld(next);
+    this.#held.push(next);
+    const heard = joined(this.#held);
     const committed = length(heard.text) + this.#shift;
     // With speakers, several finals complete one partial. The later ones need no splice, and keep their labels.
     if (this.#earlierLength <= committed && committed < this.shown.committed) this.shown = { ...this.shown, end: heard.end, committed };
     const isShort = heard.end < this.shown.end && this.#split(heard.text).length < this.#split(this.#committed).length;
-    if (!isShort) return this.#spliced(heard)[0];
-    this.#held = heard;
-    return null;
+    return isShort ? [] : this.#turns(heard);
   }
 
-  /** Returns the committed text as a final, because the new connection has passed its audio without covering it. */
-  unconfirmedFinal() {
-    return { ...this.#spliced(this.#held ?? { ...this.shown, text: "", words: undefined })[0], completed: true };
+  /** Returns the committed text as finals, because the new connection has passed its audio without covering it. */
+  unconfirmedFinals() {
+    return this.#turns(this.#held.length ? joined(this.#held) : { ...this.shown, text: "", words: undefined, completed: true });
   }
 
   get #committed() {
     return committedText(this.shown);
-  }
-
-  #afterHeld(next) {
-    const held = this.#held;
-    if (!held) return next;
-    const joined = { ...held, text: held.text + next.text, end: next.end, words: held.words?.concat(next.words ?? []) };
-    if (next.speaker && next.speaker !== held.speaker) delete joined.speaker;
-    return joined;
   }
 
   /** Returns `heard` with the committed text at its start, and the part of its own text that follows that. */
@@ -69,8 +60,40 @@ export class Splice {
     const words = timed?.map(({ word }) => word) ?? this.#split(heard.text);
     const count = this.#countRepeated(words, textLanguage(heard));
     const rest = words.slice(count).join("");
-    const retimed = timed && [...this.#timed(timed.slice(0, count), start, timed[0].start), ...timed.slice(count)];
+    const retimed = timed && [...this.#timed(committed, timed.slice(0, count), { ...heard, start, end: timed[0].start }), ...timed.slice(count)];
     return [{ ...heard, start, text: committed + rest, words: retimed }, rest];
+  }
+
+  /** Splices `whole`, which joins the new finals, and cuts it where their speaker changes. */
+  #turns(whole) {
+    const [spliced, kept] = this.#spliced(whole);
+    const firsts = this.#held.flatMap(({ speaker }, at) => (at && speaker === this.#held[at - 1].speaker ? [] : [at]));
+    const heard = firsts.map((first, at) => joined(this.#held.slice(first, firsts[at + 1])));
+    if (heard.length < 2) return [spliced];
+    let rest = spliced.text;
+    const turns = heard.flatMap((turn, at) => {
+      const later = heard.slice(at + 1).map(({ text }) => text).join("");
+      let text = rest.slice(0, rest.length - later.length);
+      if (later.length > kept.length && rest !== turn.text + later) {
+        text = this.#share(rest.slice(0, rest.length - kept.length), turn.text, later.slice(0, later.length - kept.length));
+      }
+      rest = rest.slice(text.length);
+      if (text === turn.text) return [turn];
+      return text ? [{ ...turn, text, words: turn.words && this.#timed(text, turn.words, turn) }] : [];
+    });
+    turns[0].start = spliced.start;
+    turns[turns.length - 1].end = spliced.end;
+    return turns;
+  }
+
+  /** The first words of `committed`, which stand for `turn`, whereas the others stand for `later`. */
+  #share(committed, turn, later) {
+    const before = distances([...turn], [...committed]);
+    const after = distances([...later].reverse(), [...committed].reverse()).reverse();
+    const misfit = (text) => before[length(text)] + after[length(text)];
+    let [best, text] = ["", ""];
+    for (const word of this.#split(committed)) if (misfit((text += word)) < misfit(best)) best = text;
+    return best;
   }
 
   /** How many of the leading words stand for the committed text. The old guess at the next word is a hint. */
@@ -79,7 +102,7 @@ export class Splice {
     const following = this.#split(this.shown.text.slice(this.#committed.length)).map(plain)[0];
     const [wordDistances, letterDistances] = [distances(old, heard), distances([...old.join("")], [...heard.join("")])];
     const misfit = (count) => [
-      wordDistances[count] - (following !== undefined && heard[count] === following),
+      wordDistances[count] - Number(following !== undefined && heard[count] === following),
       letterDistances[length(heard.slice(0, count).join(""))],
       Math.abs(count - old.length),
     ];
@@ -89,13 +112,13 @@ export class Splice {
     return language !== this.#language && 2 * wordDistances[count] > old.length ? 0 : count;
   }
 
-  /** The committed words, with the times of those that they replace, or else sharing the given time evenly. */
-  #timed(replaced, start, end) {
-    const texts = this.#split(this.#committed);
+  /** The words of `text`, with the times of those that they replace, or else sharing the segment's evenly. */
+  #timed(text, replaced, segment) {
+    const texts = this.#split(text);
     if (texts.length === replaced.length) return replaced.map((word, at) => ({ ...word, word: texts[at] }));
-    if (replaced.length) [start, end] = [replaced[0].start, replaced.at(-1).end];
+    const [{ start }, { end }] = [replaced[0] ?? segment, replaced.at(-1) ?? segment];
     const edge = (at) => Math.min(end, start + ((end - start) * at) / texts.length);
-    return texts.map((word, at) => ({ word, start: edge(at), end: edge(at + 1) }));
+    return texts.map((word, at) => ({ word, start: edge(at), end: edge(at + 1), speaker: segment.speaker }));
   }
 
   /** Words, or characters in a language without spaces. They add up to the text. */
@@ -112,6 +135,12 @@ export function committedText({ text, committed = 0 }) {
 /** A `translated` segment's own `language` is that of the speech. */
 export function textLanguage({ translated, language }) {
   return translated ? "en" : language;
+}
+
+function joined(segments) {
+  const [first, { end, speaker }] = [segments[0], segments.at(-1)];
+  const words = first.words && segments.flatMap((segment) => segment.words ?? []);
+  return { ...first, text: segments.map(({ text }) => text).join(""), end, words, speaker };
 }
 
 /** Returns the edit distance from `old` to each prefix of `heard`, beginning with the empty one. */
