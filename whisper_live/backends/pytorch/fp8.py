@@ -14,7 +14,7 @@ from whisper_live.backends.pytorch.model import Layer
 from whisper_live.backends.pytorch.operations import Fp8Scales, Linear, Norm
 
 FP8 = torch.float8_e4m3fn
-_LARGEST = 448.0
+LARGEST = 448.0
 _EXACT_LAYERS = 2
 """The encoder's first layers stay in float16. In turbo they cause a third of what fp8 changes in the tokens' odds."""
 
@@ -29,38 +29,38 @@ def to_fp8(layer: Layer) -> Layer:
     attention_norm, attention_scale = _scaled_norm(layer.attention_norm)
     network_norm, network_scale = _scaled_norm(layer.network_norm)
     # Attention averages the values, so their bound holds for its result. Scaling the values scales that result.
-    value_scale = _output_bounds(layer.attention_norm, layer.query_key_value)[2 * width :].max() / _LARGEST
+    value_scale = output_bounds(layer.attention_norm, layer.query_key_value)[2 * width :].max() / LARGEST
     factors = torch.ones_like(layer.query_key_value.bias, dtype=torch.float32)
     factors[2 * width :] /= value_scale
     weight, bias, _ = layer.query_key_value
     query_key_value = Linear(weight * factors[:, None], (bias * factors).to(bias.dtype))
     # GELU never makes a value larger.
-    hidden_scale = _output_bounds(layer.network_norm, layer.widen).max() / _LARGEST
+    hidden_scale = output_bounds(layer.network_norm, layer.widen).max() / LARGEST
     return Layer(
         attention_norm,
-        _quantised(query_key_value, attention_scale),
-        _quantised(layer.attention_out, value_scale),
+        quantised(query_key_value, attention_scale),
+        quantised(layer.attention_out, value_scale),
         network_norm,
-        _quantised(layer.widen, network_scale),
-        _quantised(layer.narrow, hidden_scale),
+        quantised(layer.widen, network_scale),
+        quantised(layer.narrow, hidden_scale),
     )
 
 
 def _scaled_norm(norm: Norm) -> tuple[Norm, Tensor]:
     """The norm with its output divided by a scale, and that scale."""
     weight, bias = norm.weight.float(), norm.bias.float()
-    scale = (weight.abs() * len(weight) ** 0.5 + bias.abs()).max() / _LARGEST
+    scale = (weight.abs() * len(weight) ** 0.5 + bias.abs()).max() / LARGEST
     return Norm(weight / scale, bias / scale), scale
 
 
-def _output_bounds(norm: Norm, linear: Linear) -> Tensor:
+def output_bounds(norm: Norm, linear: Linear) -> Tensor:
     """The largest magnitude that each output of `linear` can reach after `norm`, by the Cauchy-Schwarz inequality."""
     weight = linear.weight.float()
     lengths: Tensor = torch.linalg.vector_norm(weight * norm.weight, dim=1)
     return lengths * math.sqrt(len(norm.weight)) + (weight @ norm.bias.float() + linear.bias).abs()
 
 
-def _quantised(linear: Linear, input_scale: Tensor) -> Linear:
+def quantised(linear: Linear, input_scale: Tensor) -> Linear:
     weight = linear.weight.float()
-    scale = weight.abs().max() / _LARGEST
+    scale = weight.abs().max() / LARGEST
     return Linear((weight / scale).to(FP8), linear.bias, Fp8Scales(input_scale, scale))
