@@ -52,7 +52,9 @@ class FakeRunner:
         self.slots[job] = [[] for _ in range(row_count(job))]
         return job
 
-    def encode(self, slots, should_stop):
+    past = None
+
+    def encode(self, slots, should_stop, visits):
         self._note("encode", slots)
         return not should_stop()
 

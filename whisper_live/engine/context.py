@@ -2,7 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+<<<<<<< HEAD
 from typing import Any, Protocol
+=======
+from typing import NamedTuple, Protocol
+>>>>>>> ef80117 (Add the page table of the encoder's past, and anchored live windows)
 
 from whisper_live.engine.queue import Ticket
 from whisper_live.models.family import Family, Output
@@ -44,6 +48,25 @@ class ExecutionContext(Protocol):
         """Free the memory."""
 
 
+class CacheCounts(NamedTuple):
+    """The use of a cache of the encoder's past, in pages. The first three only ever grow."""
+
+    hits: int
+    misses: int
+    evictions: int
+    used: int
+    size: int
+
+
+class EncoderCache(Protocol):
+    """The engine's view of a cache of the encoder's past. No call blocks for long."""
+
+    def expire(self) -> None:
+        """Take back the pages of silent and closed streams. This is called about once a second."""
+
+    def counts(self) -> CacheCounts: ...
+
+
 @dataclass(frozen=True, slots=True)
 class LoadedModel:
     """A model as a backend loaded it. Each context gets a thread."""
@@ -53,3 +76,4 @@ class LoadedModel:
     vocabulary: Any
     """Of the type that the family reads."""
     contexts: Sequence[ExecutionContext]
+    caches: Sequence[EncoderCache] = ()

@@ -83,6 +83,10 @@ class Request:
     """The silence after the samples. By default a partial gets less than a final."""
     stored_silence: bool = False
     """Whether a short window is padded with the model's stored silence, in place of `padding_s`."""
+    stream: int = 0
+    """Names a live stream whose windows begin alike, so that a model need not encode their start again. 0 is none."""
+    fresh_s: tuple[float, float] | None = None
+    """With `stream`: how much of the newest audio is encoded again, and how much is not worth keeping."""
     retry: bool = True
     """Whether a result that fails a quality check is decoded again in another way, or comes back as unreliable."""
     evidence: Evidence = Evidence.CLEAR
@@ -149,6 +153,14 @@ class Capabilities:
     shortens the padding of neither."""
     stores_silence: bool = False
     """Whether it keeps an encoding of silence. Live passes then use that, whatever the two paddings above are."""
+    anchored_window_s: float = 0.0
+    """If above 0, a live window keeps its start and grows, until a commit pass or a final finds it longer than this."""
+    starts_at_sentences: bool = False
+    """Whether an anchored window must start where a sentence does, if there is such a place."""
+    partial_fresh_s: float | None = None
+    """If the model keeps its encoder's past: a partial reuses only what was encoded with this much audio after it."""
+    commit_fresh_s: float = 2.0
+    """The same for a commit pass or a final."""
     checks_drafts: bool = False
     """Whether a draft or a prefix costs one pass, rather than a step for each token."""
     file_windows: int = 6

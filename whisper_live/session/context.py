@@ -8,6 +8,7 @@ from itertools import pairwise
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.recognition.languages import SURE_LANGUAGE_PROBABILITY, SURE_LANGUAGE_S
 from whisper_live.recognition.requests import Hypothesis, Word
+from whisper_live.recognition.text import ends_sentence
 from whisper_live.session.events import LanguageDetected
 from whisper_live.session.utterance import Utterance
 
@@ -25,6 +26,7 @@ class Phrase:
     samples: Samples = field(repr=False)
     text: str
     token_count: int
+    start_sample: int = 0
 
 
 def phrases(utterance: Utterance, words: Sequence[Word], end_sample: int) -> list[Phrase]:
@@ -32,7 +34,10 @@ def phrases(utterance: Utterance, words: Sequence[Word], end_sample: int) -> lis
     cuts = [utterance.start_sample, *(between(word, following) for word, following in pairwise(words)), end_sample]
     offsets = [max(0, min(cut, end_sample) - utterance.start_sample) for cut in cuts]
     spans = zip(words, pairwise(offsets), strict=False)
-    return [Phrase(utterance.samples[start:end], word.text, word.token_count) for word, (start, end) in spans]
+    return [
+        Phrase(utterance.samples[start:end], word.text, word.token_count, utterance.start_sample + start)
+        for word, (start, end) in spans
+    ]
 
 
 def between(word: Word, following: Word) -> int:
@@ -58,16 +63,26 @@ class DecodeContext:
     def forget(self) -> None:
         self._history, self._phrases = "", []
 
-    def recall(self, room_samples: int, newer: Sequence[Phrase] = ()) -> tuple[str, list[Phrase]]:
-        """The last phrases that fit a prefix of `room_samples`, counting `newer` ones, and the text before them."""
+    def recall(self, room_samples: int, newer: Sequence[Phrase] = (), since: int = 0) -> tuple[str, list[Phrase]]:
+        """The last phrases that fit a prefix of `room_samples`, counting `newer` ones, and the text before them.
+
+        None starts before the position `since`.
+        """
         known = [*self._phrases, *newer]
         first, room_tokens = len(known), _MAX_PREFIX_TOKENS
         for phrase in reversed(known):
             room_samples, room_tokens = room_samples - len(phrase.samples), room_tokens - phrase.token_count
-            if min(room_samples, room_tokens) < 0:
+            if min(room_samples, room_tokens, phrase.start_sample - since) < 0:
                 break
             first -= 1
         return _last_words(self._history + "".join(phrase.text for phrase in known[:first])), known[first:]
+
+
+def last_sentence_start(history: str, known: Sequence[Phrase], end_sample: int) -> int | None:
+    """Where the last sentence starts among these phrases, or `end_sample` if they end one. None if there is none."""
+    starts = [*(phrase.start_sample for phrase in known), end_sample]
+    texts = [history, *(phrase.text for phrase in known)]
+    return max((start for start, text in zip(starts, texts, strict=True) if ends_sentence(text)), default=None)
 
 
 def _last_words(text: str) -> str:

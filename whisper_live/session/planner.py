@@ -4,6 +4,7 @@ There are three kinds of pass. A partial is cheap: it decodes the last seconds g
 pass decodes all that is uncommitted behind some context, with word times. A final does the same for closed utterances.
 """
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,8 +14,8 @@ from whisper_live.audio import to_samples
 from whisper_live.models.whisper.windows import FULL_WINDOW_S, PADDING_S, padded
 from whisper_live.recognition.requests import Capabilities, Evidence, Hypothesis, Kind, Request
 from whisper_live.session.committer import Committer, UtteranceText
-from whisper_live.session.context import DecodeContext, LanguageTracker, phrases
-from whisper_live.session.options import SessionOptions, Timing
+from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, last_sentence_start, phrases
+from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions, Timing
 from whisper_live.session.packs import divide, window_shifts
 from whisper_live.session.utterance import Utterance
 
@@ -26,6 +27,10 @@ _PARTIAL_CONTEXT_S = 1.2
 """The known speech before a partial's new audio. It lets the model find its place, and keeps it from looping."""
 _SHORT_PARTIAL_CONTEXT_S = 0.7
 """Before seconds of stored silence the model hardly loops, so this is enough."""
+_ANCHORED_CONTEXT_S = 3.0
+"""The context with which an anchored window starts again. It has more as it grows."""
+_MAX_ANCHORED_CONTEXT_S = 16.0
+"""An anchored window never has more context than this, even if no sentence has ended."""
 _TURN_CONTEXT_S = 4.0
 """With `semantic_turns`, a final has at most this context."""
 
@@ -84,6 +89,11 @@ class Pass:
         return divide(self.hypothesis, self.pack, self.first_offset)
 
 
+def kept_context_s(timing: Timing, capabilities: Capabilities) -> float:
+    """How much of its final speech a session keeps for later windows."""
+    return _MAX_ANCHORED_CONTEXT_S if capabilities.anchored_window_s else timing.context_s
+
+
 class RequestBuilder:
     """Makes a session's passes from its options, its context and its budget."""
 
@@ -106,6 +116,16 @@ class RequestBuilder:
         self.stores_silence = capabilities.stores_silence
         self.splits_by_words = capabilities.word_times and not options.translate
         """Whether a text can be divided by time. The words of a translation come in another order."""
+        self._stream = 1 + secrets.randbits(62)
+        self._anchor = 0
+        """Where the last live window started."""
+
+    @property
+    def anchored(self) -> bool:
+        """Whether live windows keep their start. With much to spare, a model that reads any window gets full ones."""
+        capabilities = self._capabilities
+        spare = self.budget is SPARE_BUDGET and not capabilities.starts_at_sentences
+        return bool(capabilities.anchored_window_s) and not spare
 
     def partial(self, utterance: Utterance) -> Pass:
         forced = len(self._committer.stable)
@@ -158,8 +178,8 @@ class RequestBuilder:
         first, language = pack[0], self._language
         known_end = self._committer.end_of(forced, first)
         new = [first.samples[known_end - first.start_sample :], *(utterance.samples for utterance in pack[1:])]
-        room = min(context_samples, WINDOW_SAMPLES - sum(map(len, new))) or -1
-        history, known = self._context.recall(room, phrases(first, self._committer.stable[:forced], known_end))
+        newer = phrases(first, self._committer.stable[:forced], known_end)
+        history, known = self._known(kind, newer, known_end, sum(map(len, new)), context_samples)
         prefix_samples = sum(len(phrase.samples) for phrase in known)
         first_offset = prefix_samples - (known_end - first.start_sample)
         samples = np.concatenate([*(phrase.samples for phrase in known), *new])
@@ -185,12 +205,38 @@ class RequestBuilder:
             beam_size=beam_size if beams and not ends_turn else 1,
             weigh_ending=ends_turn,
             word_times=self._options.word_times or self.splits_by_words,
+            stream=self._stream if self.anchored and kind is not Kind.FILE else 0,
             retry=len(pack) == 1,
             evidence=evidence,
             second_opinion=evidence is Evidence.NONE and self._options.use_vad,
         )
         request = padded(request, self._capabilities, self.budget.min_window_s, self.budget.padding_s)
         return Pass(request, pack, forced, first_offset)
+
+    def _known(
+        self, kind: Kind, newer: Sequence[Phrase], end_sample: int, new_samples: int, context_samples: int
+    ) -> tuple[str, list[Phrase]]:
+        """The known speech with which a window starts, up to `end_sample`, and the text before it."""
+        room, recall = WINDOW_SAMPLES - new_samples, self._context.recall
+        if not self.anchored or kind is Kind.FILE or not context_samples:
+            history, known = recall(min(context_samples, room) or -1, newer)
+        else:
+            most = min(room, to_samples(max(_MAX_ANCHORED_CONTEXT_S, self._timing.context_s)))
+            history, known = recall(most, newer, self._anchor)
+            length = new_samples + sum(len(phrase.samples) for phrase in known)
+            spare_s = max(0, self._timing.context_s - LATENCIES[DEFAULT_LATENCY].context_s)
+            too_long = length > to_samples(self._capabilities.anchored_window_s + spare_s)
+            if self._anchor > end_sample or (too_long and kind is not Kind.PARTIAL):
+                if self._capabilities.starts_at_sentences:
+                    since = last_sentence_start(*recall(most, newer), end_sample)
+                    history, known = recall(most, newer, self._anchor if since is None else since)
+                else:
+                    history, known = recall(
+                        min(most, context_samples, to_samples(_ANCHORED_CONTEXT_S + spare_s)), newer
+                    )
+        if kind is not Kind.PARTIAL:
+            self._anchor = known[0].start_sample if known else end_sample
+        return history, known
 
 
 def _voiced(pack: Sequence[Utterance], from_sample: int, first_offset: int) -> tuple[range, ...]:

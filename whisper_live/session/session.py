@@ -25,7 +25,7 @@ from whisper_live.session.events import (
 from whisper_live.session.live_planner import LivePlanner
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
 from whisper_live.session.pace import Pace
-from whisper_live.session.planner import BUDGETS, SPARE_BUDGET, Pass, RequestBuilder
+from whisper_live.session.planner import BUDGETS, SPARE_BUDGET, Pass, RequestBuilder, kept_context_s
 from whisper_live.session.recording_planner import RecordingPlanner
 from whisper_live.session.segmenter import Segmenter
 from whisper_live.session.turns import TurnJudge, has_false_stop
@@ -58,7 +58,7 @@ class Session:
         self._pace = Pace()
         self._judge = options.semantic_turns and TurnJudge(options.semantic_turns, options.translate)
         self._language = language = LanguageTracker(options.languages, options.language_per_turn)
-        self._context = DecodeContext(timing.context_s, options.history)
+        self._context = DecodeContext(kept_context_s(timing, capabilities), options.history)
         self._committer = Committer(timing, options.word_times, rules)
         self._builder = RequestBuilder(options, timing, capabilities, language, self._context, self._committer)
         self._live = LivePlanner(options, timing, self._segmenter, self._builder, language, self._committer)
@@ -314,7 +314,7 @@ class Session:
             self._context.add([*spoken, last])
         elif whole.text:
             token_count = sum(word.token_count for word in whole.words) or len(hypothesis.tokens)
-            self._context.add([Phrase(whole.utterance.samples, whole.text, token_count)])
+            self._context.add([Phrase(whole.utterance.samples, whole.text, token_count, whole.utterance.start_sample)])
 
     def _weigh_language(self, done: Pass, hypothesis: Hypothesis, final: bool) -> None:
         if self._language.weigh(hypothesis, sum(utterance.speech_samples for utterance in done.pack), final):

@@ -14,6 +14,7 @@ from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.graphs.cpu_export import export_graphs, progress_steps
 from whisper_live.backends.graphs.cpu_layers import CpuLayers
 from whisper_live.backends.steps.loop import step_contexts
+from whisper_live.backends.steps.past import PastCache, Visit
 from whisper_live.backends.steps.ranking import Ranking, needed_positions
 from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Limits, Scores
 from whisper_live.engine.context import LoadedModel
@@ -61,6 +62,8 @@ class Slot:
 class CpuRunner:
     """A Runner for one job at a time. Most of the work is the encoder's, which batching does not speed up on a CPU."""
 
+    past: PastCache | None = None
+
     limits = Limits(jobs=1, encode_frames=0, decode_tokens=MAX_POSITIONS, finals_first=True)
 
     def __init__(self, model: CpuModel, vocabulary: Vocabulary) -> None:
@@ -71,7 +74,7 @@ class CpuRunner:
         self._model.pool.occupy(1)
         return Slot(job, SelfAttentionCache(self._model.shape), {})
 
-    def encode(self, slots: Sequence[Slot], should_stop: Callable[[], bool]) -> bool:
+    def encode(self, slots: Sequence[Slot], should_stop: Callable[[], bool], visits: Sequence[Visit] = ()) -> bool:
         (slot,) = slots
         slot.window = self._model.encode(slot.job, should_stop) or {}
         return bool(slot.window)

@@ -14,6 +14,7 @@ from whisper_live.backends.pytorch.memory import Arena
 from whisper_live.backends.pytorch.model import TextDecoder
 from whisper_live.backends.pytorch.operations import Table
 from whisper_live.backends.pytorch.ranking import Ranker
+from whisper_live.backends.steps.past import PastCache, Visit
 from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Limits, Scores, row_count, row_length
 from whisper_live.models.whisper.job import Job
 from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary
@@ -38,6 +39,8 @@ class Cells:
 
 class TorchRunner:
     """On a GPU the encoder has a stream of its own, so it keeps the GPU busy while the host handles a decoder step."""
+
+    past: PastCache | None = None
 
     def __init__(
         self, encoder: PackedEncoder, decoder: TextDecoder, vocabulary: Vocabulary, limits: Limits, cells: int
@@ -80,7 +83,7 @@ class TorchRunner:
         # The encoder may still be writing here. The next owner's window is encoded after that, on the same stream.
         self._arena.give_back(slot.run)
 
-    def encode(self, slots: Sequence[Cells], should_stop: Callable[[], bool]) -> bool:
+    def encode(self, slots: Sequence[Cells], should_stop: Callable[[], bool], visits: Sequence[Visit] = ()) -> bool:
         windows = [Window(slot.job.samples, slot.positions, slot.run.start) for slot in slots]
         started = self._encoding.start(windows, should_stop)
         if stream := self._encoding.graphs.stream:

@@ -8,6 +8,7 @@ from typing import Generic, TypeAlias
 
 import numpy as np
 
+from whisper_live.backends.steps.past import NO_VISIT, Visit
 from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Runner, Slot, row_count
 from whisper_live.backends.steps.search import Search, search
 from whisper_live.engine.context import Feed
@@ -36,6 +37,9 @@ class _Task(Generic[Slot]):
     search: Search[Slot] = field(init=False)
     inputs: list[DecoderInput[Slot]] = field(default_factory=list)
     """For its next step. There are none while its window is being encoded."""
+    visit: Visit = NO_VISIT
+    """Its pages, until its first `encode` is over. If that fails, the next one encodes the whole window."""
+    kept_frames: int = 0
     encoded_alone: bool = False
 
 
@@ -101,8 +105,7 @@ class StepContext(Generic[Slot]):
         limits, frames = self.runner.limits, 0
         while (ticket := self._feed.peek()) and self._is_my_turn():
             job, overtaken = ticket.job, []
-            frames += job.window_frames
-            if admitted and frames > limits.encode_frames:
+            if admitted and frames + job.window_frames > limits.encode_frames:
                 break
             if limits.finals_first:
                 overtaken = [task for task in self._tasks if self._overtakes(ticket, task.ticket)]
@@ -115,7 +118,6 @@ class StepContext(Generic[Slot]):
             slot = self.runner.reserve(job) if len(self._tasks) < limits.jobs else None
             if slot is None and overtaken and not admitted:
                 self._put_back(overtaken[-1])
-                frames = 0
             elif slot is None and self._tasks:
                 self._full = True
                 break
@@ -128,6 +130,9 @@ class StepContext(Generic[Slot]):
             else:
                 admitted.append(task := _Task(ticket, slot))
                 self._tasks[task] = None
+                if self.runner.past:
+                    task.visit = self.runner.past.begin(job)
+                frames += job.window_frames - 2 * task.visit.kept_positions
                 self._rows += row_count(job)
                 self._file_tasks += ticket.priority is Priority.FILE
         return admitted
@@ -137,13 +142,24 @@ class StepContext(Generic[Slot]):
             waiting = self._feed.peek() if self._is_my_turn() else None
             return all(task.ticket.cancelled or self._overtakes(waiting, task.ticket) for task in tasks)
 
-        if self.runner.encode([task.slot for task in tasks], should_stop):
-            tasks[0].encoded_alone = len(tasks) == 1
+        encoded = False
+        try:
+            encoded = self.runner.encode([task.slot for task in tasks], should_stop, [task.visit for task in tasks])
+        finally:
+            for task in tasks:
+                self._end_visit(task, encoded)
+        if encoded:
+            tasks[0].encoded_alone = len(tasks) == 1 and not tasks[0].kept_frames
             self._encoding.append(tasks)
             self._steps_before_encode = self.runner.limits.steps_per_encode
         else:
             for task in tasks:
                 self._put_back(task)
+
+    def _end_visit(self, task: _Task[Slot], encoded: bool) -> None:
+        visit, task.visit, task.kept_frames = task.visit, NO_VISIT, 2 * task.visit.kept_positions
+        if self.runner.past:
+            self.runner.past.end(visit, encoded)
 
     def _start_encoded(self) -> None:
         """Begin the searches whose windows are encoded. With nothing to decode meanwhile, wait for the first."""
@@ -220,6 +236,8 @@ class StepContext(Generic[Slot]):
 
     def _handle_nan(self, task: _Task[Slot]) -> None:
         """A NaN can spread to the other windows of an encoder call, so a job fails only if it gives one by itself."""
+        if self.runner.past:
+            self.runner.past.forget(task.ticket.job)
         if task.encoded_alone:
             self._fail(task, ModelError(_NOT_A_NUMBER))
         else:
@@ -243,7 +261,7 @@ class StepContext(Generic[Slot]):
 
     def _finish(self, task: _Task[Slot], output: Output) -> None:
         self._release(task)
-        self._feed.finish(task.ticket, output)
+        self._feed.finish(task.ticket, replace(output, kept_frames=task.kept_frames) if task.kept_frames else output)
 
     def _fail(self, task: _Task[Slot], error: Exception) -> None:
         logger.error("The model failed: %s", error, exc_info=None if isinstance(error, ModelError) else error)
@@ -260,6 +278,8 @@ class StepContext(Generic[Slot]):
             self._rows -= row_count(task.ticket.job)
             self._file_tasks -= task.ticket.priority is Priority.FILE
             self._full = False
+            if task.visit is not NO_VISIT:
+                self._end_visit(task, encoded=False)
             self.runner.release(task.slot)
 
 

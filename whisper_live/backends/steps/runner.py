@@ -15,6 +15,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 import numpy.typing as npt
 
+from whisper_live.backends.steps.past import PastCache, Visit
 from whisper_live.models.whisper.job import Job
 from whisper_live.models.whisper.vocabulary import Vocabulary
 
@@ -45,7 +46,7 @@ class Limits:
     jobs: int
     """The most slots held at once."""
     encode_frames: int
-    """The most `window_frames` in one `encode`, summed. A longer window is encoded alone, so 0 turns batching off."""
+    """The most frames in one `encode`, not counting kept ones. A longer window goes alone, so 0 turns batching off."""
     decode_tokens: int
     """The most tokens in one `decode`, summed over its reads. A job that has more is decoded alone."""
     steps_per_encode: int = 1
@@ -111,11 +112,18 @@ class Runner(Protocol[Slot]):
     @property
     def limits(self) -> Limits: ...
 
+    @property
+    def past(self) -> PastCache | None:
+        """The table of its pages, if it keeps the encoder's past. Runners that share their pages share the table."""
+
     def reserve(self, job: Job) -> Slot | None:
         """Return a slot, or None if there is no room now. This must be quick, and may leave allocation for later."""
 
-    def encode(self, slots: Sequence[Slot], should_stop: Callable[[], bool]) -> bool:
+    def encode(self, slots: Sequence[Slot], should_stop: Callable[[], bool], visits: Sequence[Visit]) -> bool:
         """Fill the cross-attention caches from the jobs' samples. The windows may differ in length.
+
+        Each slot's visit says which pages to read in place of encoding, and which to fill. Once this returns, a later
+        call may use the same pages.
 
         It may return before the device is done. A slow runner polls `should_stop`, which is cheap and may be called
         from any thread, and returns False if it gave up. The slots are then released, and their jobs queued again.

@@ -137,6 +137,7 @@ def part_of(request: Request, start_sample: int, end_sample: int) -> Request:
         prefix="",
         prefix_samples=0,
         draft=(),
+        stream=0,
     )
 
 

@@ -5,6 +5,17 @@ from dataclasses import dataclass, field, replace
 from whisper_live.audio import Samples
 
 
+@dataclass(frozen=True, slots=True)
+class Past:
+    """Lets a backend reuse what it encoded for a stream's earlier windows, as far as this one begins alike."""
+
+    stream: int
+    checksums: tuple[int, ...] = field(repr=False)
+    """One for each leading page of the audio that is worth storing."""
+    fresh_pages: int
+    """A page is reused only if this much audio followed it when it was encoded."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Job:
     """Encode one window, and decode text from it without timestamp tokens.
@@ -38,6 +49,8 @@ class Job:
     """The client's list of terms. The step loop corrects the text towards them, even with suppressed tokens."""
     stored_frames: int = 0
     """Mel frames of silence after the window, which a model that `stores_silence` attends to without encoding them."""
+    past: Past | None = None
+    """With this, `window_frames` and `stored_frames` are whole pages."""
 
     def forced_tokens(self, language: int | None) -> list[int]:
         """All that comes before the first chosen token."""
@@ -61,6 +74,8 @@ class Output:
     """With `align`: one for each of `tokens`."""
     stop_probability: float | None = None
     """With `weigh_ending`: that a sentence ends after the last word."""
+    kept_frames: int = field(default=0, compare=False)
+    """How many of the window's frames came from the cache, and so were not encoded."""
 
     def without(self, positions: range) -> "Output":
         start, stop = positions.start, positions.stop

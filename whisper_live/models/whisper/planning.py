@@ -1,10 +1,12 @@
 """Turns a request into one pass of Whisper: its window, its forced tokens and its search."""
 
-from whisper_live.audio.level import levelled
+import numpy as np
+
+from whisper_live.audio.level import gains, levelled
 from whisper_live.models.whisper import windows
 from whisper_live.models.whisper.checks import MAX_TEXT_TOKENS
 from whisper_live.models.whisper.hotwords import prompt_tokens
-from whisper_live.models.whisper.job import Job
+from whisper_live.models.whisper.job import Job, Past
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.recognition.requests import Kind, Request
 
@@ -43,4 +45,17 @@ def job_for(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
         weigh_ending=request.weigh_ending,
         hotwords=request.hotwords,
         stored_frames=stored_frames,
+        past=None if full_window or request.second_opinion else _past(request),
     )
+
+
+def _past(request: Request) -> Past | None:
+    if not request.stream or not request.fresh_s or not len(samples := request.samples):
+        return None
+    fresh_pages, unstored_pages = map(windows.to_pages, request.fresh_s)
+    pages = max(0, len(samples) // windows.PAGE_SAMPLES - unstored_pages)
+    # A checksum is compared only with those of its own stream, so a sum of the bits is enough.
+    bits = samples[: pages * windows.PAGE_SAMPLES].view(np.uint32).reshape(pages, windows.PAGE_SAMPLES)
+    # Quiet audio is amplified by its peak. Once that has about doubled, the kept pages are too loud.
+    gain = round(float(np.log2(gains(max(samples.max(), -samples.min())))))
+    return Past(request.stream, tuple((bits.sum(axis=1, dtype=np.int64) + gain).tolist()), fresh_pages)

@@ -16,6 +16,11 @@ SHORTEST_WINDOW_FRAMES = FRAMES_PER_S
 POSITION_SAMPLES = 2 * HOP_SAMPLES
 """The audio behind one position of the encoder's output."""
 
+PAGE_POSITIONS = 8
+PAGE_SAMPLES = PAGE_POSITIONS * POSITION_SAMPLES
+"""The unit in which the encoder's past is kept: 0.16 s."""
+_FULL_WINDOW_PAGES = FULL_WINDOW_FRAMES // 2 // PAGE_POSITIONS
+
 PADDING_S = 3.0
 """Whisper was trained on 30 s windows. It reads a shorter one well if it sees this much silence at the end."""
 
@@ -28,6 +33,8 @@ _TURN_WINDOW_S = 8.0
 
 _ENCODED_PADDING_SAMPLES = to_samples(0.5)
 """The silence that is encoded before the stored one. With less, the model more often runs on."""
+_PAGED_PADDING_SAMPLES = to_samples(0.35)
+"""The same for a window of whole pages, whose rounding adds to it."""
 _STORED_S = 8
 """With this much, even whisper-tiny stops about as surely as in a full window."""
 _PARTIAL_STORED_S = 3
@@ -49,6 +56,9 @@ def padded(request: Request, capabilities: Capabilities, min_window_s: float, mi
         min_padding_s = PADDING_S
     padding_s = max(min_padding_s, min_window_s - audio_s)
     stored = capabilities.stores_silence and min_window_s < FULL_WINDOW_S
+    if request.stream and capabilities.partial_fresh_s is not None:
+        fresh_s = capabilities.partial_fresh_s if request.kind is Kind.PARTIAL else capabilities.commit_fresh_s
+        return replace(request, stored_silence=True, fresh_s=(fresh_s, capabilities.partial_fresh_s))
     match request.kind:
         case Kind.PARTIAL:
             padding_s, stored = capabilities.partial_padding_s, capabilities.stores_silence
@@ -69,9 +79,17 @@ def frames(request: Request, full_window: bool) -> tuple[int, int]:
         return FULL_WINDOW_FRAMES, 0
     if request.second_opinion and not partial:  # It gets the usual padding, whatever the load.
         return window_frames(sample_count), 0
+    if request.fresh_s:
+        pages = min(_FULL_WINDOW_PAGES, -(-max(sample_count + _PAGED_PADDING_SAMPLES, SAMPLE_RATE) // PAGE_SAMPLES))
+        stored = min(_FULL_WINDOW_PAGES - pages, to_pages(_PARTIAL_STORED_S if partial else _STORED_S))
+        return 2 * PAGE_POSITIONS * pages, 2 * PAGE_POSITIONS * stored
     if request.stored_silence:
         return frames_with_stored_silence(sample_count, partial)
     return window_frames(sample_count, request.padding_s or (PARTIAL_PADDING_S if partial else PADDING_S)), 0
+
+
+def to_pages(seconds: float) -> int:
+    return round(to_samples(seconds) / PAGE_SAMPLES)
 
 
 def window_frames(sample_count: int, padding_s: float = PADDING_S) -> int:

@@ -15,6 +15,7 @@ from whisper_live.backends.pytorch.graphs import Buckets, Graphs, return_unused_
 from whisper_live.backends.pytorch.mel import GAP_FRAMES, Mel
 from whisper_live.backends.pytorch.memory import Arena
 from whisper_live.backends.pytorch.ranking import Ranker
+from whisper_live.backends.steps.past import PastCache, Visit
 from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Limits, Scores
 from whisper_live.backends.tensorrt.encoder import MASKED
 from whisper_live.backends.tensorrt.execution import Tensors
@@ -60,6 +61,8 @@ def work_bytes(shape: Shape, dtype: torch.dtype) -> int:
 
 
 class EngineRunner:
+    past: PastCache | None = None
+
     def __init__(self, model: Model, vocabulary: Vocabulary, limits: Limits, cells: int) -> None:
         self.limits = replace(limits, decode_tokens=min(limits.decode_tokens, CALL_TOKENS), steps_per_encode=4)
         self._model = model
@@ -114,7 +117,7 @@ class EngineRunner:
     def release(self, slot: Slot) -> None:
         self._arena.give_back(slot.run)
 
-    def encode(self, slots: Sequence[Slot], should_stop: Callable[[], bool]) -> bool:
+    def encode(self, slots: Sequence[Slot], should_stop: Callable[[], bool], visits: Sequence[Visit] = ()) -> bool:
         batches = list(encoder_batches(slots))
         with self._graphs.active():
             ordered = [slot for _, batch in batches for slot in batch]
