@@ -2,11 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-<<<<<<< HEAD
-from typing import Any, Protocol
-=======
-from typing import NamedTuple, Protocol
->>>>>>> ef80117 (Add the page table of the encoder's past, and anchored live windows)
+from typing import Any, NamedTuple, Protocol
 
 from whisper_live.engine.queue import Ticket
 from whisper_live.models.family import Family, Output
