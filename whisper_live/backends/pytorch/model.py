@@ -94,7 +94,7 @@ class AudioEncoder:
 
     @property
     def weight_bytes(self) -> int:
-        return _bytes(self._convolutions, self._positions, self._layers)
+        return tensor_bytes(self._convolutions, self._positions, self._layers)
 
     def __call__(
         self, mel: Tensor, inside: Tensor, positions: Tensor, tiles: Table, should_stop: Callable[[], bool]
@@ -134,7 +134,7 @@ class TextDecoder:
     @property
     def weight_bytes(self) -> int:
         own_projection = None if self.projection is self._tokens else self.projection
-        return _bytes(self._tokens, self._positions, self._layers, own_projection)
+        return tensor_bytes(self._tokens, self._positions, self._layers, own_projection)
 
     def store_windows(self, encoded: Tensor, cells: Tensor, cache: Tensor) -> None:
         """Write the cross-attention's keys and values for each position of the encoder's output."""
@@ -170,7 +170,7 @@ def _store(keys_values: Tensor, cells: Tensor, rows: Tensor) -> None:
     keys_values.view(torch.int64).index_copy_(0, cells, rows.view(torch.int64))
 
 
-def _bytes(*parts: object) -> int:
+def tensor_bytes(*parts: object) -> int:
     """The size of all tensors in these nested lists and tuples."""
-    nested = sum(_bytes(*part) for part in parts if isinstance(part, list | tuple))
+    nested = sum(tensor_bytes(*part) for part in parts if isinstance(part, list | tuple))
     return nested + sum(part.nbytes for part in parts if isinstance(part, Tensor))
