@@ -1,11 +1,12 @@
 """A folder of speech with transcripts, and faster-whisper's offline reading of it.
 
 The folder has audio files with a .txt of the same name beside each, or .jsonl manifests whose lines have a `path`, a
-`text` and, if they are known, a `language` and `words` as [word, start, end]. Text files are UTF-8.
+`text` and, if they are known, a `language` and `words` as [word, start, end]. A line's `options` are those of its
+simulated session, such as {"languages": []} to detect the language. Text files are UTF-8.
 """
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,8 @@ class Recording:
     text: str
     words: list | None = None
     language: str = "en"
+    options: dict = field(default_factory=dict)
+    """Fields of SessionOptions with which to simulate it."""
 
     @property
     def set(self):
@@ -58,6 +61,7 @@ def recordings(folder, prefix=""):
             row["text"],
             row.get("words"),
             (row.get("language") or "en")[:2],
+            row.get("options", {}),
         )
         for row in rows
         if row["path"].startswith(prefix)

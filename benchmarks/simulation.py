@@ -7,40 +7,38 @@ cost model. Errors are given for each subfolder. In other languages than English
 `offline` is the yardstick: transformers' own decoding of each whole recording, with a beam of 5.
 
 `--without RULE...` switches rules off. `--ablate` then adds a line for each other rule, or for those that it names: how
-often the rule fired, how many transcripts change without it, and by how much each figure then rises. A rule that never
-fired is not run again.
+often the rule fired, how many transcripts change without it, and by how much each figure then rises. A recording on
+which a rule never fired is not run again. On a GPU, `--processes` spreads the sessions over the cores.
 """
 
 import argparse
-import hashlib
 import json
-import sqlite3
 import threading
 import unicodedata
 from collections import Counter, defaultdict
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-import jiwer
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from benchmarks import corpus
-from benchmarks.support import error_rate
-from tests.harness import silence
+from benchmarks.passes import Batcher, CachedModel, RemoteBatcher
+from benchmarks.support import forking_context
+from tests.harness import silence, words
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.audio.vad import FRAME_SAMPLES, Vad, VadStream
 from whisper_live.client import lag
 from whisper_live.engine.registry import default_backend, import_loader
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.models.family import Plan
 from whisper_live.models.files import locate
-from whisper_live.models.whisper.family import Whisper
-from whisper_live.models.whisper.job import Job, Output
+from whisper_live.models.whisper.attempts import Plan
+from whisper_live.models.whisper.job import Job
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.models.whisper.windows import FRAMES_PER_S, FULL_WINDOW_S
-from whisper_live.recognition.requests import Priority
 from whisper_live.recognition.rules import Rule, Rules
 from whisper_live.session.events import Final, Partial
 from whisper_live.session.options import LATENCIES, SessionOptions
@@ -72,73 +70,6 @@ class Costs:
         tokens += job.align * (len(job.prefix) + len(output.tokens))
         window_s = (job.window_frames + job.stored_frames / STORED_FRAMES_PER_ENCODED) / FRAMES_PER_S
         return self.window_second_s * window_s + self.step_s * steps + self.token_s * tokens
-
-
-@dataclass(eq=False)
-class _Ticket:
-    job: Job
-    result: Future = field(default_factory=Future)
-    priority = Priority.FINAL
-    cancelled = False
-    due = 0.0
-
-
-class CachedModel:
-    """Runs the jobs of any number of threads on a loaded model's first context, to which it is the Feed."""
-
-    def __init__(self, loaded, cache_file=":memory:"):
-        self.capabilities, self.vocabulary = loaded.capabilities, loaded.vocabulary
-        self._cache = sqlite3.connect(cache_file, check_same_thread=False, isolation_level=None)
-        self._cache.executescript("pragma synchronous = off; create table if not exists passes (job primary key, out)")
-        self._waiting, self._changed = [], threading.Condition()
-        threading.Thread(target=self._serve, args=[loaded.contexts[0]], daemon=True).start()
-
-    def run(self, job):
-        key = hashlib.sha1(
-            job.samples.tobytes() + repr(replace(job, draft=())).encode() + bytes(job.weigh_ending)
-        ).digest()
-        with self._changed:
-            if row := self._cache.execute("select out from passes where job = ?", [key]).fetchone():
-                return Output(**{k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(row[0]).items()})
-            self._waiting.append(ticket := _Ticket(job))
-            self._changed.notify()
-        output = ticket.result.result()
-        with self._changed:
-            self._cache.execute("replace into passes values (?, ?)", [key, json.dumps(asdict(output))])
-        return output
-
-    def _serve(self, context):
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._waiting)
-            context.serve(self)
-
-    def peek(self):
-        return self._waiting[0] if self._waiting else None
-
-    def take(self, limit, accept=None):
-        with self._changed:
-            taken = []
-            for ticket in self._waiting:
-                if len(taken) == limit:
-                    break
-                if accept is None or accept(ticket):
-                    taken.append(ticket)
-            self._waiting = [ticket for ticket in self._waiting if ticket not in taken]
-        return taken
-
-    def finish(self, ticket, output):
-        ticket.result.set_result(output)
-
-    def fail(self, ticket, error):
-        ticket.result.set_exception(error)
-
-    def put_back(self, ticket):
-        with self._changed:
-            self._waiting.append(ticket)
-
-    def count_batch(self, size):
-        pass
 
 
 @dataclass
@@ -175,12 +106,12 @@ def simulate(model, audio, probabilities, options, costs=Costs(), load_level=0, 
     """Stream `audio` in real time, as the server's driver would, `without` these rules."""
     run = Run()
     rules = Rules(frozenset(without), run.fired.append)
-    session = Session(options, model.capabilities, rules)
+    session = Session(options, model.loaded.capabilities, rules)
     starts_s, results = {}, {}  # By request: when its wait ends; then when it is done, and its hypothesis.
     now_s, sent = 0.0, 0
 
     def decode(request):
-        plan, cpu_s = Plan(request, Whisper(model.vocabulary, model.capabilities, full_window, rules)), 0.0
+        plan, cpu_s = Plan(request, model.loaded.vocabulary, full_window, rules), 0.0
         step = plan.first_job
         while isinstance(job := step, Job):
             output = model.run(job)
@@ -226,20 +157,25 @@ def simulate_all(model, streams, **conditions):
     def run(audio, options):
         return simulate(model, audio, Vad().score([(VadStream(), audio)])[0], options, **conditions)
 
-    with ThreadPoolExecutor(model.capabilities.file_windows) as threads:
+    with ThreadPoolExecutor(model.loaded.capabilities.file_windows) as threads:
         return list(threads.map(run, *zip(*streams, strict=True)))
 
 
 def add_arguments(parser):
     corpus.add_arguments(parser)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--cache", default=":memory:", help="a file for the passes of this one model and device")
+    parser.add_argument("--cache", help="a file for the passes of this one model and device")
+
+
+def load(arguments):
+    settings = BackendSettings(device=arguments.device)
+    files = locate(arguments.model, settings.cache_path)
+    return import_loader(default_backend(files.format, settings))(files, settings)
 
 
 def load_model(arguments):
-    settings = BackendSettings(device=arguments.device)
-    files = locate(arguments.model, settings.cache_path)
-    return CachedModel(import_loader(default_backend(files.format, settings))(files, settings), arguments.cache)
+    loaded = load(arguments)
+    return CachedModel(loaded, Batcher(loaded.contexts[0]), arguments.cache)
 
 
 def offline_texts(speech, arguments):
@@ -264,53 +200,135 @@ def characters(text, language):
     return "".join(one for one in unicodedata.normalize("NFC", text.lower()) if unicodedata.category(one)[0] in kinds)
 
 
+def count_errors(recording, text):
+    """The errors in a text and the length of the right one: in words if it is English, and else in characters."""
+    units = words if recording.language == "en" else partial(characters, language=recording.language)
+    right = units(recording.text)
+    return Levenshtein.distance(right, units(text)), len(right)
+
+
+def rates(speech, counts, by_language=False):
+    """For each set: its errors in percent, or the number of words if it is noise."""
+    sums = defaultdict(lambda: np.zeros(2))
+    for recording, count in zip(speech, counts, strict=True):
+        for name in recording.set or "errors", *[recording.language] * by_language:
+            sums[name] += count
+    return {name: round(100 * wrong / length, 2) if length else wrong for name, (wrong, length) in sums.items()}
+
+
 def errors(speech, texts, by_language=False):
-    """For each set: its word errors in percent, those of characters if it is not English, or the words in noise."""
-
-    def rate(some, texts):
-        if not any(recording.text for recording in some):
-            return len(" ".join(texts).split())
-        if all(recording.language == "en" for recording in some):
-            return error_rate(some, texts)
-        sides, languages = ([one.text for one in some], texts), [one.language for one in some]
-        return round(100 * jiwer.cer(*(list(map(characters, side, languages)) for side in sides)), 2)
-
-    sets = defaultdict(list)
-    for recording, text in zip(speech, texts, strict=True):
-        sets[recording.set or "errors"].append((recording, text))
-        if by_language:
-            sets[recording.language].append((recording, text))
-    return {name: rate(*zip(*pairs, strict=True)) for name, pairs in sets.items()}
+    return rates(speech, map(count_errors, speech, texts), by_language)
 
 
-def measure(model, speech, level, arguments, without):
-    """The texts, the figures of errors, cost and lag, and how often each rule fired."""
-    options = SessionOptions(latency=arguments.latency, live=level != "file")
-    streams = [(np.concatenate([one.audio, silence(3)]), replace(options, languages=(one.language,))) for one in speech]
-    costs, load_level = Costs(wait_s=arguments.wait), int(level) if options.live else 0
-    runs = simulate_all(
-        model, streams, costs=costs, load_level=load_level, full_window=arguments.full_window, without=without
-    )
-    texts = [run.text for run in runs]
-    audio_s = sum(to_seconds(len(recording.audio)) for recording in speech)
-    figures = errors(speech, texts, arguments.by_language)
-    figures["window_s_per_audio"] = round(sum(run.window_s for run in runs) / audio_s, 1)
-    figures["modelled_cpu_per_audio"] = round(sum(run.cpu_s for run in runs) / audio_s, 3)
-    scores = [lag.score(run.screens, one.words) for run, one in zip(runs, speech, strict=True) if one.words]
-    figures |= lag.summary(scores) if scores and options.live else {}
-    return texts, figures, Counter(rule for run in runs for rule in run.fired)
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One way to run the recordings."""
+
+    level: str
+    """A load level, or `file`."""
+    options: dict = field(default_factory=dict)
+    """Fields of SessionOptions."""
+    without: tuple = ()
+    costs: Costs = Costs()
+    full_window: bool = False
+    prefix: str | tuple = ""
+    """Only the recordings whose name starts with this are run."""
+    like: "Trial | None" = None
+    """An earlier trial that differs only by having more rules on. Where none of those fired, its outcome holds."""
+
+    def ablated(self, *rules):
+        return replace(self, without=(*self.without, *rules), like=self)
 
 
-def ablate(model, speech, level, arguments, texts, figures, fired):
-    """Yield what each rule is worth, against the texts and figures of a run in which it was on."""
-    for rule in arguments.ablate or [rule for rule in Rule if rule not in arguments.without]:
-        line = {"level": level, "rule": rule, "fired": fired[rule]}
-        if fired[rule]:
-            other_texts, others, _ = measure(model, speech, level, arguments, [*arguments.without, rule])
-            line["texts_changed"] = sum(one != other for one, other in zip(texts, other_texts, strict=True))
-            known = [name for name in figures if None not in (figures[name], others.get(name))]
-            line["rise_without"] = {name: round(others[name] - figures[name], 3) for name in known}
-        yield line
+class Outcome(NamedTuple):
+    """What came of one recording in one trial."""
+
+    text: str
+    errors: tuple
+    fired: Counter
+    window_s: float
+    cpu_s: float
+    score: lag.Score | None
+
+
+def _run_share(model, speech, trials, threads, report):
+    """Run the trials on these recordings, all side by side, and report each trial's number with each outcome."""
+    audio = {one.name: np.concatenate([one.audio, silence(3)]) for one in speech}
+    vad = Vad()
+    probabilities = {name: vad.score([(VadStream(), samples)])[0] for name, samples in audio.items()}
+    outcomes = {}
+
+    def run(trial, one):
+        if trial.like:
+            known = outcomes[trial.like, one.name].result()
+            if known.fired.keys().isdisjoint(trial.without):
+                return known
+        live = trial.level != "file"
+        options = SessionOptions(**{"languages": (one.language,), "live": live} | one.options | trial.options)
+        conditions = trial.costs, int(trial.level) if live else 0, trial.full_window, trial.without
+        done = simulate(model, audio[one.name], probabilities[one.name], options, *conditions)
+        score = lag.score(done.screens, one.words) if live and one.words else None
+        return Outcome(done.text, count_errors(one, done.text), Counter(done.fired), done.window_s, done.cpu_s, score)
+
+    def finished(number, name, done):
+        report((number, name, done.exception() or done.result()))
+
+    with ThreadPoolExecutor(threads) as pool:
+        for number, trial in enumerate(trials):
+            for one in speech:
+                if one.name.startswith(trial.prefix):
+                    outcomes[trial, one.name] = future = pool.submit(run, trial, one)
+                    future.add_done_callback(partial(finished, number, one.name))
+
+
+def run_trials(loaded, speech, trials, processes=1, threads=None, cache_file=None):
+    """Yield each trial with its outcomes by recording, as soon as it is done. One model serves all the processes."""
+    context, longest_first = forking_context(), sorted(speech, key=lambda one: -len(one.audio))
+    reports, links = context.Queue(), []
+
+    def work(share, link):
+        model = CachedModel(loaded, RemoteBatcher(link), cache_file)
+        _run_share(model, share, trials, threads or loaded.capabilities.file_windows, reports.put)
+
+    for number in range(processes):
+        ours, theirs = context.Pipe()
+        context.Process(target=work, args=[longest_first[number::processes], theirs], daemon=True).start()
+        links.append(ours)
+    batcher = Batcher(loaded.contexts[0])
+    for link in links:
+        threading.Thread(target=batcher.serve_remote, args=[link], daemon=True).start()
+
+    sizes = [sum(one.name.startswith(trial.prefix) for one in speech) for trial in trials]
+    outcomes, waiting = [{} for _ in trials], {number: trial for number, trial in enumerate(trials) if sizes[number]}
+    for _ in range(sum(sizes)):
+        number, name, outcome = reports.get()
+        if isinstance(outcome, Exception):
+            raise RuntimeError(f"{name} failed in {trials[number]}") from outcome
+        outcomes[number][name] = outcome
+        for number, trial in list(waiting.items()):
+            if len(outcomes[number]) == sizes[number] and trial.like not in waiting.values():
+                yield waiting.pop(number), outcomes[number]
+
+
+def figures(speech, outcomes, by_language=False):
+    """The errors of each set, the cost, and the lags."""
+    speech = [one for one in speech if one.name in outcomes]
+    ordered, audio_s = [outcomes[one.name] for one in speech], sum(to_seconds(len(one.audio)) for one in speech)
+    found = rates(speech, [outcome.errors for outcome in ordered], by_language)
+    found["window_s_per_audio"] = round(sum(outcome.window_s for outcome in ordered) / audio_s, 2)
+    found["modelled_cpu_per_audio"] = round(sum(outcome.cpu_s for outcome in ordered) / audio_s, 3)
+    scores = [outcome.score for outcome in ordered if outcome.score]
+    return found | (lag.summary(scores) if scores else {})
+
+
+def worth(speech, rules, plain, ablated):
+    """What rules are worth, from the outcomes with and without them."""
+    before, after = figures(speech, {name: plain[name] for name in ablated}), figures(speech, ablated)
+    return {
+        "fired": sum(plain[name].fired[rule] for name in ablated for rule in rules),
+        "texts_changed": sum(plain[name].text != outcome.text for name, outcome in ablated.items()),
+        "rise_without": {key: rise for key in before if (rise := round(after.get(key, before[key]) - before[key], 3))},
+    }
 
 
 def main():
@@ -322,26 +340,34 @@ def main():
     parser.add_argument("--full_window", action="store_true")
     parser.add_argument("--by_language", action="store_true", help="also give the errors for each language")
     parser.add_argument("--texts", type=Path, help="a folder for the transcripts of each level")
+    parser.add_argument("--processes", type=int, default=1, help="how many processes run the sessions")
     rules = {"type": Rule, "choices": list(Rule), "metavar": "RULE"}
     parser.add_argument("--without", nargs="+", default=[], help=f"rules to switch off: {', '.join(Rule)}", **rules)
     parser.add_argument("--ablate", nargs="*", help="switch off each of these rules in turn, or each of all", **rules)
     arguments = parser.parse_args()
     if "offline" in arguments.levels and (arguments.without or arguments.ablate is not None):
         parser.error("the level `offline` has no rules to switch off")
-    model, speech = cache(lambda: load_model(arguments)), corpus.recordings(arguments.folder, arguments.prefix)
-    for level in arguments.levels:
-        if level == "offline":
-            texts = offline_texts(speech, arguments)
-            figures, fired = errors(speech, texts, arguments.by_language), Counter()
+    speech = corpus.recordings(arguments.folder, arguments.prefix)
+    if "offline" in arguments.levels:
+        found = errors(speech, offline_texts(speech, arguments), arguments.by_language)
+        print(json.dumps({"level": "offline"} | found), flush=True)
+    settings = {"latency": arguments.latency}, tuple(arguments.without), Costs(wait_s=arguments.wait)
+    trials = [Trial(level, *settings, arguments.full_window) for level in arguments.levels if level != "offline"]
+    if arguments.ablate is not None:
+        trials += [trial.ablated(rule) for trial in trials for rule in arguments.ablate or Rule]
+    done = {}
+    for trial, outcomes in run_trials(load(arguments), speech, trials, arguments.processes, cache_file=arguments.cache):
+        done[trial], line = outcomes, {"level": trial.level}
+        if trial.like:
+            line |= {"rule": trial.without[-1]} | worth(speech, trial.without[-1:], done[trial.like], outcomes)
         else:
-            texts, figures, fired = measure(model(), speech, level, arguments, arguments.without)
-        print(json.dumps({"level": level, **figures}), flush=True)
-        if arguments.texts:
-            named = {one.name: text for one, text in zip(speech, texts, strict=True)}
-            (arguments.texts / f"{level}.json").write_text(json.dumps(named, ensure_ascii=False, indent=0), "utf-8")
-        if arguments.ablate is not None:
-            for line in ablate(model(), speech, level, arguments, texts, figures, fired):
-                print(json.dumps(line), flush=True)
+            line |= figures(speech, outcomes, arguments.by_language)
+        print(json.dumps(line), flush=True)
+        if arguments.texts and not trial.like:
+            texts = {name: outcome.text for name, outcome in sorted(outcomes.items())}
+            (arguments.texts / f"{trial.level}.json").write_text(
+                json.dumps(texts, ensure_ascii=False, indent=0), "utf-8"
+            )
 
 
 if __name__ == "__main__":
