@@ -7,7 +7,7 @@ import sqlite3
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, fields
 
 from whisper_live.recognition.requests import Priority
 
@@ -105,13 +105,13 @@ class CachedModel:
         self.loaded, self._batcher = loaded, batcher
         self._results, self._lock = {}, threading.Lock()
         self._stored = sqlite3.connect(cache_file or "", 60, check_same_thread=False, isolation_level=None)
-        self._stored.executescript(
-            "pragma synchronous = off; create table if not exists runs (job primary key, out)"
-        )
+        self._stored.executescript("pragma synchronous = off; create table if not exists runs (job primary key, out)")
 
     def run(self, job):
         digest = hashlib.sha1(job.samples.tobytes())
-        digest.update(repr(replace(job, draft=())).encode() + bytes(job.weigh_ending))
+        values = {each.name: getattr(job, each.name) for each in fields(job)}
+        values["past"] = astuple(job.past) if values.get("past") else None
+        digest.update(repr(values | {"samples": None, "draft": None}).encode())  # A draft only saves steps.
         key = digest.digest()
         with self._lock:
             if row := self._stored.execute("select out from runs where job = ?", [key]).fetchone():

@@ -12,9 +12,9 @@ which a rule never fired is not run again. On a GPU, `--processes` spreads the s
 """
 
 import argparse
+import ast
 import json
 import threading
-import unicodedata
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -23,22 +23,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from benchmarks import corpus
 from benchmarks.passes import Batcher, CachedModel, RemoteBatcher
-from benchmarks.support import forking_context
-from tests.harness import silence, words
+from benchmarks.support import aligned, errors, forking_context
+from tests.harness import silence
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.audio.vad import FRAME_SAMPLES, Vad, VadStream
 from whisper_live.client import lag
 from whisper_live.engine.registry import default_backend, import_loader
 from whisper_live.engine.settings import BackendSettings
+from whisper_live.models.family import Plan
 from whisper_live.models.files import locate
-from whisper_live.models.whisper.attempts import Plan
 from whisper_live.models.whisper.job import Job
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.models.whisper.windows import FRAMES_PER_S, FULL_WINDOW_S
+from whisper_live.recognition.requests import Hypothesis
 from whisper_live.recognition.rules import Rule, Rules
 from whisper_live.session.events import Final, Partial
 from whisper_live.session.options import LATENCIES, SessionOptions
@@ -62,14 +62,38 @@ class Costs:
     wait_s: float = 0.0
     """The time that a request spends in the queue, which stands for other streams."""
 
-    def of(self, job, output):
+    def of(self, job, output, window_s):
+        if not isinstance(job, Job):  # Other families are priced by their encoders alone.
+            return self.window_second_s * window_s
         forced = len(job.forced_tokens(None))
         drafted = sum(token in job.draft for token in output.tokens)
         steps = 1 + len(output.tokens) - drafted + job.align + (len(job.languages) > 1)
         tokens = forced + len(job.draft) + steps * min(job.beam_size, 3.5)
         tokens += job.align * (len(job.prefix) + len(output.tokens))
-        window_s = (job.window_frames + job.stored_frames / STORED_FRAMES_PER_ENCODED) / FRAMES_PER_S
+        window_s += (job.stored_frames + output.kept_frames) / STORED_FRAMES_PER_ENCODED / FRAMES_PER_S
         return self.window_second_s * window_s + self.step_s * steps + self.token_s * tokens
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One way to run the recordings."""
+
+    level: str = "0"
+    """A load level, or `file`."""
+    options: dict = field(default_factory=dict)
+    """Fields of SessionOptions."""
+    without: tuple = ()
+    costs: Costs = Costs()
+    full_window: bool = False
+    capabilities: dict = field(default_factory=dict)
+    """Fields of Capabilities, in place of the model's own."""
+    prefix: str | tuple = ""
+    """Only the recordings whose name starts with this are run."""
+    like: "Trial | None" = None
+    """An earlier trial that differs only by having more rules on. Where none of those fired, its outcome holds."""
+
+    def ablated(self, *rules):
+        return replace(self, without=(*self.without, *rules), like=self)
 
 
 @dataclass
@@ -102,22 +126,26 @@ class Run:
         self.screens += [lag.View(now_s, *screen)] * (screen != before)
 
 
-def simulate(model, audio, probabilities, options, costs=Costs(), load_level=0, full_window=False, without=()):
-    """Stream `audio` in real time, as the server's driver would, `without` these rules."""
-    run = Run()
-    rules = Rules(frozenset(without), run.fired.append)
-    session = Session(options, model.loaded.capabilities, rules)
+def simulate(model, audio, probabilities, options, trial=Trial()):
+    """Stream `audio` in real time, as the server's driver would."""
+    run, loaded, costs = Run(), model.loaded, trial.costs
+    rules = Rules(frozenset(trial.without), run.fired.append)
+    family = loaded.family(
+        loaded.vocabulary, replace(loaded.capabilities, **trial.capabilities), trial.full_window, rules
+    )
+    session, load_level = Session(options, family.capabilities, rules), int(trial.level) if options.live else 0
     starts_s, results = {}, {}  # By request: when its wait ends; then when it is done, and its hypothesis.
     now_s, sent = 0.0, 0
 
     def decode(request):
-        plan, cpu_s = Plan(request, model.loaded.vocabulary, full_window, rules), 0.0
+        plan, cpu_s = Plan(request, family), 0.0
         step = plan.first_job
-        while isinstance(job := step, Job):
+        while not isinstance(job := step, Hypothesis):
             output = model.run(job)
             run.passes.append((now_s, request.priority, replace(job, samples=range(len(job.samples))), output))
-            run.window_s += job.window_frames / FRAMES_PER_S
-            cpu_s += costs.of(job, output)
+            window_s = family.cost_s(job) - getattr(output, "kept_frames", 0) / FRAMES_PER_S
+            run.window_s += window_s
+            cpu_s += costs.of(job, output, window_s)
             step = plan.advance(output)
         run.cpu_s += cpu_s
         return now_s + cpu_s / costs.speedup, step
@@ -151,11 +179,11 @@ def simulate(model, audio, probabilities, options, costs=Costs(), load_level=0, 
     return run
 
 
-def simulate_all(model, streams, **conditions):
+def simulate_all(model, streams):
     """Simulate pairs of audio and options side by side, so that a GPU can batch their passes."""
 
     def run(audio, options):
-        return simulate(model, audio, Vad().score([(VadStream(), audio)])[0], options, **conditions)
+        return simulate(model, audio, Vad().score([(VadStream(), audio)])[0], options)
 
     with ThreadPoolExecutor(model.loaded.capabilities.file_windows) as threads:
         return list(threads.map(run, *zip(*streams, strict=True)))
@@ -194,19 +222,6 @@ def offline_texts(speech, arguments):
     return list(map(vocabulary.decode, tokens.tolist()))
 
 
-def characters(text, language):
-    """The letters, digits and combining marks, but not the vowel marks that Arabic script and Hebrew may leave out."""
-    kinds = "LN" if language in ("ar", "fa", "he", "ur") else "LNM"
-    return "".join(one for one in unicodedata.normalize("NFC", text.lower()) if unicodedata.category(one)[0] in kinds)
-
-
-def count_errors(recording, text):
-    """The errors in a text and the length of the right one: in words if it is English, and else in characters."""
-    units = words if recording.language == "en" else partial(characters, language=recording.language)
-    right = units(recording.text)
-    return Levenshtein.distance(right, units(text)), len(right)
-
-
 def rates(speech, counts, by_language=False):
     """For each set: its errors in percent, or the number of words if it is noise."""
     sums = defaultdict(lambda: np.zeros(2))
@@ -216,35 +231,12 @@ def rates(speech, counts, by_language=False):
     return {name: round(100 * wrong / length, 2) if length else wrong for name, (wrong, length) in sums.items()}
 
 
-def errors(speech, texts, by_language=False):
-    return rates(speech, map(count_errors, speech, texts), by_language)
-
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """One way to run the recordings."""
-
-    level: str
-    """A load level, or `file`."""
-    options: dict = field(default_factory=dict)
-    """Fields of SessionOptions."""
-    without: tuple = ()
-    costs: Costs = Costs()
-    full_window: bool = False
-    prefix: str | tuple = ""
-    """Only the recordings whose name starts with this are run."""
-    like: "Trial | None" = None
-    """An earlier trial that differs only by having more rules on. Where none of those fired, its outcome holds."""
-
-    def ablated(self, *rules):
-        return replace(self, without=(*self.without, *rules), like=self)
-
-
 class Outcome(NamedTuple):
     """What came of one recording in one trial."""
 
     text: str
     errors: tuple
+    """Their number, and the length of the right text."""
     fired: Counter
     window_s: float
     cpu_s: float
@@ -265,10 +257,11 @@ def _run_share(model, speech, trials, threads, report):
                 return known
         live = trial.level != "file"
         options = SessionOptions(**{"languages": (one.language,), "live": live} | one.options | trial.options)
-        conditions = trial.costs, int(trial.level) if live else 0, trial.full_window, trial.without
-        done = simulate(model, audio[one.name], probabilities[one.name], options, *conditions)
+        done = simulate(model, audio[one.name], probabilities[one.name], options, trial)
         score = lag.score(done.screens, one.words) if live and one.words else None
-        return Outcome(done.text, count_errors(one, done.text), Counter(done.fired), done.window_s, done.cpu_s, score)
+        [scored] = aligned([one], [done.text])
+        counts = scored.errors, len(scored.reference)
+        return Outcome(done.text, counts, Counter(done.fired), done.window_s, done.cpu_s, score)
 
     def finished(number, name, done):
         report((number, name, done.exception() or done.result()))
@@ -331,6 +324,10 @@ def worth(speech, rules, plain, ablated):
     }
 
 
+def _fields(text):
+    return {name: ast.literal_eval(value) for name, value in (pair.split("=") for pair in text.split(",") if pair)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_arguments(parser)
@@ -341,6 +338,8 @@ def main():
     parser.add_argument("--by_language", action="store_true", help="also give the errors for each language")
     parser.add_argument("--texts", type=Path, help="a folder for the transcripts of each level")
     parser.add_argument("--processes", type=int, default=1, help="how many processes run the sessions")
+    changes = "fields of Capabilities, as in a=1,b=None. Each further argument is a further run"
+    parser.add_argument("--capabilities", nargs="+", type=_fields, default=[{}], metavar="NAME=VALUE", help=changes)
     rules = {"type": Rule, "choices": list(Rule), "metavar": "RULE"}
     parser.add_argument("--without", nargs="+", default=[], help=f"rules to switch off: {', '.join(Rule)}", **rules)
     parser.add_argument("--ablate", nargs="*", help="switch off each of these rules in turn, or each of all", **rules)
@@ -352,12 +351,15 @@ def main():
         found = errors(speech, offline_texts(speech, arguments), arguments.by_language)
         print(json.dumps({"level": "offline"} | found), flush=True)
     settings = {"latency": arguments.latency}, tuple(arguments.without), Costs(wait_s=arguments.wait)
-    trials = [Trial(level, *settings, arguments.full_window) for level in arguments.levels if level != "offline"]
+    levels = [level for level in arguments.levels if level != "offline"]
+    trials = [
+        Trial(level, *settings, arguments.full_window, some) for some in arguments.capabilities for level in levels
+    ]
     if arguments.ablate is not None:
         trials += [trial.ablated(rule) for trial in trials for rule in arguments.ablate or Rule]
     done = {}
     for trial, outcomes in run_trials(load(arguments), speech, trials, arguments.processes, cache_file=arguments.cache):
-        done[trial], line = outcomes, {"level": trial.level}
+        done[trial], line = outcomes, {"level": trial.level} | trial.capabilities
         if trial.like:
             line |= {"rule": trial.without[-1]} | worth(speech, trial.without[-1:], done[trial.like], outcomes)
         else:
