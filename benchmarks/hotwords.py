@@ -7,7 +7,7 @@ Three Piper voices take turns to speak the first terms of the list, each in a se
 benchmarks/corpus.py. Both are transcribed as files, with the whole list, with none, and with only the spoken terms.
 
 The terms of hotword_terms.json are shuffled and halved, and so are the recordings. The bonuses in
-whisper/hotwords.py were chosen on `--half tuning`, so figures are to be quoted from the default half. The limits on
+recognition/terms.py were chosen on `--half tuning`, so figures are to be quoted from the default half. The limits on
 those bonuses were chosen with both halves in view.
 """
 

@@ -4,7 +4,7 @@ import pytest
 
 from whisper_live.cli.hotwords_file import read_hotwords
 from whisper_live.errors import OptionError
-from whisper_live.models.whisper.hotwords import TermList
+from whisper_live.recognition.terms import TermList
 
 PLAIN = ("Zoë", '"Smith, John"', "C#")
 WEIGHTED = ('"Zoë":2', '"Smith, John":1.5', "C#")

@@ -7,9 +7,10 @@ import pytest
 
 from whisper_live.backends.steps.runner import probed_tokens, row_length
 from whisper_live.backends.steps.search import search
-from whisper_live.models.whisper.hotwords import MAX_PROMPT_TOKENS, prompt_tokens, supported_hotwords, term_list
+from whisper_live.models.whisper.hotwords import MAX_PROMPT_TOKENS, prompt_tokens, supported_hotwords
 from whisper_live.models.whisper.job import Job
 from whisper_live.recognition.hotwords import quoted
+from whisper_live.recognition.terms import term_list
 
 LONG_LIST = ", ".join(f"Zyx{number}" for number in range(1000))
 

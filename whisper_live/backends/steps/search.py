@@ -9,9 +9,9 @@ import numpy.typing as npt
 
 from whisper_live.backends.steps.runner import MAX_BEAM_SIZE, DecoderInput, Slot, probed_tokens, row_count
 from whisper_live.models.whisper.endings import Ranking, ranked_stop_probability
-from whisper_live.models.whisper.hotwords import Candidate, term_list
 from whisper_live.models.whisper.job import Job, Output
 from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.recognition.terms import Candidate, term_list
 
 Answer: TypeAlias = tuple[list[list[int]], list[list[float]], npt.NDArray[np.floating] | None]
 """One search's part of the Scores: its tokens, their log-probabilities, and its probe if it asked for one."""
@@ -167,7 +167,8 @@ def _correct_hotwords(
     """
     tokens, logprobs = [*text.tokens, vocabulary.end], [*text.logprobs, text.logprob - sum(text.logprobs)]
     cached = len(text.tokens) if row_count(job) == 1 else 0  # How much of the text row 0 is known to hold.
-    candidates = term_list(job.hotwords).candidates(job, text.tokens, text.logprobs, vocabulary)
+    prompt = vocabulary.decode(job.head)
+    candidates = term_list(job.hotwords).candidates(text.tokens, text.logprobs, vocabulary, job.prefix, prompt)
     winners: list[tuple[float, Candidate, Sequence[float]]] = []
     # Scoring a candidate overwrites the row from its start on, so the last goes first.
     for candidate in sorted(candidates, reverse=True):
