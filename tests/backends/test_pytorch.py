@@ -19,6 +19,7 @@ from whisper_live.backends.pytorch.loader import load  # noqa: E402
 from whisper_live.backends.pytorch.mel import GAP_FRAMES, Mel  # noqa: E402
 from whisper_live.backends.pytorch.model import WeightLoader  # noqa: E402
 from whisper_live.backends.pytorch.operations import Operations  # noqa: E402
+from whisper_live.backends.steps.past import NO_VISIT  # noqa: E402
 from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, probed_tokens  # noqa: E402
 from whisper_live.engine.scheduler import Scheduler  # noqa: E402
 from whisper_live.engine.settings import BackendSettings  # noqa: E402
@@ -46,7 +47,7 @@ def assert_reads_like(reference, weights, job, text):
     expected = logits[len(forced) - 1 :].log_softmax(1).topk(4)
 
     slot = runner.reserve(job)
-    assert runner.encode([slot], bool)
+    assert runner.encode([slot], bool, [NO_VISIT])
     prefill = runner.decode([DecoderInput(slot, tokens[:-1], 0, len(text), 4, suppress_first=True, probe=0)])
     assert prefill.tokens[:, 0].tolist() == expected.indices[:-1, 0].tolist()
     np.testing.assert_allclose(prefill.logprobs, expected.values[:-1], atol=5e-3)

@@ -6,6 +6,7 @@ import pytest
 from tests.session.fakes import CAPABILITIES, Rig, hear, punctuate, speak
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.audio.vad import FRAME_SAMPLES
+from whisper_live.models.whisper.windows import padded
 from whisper_live.recognition.requests import LOAD_LEVELS, SPARE_LEVEL, Evidence, Hypothesis, Kind, Priority
 from whisper_live.session.events import (
     Final,
@@ -111,10 +112,11 @@ def test_a_slow_model_risks_no_final_on_a_short_pause_just_after_a_commit_pass(d
     [(0, 1, 3, 10), (0, None, 10, 10), (SPARE_LEVEL, None, 30, 30)],
 )
 def test_windows_are_padded_as_the_model_and_its_load_allow(load_level, commit_padding_s, commit_s, final_s):
-    rig = Rig(replace(CAPABILITIES, commit_padding_s=commit_padding_s))
+    rig = Rig(model := replace(CAPABILITIES, commit_padding_s=commit_padding_s))
     rig.load_level = load_level
     rig.play(speak(9, 1.0)[0])
-    windows_s = [to_seconds(len(request.samples)) + request.padding_s for request in rig.asked if request.word_times]
+    asked = [padded(request, model) for request in rig.asked]
+    windows_s = [to_seconds(len(request.samples)) + request.padding_s for request in asked if request.word_times]
     assert windows_s == pytest.approx([commit_s, final_s], abs=0.35)
 
 
@@ -128,12 +130,13 @@ def test_windows_are_padded_as_the_model_and_its_load_allow(load_level, commit_p
     ],
 )
 def test_live_passes_use_stored_silence_unless_full_windows_are_affordable(stores, live, load_level, partials, others):
-    rig = Rig(replace(CAPABILITIES, stores_silence=stores), live=live)
+    rig = Rig(model := replace(CAPABILITIES, stores_silence=stores), live=live)
     rig.load_level = load_level
     rig.play(speak(9, 1.0)[0])
     rig.finish()
-    assert {request.stored_silence for request in rig.asked if not request.word_times} == partials
-    assert {request.stored_silence for request in rig.asked if request.word_times} == others
+    asked = [padded(request, model) for request in rig.asked]
+    assert {request.stored_silence for request in asked if not request.word_times} == partials
+    assert {request.stored_silence for request in asked if request.word_times} == others
 
 
 def test_an_early_final_is_dropped_if_the_speech_goes_on():

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.session.fakes import CAPABILITIES, Rig, punctuate, speak
+from whisper_live.models.whisper.windows import padded
 from whisper_live.recognition.requests import Hypothesis, Kind
 from whisper_live.session.events import TurnEnded, TurnStarted
 from whisper_live.session.options import SemanticTurns
@@ -60,22 +61,21 @@ def test_a_finished_turn_ends_early_in_its_pause_under_any_load(load_level):
     assert len(rig.of(TurnEnded)) == 1
 
 
-def test_the_final_is_cheaper_than_under_the_silence_rule_but_a_commit_pass_is_not():
-    def costs(**options):
+def test_the_final_has_the_same_beam_and_context_as_under_the_silence_rule():
+    def search(**options):
         rig = Rig(**options)
         rig.play(speak(28, 0.2)[0], punctuate)
         final = next(request for request in rig.asked if request.kind is Kind.FINAL)
-        commit = [request for request in rig.asked if request.kind is Kind.COMMIT][-1]
-        return [(each.beam_size, len(each.samples) / 16_000 + each.padding_s) for each in (final, commit)]
+        return final.beam_size, final.prefix, final.min_window_s
 
-    (final, commit), (usual_final, usual_commit) = costs(semantic_turns=SemanticTurns()), costs()
-    assert (final[0], final[1] < usual_final[1] - 1, commit) == (1, True, usual_commit)
+    assert search(semantic_turns=SemanticTurns()) == search()
 
 
 def test_the_pass_that_judges_a_pause_encodes_its_own_silence():
     rig = Rig(replace(CAPABILITIES, stores_silence=True), semantic_turns=SemanticTurns())
     rig.play(speak(9, 0.2)[0], punctuate)
-    assert {(request.weigh_ending, request.stored_silence) for request in rig.asked} == {(True, False), (False, True)}
+    asked = [padded(request, replace(CAPABILITIES, stores_silence=True)) for request in rig.asked]
+    assert {(request.weigh_ending, request.stored_silence) for request in asked} == {(True, False), (False, True)}
 
 
 def test_a_new_pause_does_not_wait_for_the_final_of_an_earlier_one():

@@ -79,8 +79,12 @@ class Request:
     word_times: bool = False
     weigh_ending: bool = False
     """Whether to take `full_stop_probability` from all the likely endings, rather than from the chosen one alone."""
+    min_window_s: float = 0.0
+    """For a model that pads its windows: the length to which the load allows a final to be padded."""
+    min_padding_s: float | None = None
+    """Less silence after a final than usual, if the load demands it."""
     padding_s: float | None = None
-    """The silence after the samples. By default a partial gets less than a final."""
+    """Set by the model's family: the silence after the samples. By default a partial gets less than a final."""
     stored_silence: bool = False
     """Whether a short window is padded with the model's stored silence, in place of `padding_s`."""
     stream: int = 0
@@ -161,6 +165,8 @@ class Capabilities:
     """If the model keeps its encoder's past: a partial reuses only what was encoded with this much audio after it."""
     commit_fresh_s: float = 2.0
     """The same for a commit pass or a final."""
+    partials_per_commit: float = 100.0
+    """In anchored windows, a commit pass is due after this many intervals of partials, if that is sooner than usual."""
     checks_drafts: bool = False
     """Whether a draft or a prefix costs one pass, rather than a step for each token."""
     file_windows: int = 6

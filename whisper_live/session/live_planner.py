@@ -136,7 +136,8 @@ class LivePlanner:
             return None
         untimed = end - max(self._timed_sample, speech_start)
         commit_interval_s = max(self._timing.commit_interval_s, budget.min_commit_interval_s)
-        commit_interval = max(to_samples(commit_interval_s), (end - stable_end) // _COMMIT_LENGTH_PER_INTERVAL)
+        commit_interval = min(to_samples(commit_interval_s), self._builder.partials_per_commit * max(1, interval))
+        commit_interval = max(commit_interval, (end - stable_end) // _COMMIT_LENGTH_PER_INTERVAL)
         if self._builder.splits_by_words and untimed >= commit_interval:
             return Kind.COMMIT
         return Kind.PARTIAL if self._partials and (self._segmenter.gate.detected or self._committer.stable) else None

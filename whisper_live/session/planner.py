@@ -4,6 +4,7 @@ There are three kinds of pass. A partial is cheap: it decodes the last seconds g
 pass decodes all that is uncommitted behind some context, with word times. A final does the same for closed utterances.
 """
 
+import math
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from whisper_live.audio import to_samples
-from whisper_live.models.whisper.windows import FULL_WINDOW_S, PADDING_S, padded
 from whisper_live.recognition.requests import Capabilities, Evidence, Hypothesis, Kind, Request
 from whisper_live.session.committer import Committer, UtteranceText
 from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, last_sentence_start, phrases
@@ -19,7 +19,10 @@ from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOpti
 from whisper_live.session.packs import divide, window_shifts
 from whisper_live.session.utterance import Utterance
 
-WINDOW_SAMPLES = to_samples(FULL_WINDOW_S - PADDING_S)
+_FULL_WINDOW_S = 30
+"""No request is longer than this, even when it is padded."""
+WINDOW_SAMPLES = to_samples(_FULL_WINDOW_S - 3)
+"""The most audio in a request. It leaves room for the silence by which a model knows that the speech has ended."""
 
 _BRIDGE_S = 2.5
 """The least context for a pass that begins in mid-speech. Without it, the word at the cut could be lost or doubled."""
@@ -31,8 +34,6 @@ _ANCHORED_CONTEXT_S = 3.0
 """The context with which an anchored window starts again. It has more as it grows."""
 _MAX_ANCHORED_CONTEXT_S = 16.0
 """An anchored window never has more context than this, even if no sentence has ended."""
-_TURN_CONTEXT_S = 4.0
-"""With `semantic_turns`, a final has at most this context."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +48,7 @@ class DecodeBudget:
     min_window_s: float
     """Finals are padded to this length. The shortest windows are those that Whisper misreads."""
     max_beam_size: int
-    padding_s: float = PADDING_S
+    padding_s: float | None = None
     """The least silence after a final's audio, for a model that can do with less than usual."""
 
 
@@ -63,7 +64,7 @@ BUDGETS = (
 Even the last keeps some context and a beam. Without either, whisper-base makes an eighth more errors there. It
 saves on commit passes instead, each of which costs as much as three partials.
 """
-SPARE_BUDGET = replace(BUDGETS[0], min_window_s=FULL_WINDOW_S)
+SPARE_BUDGET = replace(BUDGETS[0], min_window_s=_FULL_WINDOW_S)
 """For SPARE_LEVEL. Whisper reads best in the window that it was trained on, and turbo then matches its offline text."""
 
 
@@ -127,6 +128,10 @@ class RequestBuilder:
         spare = self.budget is SPARE_BUDGET and not capabilities.starts_at_sentences
         return bool(capabilities.anchored_window_s) and not spare
 
+    @property
+    def partials_per_commit(self) -> float:
+        return self._capabilities.partials_per_commit if self.anchored else math.inf
+
     def partial(self, utterance: Utterance) -> Pass:
         forced = len(self._committer.stable)
         last = phrases(utterance, self._committer.stable, self._committer.end_of(forced, utterance))[-1:]
@@ -145,17 +150,15 @@ class RequestBuilder:
         return built
 
     def commit(self, utterance: Utterance) -> Pass:
-        return self._timed(Kind.COMMIT, [utterance], self.budget.max_context_s)
+        return self._timed(Kind.COMMIT, [utterance])
 
     def live_final(self, pack: Sequence[Utterance]) -> Pass:
         """A final for utterances before which all is final. It continues that speech."""
-        max_context_s = self.budget.max_context_s
-        if self._options.semantic_turns:
-            max_context_s = min(max_context_s, _TURN_CONTEXT_S)
-        return self._timed(Kind.FINAL, pack, max_context_s)
+        return self._timed(Kind.FINAL, pack)
 
-    def _timed(self, kind: Kind, pack: Sequence[Utterance], max_context_s: float) -> Pass:
-        return self._bridged(kind, pack, self._committer.committed, min(self._timing.context_s, max_context_s))
+    def _timed(self, kind: Kind, pack: Sequence[Utterance]) -> Pass:
+        context_s = min(self._timing.context_s, self.budget.max_context_s)
+        return self._bridged(kind, pack, self._committer.committed, context_s)
 
     def file_final(self, pack: Sequence[Utterance], follows: bool) -> Pass:
         """A final without context, which need not wait for any result. It `follows` if all before it is final."""
@@ -185,8 +188,6 @@ class RequestBuilder:
         samples = np.concatenate([*(phrase.samples for phrase in known), *new])
         beams = self.budget in (SPARE_BUDGET, BUDGETS[0]) or self._capabilities.beams_under_load
         beam_size = min(self._timing.beam_size, self.budget.max_beam_size, self._capabilities.max_beam_size)
-        # The end of a turn waits for its final, so that is greedy, and the shown text can be its draft.
-        ends_turn = kind is Kind.FINAL and self._options.semantic_turns is not None
         evidence = Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack)
         request = Request(
             samples=samples,
@@ -202,15 +203,16 @@ class RequestBuilder:
             prefix_samples=prefix_samples,
             voiced=_voiced(pack, known_end, first_offset),
             draft=self._committer.text_after(forced),
-            beam_size=beam_size if beams and not ends_turn else 1,
-            weigh_ending=ends_turn,
+            beam_size=beam_size if beams else 1,
+            weigh_ending=kind is Kind.FINAL and self._options.semantic_turns is not None,
             word_times=self._options.word_times or self.splits_by_words,
+            min_window_s=self.budget.min_window_s,
+            min_padding_s=self.budget.padding_s,
             stream=self._stream if self.anchored and kind is not Kind.FILE else 0,
             retry=len(pack) == 1,
             evidence=evidence,
             second_opinion=evidence is Evidence.NONE and self._options.use_vad,
         )
-        request = padded(request, self._capabilities, self.budget.min_window_s, self.budget.padding_s)
         return Pass(request, pack, forced, first_offset)
 
     def _known(

@@ -19,6 +19,9 @@ from whisper_live.runtime.nvidia_driver import driver_fault
 logger = logging.getLogger(__name__)
 
 _GPU_FILE_WINDOWS = 64
+_ANCHORED_WINDOW_S = 9.0
+_PARTIAL_FRESH_S = 1.0
+_PARTIALS_PER_COMMIT = 4
 _TRITON_CAPABILITY = 8, 0
 """The compute capability of Ampere, the oldest GPUs that our Triton kernels run on."""
 _FP8_CAPABILITY = 8, 9
@@ -103,7 +106,12 @@ def can_use(gpu_id: int) -> bool:
 
 
 def capabilities(
-    backend: str, places: list[torch.device], compute_type: str, vocabulary: Vocabulary, shape: Shape
+    backend: str,
+    places: list[torch.device],
+    compute_type: str,
+    vocabulary: Vocabulary,
+    shape: Shape,
+    keeps_past: bool = False,
 ) -> Capabilities:
     names = (f"{device} {torch.cuda.get_device_name(device)}" if device.type == "cuda" else "cpu" for device in places)
     found = Capabilities(
@@ -114,7 +122,11 @@ def capabilities(
         max_beam_size=1 if shape.is_turbo else MAX_BEAM_SIZE,
         checks_drafts=True,
     )
+    if keeps_past:
+        found = replace(found, anchored_window_s=_ANCHORED_WINDOW_S, partial_fresh_s=_PARTIAL_FRESH_S)
     if places[0].type != "cuda":
         return found
     padded = replace(found, partial_padding_s=1, commit_padding_s=None)
-    return replace(padded, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False)
+    return replace(
+        padded, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False, partials_per_commit=_PARTIALS_PER_COMMIT
+    )

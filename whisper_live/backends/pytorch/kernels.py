@@ -6,14 +6,24 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from whisper_live.backends.pytorch.operations import NORM_EPSILON, GpuOperations, Linear, Norm, Table
+from whisper_live.backends.pytorch.operations import (
+    NORM_EPSILON,
+    SMALLEST_PEAK,
+    GpuOperations,
+    KeptLayer,
+    Linear,
+    Norm,
+    Table,
+)
 
-_GELU_BLOCK = 4096
+_GELU_BLOCK = _COPY_BLOCK = 4096
+_HEADS_AT_ONCE = 8
 
 
 class Kernels(GpuOperations):
-    fused = True
+    fused = keeps_past = True
     decoder_tile = 16
+    _past_block, _past_warps, _past_stages = 64, 4, 3
 
     def arrange(self, tiles: Table) -> Table:
         return tiles
@@ -47,6 +57,39 @@ class Kernels(GpuOperations):
             num_stages=3,
         )
         return result
+
+    def attend_with_past(
+        self, queries: Tensor, keys_values: Tensor, layer: KeptLayer, pages: Table, tiles: Table, dtype: torch.dtype
+    ) -> Tensor:
+        result, (_, halves, positions, head) = queries.new_empty(queries.shape, dtype=dtype), layer.numbers.shape
+        _attend_with_past[halves // 2, len(tiles.device)](
+            queries,
+            keys_values,
+            *layer,
+            pages.device,
+            result,
+            tiles.device,
+            queries.stride(0),
+            HEADS=halves // 2,
+            HEAD=head,
+            PAGE=positions,
+            TILE=self.encoder_tile,
+            BLOCK=32 if queries.dtype == torch.float32 else self._past_block,
+            num_warps=self._past_warps,
+            num_stages=self._past_stages,
+        )
+        return result
+
+    def keep(self, keys_values: Tensor, layer: KeptLayer, written: Tensor) -> None:
+        pages, halves, positions, head = layer.numbers.shape
+        sizes = halves, head, positions, _HEADS_AT_ONCE
+        _keep[triton.cdiv(halves, _HEADS_AT_ONCE), len(written)](
+            keys_values, layer.numbers, layer.scales, written, pages - 1, keys_values.stride(0), SMALLEST_PEAK, *sizes
+        )
+
+    def copy_pages(self, cache: Tensor, copies: Tensor, positions: int) -> None:
+        layers, cells, width = cache.shape
+        _copy_pages[len(copies), layers](cache, copies, cells, width, positions * width, _COPY_BLOCK)
 
     def add_norm(self, residual: Tensor, change: Tensor, norm: Norm, dtype: torch.dtype | None = None) -> Tensor:
         result, width = torch.empty_like(residual, dtype=dtype), residual.shape[1]
@@ -106,6 +149,110 @@ def _attend(
             scores = tl.where((first + block)[None, :] < seen, scores, -float("inf"))
             peak, total, mixed = _add_block(scores, scale, tl.load(at + WIDTH, stored, 0.0), peak, total, mixed)
         tl.store(result + tokens * WIDTH + columns, mixed / total[:, None], rows[:, None] < count)
+
+
+@triton.jit
+def _attend_with_past(
+    queries,
+    keys_values,
+    numbers,
+    scales,
+    silence,
+    pages,
+    result,
+    tiles,
+    stride: tl.constexpr,
+    HEADS: tl.constexpr,
+    HEAD: tl.constexpr,
+    PAGE: tl.constexpr,
+    TILE: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """One head of one tile of the encoder, with one running softmax over its own positions, silence and kept pages."""
+    tile, head = tiles + tl.program_id(1) * 8, tl.program_id(0)
+    count = tl.load(tile + 1).to(tl.int32)
+    if count > 0:
+        WIDTH: tl.constexpr = HEADS * HEAD
+        scale: tl.constexpr = 1.4426950408889634 * HEAD**-0.5
+        rows, block, columns = tl.arange(0, TILE)[:, None], tl.arange(0, BLOCK), tl.arange(0, HEAD)[None, :]
+        tokens = tl.load(tile) + rows
+        asked = tl.load(queries + tokens * stride + head * HEAD + columns, rows < count, 0.0)
+        peak = tl.full((TILE,), -float("inf"), tl.float32)
+        total = tl.zeros((TILE,), tl.float32)
+        mixed = tl.zeros((TILE, HEAD), tl.float32)
+        own = keys_values + tl.load(tile + 2) * stride + head * HEAD + columns
+        peak, total, mixed = _add_run(asked, own, tl.load(tile + 3), stride, scale, peak, total, mixed, WIDTH, BLOCK)
+        silent = silence + tl.load(tile + 6) * 2 * WIDTH + head * HEAD + columns
+        length = tl.load(tile + 7)
+        peak, total, mixed = _add_run(asked, silent, length, 2 * WIDTH, scale, peak, total, mixed, WIDTH, BLOCK)
+
+        ids, kept = pages + tl.load(tile + 4), tl.load(tile + 5).to(tl.int32) * PAGE
+        for first in range(0, kept, BLOCK):
+            # The last block repeats the last position, which then gets no weight.
+            at = tl.minimum(first + block, kept - 1)
+            row = (tl.load(ids + at // PAGE) * (2 * HEADS) + head) * PAGE + at % PAGE
+            keys = tl.load(numbers + row[:, None] * HEAD + columns).to(asked.dtype)
+            scores = tl.dot(asked, tl.trans(keys), input_precision="ieee") * tl.load(scales + row)[None, :]
+            scores = tl.where((first + block)[None, :] < kept, scores, -float("inf"))
+            row += HEADS * PAGE
+            values = tl.load(numbers + row[:, None] * HEAD + columns).to(asked.dtype) * tl.load(scales + row)[:, None]
+            peak, total, mixed = _add_block(scores, scale, values, peak, total, mixed)
+        tl.store(result + tokens * WIDTH + head * HEAD + columns, mixed / total[:, None], rows < count)
+
+
+@triton.jit
+def _add_run(asked, keys, length, stride, scale, peak, total, mixed, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    """Add consecutive rows of keys and values to a running softmax."""
+    block, length = tl.arange(0, BLOCK), length.to(tl.int32)
+    keys += block[:, None] * stride
+    unmasked = length // BLOCK * BLOCK
+    for first in range(0, unmasked, BLOCK):
+        at = keys + first * stride
+        scores = tl.dot(asked, tl.trans(tl.load(at)), input_precision="ieee")
+        peak, total, mixed = _add_block(scores, scale, tl.load(at + WIDTH), peak, total, mixed)
+    for first in tl.range(unmasked, length, BLOCK, num_stages=1):
+        at, stored = keys + first * stride, (first + block)[:, None] < length
+        scores = tl.dot(asked, tl.trans(tl.load(at, stored, 0.0)), input_precision="ieee")
+        scores = tl.where((first + block)[None, :] < length, scores, -float("inf"))
+        peak, total, mixed = _add_block(scores, scale, tl.load(at + WIDTH, stored, 0.0), peak, total, mixed)
+    return peak, total, mixed
+
+
+@triton.jit
+def _keep(
+    keys_values,
+    numbers,
+    scales,
+    written,
+    padding_page,
+    stride: tl.constexpr,
+    smallest: tl.constexpr,
+    HALVES: tl.constexpr,
+    HEAD: tl.constexpr,
+    PAGE: tl.constexpr,
+    SOME: tl.constexpr,
+):
+    """Round some heads of one page to int8."""
+    page = tl.load(written + tl.program_id(1) * 2 + 1)
+    if page != padding_page:
+        row, columns = tl.program_id(0) * SOME * PAGE + tl.arange(0, SOME * PAGE), tl.arange(0, HEAD)[None, :]
+        inside = row < HALVES * PAGE
+        source = (tl.load(written + tl.program_id(1) * 2) + row % PAGE) * stride + row // PAGE * HEAD
+        heads = tl.load(keys_values + source[:, None] + columns, inside[:, None], 0.0).to(tl.float32)
+        scale = tl.maximum(tl.max(tl.abs(heads), 1), smallest) / 127
+        row = page * (HALVES * PAGE) + row
+        tl.store(numbers + row[:, None] * HEAD + columns, tl.floor(heads / scale[:, None] + 0.5), inside[:, None])
+        tl.store(scales + row, scale, inside)
+
+
+@triton.jit
+def _copy_pages(cache, copies, cells, WIDTH: tl.constexpr, SIZE: tl.constexpr, BLOCK: tl.constexpr):
+    layer = tl.program_id(1).to(tl.int64) * cells
+    source = cache + (layer + tl.load(copies + tl.program_id(0) * 2)) * WIDTH
+    target = cache + (layer + tl.load(copies + tl.program_id(0) * 2 + 1)) * WIDTH
+    for first in tl.static_range(0, SIZE, BLOCK):
+        at = first + tl.arange(0, BLOCK)
+        tl.store(target + at, tl.load(source + at, at < SIZE), at < SIZE)
 
 
 @triton.jit

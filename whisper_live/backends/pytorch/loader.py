@@ -3,10 +3,11 @@
 import torch
 
 from whisper_live.backends.pytorch import devices, memory
-from whisper_live.backends.pytorch.encoding import TorchEncoder
+from whisper_live.backends.pytorch.encoding import TorchEncoder, call_sizes
 from whisper_live.backends.pytorch.fp8 import mostly_fp8
 from whisper_live.backends.pytorch.graphs import Graphs, return_unused_memory
 from whisper_live.backends.pytorch.model import AudioEncoder, TextDecoder, WeightLoader
+from whisper_live.backends.pytorch.pages import Pages
 from whisper_live.backends.pytorch.runner import TorchRunner
 from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.engine.context import LoadedModel
@@ -20,7 +21,8 @@ from whisper_live.models.whisper.family import Whisper
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     compute_type = devices.compute_type(settings)
     checkpoint, places, limits = Checkpoint(files), devices.devices(settings), memory.limits_for(settings)
-    if not settings.compute_type and all(devices.prefers_fp8(device, checkpoint.shape) for device in places):
+    shape, vocabulary = checkpoint.shape, checkpoint.vocabulary
+    if not settings.compute_type and all(devices.prefers_fp8(device, shape) for device in places):
         compute_type = "fp8"
     contexts, fp8 = settings.num_contexts or 1, compute_type == "fp8"
     dtype = torch.float16 if fp8 else getattr(torch, compute_type)
@@ -33,20 +35,28 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
             name = torch.cuda.get_device_name(device)
             raise ModelError(f"--compute_type fp8 needs an Ada or Hopper GPU, or a newer one. {device} is a {name}")
         with (loading := Graphs(device, captures=False)).active():
-            weights = WeightLoader(checkpoint, checkpoint.shape, device, dtype)
+            weights = WeightLoader(checkpoint, shape, device, dtype)
             operations = devices.operations_for(device)
             encoder = AudioEncoder(weights, operations, mostly_fp8 if fp8 else None)
             decoder = TextDecoder(weights, operations)
-            packers = [TorchEncoder(encoder, limits.encode_frames, device) for _ in range(contexts)]
             loading.wait()
         return_unused_memory()
         taken = encoder.weight_bytes + decoder.weight_bytes
-        cells = memory.cache_cells(checkpoint.shape, device, dtype, taken, limits, contexts, settings.gpu_memory_gb)
-        for packer in packers:
-            runners.append(TorchRunner(packer, decoder, checkpoint.vocabulary, limits, cells))
+        # With several replicas, a stream's next job would seldom run on the one that has its past.
+        keeps_past = operations.keeps_past and settings.shared and contexts == len(places) == 1
+        budget_gb = settings.gpu_memory_gb
+        cells, page_count = memory.cache_sizes(shape, device, dtype, taken, limits, contexts, budget_gb, keeps_past)
+        for _ in range(contexts):
+            with loading.active():
+                most_positions = call_sizes(limits.encode_frames).largest
+                pages = Pages(shape, page_count, cells, most_positions, dtype, device) if page_count else None
+                packer = TorchEncoder(encoder, limits.encode_frames, device, pages)
+                loading.wait()
+            runners.append(TorchRunner(packer, decoder, vocabulary, limits, cells, pages))
             if settings.shared:
                 runners[-1].warm_up()
     return_unused_memory()
 
-    capabilities = devices.capabilities("torch", places, compute_type, checkpoint.vocabulary, checkpoint.shape)
-    return LoadedModel(Whisper, capabilities, checkpoint.vocabulary, step_contexts(runners, checkpoint.vocabulary))
+    caches = [runner.past for runner in runners if runner.past]
+    capabilities = devices.capabilities("torch", places, compute_type, vocabulary, shape, bool(caches))
+    return LoadedModel(Whisper, capabilities, vocabulary, step_contexts(runners, vocabulary), caches)

@@ -24,6 +24,8 @@ class Frames(NamedTuple):
     """For each frame, its window's number, counted from 1, or 0 if it lies in none."""
     offsets: torch.Tensor
     """For each frame, how far into its window it lies, or 0 if it lies in none."""
+    peaks: torch.Tensor
+    """By a window's number: its largest value, before the floor and the scaling."""
 
 
 class Mel:
@@ -54,8 +56,11 @@ class Mel:
             with uploading(self._samples[:total]) as joined:
                 np.concatenate(pieces, out=joined)
 
-    def __call__(self, frames: int) -> Frames:
-        """The first `frames` of what was uploaded. This fits in a CUDA graph."""
+    def __call__(self, frames: int, earlier_peaks: torch.Tensor | None = None) -> Frames:
+        """The first `frames` of what was uploaded. This fits in a CUDA graph.
+
+        `earlier_peaks` has, by a window's number, the peak of the audio that came before it and was left out.
+        """
         counting = torch.arange(frames + GAP_FRAMES, dtype=torch.int32, device=self._table.device)
         windows = torch.searchsorted(self._table[0], counting, right=True) - 1
         first, count, first_sample, sample_count = self._table[:, windows, None]
@@ -71,6 +76,7 @@ class Mel:
         mel = (power @ self._filters).clamp_(min=POWER_FLOOR).log10_()
         inside = (offsets < count)[:frames, 0]
         windows = windows[:frames] * inside
-        peaks = mel.new_full((1 + self.most_windows,), -torch.inf).scatter_reduce_(0, windows, mel.amax(dim=1), "amax")
+        peaks = mel.new_full((1 + self.most_windows,), -torch.inf) if earlier_peaks is None else earlier_peaks
+        peaks = peaks.scatter_reduce(0, windows, mel.amax(dim=1), "amax")
         mel = torch.maximum(mel, peaks[windows, None] - DYNAMIC_RANGE_DECADES)
-        return Frames(mel.add_(4).div_(4).mul_(inside[:, None]), windows, offsets[:frames, 0] * inside)
+        return Frames(mel.add_(4).div_(4).mul_(inside[:, None]), windows, offsets[:frames, 0] * inside, peaks)

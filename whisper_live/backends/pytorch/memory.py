@@ -4,12 +4,13 @@ import bisect
 
 import torch
 
+from whisper_live.backends.pytorch.pages import page_bytes, silence_bytes
 from whisper_live.backends.steps.runner import MAX_BEAM_SIZE, Limits
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
 from whisper_live.models.whisper.checkpoint import Shape
 from whisper_live.models.whisper.vocabulary import MAX_POSITIONS
-from whisper_live.models.whisper.windows import FULL_WINDOW_FRAMES
+from whisper_live.models.whisper.windows import FULL_WINDOW_FRAMES, to_pages
 
 GB = 10**9
 _DRIVER_BYTES = 0.9 * GB
@@ -17,6 +18,14 @@ _DRIVER_BYTES = 0.9 * GB
 _LARGEST_JOB_CELLS = 1 + FULL_WINDOW_FRAMES // 2 + MAX_BEAM_SIZE * MAX_POSITIONS
 _USUAL_JOB_CELLS = 1200
 _ALIGNMENT_BYTES = 150 * 10**6
+_JOBS_SHARE = 0.25
+"""Beside a cache of the encoder's past, the jobs get at most this share of the memory."""
+_FEWEST_PAGES = to_pages(60)
+_MOST_PAGES = to_pages(12_000)
+"""About 8 s for each of more streams than one engine can serve."""
+_CPU_PAGES = to_pages(120)
+_DEFAULT_SHARE = 0.6
+"""Without a budget, the caches take at most this share of the free memory."""
 
 
 def limits_for(settings: BackendSettings) -> Limits:
@@ -36,26 +45,45 @@ def cache_cells(
     contexts: int,
     budget_gb: float | None,
 ) -> int:
-    """The size of one context's cache. `fixed_bytes` is what the model has already taken of the GPU's memory."""
+    """The cells for one context's jobs. `fixed_bytes` is what the model has already taken of the GPU's memory."""
+    return cache_sizes(shape, device, dtype, fixed_bytes, limits, contexts, budget_gb, keeps_past=False)[0]
+
+
+def cache_sizes(
+    shape: Shape,
+    device: torch.device,
+    dtype: torch.dtype,
+    fixed_bytes: int,
+    limits: Limits,
+    contexts: int,
+    budget_gb: float | None,
+    keeps_past: bool,
+) -> tuple[int, int]:
+    """For one context: the cells for its jobs, and the pages for the encoder's past. Too few pages count as none."""
     most = limits.jobs * _LARGEST_JOB_CELLS
     if device.type == "cpu":
-        return most  # The system provides a page when it is first written.
+        return most, _CPU_PAGES * keeps_past  # The system provides memory when it is first written.
     row_bytes = shape.width * dtype.itemsize
     encoder = max(limits.encode_frames, FULL_WINDOW_FRAMES) * 12 * row_bytes
     decoder = limits.decode_tokens * (2 * shape.vocabulary_size * dtype.itemsize + shape.decoder_layers * row_bytes)
     cell_bytes = 2 * shape.decoder_layers * row_bytes * contexts
     work, least = (encoder + decoder + _ALIGNMENT_BYTES) * contexts, _LARGEST_JOB_CELLS * cell_bytes
-    cells = cache_bytes(device, budget_gb, fixed_bytes, work, least) // cell_bytes
-    return min(cells, most if budget_gb else max(_LARGEST_JOB_CELLS, limits.jobs * _USUAL_JOB_CELLS))
+    room = cache_bytes(device, budget_gb, fixed_bytes, work, least)
+    usual = max(_LARGEST_JOB_CELLS, limits.jobs * _USUAL_JOB_CELLS)
+    cells = min(usual, max(_LARGEST_JOB_CELLS, int(room * _JOBS_SHARE) // cell_bytes))
+    pages = ((room - cells * cell_bytes) // contexts - silence_bytes(shape, dtype)) // page_bytes(shape, dtype)
+    if keeps_past and pages >= _FEWEST_PAGES:
+        return cells, min(pages, _MOST_PAGES)
+    return min(room // cell_bytes, most if budget_gb else usual), 0
 
 
 def cache_bytes(device: torch.device, budget_gb: float | None, weights: int, work: int, least: int) -> int:
-    """The bytes that the budget leaves for caches once the weights are loaded, or with no budget half the free ones."""
+    """The bytes that the budget leaves for caches once the weights are loaded."""
     free = torch.cuda.mem_get_info(device)[0] - work
     if free < least:
         raise ModelError(f"{device} has {(least - free) / GB:.1f} GB too little free memory for this model")
     if budget_gb is None:
-        return max(least, free // 2)
+        return max(least, int(free * _DEFAULT_SHARE))
     fixed = int(_DRIVER_BYTES) + weights + work
     if budget_gb * GB < fixed + least:
         raise ModelError(

@@ -1,7 +1,7 @@
 """Whisper's layers. There is no batch dimension: the tokens of all rows lie end to end, and tables tell them apart."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -14,6 +14,9 @@ from whisper_live.models.whisper.checkpoint import Shape
 
 _VOCABULARY_MULTIPLE = 64
 """The token table is padded to this, because a matrix product of an odd width cannot use the fast kernels."""
+
+Attend: TypeAlias = Callable[[int, Tensor, Tensor, torch.dtype], Tensor]
+"""The encoder's attention. It takes a layer's index, its queries, its keys and values, and the result's type."""
 
 
 class NamedWeights(Protocol):
@@ -85,7 +88,7 @@ class AudioEncoder:
         self, load: WeightLoader, operations: Operations, convert: Callable[[int, Layer], Layer] | None
     ) -> None:
         """`convert` is given each layer's index, and changes its number format as it is loaded."""
-        self.operations, self._shape, self._dtype = operations, load.shape, load.dtype
+        self.operations, self.shape, self._dtype = operations, load.shape, load.dtype
         self._convolutions = load.convolution("encoder.conv1"), load.convolution("encoder.conv2")
         self._positions = load.tensor("encoder.embed_positions.weight")
         layers = (load.layer(f"encoder.layers.{at}") for at in range(load.shape.encoder_layers))
@@ -97,23 +100,21 @@ class AudioEncoder:
         return tensor_bytes(self._convolutions, self._positions, self._layers)
 
     def __call__(
-        self, mel: Tensor, inside: Tensor, positions: Tensor, tiles: Table, should_stop: Callable[[], bool]
+        self, mel: Tensor, inside: Tensor, positions: Tensor, attend: Attend, should_stop: Callable[[], bool]
     ) -> Tensor | None:
         """Encode [frames, mel bins] to [frames / 2, width], or return None as soon as `should_stop` is true.
 
         `inside` says which frames lie in a window, and `positions` has each result's position within its window.
         """
-        operations, width, heads = self.operations, self._shape.width, self._shape.heads
+        operations, width = self.operations, self.shape.width
         frames = _convolve(mel.to(self._dtype), self._convolutions[0], stride=1) * inside
         residual, change = _convolve(frames, self._convolutions[1], stride=2), self._positions[positions]
-        tiles = operations.arrange(tiles)
-        for layer in self._layers:
+        for index, layer in enumerate(self._layers):
             if should_stop():
                 return None
             dtype = layer.widen.weight.dtype
             joined = layer.query_key_value(operations.add_norm(residual, change, layer.attention_norm, dtype))
-            queries, keys_values = joined[:, :width], joined[:, width:]
-            mixed = operations.attend(queries, keys_values, heads, tiles, operations.encoder_tile, dtype=dtype)
+            mixed = attend(index, joined[:, :width], joined[:, width:], dtype)
             normed = operations.add_norm(residual, layer.attention_out(mixed), layer.network_norm, dtype)
             change = operations.feed_forward(normed, layer.widen, layer.narrow)
         return operations.add_norm(residual, change, self._norm)

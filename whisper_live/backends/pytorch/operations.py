@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 NORM_EPSILON = 1e-5
+SMALLEST_PEAK = 1e-2
+"""A head's keys or values are rounded to int8 as if their peak were at least this, so that its scale fits float16."""
 _NO_MASK, _CAUSAL_FROM_THE_END = 0, 2
 """The kinds of mask of PyTorch's memory-efficient attention."""
 
@@ -45,11 +47,24 @@ class Linear(NamedTuple):
         )
 
 
+class KeptLayer(NamedTuple):
+    """What one layer of the encoder attends to, apart from the positions that it encodes."""
+
+    numbers: Tensor
+    """The kept keys and values in int8: [pages, heads of keys and then of values, positions, head width]."""
+    scales: Tensor
+    """What each head's numbers at each position must be multiplied by."""
+    silence: Tensor
+    """[positions of a full window, key and value]."""
+
+
 class Operations:
     """The operations for a CPU. Attention loops over its tiles on the host, so it does not fit in a CUDA graph."""
 
     fused = False
     """Whether these are Triton's kernels."""
+    keeps_past = True
+    """Whether `attend_with_past` and `keep` can serve the encoder."""
     encoder_tile = decoder_tile = 1 << 20
     """The most queries in a tile."""
 
@@ -85,6 +100,37 @@ class Operations:
             result[first : first + count].view(count, heads, -1).copy_(mixed[0].transpose(0, 1))
         return result.to(dtype or result.dtype)
 
+    def attend_with_past(
+        self, queries: Tensor, keys_values: Tensor, layer: KeptLayer, pages: Table, tiles: Table, dtype: torch.dtype
+    ) -> Tensor:
+        """Like `attend`, but a tile also sees kept pages and stored silence.
+
+        It has four more columns: where its pages start in `pages` and their count, and the same for the silence.
+        """
+        result, heads = queries.new_zeros(queries.shape), layer.numbers.shape[1] // 2
+        for first, count, cell, cells, page, page_count, silent, silent_count in tiles.host.tolist():
+            if count:
+                ids = pages.device[page : page + page_count]
+                kept = (layer.numbers[ids] * layer.scales[ids, ..., None]).transpose(1, 2).flatten(0, 1).flatten(1)
+                seen = torch.cat([kept, keys_values[cell : cell + cells], layer.silence[silent:][:silent_count]])
+                whole = Table(np.array([[0, count, 0, len(seen)]]), tiles.device)
+                result[first : first + count] = Operations.attend(self, queries[first:][:count], seen, heads, whole, 0)
+        return result.to(dtype)
+
+    def keep(self, keys_values: Tensor, layer: KeptLayer, written: Tensor) -> None:
+        """Fill each (first row of `keys_values`, page) in `written`."""
+        _, halves, positions, _ = layer.numbers.shape
+        rows = keys_values[written[:, :1] + torch.arange(positions, device=written.device)]
+        rows = rows.unflatten(2, (halves, -1)).transpose(1, 2).float()
+        scales = rows.abs().amax(3).clamp_(min=SMALLEST_PEAK) / 127
+        layer.numbers[written[:, 1]] = (rows / scales[..., None]).round_().to(torch.int8)
+        layer.scales[written[:, 1]] = scales.to(layer.scales.dtype)
+
+    def copy_pages(self, cache: Tensor, copies: Tensor, positions: int) -> None:
+        """In each layer of the decoder's cache, copy this many cells for each (source, target)."""
+        cells = copies[:, :, None] + torch.arange(positions, device=copies.device)
+        cache[:, cells[:, 1]] = cache[:, cells[:, 0]]
+
     def add_norm(self, residual: Tensor, change: Tensor, norm: Norm, dtype: torch.dtype | None = None) -> Tensor:
         """Add `change` to `residual` in place, and return the sum normalised, as `dtype` or else in its own type."""
         total = residual.add_(change).to(norm.weight.dtype)
@@ -98,6 +144,7 @@ class Operations:
 class GpuOperations(Operations):
     """The operations for any NVIDIA GPU, with no Triton and no compiler. They fit in a CUDA graph."""
 
+    keeps_past = False
     encoder_tile = decoder_tile = 64
 
     def arrange(self, tiles: Table) -> Table:

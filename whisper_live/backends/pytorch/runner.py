@@ -8,13 +8,14 @@ from functools import partial
 import torch
 
 from whisper_live.backends.pytorch.alignment import AlignedText, Aligner
-from whisper_live.backends.pytorch.encoding import Encoding, PackedEncoder, Window
+from whisper_live.backends.pytorch.encoding import Encoding, PackedEncoder
 from whisper_live.backends.pytorch.graphs import Buckets, Graphs, Staged, return_unused_memory, uploading
 from whisper_live.backends.pytorch.memory import Arena
 from whisper_live.backends.pytorch.model import TextDecoder
 from whisper_live.backends.pytorch.operations import Table
+from whisper_live.backends.pytorch.pages import Pages, Window
 from whisper_live.backends.pytorch.ranking import Ranker
-from whisper_live.backends.steps.past import PastCache, Visit
+from whisper_live.backends.steps.past import Visit
 from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Limits, Scores, row_count, row_length
 from whisper_live.models.whisper.job import Job
 from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary
@@ -40,12 +41,18 @@ class Cells:
 class TorchRunner:
     """On a GPU the encoder has a stream of its own, so it keeps the GPU busy while the host handles a decoder step."""
 
-    past: PastCache | None = None
-
     def __init__(
-        self, encoder: PackedEncoder, decoder: TextDecoder, vocabulary: Vocabulary, limits: Limits, cells: int
+        self,
+        encoder: PackedEncoder,
+        decoder: TextDecoder,
+        vocabulary: Vocabulary,
+        limits: Limits,
+        cells: int,
+        pages: Pages | None = None,
     ) -> None:
+        """`pages` are the encoder's. Their part of the decoder's cache follows the `cells` for jobs."""
         self.limits = limits
+        self.past = pages.table if pages else None
         self._decoder = decoder
         shape, device, fused = decoder.shape, decoder.device, decoder.operations.fused
         self._graphs = graphs = Graphs(device, captures=device.type == "cuda", urgent=True)
@@ -53,7 +60,7 @@ class TorchRunner:
         self._sizes = Buckets(max(limits.decode_tokens, MAX_POSITIONS), step=1, per_octave=2)
         with graphs.active():
             empty = partial(torch.empty, dtype=decoder.dtype, device=device)
-            self._cache = empty((shape.decoder_layers, cells, 2 * shape.width))
+            self._cache = empty((shape.decoder_layers, pages.end_cell if pages else cells, 2 * shape.width))
             self._queries = empty((shape.decoder_layers, self._sizes.largest, shape.width))
             self._states = empty((self._sizes.largest, shape.width))
             self._table = Staged((self._sizes.largest, _CROSS_TILES.stop), torch.int64, device)
@@ -62,7 +69,7 @@ class TorchRunner:
             keys = self._cache.view(*self._cache.shape[:2], 2 * shape.heads, -1)[:, :, : shape.heads]
             self._aligner = Aligner(queries, keys, shape.alignment_heads, graphs, fused)
             graphs.wait()
-        self._encoding = Encoding(encoder, decoder, self._cache, graphs.captures)
+        self._encoding = Encoding(encoder, decoder, self._cache, graphs.captures, pages)
 
     def warm_up(self) -> None:
         """Capture every CUDA graph now, so that no request meets a shape for the first time."""
@@ -75,7 +82,7 @@ class TorchRunner:
                 self._aligner.warm_up()
 
     def reserve(self, job: Job) -> Cells | None:
-        positions, length = job.window_frames // 2, row_length(job)
+        positions, length = (job.window_frames + job.stored_frames) // 2, row_length(job)
         run = self._arena.take(positions + row_count(job) * length)
         return Cells(job, run, positions, length) if run else None
 
@@ -83,8 +90,8 @@ class TorchRunner:
         # The encoder may still be writing here. The next owner's window is encoded after that, on the same stream.
         self._arena.give_back(slot.run)
 
-    def encode(self, slots: Sequence[Cells], should_stop: Callable[[], bool], visits: Sequence[Visit] = ()) -> bool:
-        windows = [Window(slot.job.samples, slot.positions, slot.run.start) for slot in slots]
+    def encode(self, slots: Sequence[Cells], should_stop: Callable[[], bool], visits: Sequence[Visit]) -> bool:
+        windows = [Window.of(slot.job, slot.run.start, visit) for slot, visit in zip(slots, visits, strict=True)]
         started = self._encoding.start(windows, should_stop)
         if stream := self._encoding.graphs.stream:
             event = stream.record_event()
@@ -126,7 +133,7 @@ class TorchRunner:
     def _start_decoder(self, inputs: Sequence[DecoderInput[Cells]]) -> list[int]:
         """Return the place of each input's first token among all the tokens of the call."""
         tile = self._decoder.operations.decoder_tile
-        firsts, tokens, self_tiles, cross_tiles = (list[int]() for _ in range(4))
+        firsts, tokens, positions, cells, self_tiles, cross_tiles = (list[int]() for _ in range(6))
         copies = list[tuple[int, int]]()
         first, previous = 0, None
         for given in inputs:
@@ -136,8 +143,9 @@ class TorchRunner:
                 slot.encoded = None
             window = slot.run.start
             row = window + slot.positions + given.row * slot.row_length
-            for position, token in enumerate(given.tokens, start):
-                tokens += token, position, row + position
+            tokens += given.tokens
+            positions += range(start, start + count)
+            cells += range(row + start, row + start + count)
             for at in range(0, count, tile):
                 some = min(tile, count - at)
                 self_tiles += first + at, some, row, start + at + some
@@ -155,7 +163,8 @@ class TorchRunner:
         size = self._graphs.size(self._sizes, first)
         table = self._table.host[:size]
         table[:] = 0
-        for columns, values in (_TOKENS, tokens), (_SELF_TILES, self_tiles), (_CROSS_TILES, cross_tiles):
+        table[:first, _TOKENS].T[:] = tokens, positions, cells
+        for columns, values in (_SELF_TILES, self_tiles), (_CROSS_TILES, cross_tiles):
             table[:, columns].flat[: len(values)] = values
         for at in range(0, len(copies), _COPIED_CELLS):
             self._copy_cells(copies[at : at + _COPIED_CELLS])

@@ -9,9 +9,12 @@ import threading
 import time
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from whisper_live.audio import to_samples
 from whisper_live.engine.context import CacheCounts
 from whisper_live.models.whisper.job import Job
-from whisper_live.models.whisper.windows import PAGE_POSITIONS, PAGE_SAMPLES, SHORTEST_WINDOW_FRAMES
+from whisper_live.models.whisper.windows import FULL_WINDOW_FRAMES, PAGE_POSITIONS, PAGE_SAMPLES, SHORTEST_WINDOW_FRAMES
 
 _EVICTABLE_AFTER_S = 2.0
 """A full cache takes the pages of a stream that has had no job for this long.
@@ -49,6 +52,15 @@ class Visit:
 
 NO_VISIT = Visit([], [])
 """The whole window is encoded, and none of it is stored."""
+
+
+def silence_job() -> Job:
+    """The window whose silence is stored. Its opening noise gives the spectrogram a floor like that of speech.
+
+    It must be a full window: with silence from a shorter one, the model often runs on past the end of the speech.
+    """
+    noise = np.random.default_rng(5).normal(0, 0.05, to_samples(1.5)).astype(np.float32)
+    return Job(noise, FULL_WINDOW_FRAMES, head=(), languages=(), tail=(), max_tokens=0)
 
 
 class PastCache:

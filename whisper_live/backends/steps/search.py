@@ -30,7 +30,7 @@ class Text(NamedTuple):
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...]
     rankings: Sequence[Ranking] = ()
-    """With `weigh_ending`, if the text has ended: one for each token, and one for the end token."""
+    """With `weigh_ending`: one for each token, and one for the end token if the text has ended."""
 
     @property
     def mean_logprob(self) -> float:
@@ -62,7 +62,8 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
         text = yield from _beam(job, slot, len(forced), answer, vocabulary.end)
     else:
         text = yield from _greedy(job, slot, len(forced), answer, vocabulary.end, draft)
-    stop_probability = ranked_stop_probability(text.tokens, text.rankings, vocabulary) if text.rankings else None
+    has_ended = len(text.rankings) > len(text.tokens)
+    stop_probability = ranked_stop_probability(text.tokens, text.rankings, vocabulary) if has_ended else None
     tokens, token_logprobs = text.tokens, text.logprobs
     if job.hotwords and 0 < len(tokens) < job.max_tokens:
         tokens, token_logprobs = yield from _correct_hotwords(job, slot, forced, text, vocabulary)
@@ -128,6 +129,9 @@ def _beam(
             for token, logprob in zip(tokens[: width + 1], logprobs, strict=False)
         ]
         options.sort(reverse=True)
+        if job.weigh_ending:
+            for (row, beam), tokens, logprobs in zip(beams.items(), answer[0], answer[1], strict=True):
+                beams[row] = beam._replace(rankings=(*beam.rankings, (tokens[: width + 1], logprobs[: width + 1])))
         best = max(ended, key=lambda text: text.mean_logprob, default=None)
         floor = max(options[0][0], best.logprob if best else -math.inf) - HOPELESS_LOGPROB
         children: list[tuple[int, Text]] = []
@@ -140,7 +144,8 @@ def _beam(
             if token == end:
                 ended.append(parent._replace(logprob=total))
             else:
-                children.append((row, Text(total, (*parent.tokens, token), (*parent.logprobs, logprob))))
+                child = Text(total, (*parent.tokens, token), (*parent.logprobs, logprob), parent.rankings)
+                children.append((row, child))
         if not children or len(ended) >= width or len(children[0][1].tokens) >= job.max_tokens:
             cut_off = [text for _, text in children if len(text.tokens) >= job.max_tokens]
             return max(ended or cut_off or beams.values(), key=lambda text: text.mean_logprob)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from whisper_live.backends.pytorch.encoding import GAP_POSITIONS, Call, CallShape
+from whisper_live.backends.pytorch.pages import Window
 from whisper_live.backends.tensorrt.export import ROW_COUNTS
 from whisper_live.models.whisper.checkpoint import Shape
 
@@ -65,13 +66,14 @@ class EngineEncoder:
         tensors = self._activations, *buffers.values()
         self.memory_bytes = len(contexts) * _CONTEXT_BYTES + sum(tensor.nbytes for tensor in tensors)
 
-    def pack(self, lengths: Sequence[int]) -> list[Call]:
+    def pack(self, windows: Sequence[Window]) -> list[Call]:
         """Try each length of row, and take the one whose calls cost the least."""
+        lengths = [window.positions for window in windows]
         row_lengths = {shape.row_positions for shape in self.shapes}
         plans = [list(self._calls(lengths, row)) for row in row_lengths if row >= max(lengths) + GAP_POSITIONS]
         return min(plans, key=lambda calls: sum(_cost(call.shape) for call in calls))
 
-    def prepare(self, call: Call, lengths: Sequence[int]) -> None:
+    def prepare(self, call: Call, windows: Sequence[Window]) -> None:
         """Nothing is needed: the mask follows from the frames' window numbers."""
 
     def run(

@@ -44,7 +44,7 @@ class Job:
     align: bool = False
     """Whether the output is to have token times and probabilities."""
     weigh_ending: bool = field(default=False, repr=False)
-    """Whether the output is to have a `stop_probability`. Only the step loop's greedy search gives one."""
+    """Whether the output is to have a `stop_probability`. Only the step loop gives one."""
     hotwords: str = ""
     """The client's list of terms. The step loop corrects the text towards them, even with suppressed tokens."""
     stored_frames: int = 0

@@ -28,13 +28,13 @@ PARTIAL_PADDING_S = 1.0
 """A partial can do with less: its echoes are cut off, and the next pass corrects the rest."""
 
 _SHORTEST_READABLE_S = 3
-_TURN_WINDOW_S = 8.0
-"""A final for which the end of a turn waits is padded to at most this length."""
 
 _ENCODED_PADDING_SAMPLES = to_samples(0.5)
 """The silence that is encoded before the stored one. With less, the model more often runs on."""
 _PAGED_PADDING_SAMPLES = to_samples(0.35)
 """The same for a window of whole pages, whose rounding adds to it."""
+_FEWEST_PAGES = 10
+"""The stored silence begins only after this many, because its own window began with a sound."""
 _STORED_S = 8
 """With this much, even whisper-tiny stops about as surely as in a full window."""
 _PARTIAL_STORED_S = 3
@@ -46,14 +46,10 @@ _PARTIAL_SPARE_TOKENS = 5
 """The shortest windows often loop, and every further token of a loop costs a step."""
 
 
-def padded(request: Request, capabilities: Capabilities, min_window_s: float, min_padding_s: float) -> Request:
-    """The request with the padding that its kind needs on this model.
-
-    The last two arguments are what the load allows a final: the least length of its window, and the least silence.
-    """
-    audio_s = to_seconds(len(request.samples))
-    if capabilities.commit_padding_s is None:
-        min_padding_s = PADDING_S
+def padded(request: Request, capabilities: Capabilities) -> Request:
+    """The request with the padding that its kind needs on this model."""
+    audio_s, min_window_s = to_seconds(len(request.samples)), request.min_window_s
+    min_padding_s = (capabilities.commit_padding_s and request.min_padding_s) or PADDING_S
     padding_s = max(min_padding_s, min_window_s - audio_s)
     stored = capabilities.stores_silence and min_window_s < FULL_WINDOW_S
     if request.stream and capabilities.partial_fresh_s is not None:
@@ -66,7 +62,7 @@ def padded(request: Request, capabilities: Capabilities, min_window_s: float, mi
             padding_s = capabilities.commit_padding_s or padding_s
         case Kind.FINAL if request.weigh_ending:
             # Before stored silence, the model takes more of the pauses in mid-clause for the end of a sentence.
-            padding_s, stored = max(PADDING_S, min(min_window_s, _TURN_WINDOW_S) - audio_s), False
+            stored = False
         case Kind.FILE:
             stored = False  # A recording's windows are mostly full, so it would gain little.
     return replace(request, padding_s=padding_s, stored_silence=stored)
@@ -80,7 +76,7 @@ def frames(request: Request, full_window: bool) -> tuple[int, int]:
     if request.second_opinion and not partial:  # It gets the usual padding, whatever the load.
         return window_frames(sample_count), 0
     if request.fresh_s:
-        pages = min(_FULL_WINDOW_PAGES, -(-max(sample_count + _PAGED_PADDING_SAMPLES, SAMPLE_RATE) // PAGE_SAMPLES))
+        pages = min(_FULL_WINDOW_PAGES, max(_FEWEST_PAGES, -(-(sample_count + _PAGED_PADDING_SAMPLES) // PAGE_SAMPLES)))
         stored = min(_FULL_WINDOW_PAGES - pages, to_pages(_PARTIAL_STORED_S if partial else _STORED_S))
         return 2 * PAGE_POSITIONS * pages, 2 * PAGE_POSITIONS * stored
     if request.stored_silence:
