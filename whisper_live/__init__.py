@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from whisper_live.api import Model, Transcript, transcribe
+    from whisper_live.api import Alignment, Model, Transcript, align, transcribe
 
 __version__ = "0.3.0"  # The package's metadata is built from this line.
-__all__ = ["Model", "Transcript", "transcribe"]
+__all__ = ["Alignment", "Model", "Transcript", "align", "transcribe"]
 
 
 def __getattr__(name: str) -> object:

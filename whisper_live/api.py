@@ -1,15 +1,16 @@
-"""Transcription in this process, with no server to run: `transcribe`, `Model` and `Transcript`."""
+"""Transcription in this process, with no server to run: `transcribe`, `align` and `Model`."""
 
 import io
 import json
 import math
 import os
+import re
 import threading
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeAlias
 
@@ -18,6 +19,7 @@ import numpy.typing as npt
 import soundfile
 
 from whisper_live.audio import SAMPLE_RATE
+from whisper_live.audio.activity import Activity
 from whisper_live.audio.files import AudioFile
 from whisper_live.audio.format import MAX_CHANNELS
 from whisper_live.client.connection import Endpoint
@@ -33,6 +35,8 @@ from whisper_live.protocols.handshake import parse_handshake
 from whisper_live.server.hosting.local import local_server
 from whisper_live.server.settings import ServerSettings
 from whisper_live.transcripts import Segment, SubtitleStyle, full_text, render, render_file
+from whisper_live.transcripts.alignment import Difference, align_script, check_alignable
+from whisper_live.transcripts.script import read_script
 
 Source: TypeAlias = str | os.PathLike[str] | BinaryIO | bytes | npt.ArrayLike
 
@@ -49,6 +53,12 @@ _MODEL_SETTINGS = (
     "segmentation_model",
 )
 """The flags of `whisper-live serve` that Model takes as keywords."""
+_NOT_FOR_SCRIPTS = {
+    *("channel_names", "known_speakers", "loopback", "me", "redact"),
+    *("separate_channels", "speakers", "translate_to", "word_timestamps"),
+}
+"""The options of `transcribe` that `align` refuses."""
+_SCRIPT_NAME = re.compile(r".+\.(txt|docx|md|srt|vtt|json)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +95,13 @@ class Transcript:
         file.save(render_file(self.segments, format_of(file.path), self.origin, style))
         for message in messages:
             warnings.warn(message, stacklevel=2)
+
+
+@dataclass(frozen=True, slots=True)
+class Alignment(Transcript):
+    """A script with the times of its recording. Lines that were not spoken are left out."""
+
+    differences: tuple[Difference, ...] = ()
 
 
 class Model:
@@ -124,14 +141,24 @@ class Model:
         with _open_recording(source, options) as (file, stream_options):
             return self._transcribe(source, file, stream_options)
 
+    def align(self, source: Source, script: str | os.PathLike[str], **options: Any) -> Alignment:
+        """Time a script, which is a string of its text or the Path of its file. The rest is as for `transcribe`."""
+        text = _script_text(script, options)
+        with _open_recording(source, options) as (file, stream_options):
+            activity = Activity()
+            return _aligned(text, self._transcribe(source, file, stream_options, activity), activity)
+
     def stream(self, chunks: Iterable[Audio], **options: Any) -> Iterator[Event]:
         """Yield the events of live audio as they happen. `options` are the fields of `whisper_live.client.Options`."""
         return self._stream(chunks, _checked_options(options))
 
-    def _transcribe(self, source: Source, file: AudioFile, options: Options) -> Transcript:
+    def _transcribe(
+        self, source: Source, file: AudioFile, options: Options, activity: Activity | None = None
+    ) -> Transcript:
         outcome = Outcome(options, heading_of(source, live=False))
         messages = [file.other_tracks_warning] if file.other_tracks_warning else []
-        for event in self._stream(read_file(file, options.separate_channels), options):
+        chunks = read_file(file, options.separate_channels)
+        for event in self._stream(activity.hear(chunks) if activity else chunks, options):
             outcome.add(event)
             messages += [event.message] if isinstance(event, Notice) else []
         messages += file.warnings
@@ -163,6 +190,33 @@ def transcribe(source: Source, model: str | os.PathLike[str] | None = None, **op
     # The recording is opened first, so that a wrong path or option fails before a model is downloaded.
     with _open_recording(source, options) as (file, stream_options), closing(Model(model, **settings)) as loaded:
         return loaded._transcribe(source, file, stream_options)
+
+
+def align(
+    source: Source, script: str | os.PathLike[str], model: str | os.PathLike[str] | None = None, **options: Any
+) -> Alignment:
+    """Load a model, time a script by its recording, and unload it. It takes the keywords of Model and Model.align."""
+    settings = {name: options.pop(name) for name in _MODEL_SETTINGS if name in options}
+    text, activity = _script_text(script, options), Activity()
+    with _open_recording(source, options) as (file, stream_options), closing(Model(model, **settings)) as loaded:
+        return _aligned(text, loaded._transcribe(source, file, stream_options, activity), activity)
+
+
+def _script_text(script: str | os.PathLike[str], options: Mapping[str, Any]) -> str:
+    """Raises OptionError if the script cannot be read, or cannot be timed with these options."""
+    if unfit := sorted(options.keys() & _NOT_FOR_SCRIPTS):
+        raise OptionError(f"{unfit[0]} does not go with a script, whose words are kept as they are")
+    # No script is a file's name alone, so such a string is taken for a path.
+    if not isinstance(script, str) or os.path.isfile(script) or _SCRIPT_NAME.fullmatch(script):  # noqa: PTH113
+        script = read_script(Path(script), lambda message: warnings.warn(message, stacklevel=5))
+    check_alignable(script, options.get("translate", False))
+    return script
+
+
+def _aligned(script: str, heard: Transcript, activity: Activity) -> Alignment:
+    segments, differences = align_script(script, heard.segments, activity)
+    origin = {**heard.origin, "differences": list(map(asdict, differences))}
+    return Alignment(tuple(segments), heard.warnings, origin=origin, differences=tuple(differences))
 
 
 @contextmanager

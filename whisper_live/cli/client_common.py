@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
@@ -26,7 +26,7 @@ from whisper_live.client.outputs import OutputFiles
 from whisper_live.client.rescue import rescue_audio
 from whisper_live.client.signals import handling_stop_signals
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
-from whisper_live.transcripts import SubtitleStyle, printable
+from whisper_live.transcripts import Segment, SubtitleStyle, printable
 
 _SAVE_PAUSE_FACTOR = 10
 """Saving takes at most about a tenth of the time that a recording is being transcribed."""
@@ -86,8 +86,18 @@ def list_devices() -> None:
     print(*devices, sep="\n")
 
 
+def source_named(name: str) -> str | BinaryIO:
+    """Return a path or a URL as it is, and standard input for "-"."""
+    if name != "-":
+        return name
+    if os.isatty(0):
+        raise OptionError("name a file or a URL, or pipe audio in (see --help)")
+    # Python cannot close sys.stdin at exit while a thread is reading it, so the descriptor is opened again.
+    return open(0, "rb", closefd=False)
+
+
 def open_source(source: str | Path | BinaryIO, arguments: argparse.Namespace, display: Display) -> AudioFile:
-    """Open what `transcribe` was given, and tell the user about other audio tracks."""
+    """Open what the command was given, and tell the user about other audio tracks."""
     name = None if isinstance(source, str | Path) else "standard input"
     trust = {"verify_tls": arguments.verify_tls, "ca_file": arguments.ca_file}
     file = AudioFile(source, name, track=arguments.audio_track, **trust)
@@ -95,9 +105,21 @@ def open_source(source: str | Path | BinaryIO, arguments: argparse.Namespace, di
         display.note(
             f"Reading audio track {file.track} of {file.name}. --audio_track chooses among: {'; '.join(file.tracks)}."
         )
-    if arguments.separate_channels and file.channel_count == 1:
+    if getattr(arguments, "separate_channels", False) and file.channel_count == 1:
         display.warn(f"{file.name} has only one channel, so there are none to separate")
     return file
+
+
+def write_outputs(
+    paths: Sequence[Path], segments: Sequence[Segment], origin: dict[str, Any], style: SubtitleStyle, display: Display
+) -> None:
+    """Save a finished text, and say which cues break a limit."""
+    files = OutputFiles(paths, display.warn, style=style, origin=origin)
+    for segment in segments:
+        files.add(Final(segment))
+    files.save(origin, last=True)
+    for report in files.limit_reports():
+        display.note(report)
 
 
 def transcribe_and_show(

@@ -35,6 +35,16 @@ def add_microphone_arguments(parser: argparse.ArgumentParser) -> None:
     add("--list_devices", action="store_true", help="list the microphones, and exit")
 
 
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how a file or a URL is opened."""
+    add = parser.add_argument
+    add("--audio_track", metavar="N", type=positive, help="which audio track, from 1 (default: the file's default)")
+    ca_file = add("--ca_file", metavar="FILE", help="trust this PEM file for a source: a camera's own, or a CA's")
+    default_to_environment(parser, [ca_file])
+    add("--verify_tls", action="store_true", default=True, help="check a source's certificate (the default)")
+    add("--no_verify_tls", dest="verify_tls", action="store_false", help="do not: anyone on the way can then listen in")
+
+
 def add_output_arguments(add: Callable[..., object], purpose: str) -> None:
     add("-o", "--output", metavar="FILE", **list_flag(lambda text: [_output_path(text)]),
         help=f"{purpose}, whose extension is one of {', '.join(FORMATS)}; may be repeated")  # fmt: skip
@@ -137,6 +147,12 @@ def list_flag(parse: Callable[[str], _T]) -> dict[str, Any]:
             raise argparse.ArgumentTypeError(str(error)) from error
 
     return {"type": checked, "action": AddUp, "default": ()}
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
 
 
 def _number(text: str) -> float:

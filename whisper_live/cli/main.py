@@ -16,6 +16,7 @@ _COMMANDS = {
     "listen": "transcribe the microphone",
     "dictate": "type what you say, in any application",
     "transcribe": "transcribe files, folders, a stream's URL or standard input",
+    "align": "time a text that you already have",
     "convert": "write a saved transcript in another format, or with other names",
     "bench": "find how many live streams a server holds",
     "build-engine": "build TensorRT engines from a checkpoint",

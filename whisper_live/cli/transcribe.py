@@ -10,13 +10,17 @@ import argparse
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
 
-from whisper_live.audio.files import is_url
 from whisper_live.cli import many_files
-from whisper_live.cli.client_common import choose_server, open_source, transcribe_and_show
-from whisper_live.cli.client_flags import add_shared_arguments, list_flag, stream_options, subtitle_style
-from whisper_live.cli.environment import default_to_environment
+from whisper_live.cli.client_common import choose_server, open_source, source_named, transcribe_and_show
+from whisper_live.cli.client_flags import (
+    add_shared_arguments,
+    add_source_arguments,
+    list_flag,
+    positive,
+    stream_options,
+    subtitle_style,
+)
 from whisper_live.client import Transcriber
 from whisper_live.client.display import Display
 from whisper_live.client.options import RETRY_SECONDS
@@ -31,26 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("sources", metavar="SOURCE", nargs="*", default=["-"],
         help="a file, a URL, or - for standard input; with --output_dir, any files and folders")  # fmt: skip
     add("--realtime", action="store_true", help="send a file at its own pace, as if it were live")
-    add("--audio_track", metavar="N", type=_positive, help="which audio track, from 1 (default: the file's default)")
     add("--separate_channels", action="store_true", help="transcribe each channel on its own, as for a call")
-    ca_file = add(
-        "--ca_file", metavar="FILE", help="trust this PEM file for a source: a camera's certificate, or a CA's"
-    )
-    default_to_environment(parser, [ca_file])
-    add("--verify_tls", action="store_true", default=True, help="check a source's certificate (the default)")
-    add("--no_verify_tls", dest="verify_tls", action="store_false", help="do not: anyone on the way can then listen in")
+    add_source_arguments(parser)
     add = parser.add_argument_group("many files").add_argument
     add("--output_dir", metavar="FOLDER", type=Path, help="write each transcript here, and skip those that are done")
     add("--format", dest="formats", metavar="FORMAT", **list_flag(_formats),
         help=f"any of {', '.join(FORMATS)}; may be repeated (default: txt)")  # fmt: skip
-    add("--jobs", metavar="N", type=_positive, help=f"files at a time (default: {many_files.DEFAULT_JOBS})")
+    add("--jobs", metavar="N", type=positive, help=f"files at a time (default: {many_files.DEFAULT_JOBS})")
     add_shared_arguments(parser)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
-    return int(text)
 
 
 def _formats(text: str) -> list[str]:
@@ -70,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise OptionError("a folder or several files need --output_dir")
     if arguments.formats or arguments.jobs:
         raise OptionError("--format and --jobs go with --output_dir; for one file, use -o FILE")
-    source = _standard_input() if sources[0] == "-" else sources[0]
+    source = source_named(sources[0])
     display, style = Display(arguments.timestamps), subtitle_style(arguments)
     with open_source(source, arguments, display) as file:
         options = stream_options(arguments, live=file.live or arguments.realtime)
@@ -80,8 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
             file, source, retry_seconds, display.warn, separate_channels=options.separate_channels
         )
         with choose_server(arguments, options, display, Transcriber) as connect, connect(file) as transcriber:
-            if file.duration_seconds:
-                display.show_progress_bar(file.name if is_url(source) else Path(file.name).name, file.duration_seconds)
+            display.show_progress_of(file)
             return transcribe_and_show(
                 transcriber,
                 paced(chunks) if arguments.realtime else chunks,
@@ -92,10 +83,3 @@ def run(arguments: argparse.Namespace) -> int:
                 file.name if file.live else None,
                 style,
             )
-
-
-def _standard_input() -> BinaryIO:
-    if os.isatty(0):
-        raise OptionError("name a file or a URL, or pipe audio in (see --help)")
-    # Python cannot close sys.stdin at exit while a thread is reading it, so the descriptor is opened again.
-    return open(0, "rb", closefd=False)

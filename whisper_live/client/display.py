@@ -4,6 +4,7 @@ import io
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemaini
 from rich.progress import Progress as Bars
 from rich.text import Text
 
+from whisper_live.audio.files import AudioFile, is_url
 from whisper_live.client.connection import LOOPBACK_HOSTS
 from whisper_live.client.events import Event, Final, Notice, Partial, Progress, Ready, Reconnecting, Translation
 from whisper_live.transcripts import Segment, label, printable, timestamp
@@ -51,6 +53,11 @@ class Display:
     def show_progress_bar(self, title: str, total: float) -> None:
         self._bars.add_task(printable(title), total=total)
         self._redraw()
+
+    def show_progress_of(self, file: AudioFile) -> None:
+        """Show a bar for the file's Progress events, if its length is known."""
+        if file.duration_seconds:
+            self.show_progress_bar(file.name if is_url(file.name) else Path(file.name).name, file.duration_seconds)
 
     def set_progress(self, completed: float) -> None:
         if self._bars.task_ids:

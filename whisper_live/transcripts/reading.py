@@ -84,3 +84,4 @@ def _read_subtitles(content: bytes, warn: Callable[[str], None]) -> SavedTranscr
 
 _READERS = {"json": _read_json, "srt": _read_subtitles, "vtt": _read_subtitles}
 """By extension. A reader takes the file's bytes and `warn`. It raises ValueError with the cause of a fault."""
+READ_FORMATS = tuple(_READERS)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from whisper_live.transcripts.breaks import SENTENCE_END, Piece, break_costs, guess_language, is_unspaced, spread
+from whisper_live.transcripts.decoding import decode_text
 from whisper_live.transcripts.segments import Segment, Word, printable
 
 _TIME = r"(?:(\d{1,4}):)?(\d\d?):(\d\d?)(?:[,.](\d{1,3}))?"
@@ -40,28 +41,14 @@ class _Cue(NamedTuple):
     lines: list[str]
 
 
-def decoded_text(content: bytes, warn: Callable[[str], None]) -> str:
-    """Return the text of a file that a user has saved. Raises ValueError if its encoding cannot be told."""
-    from bs4 import UnicodeDammit  # It takes a while to import, and few commands need it.
-
-    decoded = UnicodeDammit(content or b"\n", user_encodings=["utf-8", "windows-1252"])
-    if (text := decoded.unicode_markup) is None or "\0" in text:
-        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252: save it as UTF-8")
-    if not str(decoded.original_encoding).startswith("utf"):
-        if re.search(r"[^\W\x00-\x7f]{5}", text):  # No Western word has so many accents in a row.
-            raise ValueError("it is in a code page that it does not name: save it as UTF-8")
-        warn("it is not UTF-8, so it is read as Windows-1252")
-    return text
-
-
 def read_subtitles(content: bytes, warn: Callable[[str], None]) -> list[Segment]:
     """Return the sentences of either format, each with the language that the whole text seems to be in, if any.
 
     A cue's time is shared among its words by their width. Raises ValueError, which names the line at fault.
     """
-    text = decoded_text(content, warn)
+    text = decode_text(content, warn)
     is_vtt = text.lstrip().startswith("WEBVTT")
-    cues = sorted(_cues(re.split(r"\r*\n|\r", text.replace("\ufeff", "")), is_vtt, warn), key=lambda cue: cue.start)
+    cues = sorted(_cues(text.split("\n"), is_vtt, warn), key=lambda cue: cue.start)
     if any(_FORMATTING.search(line) for cue in cues for line in cue.lines):
         warn("italics, colours and other formatting are not kept")
     if not (turns := list(_turns(cues, is_vtt))):

@@ -1,0 +1,93 @@
+"""Where a recording has speech, and where it pauses: the voice detector's opinion, sharpened by the level."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from whisper_live.audio import Samples, to_seconds
+from whisper_live.audio.vad import FRAME_SAMPLES, Vad, VadStream
+
+_STEPS_IN_FRAME = 2
+"""The level is measured this often in each frame of the voice detector."""
+STEP_S = to_seconds(FRAME_SAMPLES // _STEPS_IN_FRAME)
+_BATCH_SAMPLES = 256 * FRAME_SAMPLES
+"""This much audio is scored at once, since the detector is slow on short pieces."""
+_SPEECH_PROBABILITY = 0.5
+"""From this on, a step counts as speech."""
+_SILENT_PROBABILITY = 0.15
+"""Below this, a step is part of a pause however loud it is."""
+_PAUSE_RATIO = 10 ** (-28 / 20)
+"""A step this far below the loudest one nearby is part of a pause, whatever the detector says."""
+_NEARBY_S = 0.5
+"""How far to look for that loudest step."""
+
+_Floats = npt.NDArray[np.float32]
+
+
+class Span(NamedTuple):
+    """A stretch of a recording, in seconds."""
+
+    start: float
+    end: float
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+class Activity:
+    """Measures the audio that passes through `hear`. An hour of one channel takes 2 MB."""
+
+    def __init__(self) -> None:
+        self.levels: _Floats = np.zeros((1, 0), np.float32)
+        """The root mean square in each step of STEP_S, as [channels, steps]. It is set when the audio has ended."""
+        self.probabilities: _Floats = self.levels
+        """The probability of speech, in the same shape."""
+
+    def hear(self, chunks: Iterable[Samples]) -> Iterator[Samples]:
+        """Yield the chunks, which are mono or have a column for each channel."""
+        vad, streams, measured, waiting = Vad(), list[VadStream](), [], list[Samples]()
+
+        def measure(samples: Samples) -> None:
+            channels = np.atleast_2d(samples.T)
+            streams.extend(VadStream() for _ in channels[len(streams) :])
+            levels = channels.reshape(len(channels), -1, FRAME_SAMPLES // _STEPS_IN_FRAME).std(axis=2)
+            scores = vad.score(list(zip(streams, channels, strict=True)))
+            measured.append(np.stack([levels, np.repeat(scores, _STEPS_IN_FRAME, axis=1)]))
+
+        for chunk in chunks:
+            waiting.append(chunk)
+            while sum(map(len, waiting)) > _BATCH_SAMPLES:
+                batch, *waiting = np.split(np.concatenate(waiting), [_BATCH_SAMPLES])
+                measure(batch)
+            yield chunk
+        if waiting:
+            rest = np.concatenate(waiting)
+            measure(np.concatenate([rest, np.zeros((-len(rest) % FRAME_SAMPLES, *rest.shape[1:]), np.float32)]))
+            self.levels, self.probabilities = np.concatenate(measured, axis=2)
+
+    @property
+    def seconds(self) -> float:
+        return self.levels.shape[1] * STEP_S
+
+    def speech(self, start: float, end: float, channel: int = 0, least: float = _SPEECH_PROBABILITY) -> list[Span]:
+        """Return the stretches between two times in which the probability of speech is at least `least`."""
+        steps = _steps(start, end)
+        return _spans(self.probabilities[channel, steps] >= least, steps.start)
+
+    def pauses(self, start: float, end: float, channel: int = 0) -> list[Span]:
+        """Return the quiet stretches between two times. They may be as short as the closure of a "p" or a "t"."""
+        steps, loudest = _steps(start, end), self.levels[channel, _steps(start - _NEARBY_S, end + _NEARBY_S)]
+        is_faint = self.levels[channel, steps] <= _PAUSE_RATIO * loudest.max(initial=0)
+        return _spans(is_faint | (self.probabilities[channel, steps] < _SILENT_PROBABILITY), steps.start)
+
+
+def _steps(start: float, end: float) -> slice:
+    return slice(max(round(start / STEP_S), 0), max(round(end / STEP_S), 0))
+
+
+def _spans(chosen: npt.NDArray[np.bool_], first_step: int) -> list[Span]:
+    edges = (np.flatnonzero(np.diff(chosen, prepend=False, append=False)) + first_step) * STEP_S
+    return [Span(start, end) for start, end in edges.reshape(-1, 2).tolist()]
