@@ -3,7 +3,6 @@
 import pytest
 
 from whisper_live.engine.load import NEWCOMER_S, SAMPLE_INTERVAL_S, SPEAKER_S, Demand, LoadMonitor
-from whisper_live.engine.queue import Ticket
 from whisper_live.recognition.requests import LOAD_LEVELS, SPARE_LEVEL, Priority
 
 
@@ -31,7 +30,7 @@ class Model:
             self.now_s += SAMPLE_INTERVAL_S
             for demand in self.demands if speaking else ():
                 demand.counts_until_s, demand.has_spoken = self.now_s + SPEAKER_S, True
-            self.monitor.tickets = {Ticket(None, Priority.PARTIAL, self.now_s - 0.45 * lag_s, None)}
+            self.monitor.unanswered[Priority.PARTIAL]["job"] = self.now_s - 0.45 * lag_s
             self.monitor.sample(self.now_s)
 
 
@@ -75,7 +74,7 @@ def test_silent_connections_hold_no_capacity():
     model = Model()
     model.offer(100)
     for _ in range(10):
-        model.run(3.1, lag_s=0, speaking=False)
+        model.run(4.1, lag_s=0, speaking=False)
         assert model.offer(200) == 100
 
 

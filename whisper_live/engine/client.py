@@ -175,11 +175,12 @@ class EngineClient:
     def _handle(self, message: messages.Started | messages.Done | messages.Stalled | Failed) -> None:
         if isinstance(message, messages.Stalled):
             self.model_is_stalled = message.stalled
+        elif isinstance(message, messages.Started):
+            for id in self._running.keys() & message.ids:
+                self._running[id][0].started = True
         elif message.id in self._running:
             recognition, _ = self._running[message.id]
             recognition.started = True
-            if isinstance(message, messages.Started):
-                return
             result = message.error() if isinstance(message, Failed) else self._proceed(recognition, message)
             self._retire(message.id, "failed" if isinstance(result, Exception) else "done")
             if result is not None:

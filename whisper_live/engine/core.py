@@ -7,7 +7,7 @@ answers. Its client does all work on text, and keeps the metrics of the jobs.
 import asyncio
 import logging
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -47,12 +47,12 @@ class _FrontEnd:
     tickets: dict[int, "_Ticket"] = field(default_factory=dict)
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
 class _Ticket(Ticket):
+    __slots__ = "front_end", "id", "model", "queued_s"
     id: int
     front_end: _FrontEnd
     model: HostedModel
-    queued_s: float = field(default_factory=time.monotonic)
+    queued_s: float
 
 
 class Engine(Observer):
@@ -66,8 +66,10 @@ class Engine(Observer):
         self._loop = asyncio.get_running_loop()
         self._started = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._news: deque[tuple[_Ticket, Output | Exception | None]] = deque()
-        """Starts (None) and results, on their way from the model's threads to the event loop."""
+        self._starts: deque[_Ticket] = deque()
+        self._results: deque[tuple[_Ticket, Output | Exception]] = deque()
+        """These two carry news from the model's threads to the event loop."""
+        self._waited_s = 0.0
         self._wake_is_pending = False
         self._reservation_count = 0
         self._front_ends: set[_FrontEnd] = set()
@@ -81,6 +83,7 @@ class Engine(Observer):
         metrics.load_level.set_function(lambda: highest("level"))
         metrics.capacity_used.set_function(lambda: highest("capacity_used"))
         metrics.stream_capacity.set_function(lambda: next((monitor.capacity for monitor in host.monitors.values()), 0))
+        metrics.context_wait.set_function(lambda: self._waited_s)
         metrics.models_loaded.set_function(lambda: len(host.pools()))
         metrics.contexts.set_function(lambda: sum(pool.size for pool in host.pools()))
         metrics.contexts_in_use.set_function(lambda: sum(pool.in_use for pool in host.pools()))
@@ -162,20 +165,15 @@ class Engine(Observer):
             self._close(front_end, id)
 
     def _submit(self, front_end: _FrontEnd, message: messages.Submit) -> None:
-        reservation = front_end.reservations[message.reservation]
-        ticket = front_end.tickets[message.id] = _Ticket(
-            front_end.link.unpack(message.job, reservation.model.scheduler.family.job_type),
-            message.priority,
-            message.since,
-            self._post,
-            id=message.id,
-            front_end=front_end,
-            model=reservation.model,
-        )
+        reservation, now_s = front_end.reservations[message.reservation], time.monotonic()
+        model = reservation.model
+        job = front_end.link.unpack(message.job, model.scheduler.family.job_type)
+        ticket = front_end.tickets[message.id] = _Ticket(job, message.priority, message.since, self._finished)
+        ticket.id, ticket.front_end, ticket.model, ticket.queued_s = message.id, front_end, model, now_s
         if message.priority is not Priority.FILE:
-            reservation.demand.counts_until_s, reservation.demand.has_spoken = time.monotonic() + SPEAKER_S, True
-            reservation.model.monitor.tickets.add(ticket)
-        reservation.model.scheduler.put(ticket)
+            reservation.demand.counts_until_s, reservation.demand.has_spoken = now_s + SPEAKER_S, True
+        model.monitor.unanswered[message.priority][ticket] = message.since
+        model.scheduler.put(ticket)
 
     def _cancel(self, front_end: _FrontEnd, id: int) -> None:
         if ticket := front_end.tickets.get(id):
@@ -184,11 +182,13 @@ class Engine(Observer):
 
     def _retire(self, ticket: _Ticket) -> None:
         del ticket.front_end.tickets[ticket.id]
-        ticket.model.monitor.tickets.discard(ticket)
-        self.metrics.context_wait.inc((ticket.started_at or time.monotonic()) - ticket.queued_s)
+        del ticket.model.monitor.unanswered[ticket.priority][ticket]
+        self._waited_s += (ticket.started_at or time.monotonic()) - ticket.queued_s
 
     def started(self, ticket: Ticket) -> None:
-        self._post(ticket, None)
+        if isinstance(ticket, _Ticket):
+            self._starts.append(ticket)
+            self._wake()
 
     def batch(self, size: int) -> None:
         self.metrics.batch_size.observe(size)
@@ -197,33 +197,40 @@ class Engine(Observer):
     def device_lost(self, error: DeviceLostError) -> None:
         self.failure = error
 
-    def _post(self, ticket: Ticket, result: Output | Exception | None) -> None:
-        """Called on the model's threads. The event loop is woken once for all that a step has finished."""
-        if isinstance(ticket, _Ticket):
-            self._without_progress_s = 0.0
-            self._news.append((ticket, result))
-            if not self._wake_is_pending:
-                self._wake_is_pending = True
-                with suppress(RuntimeError):  # The loop is closed.
-                    self._loop.call_soon_threadsafe(self._send_news)
+    def _finished(self, ticket: Any, result: Output | Exception) -> None:
+        self._results.append((ticket, result))
+        self._wake()
+
+    def _wake(self) -> None:
+        """Called on the model's threads. The event loop is woken once for all that a step has done."""
+        self._without_progress_s = 0.0
+        if not self._wake_is_pending:
+            self._wake_is_pending = True
+            with suppress(RuntimeError):  # The loop is closed.
+                self._loop.call_soon_threadsafe(self._send_news)
 
     def _send_news(self) -> None:
-        if self._news and (interval_s := batch_interval_s(self._reservation_count)):
+        if (self._starts or self._results) and (interval_s := batch_interval_s(self._reservation_count)):
             self._loop.call_later(interval_s, self._send_news)  # While results keep coming, no thread has to wake us.
         else:
             self._wake_is_pending = False
-        for ticket, result in dict(self._news.popleft() for _ in range(len(self._news))).items():
-            if ticket.cancelled:
-                continue
-            link = ticket.front_end.link
-            if result is None:
-                link.send(messages.Started(ticket.id))
+        started: defaultdict[_FrontEnd, list[int]] = defaultdict(list)
+        for _ in range(len(self._starts)):
+            ticket = self._starts.popleft()
+            started[ticket.front_end].append(ticket.id)
+        for front_end, ids in started.items():
+            front_end.link.send(messages.Started(ids))
+        levels = {monitor: monitor.session_level for monitor in self.host.monitors.values()}
+        for _ in range(len(self._results)):
+            ticket, result = self._results.popleft()
+            if ticket.id not in ticket.front_end.tickets:  # It was cancelled.
                 continue
             self._retire(ticket)
             if isinstance(result, Exception):
-                link.send(Failed.of(ticket.id, result))
+                ticket.front_end.link.send(Failed.of(ticket.id, result))
             else:
-                link.send(messages.Done(ticket.id, result, ticket.started_at, ticket.model.monitor.session_level))
+                level = levels[ticket.model.monitor]
+                ticket.front_end.link.send(messages.Done(ticket.id, result, ticket.started_at, level))
 
     async def _sample_load(self) -> None:
         while True:

@@ -78,7 +78,7 @@ class ModelHost:
         return self._settings.offered_models(self.default)
 
     def pools(self) -> list[PoolStats]:
-        return [model.pool.stats() for model, _ in self._repository.loaded()]
+        return [model.pool.stats() for model in self._repository.models()]
 
     async def start(self) -> Capabilities:
         """Load and warm the default model. Without `single_model`, that only proves that it loads."""

@@ -2,13 +2,11 @@
 
 import math
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from whisper_live.audio import to_samples
-from whisper_live.engine.queue import Ticket
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.recognition.requests import LOAD_LEVELS, SPARE_LEVEL, Kind, Priority, Request
@@ -16,6 +14,8 @@ from whisper_live.recognition.requests import LOAD_LEVELS, SPARE_LEVEL, Kind, Pr
 SAMPLE_INTERVAL_S = 0.1
 """How often the lag is measured."""
 
+_COUNT_INTERVAL_S = 1.0
+"""How often the streams are counted anew, which takes a look at every connection."""
 _SMOOTHING_S = 2.0
 """The lags are averages over about this long."""
 _LEVEL_LAGS_S = 0.4, 0.78, 1.1, 1.5
@@ -73,18 +73,19 @@ class LoadMonitor:
     """
 
     def __init__(self, throughput: float, max_lag_s: float, update_cost_s: float) -> None:
-        self._update_cost_s = update_cost_s
         self.level = 0
         self.final_lag_s = 0.0
         """The smoothed age of the oldest final that is not yet answered."""
-        self.tickets: set[Ticket] = set()
-        """The live jobs that are not yet answered. The engine keeps it up to date."""
+        self.unanswered: dict[Priority, dict[object, float]] = {priority: {} for priority in Priority}
+        """For each job that is not yet answered, when its wait began. The engine keeps it up to date."""
         self._throughput = throughput
         self._max_lag_s = max_lag_s
+        self._update_cost_s = update_cost_s
         self._cost_factor = 1.0
         """The cost of a stream as the lag shows it, divided by the first guess."""
         self._demands: set[Demand] = set()
-        self._streams = 0
+        self._streams = self._speakers = 0
+        self._counted_s = -math.inf
         self._lag_s = self._lag_load = 0.0
         """The smoothed age of the oldest live job, in seconds and as a share of what is allowed."""
         self._settled_speakers = 0.0
@@ -140,15 +141,19 @@ class LoadMonitor:
 
     def sample(self, now_s: float) -> None:
         """Call once in every SAMPLE_INTERVAL_S."""
-        counted = [demand for demand in self._demands if now_s < demand.counts_until_s]
-        self._streams = sum(demand.live_streams for demand in counted)
-        final_s, partial_s = (_oldest_s(self.tickets, kind, now_s) for kind in (Priority.FINAL, Priority.PARTIAL))
+        if now_s - self._counted_s >= _COUNT_INTERVAL_S:
+            counted = [demand for demand in self._demands if now_s < demand.counts_until_s]
+            self._streams, self._counted_s = sum(demand.live_streams for demand in counted), now_s
+            self._speakers = sum(demand.live_streams for demand in counted if demand.has_spoken)
+        final_s, partial_s = (
+            now_s - min(self.unanswered[kind].values(), default=now_s) for kind in (Priority.FINAL, Priority.PARTIAL)
+        )
         weight = SAMPLE_INTERVAL_S / _SMOOTHING_S
         self.final_lag_s += weight * (final_s - self.final_lag_s)
         self._lag_s += weight * (max(final_s, partial_s) - self._lag_s)
         self._lag_load += weight * (max(final_s, partial_s / _PARTIAL_SHARE_OF_LAG) / self._max_lag_s - self._lag_load)
         self._adjust_level(now_s)
-        self._learn(sum(demand.live_streams for demand in counted if demand.has_spoken))
+        self._learn(min(self._speakers, self._streams))
 
     def _scale_lags(self, factor: float) -> None:
         self.final_lag_s *= factor
@@ -178,10 +183,6 @@ class LoadMonitor:
             error = min(2.0, max(0.8 if self.level < 2 else 1.0, self._lag_load / expected))
             self._cost_factor *= error ** (SAMPLE_INTERVAL_S / _LEARNING_S)
             self._cost_factor = min(_MOST_CORRECTION, max(1 / _MOST_CORRECTION, self._cost_factor))
-
-
-def _oldest_s(tickets: Iterable[Ticket], priority: Priority, now_s: float) -> float:
-    return now_s - min((ticket.since for ticket in tickets if ticket.priority is priority), default=now_s)
 
 
 def measure_throughput(scheduler: Scheduler, hardware: BackendSettings) -> float:

@@ -76,9 +76,9 @@ class Cancel(Message):
 
 
 class Started(Message):
-    """The model has begun on a job, so replacing it with one for newer audio would waste work."""
+    """The model has begun on these jobs, so replacing one with a job for newer audio would waste work."""
 
-    id: int
+    ids: list[int]
 
 
 class Done(Message):

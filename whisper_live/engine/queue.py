@@ -59,9 +59,10 @@ class TicketQueue:
         """Add a ticket, unless it is cancelled. Returns False if the queue is closed."""
         with self._lock:
             if not self._closed and not ticket.cancelled:
+                if not (self._live or self._files):  # Only then can a thread be waiting.
+                    self._changed.notify_all()
                 ticket.place = ticket.due, next(self._arrivals)
                 bisect.insort(self._line_of(ticket), (*ticket.place, ticket))
-                self._changed.notify_all()
             return not self._closed
 
     def cancel(self, ticket: Ticket) -> None:
@@ -76,6 +77,10 @@ class TicketQueue:
 
     def take(self, limit: int, accept: Callable[[Ticket], bool] | None = None) -> list[Ticket]:
         with self._lock:
+            if limit == 1 and self._live and not self._files and (accept is None or accept(self._live[0][2])):
+                ticket = self._live.pop(0)[2]  # The step loop takes nearly every ticket this way.
+                ticket.place = None
+                return [ticket]
             candidates = itertools.islice(self._in_order(), limit + _LOOK_AHEAD)
             taken = list(itertools.islice(filter(accept, candidates), limit))
             for ticket in taken:

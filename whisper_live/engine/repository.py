@@ -84,6 +84,11 @@ class Repository(Generic[M]):
             entry = self._held.get(holder)
         return entry.model.result() if entry else None
 
+    def models(self) -> list[M]:
+        """Each loaded copy. Its cost does not grow with the number of holders."""
+        with self._lock:
+            return [entry.model.result() for entry in self._entries.values() if entry.model.done()]
+
     def loaded(self) -> list[tuple[M, list[Hashable]]]:
         """Each loaded copy, with its holders."""
         with self._lock:

@@ -240,9 +240,7 @@ class SocketLink(Link, asyncio.Protocol):
         return value.dtype.str, value.shape, value.tobytes()
 
     def _decode_array(self, kind: type, value: Any) -> object:
-        match value:
-            case [int(start), int(count)] if self._audio:
-                return self._audio.samples[start : start + count]
-            case [str(dtype), shape, bytes(data)]:
-                return np.frombuffer(bytearray(data), dtype).reshape(shape)
-        raise NotImplementedError(f"{kind} is not plain data")
+        if len(value) == 2 and self._audio:
+            return self._audio.samples[value[0] : value[0] + value[1]]
+        dtype, shape, data = value
+        return np.frombuffer(bytearray(data), dtype).reshape(shape)
