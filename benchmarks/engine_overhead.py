@@ -22,7 +22,7 @@ import uvloop
 
 from whisper_live.engine import messages
 from whisper_live.engine.context import LoadedModel
-from whisper_live.engine.core import Engine
+from whisper_live.engine.core import EngineCore
 from whisper_live.engine.settings import EngineSettings
 from whisper_live.models.whisper.checkpoint import Checkpoint
 from whisper_live.models.whisper.family import Whisper
@@ -88,7 +88,7 @@ async def front_end(connection, memory, streams):
 
 
 async def measure(connection, memory, seconds):
-    engine, model = Engine(EngineSettings(model="tiny", device="cpu", max_lag=math.inf)), StandIn()
+    engine, model = EngineCore(EngineSettings(model="tiny", device="cpu", max_lag=math.inf)), StandIn()
     engine.attach(link := SocketLink(messages.ToEngine, SharedAudio(memory)))
     await link.connect(connection)
     with patch("whisper_live.engine.host.import_loader", lambda backend: model.load):

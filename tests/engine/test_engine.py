@@ -12,7 +12,8 @@ import pytest
 
 from tests.server.faults import FaultyBackend
 from whisper_live.engine.client import EngineClient, Vocabularies
-from whisper_live.engine.core import Engine
+from whisper_live.engine.context import CacheCounts
+from whisper_live.engine.core import EngineCore
 from whisper_live.engine.messages import FromEngine, ToEngine
 from whisper_live.engine.metrics import PassMetrics
 from whisper_live.engine.settings import EngineSettings
@@ -46,7 +47,7 @@ async def start(request, monkeypatch):
     monkeypatch.setattr("whisper_live.engine.scheduler.return_freed_memory", lambda: None)
 
     async def start(**settings):
-        engine = Engine(EngineSettings(**{"model": "tiny"} | settings))
+        engine = EngineCore(EngineSettings(**{"model": "tiny"} | settings))
         await engine.start()
         stack.push_async_callback(engine.close)
         stack.callback(backend.running.set)
@@ -144,6 +145,25 @@ async def test_the_time_that_a_job_waits_behind_a_busy_context_shows_in_the_metr
     engine.backend.running.set()
     await asyncio.gather(first, second)
     assert 0.2 <= engine.metrics.registry.get_sample_value("whisperlive_context_wait_seconds") < 600
+
+
+async def test_a_cache_expires_and_its_counts_show_once_in_the_metrics(start, monkeypatch):
+    class Cache:
+        expiries = 0
+
+        def expire(self):
+            self.expiries += 1
+
+        def counts(self):
+            return CacheCounts(hits=min(self.expiries, 3) * 10, misses=4, evictions=2, used=5, size=8)
+
+    monkeypatch.setattr("whisper_live.engine.core.CACHE_INTERVAL_S", 0.01)
+    engine = await start()
+    engine.host.models()[0].caches = caches = [Cache(), Cache()]
+    await until(lambda: caches[1].expiries > 4)
+    names = "hits_total", "misses_total", "evictions_total", "used_pages", "size_pages"
+    value = engine.metrics.registry.get_sample_value
+    assert [value(f"whisperlive_cache_{name}", {"model": "tiny"}) for name in names] == [60, 8, 4, 10, 16]
 
 
 async def test_a_model_that_lags_lowers_the_accuracy_of_its_own_clients_only(start, variants):

@@ -13,7 +13,7 @@ from typing import Any
 
 from whisper_live.engine import messages
 from whisper_live.engine.metrics import PassMetrics
-from whisper_live.models.family import Family, Job, Plan, Vocabulary, family_named
+from whisper_live.models.family import Family, Job, Output, Plan, Vocabulary, family_named
 from whisper_live.recognition.requests import Hypothesis, Priority, Request
 from whisper_live.runtime.link import Failed, Link, batch_interval_s, closed_error
 from whisper_live.runtime.metrics import Collect, Collected, MetricFamily
@@ -163,14 +163,16 @@ class EngineClient:
             self._retire(recognition.job_id, "cancelled" if recognition.started else "withdrawn")
             self.link.send(messages.Cancel(recognition.job_id))
 
-    def _retire(self, id: int, outcome: str) -> None:
+    def _retire(self, id: int, outcome: str, saved_s: float = 0.0) -> None:
         recognition, job = self._running.pop(id)
         if self._audio:
             self._audio.release(job.samples)
         model, priority = recognition.reservation.opened.model, recognition.priority.name.lower()
         self._metrics.passes.labels(priority, outcome).inc()
         if outcome != "withdrawn":
-            self._metrics.window_seconds.labels(model, priority).inc(recognition.reservation.family.cost_s(job))
+            self._metrics.window_seconds.labels(model, priority).inc(
+                recognition.reservation.family.cost_s(job) - saved_s
+            )
 
     def _handle(self, message: messages.Started | messages.Done | messages.Stalled | Failed) -> None:
         if isinstance(message, messages.Stalled):
@@ -181,12 +183,18 @@ class EngineClient:
         elif message.id in self._running:
             recognition, _ = self._running[message.id]
             recognition.started = True
-            result = message.error() if isinstance(message, Failed) else self._proceed(recognition, message)
-            self._retire(message.id, "failed" if isinstance(result, Exception) else "done")
+            family, saved_s = recognition.reservation.family, 0.0
+            result: Hypothesis | Exception | None
+            if isinstance(message, Failed):
+                result = message.error()
+            else:
+                output = self.link.unpack(message.output, family.output_type)
+                result, saved_s = self._proceed(recognition, message, output), family.saved_s(output)
+            self._retire(message.id, "failed" if isinstance(result, Exception) else "done", saved_s)
             if result is not None:
                 recognition.on_done(result)
 
-    def _proceed(self, recognition: Recognition, done: messages.Done) -> Hypothesis | Exception | None:
+    def _proceed(self, recognition: Recognition, done: messages.Done, output: Output) -> Hypothesis | Exception | None:
         """Check a job's output. Returns None if it failed the checks and another attempt was submitted."""
         recognition.reservation.load_level = done.load_level
         now_s, priority = time.monotonic(), recognition.priority.name.lower()
@@ -194,7 +202,6 @@ class EngineClient:
         self._metrics.queue_wait.labels(priority).observe(done.started_s - recognition.since)
         self._metrics.lag.labels(priority).observe(now_s - recognition.since)
         try:
-            output = self.link.unpack(done.output, recognition.reservation.family.output_type)
             if isinstance(step := recognition.plan.advance(output), Hypothesis):
                 return step
             self.run(recognition, step)

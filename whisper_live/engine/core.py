@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 from whisper_live.engine import messages
+from whisper_live.engine.context import CacheCounts, EncoderCache
 from whisper_live.engine.host import HostedModel, ModelHost
 from whisper_live.engine.load import NEWCOMER_S, SAMPLE_INTERVAL_S, SPEAKER_S, Demand
 from whisper_live.engine.metrics import EngineMetrics
@@ -31,6 +32,8 @@ logger = logging.getLogger(__name__)
 
 STALL_S = 60.0
 """A model that has work and gets no further for this long has probably hung, as on a GPU that no longer answers."""
+CACHE_INTERVAL_S = 1.0
+"""How often the caches of the encoder's past expire their pages."""
 
 
 @dataclass(eq=False, slots=True)
@@ -55,7 +58,7 @@ class _Ticket(Ticket):
     queued_s: float
 
 
-class Engine(Observer):
+class EngineCore(Observer):
     """Create it, `attach` links to it, `start` it and `close` it, all on one event loop."""
 
     def __init__(self, settings: EngineSettings) -> None:
@@ -92,6 +95,7 @@ class Engine(Observer):
         """Load the default model."""
         await self.host.start()
         self._spawn(self._sample_load())
+        self._spawn(self._tend_caches())
         self._started.set()
 
     async def close(self) -> None:
@@ -243,6 +247,26 @@ class Engine(Observer):
             self._report_stall(self._without_progress_s >= STALL_S)
             for monitor in self.host.monitors.values():
                 monitor.sample(now_s)
+
+    async def _tend_caches(self) -> None:
+        """Expire pages, and copy the caches' counts. The metrics go on counting after a model is unloaded."""
+        metrics, before = self.metrics, dict[EncoderCache, CacheCounts]()
+        while True:
+            await asyncio.sleep(CACHE_INTERVAL_S)
+            metrics.cache_used.clear()
+            metrics.cache_size.clear()
+            counted = {}
+            for model in self.host.models():
+                for cache in model.caches:
+                    cache.expire()
+                    now = counted[cache] = cache.counts()
+                    last = before.get(cache, CacheCounts(0, 0, 0, 0, 0))
+                    metrics.cache_hits.labels(model.name).inc(now.hits - last.hits)
+                    metrics.cache_misses.labels(model.name).inc(now.misses - last.misses)
+                    metrics.cache_evictions.labels(model.name).inc(now.evictions - last.evictions)
+                    metrics.cache_used.labels(model.name).inc(now.used)
+                    metrics.cache_size.labels(model.name).inc(now.size)
+            before = counted
 
     def _report_stall(self, stalled: bool) -> None:
         if stalled != self._stalled:

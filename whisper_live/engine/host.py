@@ -77,8 +77,11 @@ class ModelHost:
     def offered(self) -> list[str]:
         return self._settings.offered_models(self.default)
 
+    def models(self) -> list[Scheduler]:
+        return self._repository.models()
+
     def pools(self) -> list[PoolStats]:
-        return [model.pool.stats() for model in self._repository.models()]
+        return [model.pool.stats() for model in self.models()]
 
     async def start(self) -> Capabilities:
         """Load and warm the default model. Without `single_model`, that only proves that it loads."""
@@ -177,7 +180,7 @@ class ModelHost:
         backend = choose_backend(files.format, hardware, settings.backend, is_default, family.backends)
         loaded = import_loader(backend)(files, hardware)
         loaded = replace(loaded, capabilities=family(loaded.vocabulary, loaded.capabilities).described(files))
-        model = Scheduler(loaded, settings.full_window, self._observer)
+        model = Scheduler(loaded, settings.full_window, self._observer, files.name)
         try:
             # The first pass allocates and compiles, and shows a broken library before any client meets it.
             model.submit(Request(np.zeros(SAMPLE_RATE, np.float32), Kind.PARTIAL, ("en",))).result()

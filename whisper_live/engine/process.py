@@ -5,7 +5,7 @@ import gc
 import socket
 from contextlib import suppress
 
-from whisper_live.engine.core import Engine
+from whisper_live.engine.core import EngineCore
 from whisper_live.engine.messages import ToEngine
 from whisper_live.engine.settings import EngineSettings
 from whisper_live.runtime.link import SocketLink
@@ -15,7 +15,7 @@ from whisper_live.runtime.shared_memory import SharedAudio
 
 async def run_engine(settings: EngineSettings, child: Child) -> None:
     """Serve the front ends whose socket and shared audio the parent hands over, until the parent closes its link."""
-    engine = Engine(settings)
+    engine = EngineCore(settings)
     engine.metrics.measure_process("engine")
 
     async def attach_front_ends() -> None:

@@ -31,9 +31,13 @@ class Observer:
 class Scheduler:
     """Queues tickets by urgency. Each context has a thread that takes tickets and runs them under a lease."""
 
-    def __init__(self, model: LoadedModel, full_window: bool = False, observer: Observer | None = None) -> None:
+    def __init__(
+        self, model: LoadedModel, full_window: bool = False, observer: Observer | None = None, name: str = ""
+    ) -> None:
         self.capabilities = model.capabilities
         self.family = model.family(model.vocabulary, model.capabilities, full_window)
+        self.name = name
+        self.caches = model.caches
         self.pool = Pool(model.contexts)
         self.queue = TicketQueue()
         self.observer = observer or Observer()

@@ -80,6 +80,10 @@ class Family(ABC, Generic[V]):
     def cost_s(self, job: Job) -> float:
         """The price of a job: the seconds of audio and padding that it encodes."""
 
+    def saved_s(self, output: Output) -> float:
+        """How much of a finished job's price a cache has saved."""
+        return 0.0
+
     @property
     def update_cost_s(self) -> float:
         """The first guess at the price of one update of a live stream's text. The engine corrects it by the lag."""

@@ -50,6 +50,9 @@ class Whisper(Family[Vocabulary]):
     def cost_s(self, job: Job) -> float:
         return job.window_frames / FRAMES_PER_S
 
+    def saved_s(self, output: Output) -> float:
+        return output.kept_frames / FRAMES_PER_S
+
     def probe(self, request: Request) -> Job:
         return replace(next(self.attempts(request)), max_tokens=_PROBE_TOKENS)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from whisper_live.engine.client import FROZEN_S, EngineClient, Reservation, Vocabularies
-from whisper_live.engine.core import Engine
+from whisper_live.engine.core import EngineCore
 from whisper_live.engine.messages import Catalog
 from whisper_live.engine.metrics import PassMetrics
 from whisper_live.engine.settings import EngineSettings
@@ -22,10 +22,10 @@ class Engines:
     def __init__(
         self, settings: EngineSettings, metrics: PassMetrics, links: Sequence[Link], audio: SharedAudio | None
     ) -> None:
-        self.own: Engine | None = None
+        self.own: EngineCore | None = None
         vocabularies = Vocabularies()
         if not links:
-            self.own = Engine(settings)
+            self.own = EngineCore(settings)
             links = [LocalLink.to(self.own.attach)]
             vocabularies = Vocabularies(self.own.host.vocabularies)
         self._clients = [EngineClient(link, vocabularies, settings.full_window, metrics, audio) for link in links]
