@@ -9,6 +9,14 @@ class OptionError(WhisperLiveError, ValueError):
     """A flag, argument or handshake field has a value that cannot be used."""
 
 
+class FieldError(OptionError):
+    """An OptionError about one field of a request, for the protocols whose errors name it."""
+
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__(f"{field}: {cause}")
+        self.field = field
+
+
 class AudioError(WhisperLiveError):
     """Audio cannot be opened or decoded."""
 

@@ -127,14 +127,14 @@ def test_a_family_can_refuse_what_it_cannot_do(tiny_vocabulary, asked, named):
 
     family = Strict(tiny_vocabulary, replace(CAPABILITIES, languages=frozenset({"en", "de"}), translates=False))
     assert supported_options(SessionOptions(languages=("de",), hotwords="Kyiv"), family, "strict")[1] == []
-    with pytest.raises(OptionError, match=f"The model strict .*{named}"):
+    with pytest.raises(OptionError, match=f"strict .*{named}"):
         supported_options(SessionOptions(**asked), family, "strict")
 
 
 def test_an_english_only_model_says_what_it_cannot_do(tiny_vocabulary):
     english = replace(CAPABILITIES, languages=frozenset({"en"}), translates=False)
     options, notices = supported_options(
-        SessionOptions(languages=("fr",), translate=True), Whisper(tiny_vocabulary, english), "tiny.en"
+        SessionOptions(languages=("fr",)), Whisper(tiny_vocabulary, english), "tiny.en"
     )
     assert options == SessionOptions()
-    assert ("French" in notices[0].message, "cannot translate" in notices[1].message) == (True, True)
+    assert "French" in notices[0].message

@@ -46,7 +46,7 @@ class Family(ABC, Generic[V]):
     """By backend, the module in `whisper_live.backends` whose `load` function loads this family."""
     takes_prompt: ClassVar[bool] = True
     refuses_options: ClassVar[bool] = False
-    """Whether an option that the model lacks is an error. If not, the option is dropped with a warning."""
+    """Whether any language that the model lacks is an error, even one of several, or the operator's `--language`."""
 
     vocabulary: V
     capabilities: Capabilities

@@ -11,15 +11,16 @@ from typing import Any, BinaryIO, TypeAlias
 from whisper_live.audio.format import AudioFormat
 from whisper_live.enrich import Enrichment
 from whisper_live.enrich.translation import Translation
+from whisper_live.errors import FieldError
 from whisper_live.models.names import STOCK_MODELS
-from whisper_live.protocols.fields import FieldError, Message
+from whisper_live.protocols.fields import Message
 from whisper_live.protocols.shown import Shown
 from whisper_live.recognition.languages import LANGUAGE_NAMES
 from whisper_live.session.events import Event
 from whisper_live.session.options import SessionOptions
 
 _OTHER_SERVICES_MODELS = re.compile(r"whisper-1|default|(gpt|nova|flux|enhanced)(-.*)?")
-"""Clients of OpenAI and Deepgram must name a model, so these names are no wish for a particular Whisper model."""
+"""Clients of OpenAI and Deepgram must name a model, so these names are no wish for a particular model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,13 +194,11 @@ class Protocol(ABC):
         """Translate one message from the client. Its type depends on the transport."""
 
     def check_served(self, setup: Setup, opened: Opened) -> None:
-        """Raise a FieldError if the model cannot do what a Setup asked for, so that its text would be wrong.
+        """Raise a FieldError if a Setup did not get its model or its languages, so that its text would be wrong.
 
         A stand-in for the model, or the loss of some among several languages, passes if the client can be warned.
         """
         asked, served, model = setup.options, opened.options, opened.model
-        if asked.translate and not served.translate:
-            raise FieldError("model", f"{model} cannot translate. Models up to large-v3 without .en can")
         lacking = [code for code in asked.languages if code not in served.languages]
         if lacking and (len(lacking) == len(asked.languages) or not self.sends_warnings):
             raise FieldError("language", f"the model {model} does not know {LANGUAGE_NAMES[lacking[0]].title()}")

@@ -8,9 +8,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field
 
 from whisper_live.audio.format import CONTAINER, AudioFormat
+from whisper_live.errors import FieldError
 from whisper_live.protocols.adapter_options import AdapterOptions, no_place_for
 from whisper_live.protocols.base import ConnectionInfo, Setup
-from whisper_live.protocols.fields import Channels, FieldError, Milliseconds, Pause, Rate, unpunctuated
+from whisper_live.protocols.fields import Channels, Milliseconds, Pause, Rate, unpunctuated
 from whisper_live.protocols.options import Given
 from whisper_live.recognition.hotwords import quoted
 from whisper_live.session.options import SessionOptions

@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-import unicodedata
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -13,8 +12,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from whisper_live.audio import to_seconds
 from whisper_live.audio.format import MAX_CHANNELS, MAX_RATE, MIN_RATE
 from whisper_live.enrich.redaction import KINDS
-from whisper_live.errors import OptionError
+from whisper_live.errors import FieldError, OptionError
 from whisper_live.recognition.languages import language_tag
+from whisper_live.recognition.text import is_punctuation
 from whisper_live.session.events import speaker_number
 from whisper_live.session.options import LATENCIES, MAX_PROMPT_CHARACTERS
 
@@ -114,6 +114,7 @@ Terms = Annotated[
     Field(max_length=MAX_TERMS),
     AfterValidator(_check_total_length),
 ]
+Seconds = Annotated[float, Field(ge=0, le=1e9)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Milliseconds = Annotated[int, Field(ge=0, le=60_000)]
 Pause = Annotated[Milliseconds, AfterValidator(lambda pause_ms: max(pause_ms, MIN_PAUSE_MS))]
@@ -121,12 +122,6 @@ Rate = Annotated[int, Field(ge=MIN_RATE, le=MAX_RATE)]
 SpeakerName = Annotated[Name, AfterValidator(_speaker_name)]
 Clip = Annotated[bytes, BeforeValidator(_clip)]
 Channels = Annotated[int, Field(ge=1, le=MAX_CHANNELS)]
-
-
-class FieldError(OptionError):
-    def __init__(self, field: str, cause: str) -> None:
-        super().__init__(f"{field}: {cause}")
-        self.field = field
 
 
 class LimitError(OptionError):
@@ -195,5 +190,4 @@ def bare_word(word: str) -> str:
 
 
 def _without_marks(word: str) -> str:
-    marks = (character for character in word if unicodedata.category(character)[0] == "P")
-    return word.strip("".join(mark for mark in marks if mark not in _MEANINGFUL_MARKS))
+    return word.strip("".join(mark for mark in filter(is_punctuation, word) if mark not in _MEANINGFUL_MARKS))

@@ -14,17 +14,17 @@ from whisper_live.audio import to_samples
 from whisper_live.audio.format import CONTAINER, MAX_CHANNELS, PCM_WIDTHS, AudioFormat
 from whisper_live.enrich.speakers.options import MAX_SPEAKERS, unpack_state
 from whisper_live.enrich.translation import Untranslated
-from whisper_live.errors import OptionError
+from whisper_live.errors import FieldError, OptionError
 from whisper_live.protocols.base import ConnectionInfo, Setup
 from whisper_live.protocols.fields import (
     Channels,
     Clip,
-    FieldError,
     Fields,
     Language,
     Name,
     Prompt,
     Rate,
+    Seconds,
     SpeakerName,
     one_of,
     target_language,
@@ -43,7 +43,6 @@ MAX_NESTING = 16
 _ENCODINGS = {name: name for name in PCM_WIDTHS} | dict.fromkeys(
     ["webm", "ogg", "mp4", "wav", "flac", "mp3"], CONTAINER
 )
-_Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 
 class HandshakeError(OptionError):
@@ -74,8 +73,8 @@ class UntranslatedFinal(Fields):
     """A final of an earlier connection, whose translation into one language never came."""
 
     text: Prompt
-    start: _Seconds
-    end: _Seconds
+    start: Seconds
+    end: Seconds
     target_language: Annotated[Name, AfterValidator(target_language)]
     language: Language = None
     channel: Annotated[int, Field(ge=0, lt=MAX_CHANNELS)] = 0
@@ -103,8 +102,8 @@ class Handshake(Options):
     send_last_n_segments: Annotated[int, Field(ge=0, le=10**9)] = 10
     live: bool = True
     progress: bool = False
-    time_offset: _Seconds = 0
-    channel_offsets: Annotated[tuple[_Seconds, ...], Field(max_length=MAX_CHANNELS)] = ()
+    time_offset: Seconds = 0
+    channel_offsets: Annotated[tuple[Seconds, ...], Field(max_length=MAX_CHANNELS)] = ()
     context: Prompt = ""
     broadcast: Annotated[bool | Name, AfterValidator(_unguessable)] = False
     shown: Shown | None = None

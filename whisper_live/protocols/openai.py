@@ -13,6 +13,7 @@ from whisper_live import transcripts
 from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.enrich.speakers.options import MAX_SPEAKERS
 from whisper_live.enrich.translation import Translation
+from whisper_live.errors import FieldError
 from whisper_live.protocols.adapter_options import AdapterOptions
 from whisper_live.protocols.base import (
     Command,
@@ -25,7 +26,7 @@ from whisper_live.protocols.base import (
     Setup,
     header_value,
 )
-from whisper_live.protocols.fields import Clip, FieldError, Message, SpeakerName, seconds, split_at_commas
+from whisper_live.protocols.fields import Clip, Message, SpeakerName, seconds, split_at_commas
 from whisper_live.protocols.segments import speaker_field
 from whisper_live.recognition.languages import LANGUAGE_NAMES, language_code
 from whisper_live.session.events import Event, Final, Notice, Segment, Transcribed, speaker_number

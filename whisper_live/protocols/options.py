@@ -13,9 +13,9 @@ from pydantic import AliasChoices, Field
 from whisper_live.audio.format import AudioFormat
 from whisper_live.enrich import Enrichment
 from whisper_live.enrich.speakers.options import DEFAULT_UNKNOWN_SPEAKERS, MAX_SPEAKERS, SpeakerOptions
+from whisper_live.errors import FieldError
 from whisper_live.protocols.base import ConnectionInfo, Setup
 from whisper_live.protocols.fields import (
-    FieldError,
     Fields,
     Language,
     Languages,

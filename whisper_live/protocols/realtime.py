@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from whisper_live.audio import to_samples, to_seconds
-from whisper_live.errors import OptionError
+from whisper_live.errors import FieldError, OptionError
 from whisper_live.protocols import openai
 from whisper_live.protocols.base import (
     Close,
@@ -24,7 +24,7 @@ from whisper_live.protocols.base import (
     Reply,
     Setup,
 )
-from whisper_live.protocols.fields import FieldError, Message, typed_message
+from whisper_live.protocols.fields import Message, typed_message
 from whisper_live.protocols.options import Given
 from whisper_live.protocols.realtime_settings import Settings, settings_in
 from whisper_live.session.events import Event, Final, Flushed, Notice, Partial, Segment, TurnEnded, TurnStarted

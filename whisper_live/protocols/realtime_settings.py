@@ -6,10 +6,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator
 
 from whisper_live.audio.format import AudioFormat
-from whisper_live.errors import OptionError
+from whisper_live.errors import FieldError, OptionError
 from whisper_live.protocols.adapter_options import AdapterOptions, no_place_for
 from whisper_live.protocols.base import ConnectionInfo, Setup
-from whisper_live.protocols.fields import FieldError, Fields, Message, Milliseconds, Pause, Probability, Rate
+from whisper_live.protocols.fields import Fields, Message, Milliseconds, Pause, Probability, Rate
 from whisper_live.protocols.options import Given
 from whisper_live.session.options import SemanticTurns
 

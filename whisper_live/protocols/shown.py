@@ -4,18 +4,17 @@ from typing import Annotated
 
 from pydantic import Field
 
-from whisper_live.protocols.fields import Fields, Name
+from whisper_live.protocols.fields import Fields, Name, Seconds
 
 MAX_SHOWN_FINALS = 16
 """The speaker keeps this many of the viewers' finals, which is about a minute of speech."""
 _Number = Annotated[int, Field(ge=0, le=4096)]
-_Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 
 class ShownSegment(Fields):
     text: Annotated[str, Field(max_length=20_000)]
-    start: _Seconds
-    end: _Seconds
+    start: Seconds
+    end: Seconds
     committed: Annotated[int, Field(ge=0)] = 0
     language: Name | None = None
     channel: Annotated[int, Field(ge=0)] | None = None

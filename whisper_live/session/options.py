@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from whisper_live.errors import OptionError
+from whisper_live.errors import FieldError
 from whisper_live.models.family import Family
 from whisper_live.recognition.languages import CHINESE_TAGS, language_name
 from whisper_live.session.events import Notice
@@ -108,28 +108,24 @@ class SessionOptions:
 def supported_options(options: SessionOptions, family: Family[Any], model: str) -> tuple[SessionOptions, list[Notice]]:
     """The options reduced to what the model can do, and a warning for each one that was dropped.
 
-    Raises OptionError instead, for a language, translation or a prompt, if the family `refuses_options`.
+    Raises FieldError for a translation or a prompt that the model cannot take, and for a language that it lacks if its
+    family `refuses_options`.
     """
     capabilities, warnings = family.capabilities, []
-
-    def drop(lack: str, consequence: str = "") -> None:
-        if family.refuses_options:
-            raise OptionError(f"The model {model} {lack}")
-        warnings.append(f"The model {model} {lack}{consequence}")
-
+    if options.translate and not capabilities.translates:
+        raise FieldError("model", f"{model} cannot translate. Whisper models up to large-v3 without .en can")
+    if options.prompt and not family.takes_prompt:
+        raise FieldError("prompt", f"the model {model} takes no prompt. Give names and terms as hotwords")
     if unknown := [code for code in options.languages if code not in capabilities.languages]:
         only = "; it only knows English" if len(capabilities.languages) == 1 else ""
-        drop(f"does not know {', '.join(map(language_name, unknown))}{only}")
+        lack = f"model {model} does not know {', '.join(map(language_name, unknown))}{only}"
+        if family.refuses_options:
+            raise FieldError("language", f"the {lack}")
+        warnings.append(f"The {lack}")
         options = replace(options, languages=tuple(code for code in options.languages if code not in unknown))
     detects = (options.language_per_turn or options.detect_language) and len(capabilities.languages) > 1
     if not options.languages and capabilities.default_language and not detects:
         options = replace(options, languages=(capabilities.default_language,))
-    if options.translate and not capabilities.translates:
-        drop("cannot translate", ", so it transcribes. Models up to large-v3 without .en can")
-        options = replace(options, translate=False)
-    if options.prompt and not family.takes_prompt:
-        drop("takes no prompt; give names and terms as hotwords")
-        options = replace(options, prompt="")
     if options.word_times and not capabilities.word_times:
         warnings.append(f"The model {model} gives no word times, since it names no alignment heads")
         options = replace(options, word_times=False)

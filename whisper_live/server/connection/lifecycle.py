@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import replace
 from http import HTTPStatus
 
-from whisper_live.errors import AudioError, BusyError, OptionError, WhisperLiveError
+from whisper_live.errors import AudioError, BusyError, FieldError, OptionError, WhisperLiveError
 from whisper_live.protocols.base import (
     Close,
     Command,
@@ -25,7 +25,7 @@ from whisper_live.protocols.base import (
     Protocol,
     Setup,
 )
-from whisper_live.protocols.fields import FieldError, LimitError
+from whisper_live.protocols.fields import LimitError
 from whisper_live.protocols.handshake import HandshakeError
 from whisper_live.recognition.languages import LANGUAGE_NAMES
 from whisper_live.server.broadcast.publisher import Publisher
