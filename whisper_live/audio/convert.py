@@ -1,6 +1,6 @@
 """The last step for all audio: from any sample rate and number of channels to 16 kHz, mixed or kept separate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -79,3 +79,17 @@ class Converter:
         balance_s = self._normal_scale_s + evidence / len(samples) / rate
         self._normal_scale_s = max(-_SCALE_MEMORY_S, min(balance_s, _SCALE_MEMORY_S))
         return samples
+
+
+def in_chunks(pieces: Iterable[Channels], size: int) -> Iterator[Channels]:
+    """The same audio in chunks of `size` samples, but for the last."""
+    held: list[Channels] = []
+    count = 0
+    for piece in pieces:
+        while count + piece.shape[1] >= size:
+            yield np.concatenate([*held, piece[:, : size - count]], axis=1)
+            held, count, piece = [], 0, piece[:, size - count :]
+        held.append(piece)
+        count += piece.shape[1]
+    if count:
+        yield np.concatenate(held, axis=1)

@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 import av
-import numpy as np
 
 from whisper_live.audio import Channels, Samples, headerless, headers, to_samples, to_seconds
-from whisper_live.audio.convert import Block, Converter
+from whisper_live.audio.convert import Block, Converter, in_chunks
 from whisper_live.audio.level import gains
 from whisper_live.audio.network import Remote
 from whisper_live.audio.parts import IrregularFileError, decode_parts
@@ -152,7 +151,7 @@ class AudioFile:
                 self.close()
 
     def _chunks(self, separate: bool, chunk_s: float, workers: Workers | None) -> Iterator[Channels]:
-        chunks, count = _in_chunks(self._pieces(separate, workers), to_samples(chunk_s)), 0
+        chunks, count = in_chunks(self._pieces(separate, workers), to_samples(chunk_s)), 0
         for chunk in _in_16_bit_range(chunks, math.ceil(_LEVEL_AHEAD_S / chunk_s) if self._local else 0):
             count += chunk.shape[1]
             yield chunk
@@ -257,19 +256,6 @@ class AudioFile:
         if self._reader and (cut := headers.is_cut(self._reader)) is not None:
             return cut
         return self.format in _STATED_DURATIONS and self._track.reached_s < (self._duration_seconds() or 0) - 0.5
-
-
-def _in_chunks(pieces: Iterable[Channels], size: int) -> Iterator[Channels]:
-    held: list[Channels] = []
-    count = 0
-    for piece in pieces:
-        while count + piece.shape[1] >= size:
-            yield np.concatenate([*held, piece[:, : size - count]], axis=1)
-            held, count, piece = [], 0, piece[:, size - count :]
-        held.append(piece)
-        count += piece.shape[1]
-    if count:
-        yield np.concatenate(held, axis=1)
 
 
 def _in_16_bit_range(chunks: Iterable[Channels], ahead_chunks: int) -> Iterator[Channels]:

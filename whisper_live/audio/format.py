@@ -1,10 +1,12 @@
 """The encodings in which a client may send audio, and the values of raw PCM samples."""
 
+import io
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import numpy.typing as npt
+import soundfile
 
 from whisper_live.audio import SAMPLE_RATE
 
@@ -43,17 +45,10 @@ def to_floats(data: bytes, encoding: str) -> npt.NDArray[np.float32]:
 
 @cache
 def _byte_values(encoding: str) -> npt.NDArray[np.float32]:
-    """The value of each byte in an 8-bit encoding. Mu-law and A-law are those of G.711."""
-    code = np.arange(256)
-    if encoding == "uint8":
-        return ((code - 128) / 128).astype(np.float32)
-    code ^= 0xFF if encoding == "mulaw" else 0x55
-    negative, exponent, step = code >= 128, (code >> 4) & 7, code & 15
-    if encoding == "mulaw":
-        value = np.where(negative, -1, 1) * (((step * 8 + 132) << exponent) - 132)
-    else:
-        value = np.where(negative, 1, -1) * np.where(exponent, (step * 16 + 264) << exponent >> 1, step * 16 + 8)
-    return np.asarray(value / 32768, np.float32)
+    """The value of each byte in an 8-bit encoding."""
+    codes, subtype = io.BytesIO(bytes(range(256))), {"uint8": "PCM_U8", "mulaw": "ULAW", "alaw": "ALAW"}[encoding]
+    values, _ = soundfile.read(codes, dtype="float32", format="RAW", subtype=subtype, samplerate=MIN_RATE, channels=1)
+    return np.asarray(values)
 
 
 class Int16Detector:

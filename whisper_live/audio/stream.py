@@ -7,10 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import BinaryIO, cast
 
-import numpy as np
-
 from whisper_live.audio import Channels, headers, to_samples
-from whisper_live.audio.convert import Block, Converter
+from whisper_live.audio.convert import Block, Converter, in_chunks
 from whisper_live.audio.format import CONTAINER, PCM_WIDTHS, AudioFormat, Int16Detector, to_floats
 from whisper_live.audio.track import Track, gap_warning
 from whisper_live.errors import AudioError
@@ -72,7 +70,7 @@ class StreamDecoder:
                 self._container = _ContainerThread(self._track, self.warnings)
             data, self._held, self._sniffing = self._held, b"", False
         if self._container:
-            return _joined(self._converted(self._container.push(data)))
+            return in_chunks(self._converted(self._container.push(data)), _JOINED_SAMPLES)
         if data and (self._track or 1) != 1:
             raise AudioError(f"Raw audio has only one track, so there is no audio track {self._track}")
         return self._converted(self._pcm_blocks(data))
@@ -111,18 +109,6 @@ class StreamDecoder:
                     self.muted = True
                     self.warnings.append(_INT16_WARNING)
             yield Block(to_floats(piece, encoding).reshape(-1, channels).T, self._format.rate)
-
-
-def _joined(pieces: Iterable[Channels]) -> Iterator[Channels]:
-    held, count = [], 0
-    for piece in pieces:
-        held.append(piece)
-        count += piece.shape[1]
-        if count >= _JOINED_SAMPLES:
-            yield np.concatenate(held, axis=1)
-            held, count = [], 0
-    if held:
-        yield np.concatenate(held, axis=1)
 
 
 class _ContainerThread:

@@ -25,6 +25,7 @@ from whisper_live.client.lag import score, summary
 from whisper_live.client.options import API_KEY_VARIABLE, Options, api_key_from_environment
 from whisper_live.errors import AudioError, OptionError
 from whisper_live.progress import progress_bar
+from whisper_live.runtime.process import raise_file_limit
 from whisper_live.transcripts import printable
 from whisper_live.transcripts.breaks import Piece, spread
 
@@ -64,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
     endpoint = Endpoint(arguments.url, arguments.api_key or api_key_from_environment())
     options = Options(language=arguments.language, model=arguments.model, latency=arguments.latency)
     clips = [as_frames(_read(source, to_samples(arguments.seconds))) for source in arguments.audio]
-    _allow_many_sockets()
+    raise_file_limit()
     # The server first transcribes each recording as a file. That gives the words to look for, and loads the model.
     as_file = replace(options, live=False, word_timestamps=True).handshake()
     trials = [asyncio.run(play(endpoint, as_file, clip)) for clip in clips]
@@ -156,10 +157,3 @@ def _streams(count: int) -> str:
 
 def _pair(lags_s: tuple[float, float] | None) -> str:
     return f"{lags_s[0]:.2f} / {lags_s[1]:.2f}" if lags_s else "-"
-
-
-def _allow_many_sockets() -> None:
-    with suppress(ImportError, OSError, ValueError):
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whisper_live.errors import OptionError
-from whisper_live.recognition.hotwords import quoted
+from whisper_live.recognition.hotwords import in_quotes, quoted
 
 _TERM_HEADING = re.compile(
     r"(hot|key|custom |boosted )?[ _-]?(word|term|phrase|name)s?|vocab(ulary)?|glossary|text"
@@ -33,7 +33,7 @@ class _Cell(NamedTuple):
     @property
     def entry(self) -> str:
         """The term as the `hotwords` option spells it."""
-        return '"{}":{}'.format(self.text.replace('"', '""'), self.weight) if self.weight else quoted(self.text)
+        return f"{in_quotes(self.text)}:{self.weight}" if self.weight else quoted(self.text)
 
     @property
     def is_number(self) -> bool:

@@ -19,9 +19,9 @@ from whisper_live.protocols.deepgram import DeepgramRequest, words_of
 from whisper_live.protocols.deepgram_query import ListenQuery
 from whisper_live.protocols.fields import Message
 from whisper_live.recognition.languages import UNSPACED_LANGUAGES
+from whisper_live.recognition.text import ends_sentence
 from whisper_live.session.events import Event, Final, Notice, Segment
 
-_SENTENCE_ENDS = tuple(".?!\u3002\uff1f\uff01\u061f\u0964")
 _PARAGRAPH_PAUSE_S = 2.0
 _PARAGRAPH_SENTENCES = 6
 
@@ -118,11 +118,12 @@ def _paragraphs(words: list[Message], space: str) -> Message:
         other_speaker = _speaker(following[0]) != _speaker(sentences[-1][-1])
         return pause_s >= _PARAGRAPH_PAUSE_S or len(sentences) >= _PARAGRAPH_SENTENCES or other_speaker
 
-    def ends_sentence(sentence: list[Message], following: Message) -> bool:
-        text: str = sentence[-1]["punctuated_word"]
-        return text.rstrip("\"')").endswith(_SENTENCE_ENDS) or _speaker(following) != _speaker(sentence[-1])
+    def is_whole(sentence: list[Message], following: Message) -> bool:
+        return ends_sentence(sentence[-1]["punctuated_word"].rstrip('")')) or _speaker(following) != _speaker(
+            sentence[-1]
+        )
 
-    sentences = _groups(words, ends_sentence)
+    sentences = _groups(words, is_whole)
     paragraphs: list[Message] = [
         {
             "start": group[0][0]["start"],

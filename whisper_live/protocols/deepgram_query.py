@@ -13,7 +13,7 @@ from whisper_live.protocols.adapter_options import AdapterOptions, no_place_for
 from whisper_live.protocols.base import ConnectionInfo, Setup
 from whisper_live.protocols.fields import Channels, Milliseconds, Pause, Rate, unpunctuated
 from whisper_live.protocols.options import Given
-from whisper_live.recognition.hotwords import quoted
+from whisper_live.recognition.hotwords import in_quotes, quoted
 from whisper_live.session.options import SessionOptions
 
 _PCM = {"linear16": "int16", "linear32": "float32", "mulaw": "mulaw", "alaw": "alaw"}
@@ -21,7 +21,7 @@ _NOT_OFFERED = (
     *("search", "numerals", "dictation", "measurements", "detect_entities", "summarize", "sentiment", "topics"),
     *("detect_topics", "custom_topic", "custom_topic_mode", "intents", "custom_intent", "custom_intent_mode"),
 )
-"""Deepgram's options for what Whisper does not do."""
+"""Deepgram's options for what this server does not do."""
 
 
 class Query(AdapterOptions):
@@ -114,4 +114,4 @@ def _weighted_term(keyword: str) -> str:
     term, weight = weighted.groups()
     if float(weight) < 0:
         raise FieldError("keywords", f"this server cannot suppress a word, as {keyword!r:.60} asks")
-    return '"{}":{}'.format(term.replace('"', '""'), weight) if float(weight) else ""
+    return f"{in_quotes(term)}:{weight}" if float(weight) else ""

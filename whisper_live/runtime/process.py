@@ -1,4 +1,4 @@
-"""How a child process starts, takes file descriptors from its parent, and ends."""
+"""How a child process starts, takes file descriptors from its parent, and ends, and how many it may hold."""
 
 import asyncio
 import gc
@@ -18,6 +18,15 @@ from whisper_live.runtime.link import Failed, Link, Message, SocketLink
 
 POLL_S = 0.05
 """How often a process looks whether it should stop."""
+
+
+def raise_file_limit() -> None:
+    """Each connection is an open file, and the usual soft limit is 1,024."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 class Ready(Message):

@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from whisper_live import __version__
 from whisper_live.errors import OptionError
 from whisper_live.protocols.handshake import MAX_HANDSHAKE_BYTES
-from whisper_live.runtime.process import POLL_S
+from whisper_live.runtime.process import POLL_S, raise_file_limit
 from whisper_live.server.access.keys import read_keys
 from whisper_live.server.app import create_app
 from whisper_live.server.hosting.keepalive import KEY_CHECK_S, SERVER_CHECK_S, ImpatientHttp, PatientWebSocket
@@ -132,7 +132,7 @@ def listening(settings: ServerSettings) -> Iterator[list[socket.socket]]:
         ports = dict.fromkeys([settings.port, *filter(None, (settings.rest_port, settings.metrics_port))])
         sockets = [stack.enter_context(_bind(settings.host, port)) for port in ports]
         logger.info("Starting %s %s", PRODUCT, __version__)
-        _raise_file_limit()
+        raise_file_limit()
         warn_if_open(sockets[0].getsockname()[0], settings.needs_key)
         yield sockets
 
@@ -223,15 +223,6 @@ def _bind(host: str, port: int) -> socket.socket:
         raise OptionError(
             f"Cannot listen on {host} port {port}: {error}. Choose another with --host or --port"
         ) from error
-
-
-def _raise_file_limit() -> None:
-    """Each connection is an open file, and the usual soft limit is 1,024."""
-    with suppress(ImportError, OSError, ValueError):
-        import resource
-
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def reload_keys_on_sighup(settings: ServerSettings, use: Callable[[tuple[Key, ...]], None]) -> None:

@@ -146,13 +146,11 @@ class _Upload(Transport):
 
 async def _gathered(pieces: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
     """The same bytes in pieces of about _WRITE_BYTES, and then an empty one, as Starlette ends a body."""
-    held: list[bytes] = []
-    held_bytes = 0
+    held = bytearray()
     async for piece in pieces:
-        held.append(piece)
-        held_bytes += len(piece)
-        if held_bytes >= _WRITE_BYTES:
-            yield b"".join(held)
-            held, held_bytes = [], 0
-    yield b"".join(held)
+        held += piece
+        if len(held) >= _WRITE_BYTES:
+            yield bytes(held)
+            held.clear()
+    yield bytes(held)
     yield b""
