@@ -31,7 +31,7 @@ def plan(target: str, wanted_extras: list[str]) -> Plan:
     """`target` is the source folder, as pip takes it."""
     extras, torch = list(wanted_extras), list[str]()
     on_x86, driver = platform.machine().lower() in ("x86_64", "amd64"), installed_driver()
-    fault = driver_fault("12") if driver else "No NVIDIA GPU was found"
+    fault = driver_fault("12", driver) if driver else "No NVIDIA GPU was found"
     if driver and (cuda := _newest_cuda(driver, compute_capability())):
         # cuBLAS 12 is for -b faster_whisper and -fw. CTranslate2 has no CUDA on Arm.
         extras += ["torch", "cuda"] if on_x86 else ["torch"]

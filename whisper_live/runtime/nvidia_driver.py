@@ -17,10 +17,13 @@ def compute_capability() -> float | None:
     return float(found) if (found := _query("compute_cap", r"\d\d?\.\d")) else None
 
 
-def driver_fault(cuda_version: str | None) -> str | None:
-    """If the driver is too old for this CUDA version, such as `13.0`, say which was found and which is needed."""
+def driver_fault(cuda_version: str | None, driver: str | None = None) -> str | None:
+    """If the driver is too old for this CUDA version, such as `13.0`, say which was found and which is needed.
+
+    `driver` is its version, if the caller has asked already.
+    """
     needed = OLDEST_DRIVERS.get(int((cuda_version or "0").partition(".")[0]))
-    found = installed_driver() if needed else None
+    found = (driver or installed_driver()) if needed else None
     if not needed or not found or int(found.partition(".")[0]) >= needed:
         return None
     remedy = ", or run python install.py in the source folder, which chooses packages that fit it"
