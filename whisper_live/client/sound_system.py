@@ -51,12 +51,17 @@ class Source:
 
 @functools.cache
 def _library() -> Any:
+    arguments = sys.argv
+    # SoundCard names the program after the argument that follows -c, but Python takes that one away.
+    sys.argv = ["python"] if arguments == ["-c"] else arguments
     try:
         import soundcard
     except ImportError as error:
         raise AudioError("the extra `desktop` is not installed: pip install '.[desktop]'") from error
     except (OSError, *_LIBRARY_ERRORS) as error:
         raise AudioError("no PulseAudio or PipeWire server answers") from error
+    finally:
+        sys.argv = arguments
     if sys.platform == "linux":
         # Once the server has gone, SoundCard frees a null operation, for which libpulse aborts the process.
         connection = soundcard.pulseaudio._pulse
