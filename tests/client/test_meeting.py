@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -36,6 +37,13 @@ TURNS = ["Speaker 1", "Me", "Speaker 2", "Speaker 1", "Me", "Speaker 2"]
 def pulse():
     with pulse_server() as server:
         yield server
+
+
+def test_the_sound_system_works_under_python_dash_c(pulse):
+    program = "import sys; from whisper_live.client.sound_system import sources; print(sources(), sys.argv)"
+    printed = subprocess.check_output([sys.executable, "-c", program], env=pulse.environment, text=True)
+    assert "USB Microphone" in printed
+    assert printed.endswith("['-c']\n")
 
 
 @contextmanager
