@@ -40,6 +40,8 @@ class Family(ABC, Generic[V]):
 
     name: ClassVar[str]
     """Its entry in FAMILIES."""
+    credit: ClassVar[tuple[str, str]] = "", ""
+    """Who made the architecture, and its web page."""
     job_type: ClassVar[type]
     output_type: ClassVar[type]
     backends: ClassVar[Mapping[str, str]]

@@ -32,6 +32,8 @@ class ConnectionInfo:
     """The models that the server offers, the default first."""
     languages: Collection[str] = tuple(LANGUAGE_NAMES)
     """The languages of the default model."""
+    credit: tuple[str, str] = "", ""
+    """Who made the default model's architecture, and its web page."""
     default_languages: Sequence[str] = ()
     """The languages for a client that names none: those of `--language`, or a fine-tuned model's own."""
     default_encoding: str = "float32"
@@ -117,6 +119,7 @@ class Opened:
     backend: str
     redact: tuple[str, ...] = ()
     """The kinds that are redacted, the operator's included."""
+    family: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -52,7 +52,7 @@ class DeepgramRequest(Protocol):
 
     def opened(self, opened: Opened) -> list[Message]:
         self.model_uuid = str(uuid.uuid5(uuid.NAMESPACE_URL, opened.model))
-        self.model_info = {"name": opened.model, "version": "", "arch": "whisper"}
+        self.model_info = {"name": opened.model, "version": "", "arch": opened.family}
         return []
 
     def refuse(self, failure: Failure) -> Reply:

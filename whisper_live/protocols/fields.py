@@ -21,7 +21,7 @@ from whisper_live.session.options import LATENCIES, MAX_PROMPT_CHARACTERS
 Message: TypeAlias = dict[str, Any]
 
 MIN_PAUSE_MS = LATENCIES["low"].pause_ms
-"""Clients written for word-by-word models ask for 25 ms, which would split sentences and cost Whisper its context."""
+"""Clients written for word-by-word models ask for 25 ms, which would split sentences and cost the model its context."""
 MAX_TERMS = 4000
 MAX_TERM_CHARACTERS = 64_000
 """For all hotwords together."""

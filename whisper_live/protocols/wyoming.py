@@ -104,7 +104,9 @@ class Wyoming(Protocol):
 
     def _info(self) -> Info:
         """List only the default model. Home Assistant cannot choose one, and would offer the languages of all."""
-        credit = Attribution(name="OpenAI", url="https://github.com/openai/whisper")
+        credit = Attribution(*self.info.credit)
         name, languages = self.info.models[0] or "default", sorted(self.info.languages)
         models = [AsrModel(name, credit, installed=True, description=name, version=None, languages=languages)]
-        return Info(asr=[AsrProgram("whisper-live", credit, True, "Streaming Whisper", version=None, models=models)])
+        return Info(
+            asr=[AsrProgram("whisper-live", credit, True, "Streaming speech-to-text", version=None, models=models)]
+        )

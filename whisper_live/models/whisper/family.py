@@ -20,6 +20,7 @@ _PROBE_TOKENS = 6
 
 class Whisper(Family[Vocabulary]):
     name = "whisper"
+    credit = "OpenAI", "https://github.com/openai/whisper"
     job_type, output_type = Job, Output
     backends: ClassVar = {
         "faster_whisper": "faster_whisper.loader",

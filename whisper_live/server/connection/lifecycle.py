@@ -12,6 +12,7 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from whisper_live.errors import AudioError, BusyError, FieldError, OptionError, WhisperLiveError
+from whisper_live.models.family import family_named
 from whisper_live.protocols.base import (
     Close,
     Command,
@@ -61,6 +62,7 @@ class Connection:
             query=tuple(query),
             models=models.offered,
             languages=capabilities.languages if capabilities else LANGUAGE_NAMES,
+            credit=family_named(models.description.family).credit if models.description else ("", ""),
             default_languages=settings.language or ((own_language,) if own_language else ()),
             default_encoding="int16" if settings.raw_pcm_input else "float32",
             has_translator=bool(settings.translation_model or settings.translation_url),
@@ -181,7 +183,7 @@ class Connection:
             await open_channels(1)
             first = streams[0]
             served = replace(first.options, start_sample=options.start_sample)
-            opened = Opened(served, first.model, first.capabilities.backend, delivery.redact)
+            opened = Opened(served, first.model, first.family.capabilities.backend, delivery.redact, first.family.name)
             self._protocol.check_served(setup, opened)
             await self._send(self._protocol.opened(opened))
             for warning in setup.warnings:

@@ -70,13 +70,13 @@ class Stream:
     ) -> None:
         self.options = options
         self.model = reservation.opened.model
-        self.capabilities = reservation.family.capabilities
+        self.family = reservation.family
         self.received_samples = options.start_sample
         self.interrupted = False
         """Whether the server, not the client, ended the input."""
         self.on_audio: Callable[[Samples, Probabilities], None] | None = None
         """Gets the audio and its scores just before the session does."""
-        self._session = Session(options, self.capabilities, shared.metrics.rules)
+        self._session = Session(options, self.family.capabilities, shared.metrics.rules)
         self._reservation = reservation
         self._shared = shared
         self._on_shutdown = on_shutdown
