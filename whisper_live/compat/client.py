@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext, suppress
+from inspect import signature
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
@@ -398,31 +399,9 @@ class TranscriptionClient(TranscriptionTeeClient):
             raise OptionError(f"output_recording_filename must end in .wav: {output_recording_filename}")
         if not str(output_transcription_path).endswith(".srt"):
             raise OptionError(f"output_transcription_path must end in .srt: {output_transcription_path}")
-        self.client = Client(
-            host,
-            port,
-            lang,
-            translate,
-            model,
-            output_transcription_path,
-            use_vad,
-            use_wss,
-            log_transcription,
-            send_last_n_segments,
-            no_speech_thresh,
-            transcription_callback=transcription_callback,
-            enable_translation=enable_translation,
-            target_language=target_language,
-            translation_callback=translation_callback,
-            translation_srt_file_path=translation_srt_file_path,
-            enable_timestamps=enable_timestamps,
-            hotwords=hotwords,
-            enable_diarization=enable_diarization,
-            max_speakers=max_speakers,
-            word_timestamps=word_timestamps,
-            initial_prompt=initial_prompt,
-            vad_parameters=vad_parameters,
-        )
+        given = locals()
+        shared = {name: given[name] for name in signature(Client).parameters if name in given}
+        self.client = Client(srt_file_path=output_transcription_path, **shared)
         super().__init__([self.client], save_output_recording, output_recording_filename, mute_audio_playback)
 
     def __call__(
