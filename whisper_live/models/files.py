@@ -11,7 +11,7 @@ from typing import Any
 
 from whisper_live.errors import ModelError
 from whisper_live.models import hub
-from whisper_live.models.names import ENGLISH_VOCABULARY_SIZE, STOCK_MODELS
+from whisper_live.models.names import STOCK_MODELS
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _DIGESTS = "digests-v1"
@@ -132,19 +132,6 @@ def read_json(file: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ModelError(f"{file} does not hold a JSON object")
     return content
-
-
-def tokenizer_file(files: ModelFiles, vocabulary_size: int) -> Path:
-    """The model's tokenizer. Many fine-tunes come without one, and get that of the stock model."""
-    if file := files.find("tokenizer.json"):
-        return file
-    stock = {ENGLISH_VOCABULARY_SIZE: "tiny.en", 51865: "tiny", 51866: "large-v3"}.get(vocabulary_size)
-    if stock is None:
-        raise ModelError(f"{files.name} has no tokenizer.json, and its {vocabulary_size} tokens are no stock model's")
-    try:
-        return hub.download_file(STOCK_MODELS[stock], "tokenizer.json")
-    except ModelError as error:
-        raise ModelError(f"{files.name} has no tokenizer.json, so the stock one is needed. {error}") from error
 
 
 def _find_weights(folder: Path) -> tuple[Format, tuple[Path, ...]]:

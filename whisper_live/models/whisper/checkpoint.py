@@ -11,11 +11,11 @@ from typing import Any
 
 from whisper_live.errors import ModelError, OptionError
 from whisper_live.models import hub
-from whisper_live.models.files import Format, ModelFiles, read_json, tokenizer_file
-from whisper_live.models.names import is_distilled_english, stock_model_like
+from whisper_live.models.files import Format, ModelFiles, read_json
 from whisper_live.models.tensor_files import LazyTensors, Tensor, load_pickle, open_tensors, state_dict
 from whisper_live.models.whisper.ctranslate2_file import open_ctranslate2
 from whisper_live.models.whisper.lora import merge_adapter
+from whisper_live.models.whisper.stock import is_distilled_english, stock_model_like, tokenizer_file
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.recognition.languages import language_code
 from whisper_live.recognition.requests import Capabilities
