@@ -1,5 +1,7 @@
 """Loading a model into ONNX Runtime."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from whisper_live.audio.onnx_runtime import import_onnxruntime
@@ -12,9 +14,16 @@ from whisper_live.models.files import ModelFiles
 
 
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
+    with shared_arena():
+        return load_graphs("onnxruntime", FusedInt8Layers, compile_graph, files, settings)
+
+
+@contextmanager
+def shared_arena() -> Iterator[None]:
+    """The graphs that are compiled in this block get a memory arena of their own."""
     _new_arena()
     try:
-        return load_graphs("onnxruntime", FusedInt8Layers, compile_graph, files, settings)
+        yield
     finally:
         _new_arena()  # Only the model now refers to its arena, so unloading the model frees it.
 

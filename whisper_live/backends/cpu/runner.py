@@ -120,6 +120,10 @@ def compute_type_for(backend: str, settings: BackendSettings) -> str:
     return settings.compute_type or "int8"
 
 
+def context_count(settings: BackendSettings) -> int:
+    return settings.num_contexts or (min(settings.threads, _MAX_CONTEXTS) if settings.shared else 1)
+
+
 def load_graphs(
     backend: str, int8_layers: type[CpuLayers], compile_graph: Compiler, files: ModelFiles, settings: BackendSettings
 ) -> LoadedModel:
@@ -132,8 +136,8 @@ def load_graphs(
 
     name = f"{files.fingerprint[:32]}-{compute_type}"
     folder = cached_folder(settings.cache_path, backend, _FORMAT_VERSION, name, build)
-    contexts = settings.num_contexts or (min(settings.threads, _MAX_CONTEXTS) if settings.shared else 1)
-    with _loading(backend, folder):
+    contexts = context_count(settings)
+    with loading(backend, folder):
         model = CpuModel(folder, checkpoint.shape, compile_graph, settings.threads, contexts)
     try:
         model.silence = _load_silence(model, backend, name, settings.cache_path)
@@ -168,12 +172,12 @@ def _load_silence(model: CpuModel, backend: str, name: str, cache_path: Path) ->
     except ModelError as error:  # A read-only cache that an earlier release filled must go on working.
         logger.warning("Live passes will be slower, because encoded silence cannot be stored. %s", error)
         return None
-    with _loading(backend, folder):
+    with loading(backend, folder):
         return silence.StoredSilence(folder)
 
 
 @contextmanager
-def _loading(backend: str, folder: Path) -> Iterator[None]:
+def loading(backend: str, folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The runtimes raise nothing narrower.

@@ -69,7 +69,7 @@ class Quantized(NamedTuple):
     steps: int
 
 
-def _quantize_weight(weight: Array) -> tuple[Array, Array]:
+def quantize_weight(weight: Array) -> tuple[Array, Array]:
     """Returns the weight as integers of at most _WEIGHT_STEPS in magnitude, and a scale for each row."""
     scales = np.maximum(np.abs(weight).max(axis=1) / _WEIGHT_STEPS, np.finfo(np.float32).tiny)
     return np.rint(weight / scales[:, None]).astype(np.int8), scales.astype(np.float32)
@@ -97,7 +97,7 @@ class Int8Layers(CpuLayers):
     def dense(self, x: Value, weight: Array, bias: Array | None) -> Value:
         if not self._last_input or self._last_input[0] != x:
             self._last_input = x, self._quantize_input(x)
-        integers, scales = _quantize_weight(weight)
+        integers, scales = quantize_weight(weight)
         product = self._multiply(self._last_input[1], integers.T, scales / self._last_input[1].steps)
         return product if bias is None else self.graph.op("Add", product, bias)
 
