@@ -12,10 +12,11 @@ from torch import Tensor
 
 from whisper_live.backends.pytorch.graphs import Buckets, Graphs, uploading
 from whisper_live.backends.pytorch.mel import GAP_FRAMES, Mel
-from whisper_live.backends.pytorch.model import AudioEncoder, TextDecoder
-from whisper_live.backends.pytorch.operations import Table
+from whisper_live.backends.pytorch.model import Attend, TextDecoder
+from whisper_live.backends.pytorch.operations import Operations, Table
 from whisper_live.backends.pytorch.pages import LEAD_POSITIONS, SILENCE_POSITIONS, Pages, Window
 from whisper_live.backends.steps.past import silence_job
+from whisper_live.models.whisper.checkpoint import Shape
 from whisper_live.models.whisper.windows import FULL_WINDOW_FRAMES, PAGE_POSITIONS, SHORTEST_WINDOW_FRAMES
 
 GAP_POSITIONS = GAP_FRAMES // 2
@@ -151,10 +152,23 @@ def call_sizes(most_frames: int) -> Buckets:
     return Buckets(most + most // _FEWEST_POSITIONS * (GAP_POSITIONS + LEAD_POSITIONS), step=128, per_octave=8)
 
 
+class EncoderModel(Protocol):
+    """The encoder apart from its attention: an AudioEncoder, or TensorRT's engines."""
+
+    shape: Shape
+    operations: Operations
+
+    def __call__(
+        self, mel: Tensor, inside: Tensor, positions: Tensor, attend: Attend, should_stop: Callable[[], bool]
+    ) -> Tensor | None: ...
+
+    def close(self) -> None: ...
+
+
 class TorchEncoder:
     """Packs all windows in one row. A table tells the attention kernel where each lies, so padding is all it wastes."""
 
-    def __init__(self, model: AudioEncoder, most_frames: int, device: torch.device, pages: Pages | None = None) -> None:
+    def __init__(self, model: EncoderModel, most_frames: int, device: torch.device, pages: Pages | None = None) -> None:
         self._model, self._tile, self._pages = model, model.operations.encoder_tile, pages
         self._sizes = call_sizes(most_frames)
         self.shapes = [CallShape(1, size) for size in self._sizes]
@@ -208,6 +222,7 @@ class TorchEncoder:
         return self._model(mel, windows[:, None] > 0, positions, attend, should_stop)
 
     def close(self) -> None:
+        self._model.close()
         del self._model, self._pages
 
     def _most_tiles(self, positions: int) -> int:

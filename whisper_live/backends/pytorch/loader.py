@@ -1,9 +1,11 @@
 """Loading a checkpoint into PyTorch: a replica on each device."""
 
+from collections.abc import Iterator, Sequence
+
 import torch
 
 from whisper_live.backends.pytorch import devices, memory
-from whisper_live.backends.pytorch.encoding import TorchEncoder, call_sizes
+from whisper_live.backends.pytorch.encoding import EncoderModel, TorchEncoder, call_sizes
 from whisper_live.backends.pytorch.fp8 import mostly_fp8
 from whisper_live.backends.pytorch.graphs import Graphs, return_unused_memory
 from whisper_live.backends.pytorch.model import AudioEncoder, TextDecoder, WeightLoader
@@ -16,11 +18,12 @@ from whisper_live.errors import ModelError
 from whisper_live.models.files import ModelFiles
 from whisper_live.models.whisper.checkpoint import Checkpoint
 from whisper_live.models.whisper.family import Whisper
+from whisper_live.models.whisper.vocabulary import Vocabulary
 
 
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     compute_type = devices.compute_type(settings)
-    checkpoint, places, limits = Checkpoint(files), devices.devices(settings), memory.limits_for(settings)
+    checkpoint, places = Checkpoint(files), devices.devices(settings)
     shape, vocabulary = checkpoint.shape, checkpoint.vocabulary
     if not settings.compute_type and all(devices.prefers_fp8(device, shape) for device in places):
         compute_type = "fp8"
@@ -42,21 +45,34 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
             loading.wait()
         return_unused_memory()
         taken = encoder.weight_bytes + decoder.weight_bytes
-        # With several replicas, a stream's next job would seldom run on the one that has its past.
-        keeps_past = operations.keeps_past and settings.shared and contexts == len(places) == 1
-        budget_gb = settings.gpu_memory_gb
-        cells, page_count = memory.cache_sizes(shape, device, dtype, taken, limits, contexts, budget_gb, keeps_past)
-        for _ in range(contexts):
-            with loading.active():
-                most_positions = call_sizes(limits.encode_frames).largest
-                pages = Pages(shape, page_count, cells, most_positions, dtype, device) if page_count else None
-                packer = TorchEncoder(encoder, limits.encode_frames, device, pages)
-                loading.wait()
-            runners.append(TorchRunner(packer, decoder, vocabulary, limits, cells, pages))
+        for runner in replicas([encoder] * contexts, decoder, vocabulary, taken, settings):
+            runners.append(runner)
             if settings.shared:
-                runners[-1].warm_up()
+                runner.warm_up()
     return_unused_memory()
 
     caches = [runner.past for runner in runners if runner.past]
     capabilities = devices.capabilities("torch", places, compute_type, vocabulary, shape, bool(caches))
     return LoadedModel(Whisper, capabilities, vocabulary, step_contexts(runners, vocabulary), caches)
+
+
+def replicas(
+    encoders: Sequence[EncoderModel],
+    decoder: TextDecoder,
+    vocabulary: Vocabulary,
+    taken: int,
+    settings: BackendSettings,
+) -> Iterator[TorchRunner]:
+    """A runner for each encoder, on the decoder's device. Their caches get the budget, less `taken` bytes."""
+    shape, device, dtype, limits = decoder.shape, decoder.device, decoder.dtype, memory.limits_for(settings)
+    # With several replicas, a stream's next job would seldom run on the one that has its past.
+    keeps_past = decoder.operations.keeps_past and settings.shared and len(encoders) == len(settings.gpus) == 1
+    budget_gb = settings.gpu_memory_gb
+    cells, page_count = memory.cache_sizes(shape, device, dtype, taken, limits, len(encoders), budget_gb, keeps_past)
+    for encoder in encoders:
+        with (loading := Graphs(device, captures=False)).active():
+            most_positions = call_sizes(limits.encode_frames).largest
+            pages = Pages(shape, page_count, cells, most_positions, dtype, device) if page_count else None
+            packer = TorchEncoder(encoder, limits.encode_frames, device, pages)
+            loading.wait()
+        yield TorchRunner(packer, decoder, vocabulary, limits, cells, pages)

@@ -119,6 +119,9 @@ class AudioEncoder:
             change = operations.feed_forward(normed, layer.widen, layer.narrow)
         return operations.add_norm(residual, change, self._norm)
 
+    def close(self) -> None:
+        """Nothing is needed: replicas share the weights, which go with the last of them."""
+
 
 class TextDecoder:
     """Its cache is [layers, cells, key and value]. A cell holds one position, of a window or of a row of tokens."""
