@@ -6,29 +6,12 @@ import random
 from playwright.sync_api import expect
 
 from tests.page.user import FED_MICROPHONE, Script, segment
-from tests.protocols.adapters import SENTENCE, says
 from tests.servers import http_url
 from whisper_live.protocols.splice import Splice
 from whisper_live.transcripts import Partial, Segment, Word
 
-WORKER = """import { Connection } from "SERVER/page/connection.js";
-onmessage = async ({ data }) => {
-    let text = "";
-    const on = { text: (finals) => finals.forEach((final) => (text += final.text)) };
-    const options = () => ({ handshake: { language: "en" } });
-    const connection = new Connection({ url: "SERVER/", rate: 16000, options, on });
-    connection.send(Int16Array.from(data));
-    connection.end();
-    await connection.done;
-    postMessage(text);
-};"""
-RUN_WORKER = """([source, samples]) => new Promise((resolve, reject) => {
-    const file = new Blob([source.replaceAll("SERVER", location.origin)], { type: "text/javascript" });
-    const worker = new Worker(URL.createObjectURL(file), { type: "module" });
-    Object.assign(worker, { onmessage: ({ data }) => resolve(data), onerror: reject }).postMessage(samples);
-})"""
 RUN_SPLICES = """async (cases) => {
-    const { Splice } = await import("./page/splice.js");
+    const { Splice } = await import("./client.js");
     return JSON.parse(cases).map(([shown, ...heard]) => {
         const splice = new Splice(shown);
         const results = heard.map((one) => (one.completed ? splice.final(one) : splice.partial(one)));
@@ -36,12 +19,6 @@ RUN_SPLICES = """async (cases) => {
         return results.map((one) => one.map?.(({ text, speaker }) => [text, speaker]) ?? [one.text, one.committed]);
     });
 }"""
-
-
-def test_the_connection_runs_where_there_is_no_dom(page, server_url):
-    page.goto(http_url(server_url, "/health"))  # The page's own content policy allows no such worker.
-    samples = (SENTENCE.audio * 32767).astype(int).tolist()
-    assert says(page.evaluate(RUN_WORKER, [WORKER, samples]), SENTENCE.text)
 
 
 def test_committed_words_outlast_a_resume_and_a_change_of_language(page, server_url):

@@ -1,7 +1,7 @@
 // The speaker's page: what each control does.
 
 import { capture, INSECURE, listMicrophones, openMicrophone, openTab } from "./capture.js";
-import { KeyError } from "./connection.js";
+import { KeyError } from "../client.js";
 import { $, $$, element, setting, showState } from "./dom.js";
 import { listen } from "./live.js";
 import { Meter } from "./meter.js";

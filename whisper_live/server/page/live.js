@@ -1,7 +1,7 @@
 // Transcribes a microphone, a tab, or both as a meeting, from its first sample to its last word.
 
 import { openMicrophone, release } from "./capture.js";
-import { Connection } from "./connection.js";
+import { Connection } from "../client.js";
 import { SERVER_URL, showState } from "./dom.js";
 import { onReady, onRevoked } from "./share.js";
 import { ME } from "./speakers.js";

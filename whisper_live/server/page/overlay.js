@@ -2,7 +2,7 @@
 
 import { columns } from "./breaks.js";
 import { $, element } from "./dom.js";
-import { committedText, Splice } from "./splice.js";
+import { committedText, Splice } from "../client.js";
 import { pieces } from "./subtitles.js";
 
 /** The width of a line, as in subtitles. */

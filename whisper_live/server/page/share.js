@@ -1,6 +1,6 @@
 // Sharing: the dialog that starts a broadcast and shows its link, and the offer to revoke a link from a closed tab.
 
-import { END_MARKER, openSocket, randomId, whyUnreachable } from "./connection.js";
+import { END_MARKER, openSocket, randomId, whyUnreachable } from "../client.js";
 import { $, $$, SERVER_URL, setting } from "./dom.js";
 import * as links from "./links.js";
 import { showNotice } from "./view.js";

@@ -2,7 +2,7 @@
 // Each tab holds a lock on its own transcript, so two tabs never write over each other.
 // After a Clear, a new visit shows nothing that was stored before it. Only a tab that was open keeps its own transcript.
 
-import { randomId } from "./connection.js";
+import { randomId } from "../client.js";
 import { setting } from "./dom.js";
 
 const FORMAT_VERSION = 1;

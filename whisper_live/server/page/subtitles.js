@@ -3,7 +3,7 @@
 
 import { breakCosts, guessLanguage, IN_PHRASE, NEW_TURN, spread, UNSPACED } from "./breaks.js";
 import { GAP_SECONDS, schedule, SHORTEST_SECONDS, split } from "./cues.js";
-import { textLanguage } from "./splice.js";
+import { textLanguage } from "../client.js";
 
 const LONGEST_PAUSE_SECONDS = 2;
 const MOST_PIECES = 400;

@@ -4,7 +4,7 @@ import { markdown, table } from "./documents.js";
 import { $, $$, element, partialNodes } from "./dom.js";
 import { AutoScroll } from "./scroll.js";
 import { askForName, Speakers } from "./speakers.js";
-import { textLanguage } from "./splice.js";
+import { textLanguage } from "../client.js";
 import { TranscriptStore } from "./storage.js";
 import { clockTime, pieces, render } from "./subtitles.js";
 import { showFact, showNotice } from "./view.js";

@@ -1,6 +1,6 @@
 // Transcribes a file. The server decodes it, so any format and length will do, and the browser's memory stays small.
 
-import { KeyError, refusalOf } from "./connection.js";
+import { KeyError, refusalOf } from "../client.js";
 import { SERVER_URL, showState } from "./dom.js";
 import { clockTime } from "./subtitles.js";
 import { showClock, showNotice, showProgress } from "./view.js";

@@ -1,4 +1,4 @@
-"""The speaker's page at /, and the scripts and styles of both pages."""
+"""The speaker's page at /, the scripts and styles of both pages, and the JavaScript client."""
 
 import base64
 import hashlib
@@ -21,7 +21,7 @@ _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-cache", "R
 
 
 def is_public(path: str) -> bool:
-    return path == "/" or path.startswith(("/page/", "/watch/"))
+    return path in ("/", "/client.js") or path.startswith(("/page/", "/watch/"))
 
 
 def router(service: Service) -> APIRouter:
@@ -29,6 +29,7 @@ def router(service: Service) -> APIRouter:
     folder = files("whisper_live.server") / "page"
     assets = {file.name: file.read_bytes() for file in folder.iterdir() if PurePath(file.name).suffix in _MEDIA_TYPES}
     assets["break-words.js"] = f"export default {json.dumps(breaks.tables())};\n".encode()
+    client_module = _client_module()
     html = Template(read_page("index.html")).substitute(
         languages=language_options([*LANGUAGE_NAMES, *CHINESE_TAGS]),
         key_hidden="" if service.settings.needs_key else "hidden",
@@ -44,7 +45,21 @@ def router(service: Service) -> APIRouter:
             raise HTTPException(404)
         return Response(assets[name], headers=_HEADERS, media_type=_MEDIA_TYPES[PurePath(name).suffix])
 
+    @routes.get("/client.js")
+    async def client() -> Response:
+        """Any site may import it. Whether that site may then connect is decided at the WebSocket."""
+        headers = _HEADERS | {"Access-Control-Allow-Origin": "*"}
+        return Response(client_module, headers=headers, media_type=_MEDIA_TYPES[".js"])
+
     return routes
+
+
+def _client_module() -> str:
+    """Join the files of the JavaScript client into one module, so that it can be saved or imported on its own."""
+    folder = files("whisper_live") / "client" / "js"
+    names = re.findall(r'from "\./(.*)";', (folder / "index.js").read_text(encoding="utf-8"))
+    source = "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
+    return re.sub(r"(?m)^import .*\n", "", source)
 
 
 def language_options(codes: Iterable[str]) -> str:

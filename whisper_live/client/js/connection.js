@@ -4,7 +4,7 @@
 import { ReplayBuffer } from "./replay-buffer.js";
 
 export const END_MARKER = "END_OF_AUDIO";
-const CLOSE = { done: 1000, clientFault: 1008, serverFault: 1011, tryLater: 1013 };
+const CLOSE = { done: 1000, clientFault: 1008, tooLarge: 1009, serverFault: 1011, tryLater: 1013 };
 /** The wait before reconnecting doubles from this. */
 const FIRST_RETRY_MS = 250;
 /** The longest wait before reconnecting. */
@@ -17,8 +17,11 @@ const LAG_SAMPLES = 7;
 const WARN_AFTER_SILENT_SECONDS = 5;
 /** A browser can take minutes to notice that a server is gone, so the socket is given up after this long a silence. */
 const RECONNECT_AFTER_SILENT_SECONDS = 30;
+/** The same for a recording, which waits behind the server's live streams. */
+const RECONNECT_RECORDING_AFTER_SILENT_SECONDS = 120;
 /** A connection that begins with more audio than this is catching up, until its text is within this of the audio. */
 const BACKLOG_SECONDS = 3;
+const UNREACHABLE = "The server cannot be reached.";
 
 export class KeyError extends Error {
   constructor() {
@@ -59,17 +62,18 @@ export class Connection {
   #serverFaults = 0;
 
   /**
-   * `url` is the server's HTTP address, with a last slash. The audio has `rate` samples a second and so many separate
-   * `channels`, and begins at `startSeconds`. `options()` returns the `apiKey` and the `handshake` for each new socket.
-   * `on` may have:
+   * `url` is the server's HTTP address, with a last slash. The audio has `rate` samples a second and so many `channels`,
+   * which are `separate` or mixed, and begins at `startSeconds`. `options()` returns the `apiKey` and the `handshake`
+   * for each new socket. `on` may have:
    *
    * - `text(finals, partials)`: the new finals, and the partial of each channel that has one. Committed text never changes.
    * - `state(name, reason)`: "listening", "catching up", "finishing", "silent", "reconnecting", "full" or "needs key".
    * - `lag(seconds)`: how far the text is behind the audio, or null if that is unknown.
+   * - `message(message)`: any message of the server, after the calls for its text.
    * - `ready(message)`, `warning(text)`, and `revoked()` when the broadcast's link is revoked.
    */
-  constructor({ url, rate, channels = 1, startSeconds = 0, speakerState = "", options, on }) {
-    this.buffer = new ReplayBuffer(rate, startSeconds, speakerState, channels);
+  constructor({ url, rate, channels = 1, separate = channels > 1, startSeconds = 0, speakerState = "", options, on }) {
+    this.buffer = new ReplayBuffer({ rate, channels, separate, startSeconds, speakerState });
     this.#url = url;
     this.#options = options;
     this.#on = on;
@@ -78,7 +82,7 @@ export class Connection {
         this.#settled = true;
         this.#disconnect();
         if (error) reject(error);
-        else resolve();
+        else resolve(undefined);
       };
     });
     this.#connect();
@@ -121,7 +125,7 @@ export class Connection {
       socket.send(JSON.stringify({ uid: this.#uid, ...handshake, broadcast, shown, ...this.buffer.rewind() }));
     };
     socket.onmessage = ({ data }) => this.#receive(JSON.parse(data), handshake);
-    socket.onclose = ({ code, reason }) => {
+    const onClose = ({ code = 0, reason = "" }) => {
       if (code === CLOSE.clientFault && !this.#ready && this.#accepted && !earlier) {
         this.#on.warning?.(`The earlier options stay in use. ${this.#serverError ?? reason}`);
         return this.#connect(this.#accepted);
@@ -129,6 +133,8 @@ export class Connection {
       this.#closed(code, reason);
       if (!opened && this.#everOpened) this.#checkKey(apiKey);
     };
+    socket.onclose = onClose;
+    socket.onerror = () => opened || onClose({}); // In Node 22, a socket that cannot connect is never reported as closed.
     this.#serverError = null;
     this.#silentSeconds = 0;
     this.#watchdog = setInterval(() => this.#countSilence(), 1000);
@@ -137,7 +143,8 @@ export class Connection {
   /** Counts ticks and not elapsed time, so that a dialog that blocks the page is not taken for a silent server. */
   #countSilence() {
     if (this.#ready && !this.#audioEnded && !this.buffer.pendingSeconds) return; // The server owes no answer.
-    if (++this.#silentSeconds >= RECONNECT_AFTER_SILENT_SECONDS) return this.#closed();
+    const limit = this.#accepted?.live === false ? RECONNECT_RECORDING_AFTER_SILENT_SECONDS : RECONNECT_AFTER_SILENT_SECONDS;
+    if (++this.#silentSeconds >= limit) return this.#closed();
     if (!this.#ready) return;
     // A server that works through a backlog answers once for each long window, so its silence is no fault.
     if (this.#catchingUp) return this.#on.lag?.(this.#behindSeconds);
@@ -155,7 +162,7 @@ export class Connection {
     clearTimeout(this.#retryTimer);
     clearInterval(this.#watchdog);
     if (this.#socket) {
-      this.#socket.onopen = this.#socket.onmessage = this.#socket.onclose = null;
+      this.#socket.onopen = this.#socket.onmessage = this.#socket.onclose = this.#socket.onerror = null;
       this.#socket.close();
     }
     this.#socket = null;
@@ -188,6 +195,7 @@ export class Connection {
       this.#revokedKey = this.#broadcastKey;
       this.#on.revoked?.();
     }
+    this.#on.message?.(message);
     if (this.#ready) this.#on.state?.(this.#audioEnded ? "finishing" : this.#catchingUp ? "catching up" : "listening");
   }
 
@@ -206,11 +214,12 @@ export class Connection {
   #closed(code, reason) {
     this.#disconnect();
     this.#on.lag?.(null);
-    const allFinal = this.buffer.pendingSeconds < 0.001 || (code === CLOSE.done && !this.#serverError);
-    if (this.#audioEnded && allFinal) return this.#settle();
-    if (!this.#everOpened) return whyUnreachable(this.#url, this.#options().apiKey).then(this.#settle);
+    const { apiKey, handshake } = this.#options();
+    if (!this.#everOpened) return whyUnreachable(this.#url, apiKey).then(this.#settle);
+    const owesNothing = this.buffer.pendingSeconds < 0.001 && !handshake.untranslated?.length && code !== CLOSE.clientFault;
+    if (this.#audioEnded && (owesNothing || (code === CLOSE.done && !this.#serverError))) return this.#settle();
     const keepsFailing = code === CLOSE.serverFault && ++this.#serverFaults >= MAX_SERVER_FAULTS;
-    if (keepsFailing || code === CLOSE.clientFault || (code === CLOSE.done && this.#serverError)) {
+    if (keepsFailing || code === CLOSE.clientFault || code === CLOSE.tooLarge || (code === CLOSE.done && this.#serverError)) {
       return this.#settle(new Error(this.#serverError ?? reason));
     }
     if (!this.#needsKey) this.#on.state?.(code === CLOSE.tryLater ? "full" : "reconnecting", reason);
@@ -233,6 +242,7 @@ export function randomId() {
 }
 
 export function openSocket(serverUrl, apiKey) {
+  if (!globalThis.WebSocket) throw new Error("There is no WebSocket here. Use Node 22 or later, or Node 20 with --experimental-websocket.");
   const url = new URL(serverUrl);
   url.protocol = url.protocol.replace("http", "ws");
   // A subprotocol stays out of proxies' logs, but cannot hold every character.
@@ -249,10 +259,15 @@ export async function refusalOf(serverUrl, apiKey = "") {
   if (reply?.status === 401) return new KeyError();
   const cause = reply?.status === 403 && (await reply.json().catch(() => null))?.error?.message;
   if (cause) return new Error(cause);
-  return reply && reply.status < 500 ? null : new Error("The server cannot be reached.");
+  return reply && reply.status < 500 ? null : new Error(UNREACHABLE);
 }
 
 export async function whyUnreachable(serverUrl, apiKey) {
   const refusal = await refusalOf(serverUrl, apiKey);
+  // A page may not read another site's answer, but it can tell that there is one.
+  const answers = () => fetch(new URL("health", serverUrl), { mode: "no-cors" }).then(({ type }) => type === "opaque", () => false);
+  if (refusal?.message === UNREACHABLE && (await answers())) {
+    return new Error("The server refuses this page. Check the API key, and that --allowed_origins has this site.");
+  }
   return refusal ?? new Error("The server answers, but its WebSocket does not. A proxy must pass WebSockets on.");
 }

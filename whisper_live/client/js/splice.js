@@ -133,7 +133,7 @@ export function committedText({ text, committed = 0 }) {
 }
 
 /** A `translated` segment's own `language` is that of the speech. */
-export function textLanguage({ translated, language }) {
+export function textLanguage({ translated = false, language = undefined }) {
   return translated ? "en" : language;
 }
 
@@ -148,7 +148,7 @@ function distances(old, heard) {
   let row = Array.from({ length: heard.length + 1 }, (_, count) => count);
   for (const item of old) {
     const next = [row[0] + 1];
-    heard.forEach((other, at) => next.push(Math.min(next[at] + 1, row[at + 1] + 1, row[at] + (item !== other))));
+    heard.forEach((other, at) => next.push(Math.min(next[at] + 1, row[at + 1] + 1, row[at] + Number(item !== other))));
     row = next;
   }
   return row;

@@ -17,15 +17,19 @@ export class ReplayBuffer {
   #finalSample = 0;
   #endSample = 0;
   #context = "";
-  /** The text of each channel. A segment with no `channel` belongs to the first. */
+  /** How many channels are interleaved in the blocks. */
+  #channelCount;
+  #separate;
+  /** The text of each separate channel, or of their mix. A segment with no `channel` belongs to the first. */
   #channels;
 
-  /** With several `channels`, the blocks are interleaved, and each channel is transcribed on its own. */
-  constructor(rate, startSeconds, speakerState, channels = 1) {
+  constructor({ rate, channels, separate, startSeconds, speakerState }) {
     this.#rate = rate;
     this.#startSeconds = startSeconds;
     this.speakerState = speakerState;
-    this.#channels = Array.from({ length: channels }, () => new ChannelText());
+    this.#channelCount = channels;
+    this.#separate = separate;
+    this.#channels = Array.from({ length: separate ? channels : 1 }, () => new ChannelText());
   }
 
   get endSeconds() {
@@ -48,7 +52,7 @@ export class ReplayBuffer {
 
   add(block) {
     this.blocks.push(block);
-    this.#endSample += block.length / this.#channels.length;
+    this.#endSample += block.length / this.#channelCount;
   }
 
   /** Call this for a connection with another link or none, whose viewers must not get the earlier link's text. */
@@ -63,12 +67,11 @@ export class ReplayBuffer {
   /** Prepares for a connection that begins with `blocks`, and returns the fields of its handshake. */
   rewind() {
     for (const channel of this.#channels) channel.rewind();
-    const channels = this.#channels.length;
     return {
       audio_format: "int16",
       sample_rate: this.#rate,
-      channels,
-      ...(channels > 1 && { separate_channels: true, channel_offsets: this.#channels.map(({ finalUntil }) => finalUntil) }),
+      channels: this.#channelCount,
+      ...(this.#separate && { separate_channels: true, channel_offsets: this.#channels.map(({ finalUntil }) => finalUntil) }),
       progress: true,
       send_last_n_segments: 1,
       time_offset: this.#startSeconds + this.#finalSample / this.#rate,
@@ -100,7 +103,7 @@ export class ReplayBuffer {
   #release(seconds) {
     const until = Math.min(Math.round((seconds - this.#startSeconds) * this.#rate), this.#endSample);
     const advanced = until > this.#finalSample;
-    let count = advanced ? (until - this.#finalSample) * this.#channels.length : 0;
+    let count = advanced ? (until - this.#finalSample) * this.#channelCount : 0;
     while (count > 0 && count >= this.blocks[0].length) count -= this.blocks.shift().length;
     if (count) this.blocks[0] = this.blocks[0].subarray(count);
     if (advanced) this.#finalSample = until;
