@@ -387,6 +387,29 @@ def test_text_stays_text(page, server_url):
     expect(page.locator("#partial")).to_be_empty()
 
 
+def test_doubtful_words_are_marked_on_request_until_they_are_corrected(page, server_url):
+    def underlined():
+        script = "spans => spans.filter((span) => getComputedStyle(span).textDecorationStyle === 'wavy')"
+        return page.locator("#lines span").evaluate_all(f"{script}.map((span) => span.textContent)")
+
+    script, heard = Script(page, server_url), {" A": 0.9, " former": 0.2, " watched": 0.8, " hit.": 0.4}
+    script.accept(1)
+    timed = [{"word": w, "start": at, "end": at + 1, "probability": p} for at, (w, p) in enumerate(heard.items())]
+    script.send(segments=[segment("".join(heard), 0, 4) | {"words": timed}], final_until="4")
+    script.finish()
+    assert (transcript(page), underlined()) == ("A former watched hit.", [])
+    page.get_by_role("switch", name="Doubtful words").check()
+    assert underlined() == ["former", "hit."]
+    button(page, "Correct").click()
+    assert underlined() == ["former", "hit."]
+    page.get_by_role("textbox", name="Text at").fill("A farmer watched hit.")
+    button(page, "Correct").click()
+    assert underlined() == ["hit."]
+    page.reload()
+    expect(page.locator("#lines p")).to_have_text("A farmer watched hit.")
+    assert underlined() == ["hit."]
+
+
 def test_the_newest_text_stays_in_sight_until_the_reader_scrolls_up(page, server_url):
     script, lines = Script(page, server_url), page.locator("#lines p")
     script.accept(1)

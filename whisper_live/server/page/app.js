@@ -222,6 +222,8 @@ for (const [name, apply] of Object.entries({ translate: "applyChoices", speakers
     job?.[apply]?.();
   };
 }
+$("#doubts").checked = setting("localStorage", "doubts") === "true";
+$("#doubts").onchange = ({ target }) => setting("localStorage", "doubts", target.checked);
 $("#microphone").onchange = ({ target }) => {
   setting("localStorage", "microphone", target.value);
   job?.switchMicrophone?.(microphone).catch(report);

@@ -82,9 +82,9 @@ export function clockTime(seconds) {
 /** Splits a segment wherever a line may break. Its words give the times, unless its text was rewritten since. */
 export function pieces(segment) {
   const bare = (text) => text.trim().replace(/\s+/g, " ");
-  const words = segment.words?.map(({ word, start, end }) => ({ text: word, start, end })) ?? [];
+  const words = segment.words?.map(({ word, ...rest }) => ({ ...rest, text: word })) ?? [];
   const parts = bare(words.map(({ text }) => text).join("")) === bare(segment.text) ? words : [segment];
-  return parts.flatMap(({ text, start, end }) => spread({ text: printable(text), start, end }));
+  return parts.flatMap(({ text, start, end, probability }) => spread({ text: printable(text), start, end }).map((piece) => ({ ...piece, probability })));
 }
 
 export function timestamp(seconds, point) {

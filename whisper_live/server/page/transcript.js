@@ -11,6 +11,8 @@ import { showFact, showNotice } from "./view.js";
 
 /** Large type shows between this many segments and twice as many. */
 const LARGE_TYPE_SEGMENTS = 24;
+/** A word counts as doubtful if the model gave it a lower probability than this. */
+const DOUBTFUL_BELOW = 0.5;
 
 export class Transcript {
   segments = [];
@@ -203,13 +205,12 @@ export class Transcript {
 
   /** In a file's line, the time and each word have a `data-start`, from which the player plays when it is clicked. */
   #line(segment, index) {
-    let [time, content] = [timeOf(segment), [segment.text.trim()]];
+    let time = timeOf(segment);
     if (this.file) {
       const label = clockTime(segment.start);
       time = withStart(element("button", { className: "time", ariaLabel: `Play from ${label}` }, label), segment);
-      if (!this.#correcting) content = pieces(segment).flatMap(wordNodes);
     }
-    const node = line(segment, time, content);
+    const node = line(segment, time, textNodes(segment, this.file && !this.#correcting));
     node.dataset.index = index;
     this.#showSpeaker(node, index);
     if (this.#correcting) {
@@ -234,8 +235,16 @@ function timeOf({ start }) {
   return element("time", { className: "time", ariaHidden: "true" }, clockTime(start));
 }
 
-function wordNodes(word) {
-  return [word.text.match(/^ ?/)[0], withStart(element("span", {}, word.text.trimStart()), word)];
+/** A word gets an element of its own if it is doubtful, or if a click is to play from it. */
+function textNodes(segment, isPlayable) {
+  const isDoubtful = ({ probability }) => probability < DOUBTFUL_BELOW;
+  if (!isPlayable && !segment.words?.some(isDoubtful)) return [segment.text.trim()];
+  return pieces(segment).flatMap((word, at) => {
+    const [space, text] = [at || isPlayable ? word.text.match(/^ ?/)[0] : "", word.text.trimStart()];
+    if (!isPlayable && !isDoubtful(word)) return [space + text];
+    const node = element("span", isDoubtful(word) ? { className: "doubtful" } : {}, text);
+    return [space, isPlayable ? withStart(node, word) : node];
+  });
 }
 
 function withStart(node, { start }) {
@@ -244,8 +253,9 @@ function withStart(node, { start }) {
 }
 
 /**
- * Returns words with times for a corrected text. The words before and after the change keep their times, and the
- * changed text takes those of the words that it replaces. This runs at each keystroke, so there is only one change.
+ * Returns words with times for a corrected text. The words before and after the change keep their times and
+ * probabilities, and the changed text takes the times of the words that it replaces.
+ * This runs at each keystroke, so there is only one change.
  */
 function retimed(words, text, segment) {
   const [before, replaced, after] = [[], [...words], []];
@@ -260,5 +270,5 @@ function retimed(words, text, segment) {
     after.unshift(replaced.pop());
   }
   const changed = { text: rest, start: (replaced[0] ?? segment).start, end: (replaced.at(-1) ?? segment).end };
-  return [...before, changed, ...after].map(({ text, start, end }) => ({ word: text, start, end }));
+  return [...before, changed, ...after].map(({ text, ...rest }) => ({ word: text, ...rest }));
 }
