@@ -3,7 +3,8 @@
 import base64
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Annotated, Any, TypeAlias, TypeVar
 
@@ -55,13 +56,23 @@ def target_language(name: str) -> str:
     raise OptionError(f"{name!r:.40} names no language to translate into")
 
 
+@dataclass(frozen=True)
+class _Choice(AfterValidator):
+    """A validator that shows its choices in the API's descriptions."""
+
+    choices: tuple[str, ...]
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Callable[[Any], Message]) -> Message:
+        return handler(schema) | {"enum": list(self.choices)}
+
+
 def one_of(*choices: str) -> AfterValidator:
     def check(value: str) -> str:
         if value not in choices:
             raise OptionError(f"{value!r:.40} is none of {', '.join(choices)}")
         return value
 
-    return AfterValidator(check)
+    return _Choice(check, choices)
 
 
 def _spellings(given: Any) -> Any:

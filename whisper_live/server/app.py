@@ -18,7 +18,7 @@ from whisper_live.protocols.realtime import Realtime
 from whisper_live.protocols.vosk import Vosk
 from whisper_live.protocols.whisperlive import WhisperLive
 from whisper_live.server.access.middleware import Access, error_response
-from whisper_live.server.routes import models, page, probes, watch
+from whisper_live.server.routes import descriptions, models, page, probes, watch
 from whisper_live.server.service.service import Service
 from whisper_live.server.transports.sockets import serve_socket
 from whisper_live.server.transports.uploads import UploadRoute
@@ -44,7 +44,7 @@ def create_app(service: Service) -> FastAPI:
     except OptionError as error:
         raise OptionError(f"--redact: {error}") from None
     app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
-    for routes in (probes, page, watch, models):
+    for routes in (probes, page, watch, models, descriptions):
         app.include_router(routes.router(service))
     for path, protocol in UPLOADS.items():
         app.router.routes.append(Route(path, UploadRoute(service, protocol, path.rpartition("/")[2]), methods=["POST"]))
@@ -58,7 +58,7 @@ def create_app(service: Service) -> FastAPI:
         service.coordinator,
         service.hooks,
         keys=lambda: service.admissions.keys,
-        is_public=lambda path: path in probes.PUBLIC_PATHS or page.is_public(path),
+        is_public=lambda path: path in probes.PUBLIC_PATHS + descriptions.PUBLIC_PATHS or page.is_public(path),
     )
     if origins := service.settings.cors_origins:
         exposed = WARNING_HEADER, MODEL_HEADER, "Retry-After"
