@@ -41,7 +41,7 @@ from whisper_live.server.settings import Key, ServerSettings
 
 logger = logging.getLogger(__name__)
 
-_WORKERS_PER_GPU = 8
+_WORKERS_PER_GPU = 12
 """The most front ends that a GPU gets by default."""
 _CORES_PER_CPU_WORKER = 16
 """On a CPU, there is by default one front end for this many cores."""
