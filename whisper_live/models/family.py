@@ -15,7 +15,7 @@ from whisper_live.models.files import ModelFiles
 from whisper_live.recognition.requests import Capabilities, Hypothesis, Request
 from whisper_live.recognition.rules import ALL_RULES, Rules
 
-FAMILIES = ("whisper",)
+FAMILIES = ("parakeet", "whisper")
 """The packages in `whisper_live.models`. Files that no other family recognises go to the last, which says what is wrong
 with them."""
 

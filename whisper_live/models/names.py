@@ -14,6 +14,7 @@ STOCK_MODELS = {
         f"distil-{size}": f"distil-whisper/distil-{size}"
         for size in ("small.en", "medium.en", "large-v2", "large-v3", "large-v3.5")
     },
+    "parakeet": "nvidia/parakeet-tdt-0.6b-v3",
 }
 """Each name's repository on the Hugging Face Hub."""
 

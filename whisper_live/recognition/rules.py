@@ -44,6 +44,13 @@ class Rule(StrEnum):
     GAP_OVERLAP = auto()
     GAP_NO_GAIN = auto()
 
+    # Parakeet's own. It also has GAP, GAP_GUESS and HALLUCINATION.
+    GAP_IN_SILENCE = auto()
+    GAP_IN_NOISE = auto()
+    GAP_ALONE = auto()
+    GAP_LEFT = auto()
+    OPEN_STOP = auto()
+
     # Choices of a request's first passes.
     DIGIT_DRAFT = auto()
     SHORT_LANGUAGE = auto()

@@ -6,6 +6,8 @@ from whisper_live.audio import Samples
 
 FRAME_SAMPLES = 1280
 """The length of one of the encoder's frames: 80 ms."""
+MAX_FRAMES = 400
+"""The longest window: 32 s."""
 MIN_SAMPLES = 2 * FRAME_SAMPLES
 """The shortest window. The features are scaled by their deviation, which a single frame does not have."""
 
@@ -20,8 +22,6 @@ class Job:
 
     samples: Samples = field(repr=False)
     """At least MIN_SAMPLES. A backend that pads them must mask the padding, so that it changes nothing."""
-    blank_penalty: float = 0.0
-    """Taken from the blank's logit when a token is chosen. It does not change the probabilities in the output."""
     hotwords: str = ""
     """The client's list of terms. A backend corrects its output towards them with `hotwords.correct`."""
 

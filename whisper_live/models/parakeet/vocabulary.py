@@ -7,6 +7,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from whisper_live.errors import ModelError
+from whisper_live.models.parakeet.languages import identifier, written_with
 
 _WORD_START = "▁"
 """SentencePiece's sign for a space."""
@@ -29,6 +30,9 @@ class Vocabulary:
             for name, token in self._tokenizer.get_vocab().items()
             if not _CONTROL_TOKEN.fullmatch(name)
         }
+        self.languages = written_with(set("".join(self._pieces.values())))
+        if len(self.languages) > 1:
+            identifier()  # A vocabulary is read in a thread. Later, loading this would hold up every connection.
 
     def piece(self, token: int) -> str:
         """The token's text, with a leading space if it starts a word. Control tokens, such as `<unk>`, have none."""

@@ -1,0 +1,1 @@
+"""Parakeet on a CPU, with ONNX Runtime."""

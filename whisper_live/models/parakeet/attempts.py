@@ -1,0 +1,106 @@
+"""From a request to a hypothesis: Parakeet's pass, the retries for speech that got no words, and the filters.
+
+Parakeet cannot be made to read a prefix. It decodes the whole window, and the known words are cut off afterwards.
+"""
+
+from collections.abc import Callable, Collection, Generator, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from whisper_live.audio import Samples, to_samples
+from whisper_live.audio.level import levelled
+from whisper_live.models.parakeet.gaps import Rereading, filling, gaps_in
+from whisper_live.models.parakeet.job import MIN_SAMPLES, Job, Output
+from whisper_live.models.parakeet.languages import language_of
+from whisper_live.models.parakeet.vocabulary import Vocabulary
+from whisper_live.models.parakeet.words import Piece, after, by_word, mean_logprob, pieces_of, text_of, timed_words
+from whisper_live.recognition.requests import Evidence, Hypothesis, Kind, Request
+from whisper_live.recognition.rules import Rule, Rules
+from whisper_live.recognition.text import ends_sentence
+
+Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
+
+RETRIES = {
+    Rule.GAP_IN_SILENCE: Rereading(context_s=2.0, silence_s=(0.4, 0.4)),
+    Rule.GAP_IN_NOISE: Rereading(context_s=2.0, silence_s=(0.5, 0.5), noise=0.25),
+    Rule.GAP_ALONE: Rereading(context_s=0.2, silence_s=(0.2, 2.0)),
+}
+"""For the check `gap`, in order. Each is tried on the gaps that those before it have left."""
+_MAX_GAPS = 4
+"""One retry decodes at most this many gaps of a window again, the longest first."""
+_UNREAD_SAMPLES = to_samples(2)
+"""A text is unreliable if this much speech in one place still has no words after all retries."""
+
+_LEAST_LOGPROB = {Evidence.NONE: -0.15, Evidence.WEAK: -0.5, Evidence.CLEAR: -np.inf}
+"""By the detector's evidence of speech: the least mean log-probability of a text that was really spoken."""
+_LEAST_FILLING_LOGPROB = -0.7
+"""The same for the words that a retry found."""
+
+
+def _without_hallucination(request: Request, pieces: Sequence[Piece]) -> Sequence[Piece]:
+    """Drop an unlikely text, if the detector doubts that there is speech."""
+    return pieces if mean_logprob(pieces) >= _LEAST_LOGPROB[request.evidence] else ()
+
+
+def _without_open_stop(request: Request, pieces: Sequence[Piece]) -> Sequence[Piece]:
+    """Drop the mark with which the model closes any window, if the speech goes on."""
+    return pieces[:-1] if pieces and not request.kind.is_final and not pieces[-1].is_spoken else pieces
+
+
+FILTERS: dict[Rule, Callable[[Request, Sequence[Piece]], Sequence[Piece]]] = {
+    Rule.HALLUCINATION: _without_hallucination,
+    Rule.OPEN_STOP: _without_open_stop,
+}
+"""Each returns the text without what it distrusts."""
+
+
+def attempts(request: Request, vocabulary: Vocabulary, languages: Collection[str], rules: Rules) -> Attempts:
+    """Decode the request. A packed window is retried too, because a retry here decodes only the gap."""
+    samples = levelled(request.samples)
+
+    def decode(window: Samples, offset_samples: int) -> Generator[Job, Output, list[Piece]]:
+        output = yield Job(np.pad(window, (0, max(0, MIN_SAMPLES - len(window)))), hotwords=request.hotwords)
+        return [piece for word in by_word(pieces_of(output, vocabulary, offset_samples)) for piece in word]
+
+    pieces = after((yield from decode(samples, 0)), request.prefix, request.prefix_samples)
+    checked = request.kind is not Kind.PARTIAL and not request.second_opinion
+    reliable = True
+    if checked and gaps_in(request, pieces) and rules.fire(Rule.GAP):
+        for rule, rereading in RETRIES.items():
+            longest = sorted(gaps_in(request, pieces), key=lambda gap: -gap.voiced_samples)[:_MAX_GAPS]
+            # The last gap is filled first, so that the others keep their places.
+            for gap in sorted(longest, key=lambda gap: -gap.index):
+                if rules.fire(rule):
+                    found = filling(request, pieces, gap, (yield from decode(*rereading.window(samples, gap))))
+                    if mean_logprob(found) >= _LEAST_FILLING_LOGPROB or not rules.fire(Rule.GAP_GUESS):
+                        pieces[gap.index : gap.index] = found
+        unread = any(gap.voiced_samples >= _UNREAD_SAMPLES for gap in gaps_in(request, pieces))
+        reliable = not (unread and rules.fire(Rule.GAP_LEFT))
+
+    for rule, without in FILTERS.items():
+        if len(kept := without(request, pieces)) < len(pieces) and rules.fire(rule):
+            pieces = list(kept)
+    return _hypothesis(request, pieces, languages, reliable)
+
+
+def _hypothesis(request: Request, pieces: list[Piece], languages: Collection[str], reliable: bool) -> Hypothesis:
+    if pieces and ends_sentence(request.prefix):  # This window may have read on, where an earlier one put a stop.
+        pieces[0] = replace(pieces[0], text=pieces[0].text[:2].upper() + pieces[0].text[2:])
+    text = text_of(pieces)
+    # The earlier text would hide a change of language, so it counts only while none is known.
+    known = "" if request.expected_language else request.history + request.prefix
+    language, probability = language_of(known + text, request.languages or languages, request.expected_language)
+    bounds = range(request.prefix_samples, len(request.samples))
+    return Hypothesis(
+        text=text,
+        tokens=tuple(piece.token for piece in pieces),
+        words=timed_words(pieces, request.voiced, bounds) if request.word_times else (),
+        language=language,
+        language_probability=probability,
+        mean_logprob=mean_logprob(pieces),
+        no_speech_probability=float(not text),
+        full_stop_probability=pieces[-1].probability if ends_sentence(text) else 0.0,
+        reliable=reliable,
+    )

@@ -1,0 +1,142 @@
+"""Parakeet's tokens as timed words, and where those part from the text that is known already."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from rapidfuzz.distance import Indel
+
+from whisper_live.audio import to_samples
+from whisper_live.models.parakeet.job import FRAME_SAMPLES, Output
+from whisper_live.models.parakeet.vocabulary import Vocabulary
+from whisper_live.recognition.requests import Word
+
+_MAX_LAST_TOKEN_FRAMES = 3
+"""A token's duration also covers the pause after it, so a word ends at most this long after its last token began."""
+_COMPARED_LETTERS = 24
+"""How much of the known text's end is looked for. It must span a few words, because digits and fillers repeat."""
+_CHANCE_SIMILARITY = 0.5
+"""Unrelated texts are this similar."""
+_SAME_TEXT_SAMPLES = to_samples(2.4)
+"""A cut after the very text that is known is as good as one that lies this much nearer to the known position."""
+_REACH_SAMPLES = to_samples(1)
+"""Two windows time a word differently, but never by more than this."""
+_INSIDE_WORD_SAMPLES = to_samples(0.1)
+"""A cut inside a word is as bad as one that lies this much further off."""
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A token, with its text and its place in a request's audio."""
+
+    token: int
+    text: str
+    start_sample: int
+    end_sample: int
+    probability: float
+
+    @property
+    def is_spoken(self) -> bool:
+        """False for punctuation, whose time says nothing: the model writes it anywhere in a pause."""
+        return any(map(str.isalnum, self.text))
+
+
+def pieces_of(output: Output, vocabulary: Vocabulary, offset_samples: int) -> list[Piece]:
+    """The tokens that have a text, from a window that starts at `offset_samples`."""
+    pieces = []
+    for token, frame, duration, probability in zip(
+        output.tokens, output.frames, output.durations, output.probabilities, strict=True
+    ):
+        if text := vocabulary.piece(token):
+            start = offset_samples + frame * FRAME_SAMPLES
+            end = start + FRAME_SAMPLES * min(max(1, duration), _MAX_LAST_TOKEN_FRAMES)
+            pieces.append(Piece(token, text, start, end, probability))
+    return pieces
+
+
+def text_of(pieces: Sequence[Piece]) -> str:
+    return "".join(piece.text for piece in pieces)
+
+
+def mean_logprob(pieces: Sequence[Piece]) -> float:
+    """Of the spoken tokens. The choice between a comma and none says nothing about the speech."""
+    logprobs = [math.log(max(piece.probability, 1e-9)) for piece in pieces if piece.is_spoken]
+    return sum(logprobs) / max(1, len(logprobs))
+
+
+def by_word(pieces: Sequence[Piece]) -> list[list[Piece]]:
+    """The pieces of each word, with its punctuation. In Chinese and Japanese, each token counts as a word."""
+    words: list[list[Piece]] = []
+    spoken = False  # Whether the last word has more than a space or an opening mark.
+    for piece in pieces:
+        starts = piece.text[0] == " " or (piece.is_spoken and _is_wide(piece.text[0]))
+        if not words or (starts and spoken):
+            words.append([])
+            spoken = False
+        words[-1].append(piece)
+        spoken |= piece.is_spoken
+    if len(words) > 1 and not spoken:
+        words[-2:] = [words[-2] + [piece for piece in words[-1] if piece.text.strip()]]
+    return words if len(words) > 1 or any(piece.is_spoken for piece in pieces) else []
+
+
+def timed_words(pieces: Sequence[Piece], voiced: Sequence[range], bounds: range) -> tuple[Word, ...]:
+    """The words, in order and within `bounds`. Beside a pause the model is early or late, so the detector is used."""
+    words, earliest = [], bounds.start
+    for parts in by_word(pieces):
+        spoken = [piece for piece in parts if piece.is_spoken]
+        start, end = spoken[0].start_sample, spoken[-1].end_sample
+        if heard := [span for span in voiced if span.start < end and start < span.stop]:
+            start, end = max(start, heard[0].start), min(end, heard[-1].stop)
+        start = min(max(start, earliest), bounds.stop)
+        earliest = min(max(end, start), bounds.stop)
+        words.append(Word(text_of(parts), start, earliest, math.exp(mean_logprob(spoken)), len(spoken)))
+    return tuple(words)
+
+
+def after(pieces: Sequence[Piece], known: str, position: int) -> list[Piece]:
+    """The pieces that follow the text `known`, whose audio ends at `position`.
+
+    This window may spell and time that text differently, or lack it, so the cut goes where text and time fit best.
+    """
+    if not (ending := _letters(known)[-_COMPARED_LETTERS:]):
+        return list(pieces)
+
+    def misfit(count: int) -> float:
+        before, rest = pieces[:count], pieces[count:]
+        earliest = next((piece.end_sample for piece in reversed(before) if piece.is_spoken), -math.inf)
+        latest = next((piece.start_sample for piece in rest if piece.is_spoken), math.inf)
+        if (distance := max(0, earliest - position, position - latest)) > _REACH_SAMPLES:
+            return distance
+        written = _letters(text_of(before[-_COMPARED_LETTERS:]))[-_COMPARED_LETTERS:]
+        similarity = Indel.normalized_similarity(written, ending)
+        inside_word = bool(before and rest) and rest[0].text[0] != " "
+        likeness = max(0, similarity - _CHANCE_SIMILARITY) / (1 - _CHANCE_SIMILARITY)
+        return distance + inside_word * _INSIDE_WORD_SAMPLES - likeness * _SAME_TEXT_SAMPLES
+
+    rest = list(pieces[min(_cuts(pieces), key=misfit) :])
+    if rest and rest[0].text[0] != " " and not _is_wide(rest[0].text[0]):
+        rest[0] = replace(rest[0], text=" " + rest[0].text)
+    return rest
+
+
+def _cuts(pieces: Sequence[Piece]) -> list[int]:
+    """Where a word starts, or may have started in another window: after a hyphen, and at each digit of a number."""
+    cuts, count = [], 0
+    for word in by_word(pieces):
+        cuts.append(count)
+        for at in range(1, len(word)):
+            joined = word[at - 1].text[-1] == "-" or word[at].text.isdigit()
+            if joined and word[at].is_spoken and any(piece.is_spoken for piece in word[:at]):
+                cuts.append(count + at)
+        count += len(word)
+    return [*cuts, len(pieces)]
+
+
+def _is_wide(character: str) -> bool:
+    return unicodedata.east_asian_width(character) == "W"
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))
