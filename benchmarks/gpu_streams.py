@@ -2,6 +2,8 @@
 
 The recordings are joined in a loop, and the streams of a round start at evenly spaced places in it. Each round prints
 a JSON line. `200+file` also uploads an hour of that speech during the round, and `0+file` does so on an idle server.
+`200+agents` adds AGENTS voice agents, and times their `Finalize`. `200+others` adds a stream for each recording outside
+--prefix that is no longer than the round, and gives their errors.
 Flags that are not listed here go to the server. With --peer_python, WhisperLive is measured in its place.
 """
 
@@ -32,8 +34,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import corpus
 from benchmarks.compare import peer_server
+from benchmarks.finalize import finalize_waits
 from benchmarks.listening import FRAME_SAMPLES, TAIL_S, whisperlive_handshake
-from benchmarks.support import forking_context
+from benchmarks.support import errors, forking_context
 from tests.harness import ROOT, ServerProcess, http_url, process_server, silence, words
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.client.bench import as_frames, play
@@ -47,6 +50,7 @@ LATE_S = 0.1
 """If the load generator sends a frame this much too late, the lags are partly its own."""
 STALL_S = 60
 """A round that takes this much longer than its speech has stalled."""
+AGENTS = 60
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 """Streams join in steps of this, so that those which a full server admits still speak from all over the loop."""
 
@@ -112,6 +116,35 @@ def play_share(url, streams, count, seconds, join_s, to_peer, everybody):
         (score(one.views, timed), *pair, one.fault, one.late_s, one.ready_s)
         for one, (_, timed), pair in zip(playbacks, clips, texts, strict=True)
     ]
+
+
+def play_extras(url, extras, seconds, join_s, everybody):
+    """Play a round's voice agents and its other recordings, and return their figures."""
+    agents = [LOOP.clip(at / AGENTS, seconds) for at in range(AGENTS * ("agents" in extras))]
+    others = [one for one in OTHERS if "others" in extras and to_seconds(len(one.audio)) <= seconds + 1]
+
+    async def together():
+        asking = [finalize_waits(url, *clip, join_s * at / AGENTS) for at, clip in enumerate(agents)]
+        handshakes = [Options(language=one.language).handshake() for one in others]
+        frames = [as_frames(np.concatenate([one.audio, silence(1)])) for one in others]
+        # These join last, so that they meet the whole load.
+        delays_s = [join_s + at * GOLDEN_RATIO % 1 for at in range(len(others))]
+        playing = [play(Endpoint(url), *each) for each in zip(handshakes, frames, delays_s, strict=True)]
+        return await asyncio.gather(asyncio.gather(*asking), asyncio.gather(*playing))
+
+    everybody.wait()
+    try:
+        waits_s, playbacks = uvloop.run(together())
+    finally:
+        everybody.wait()
+    figures = {}
+    if waits_s := [wait_s for some in waits_s for wait_s in some]:
+        figures |= {f"finalize_p{p}_s": round(np.percentile(waits_s, p), 3) for p in (50, 99)}
+        figures["finalizes"] = len(waits_s)
+    if others:
+        figures["others"] = errors(others, [one.text for one in playbacks])
+        figures["others_faults"] = Counter(one.fault for one in playbacks if one.fault)
+    return figures
 
 
 def write_hour(recordings, file):
@@ -181,14 +214,15 @@ def sample_steady_state(server, start_s, seconds, on_gpu):
     }
 
 
-def measure(server, pool, manager, count, hours, arguments):
+def measure(server, pool, manager, count, extras, hours, arguments):
     figures, processes = {"streams": count}, min(count, arguments.processes)
-    everybody, join_s = manager.Barrier(processes + 1, timeout=arguments.seconds + STALL_S), arguments.join_s
+    everybody, join_s = manager.Barrier(processes + 2, timeout=arguments.seconds + STALL_S), arguments.join_s
     shares = [
         (server.url, range(at, count, processes), count, arguments.seconds, join_s, not server.process, everybody)
         for at in range(processes)
     ]
     playing = pool.starmap_async(play_share, shares, chunksize=1)
+    extra = pool.apply_async(play_extras, (server.url, extras, arguments.seconds, join_s, everybody))
     everybody.wait()
     with ThreadPoolExecutor() as threads:
         if count:
@@ -197,6 +231,7 @@ def measure(server, pool, manager, count, hours, arguments):
             time.sleep((join_s + steady_s / 4) * bool(hours))
         figures |= {hour[0].suffix[1:]: upload(server.url, *hour) for hour in hours}
         everybody.wait()
+    figures |= extra.get()
     if not count:
         return figures
     rows = [row for share in playing.get() for row in share]
@@ -213,7 +248,9 @@ def measure(server, pool, manager, count, hours, arguments):
 @contextmanager
 def started_server(arguments, flags):
     if not arguments.peer_python:
-        with process_server(command=[sys.executable, ROOT / "run_server.py", "--port", "0", *flags]) as server:
+        with process_server(
+            command=[sys.executable, arguments.source / "run_server.py", "--port", "0", *flags]
+        ) as server:
             try:
                 yield server
             finally:
@@ -234,21 +271,24 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=60, help="of speech in each stream, at least")
     parser.add_argument("--join_s", type=float, default=5, help="the streams of a round start spread over this time")
     parser.add_argument("--processes", type=int, default=max(1, os.cpu_count() // 4), help="of the load generator")
+    parser.add_argument("--source", type=Path, default=ROOT, help="another checkout, whose server is then measured")
     parser.add_argument("--peer_python", help="a Python that has whisper-live==0.10.0")
     parser.add_argument("--peer_model", help="its CTranslate2 folder")
     arguments, flags = parser.parse_known_args()
     arguments.on_gpu = "cpu" not in flags
     recordings = corpus.recordings(arguments.folder, arguments.prefix)
     LOOP = Loop.of(recordings)
+    everything = corpus.recordings(arguments.folder) if "+others" in "".join(arguments.streams) else []
+    OTHERS = [one for one in everything if not one.name.startswith(arguments.prefix)]
     words("")  # The clients inherit the loaded normaliser, and the loop.
     forking = forking_context()
-    with tempfile.TemporaryDirectory() as scratch, forking.Pool(arguments.processes) as pool:
+    with tempfile.TemporaryDirectory() as scratch, forking.Pool(arguments.processes + 1) as pool:
         files = [Path(scratch, f"hour.{kind}") for kind in ("flac", "mp3") if "+file" in "".join(arguments.streams)]
         writing = pool.starmap_async(write_hour, [(recordings, file) for file in files])
         began = time.monotonic()
         with forking.Manager() as manager, started_server(arguments, flags) as server:
             print(json.dumps({"server": " ".join(flags), "start_s": round(time.monotonic() - began)}), flush=True)
             hours = writing.get()
-            for count, _, with_file in (text.partition("+") for text in arguments.streams):
-                figures = measure(server, pool, manager, int(count), hours if with_file else [], arguments)
+            for count, *extras in (text.split("+") for text in arguments.streams):
+                figures = measure(server, pool, manager, int(count), extras, hours * ("file" in extras), arguments)
                 print(json.dumps(figures), flush=True)

@@ -16,6 +16,8 @@ from whisper_live.recognition.requests import Capabilities, Request
 
 _PROBE_TOKENS = 6
 """About as many tokens as a live pass adds to its prefix."""
+_CACHED_UPDATE_COST_S = 6.0
+"""The window seconds of one update of a stream's text, if the encoder keeps its past."""
 
 
 class Whisper(Family[Vocabulary]):
@@ -53,6 +55,10 @@ class Whisper(Family[Vocabulary]):
 
     def saved_s(self, output: Output) -> float:
         return output.kept_frames / FRAMES_PER_S
+
+    @property
+    def update_cost_s(self) -> float:
+        return super().update_cost_s if self.capabilities.partial_fresh_s is None else _CACHED_UPDATE_COST_S
 
     def probe(self, request: Request) -> Job:
         return replace(next(self.attempts(request)), max_tokens=_PROBE_TOKENS)
