@@ -4,11 +4,12 @@ Each route subclasses `Options` with the options that are its own. Whatever name
 it, `Options.read` finds its declaration, refuses it by name, or adds a warning that names it.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args, get_origin
 
 from pydantic import AliasChoices, Field
+from pydantic.fields import FieldInfo
 
 from whisper_live.audio.format import AudioFormat
 from whisper_live.enrich import Enrichment
@@ -35,6 +36,8 @@ from whisper_live.session.options import LATENCIES, SemanticTurns, SessionOption
 
 Given: TypeAlias = Iterable[tuple[str, Any]]
 """Names and values from a query, a form or a JSON object. A name may repeat, end in `[]`, or be a path with dots."""
+
+NO_PLACE = "this protocol has no place for it, but the native protocol has"
 
 _MAX_NAMES = 10_000
 """Enough for a form that repeats a name for each hotword. Many more would stall the event loop."""
@@ -88,9 +91,17 @@ class Options(Fields):
     """The route's other names for declared options."""
     inert: ClassVar[Collection[str]] = ("token",)
     """Names that ask nothing of the transcript, so that accepting them ignores no wish."""
+    lacks: ClassVar[dict[str, str]] = {}
+    """For each option that the route cannot honour, the reason."""
+    tolerated: ClassVar[Collection[str]] = ()
+    """Switches that the route cannot honour either. They only get a warning, since plug-ins turn them on unasked."""
+    native: ClassVar[Mapping[str, FieldInfo]] = {}
+    """The native protocol's options. Those that this route does not declare are refused."""
     refuses_unknown: ClassVar[bool] = False
     """Whether an unknown name is refused, because the route could not warn of it."""
 
+    _values: Message
+    """The values before validation."""
     _warnings: tuple[str, ...] = ()
 
     @classmethod
@@ -140,13 +151,10 @@ class Options(Fields):
 
     @classmethod
     def _is_so_anyway(cls, option: str, value: Any) -> bool:
-        """Whether this value of an undeclared option asks only for what the route does in any case."""
-        return False
-
-    @classmethod
-    def _refusal(cls, option: str, value: Any) -> str | None:
-        """Why the route cannot honour this value of an option that it knows of, if that is so."""
-        return None
+        """Whether this value of an option that is not offered asks only for what the route does in any case."""
+        if native := cls.native.get(option):
+            return asks_for_nothing(value, native.default)
+        return (option in cls.lacks or option in cls.tolerated) and asks_for_nothing(value)
 
     @classmethod
     def _gathered(cls, given: Given) -> tuple[Message, dict[str, str], list[str]]:
@@ -163,9 +171,10 @@ class Options(Fields):
             option = cls.synonyms.get(last := name.rpartition(".")[2], last)
             if option in cls.inert:
                 continue
-            if cause := cls._refusal(option, value):
-                raise FieldError(name, cause)
-            if not (field := cls.model_fields.get(option)):
+            field = cls.model_fields.get(option)
+            if (option in cls.lacks or (option in cls.native and not field)) and not cls._is_so_anyway(option, value):
+                raise FieldError(name, cls.lacks.get(option, NO_PLACE))
+            if not field:
                 if value not in (None, "", [], {}) and not cls._is_so_anyway(option, value):
                     unknown.append((name, declared))
                 continue
@@ -198,7 +207,7 @@ class Options(Fields):
     @classmethod
     def _validated(cls, values: Message, names: dict[str, str], warnings: list[str]) -> Self:
         options = checked(cls, values, names)
-        options._warnings = tuple(warnings)
+        options._values, options._warnings = values, tuple(warnings)
         return options
 
 
