@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support import recordings, words
-from whisper_live.evaluation import align, error_rate, interval, p_value
+from whisper_live.evaluation import diff_of, error_rate, interval, p_value
 from whisper_live.evaluation.chance import corrected
 
 
@@ -21,7 +21,7 @@ def test_real_transcripts_score_as_in_jiwer_with_whispers_normaliser():
     texts = [spoiled(reference, seed) for seed, reference in enumerate(references)]
     expected = jiwer.wer(*([" ".join(words(text)) for text in side] for side in (references, texts)))
     assert 0.05 < expected < 0.2
-    assert error_rate(map(align, references, texts)) == pytest.approx(100 * expected)
+    assert error_rate(map(diff_of, references, texts)) == pytest.approx(100 * expected)
 
 
 @pytest.mark.parametrize(
@@ -40,13 +40,13 @@ def test_real_transcripts_score_as_in_jiwer_with_whispers_normaliser():
     ],
 )
 def test_only_real_differences_count(reference, text, language, unit, errors, length):
-    alignment = align(reference, text, language)
-    assert (alignment.unit, alignment.errors, len(alignment.reference)) == (unit, errors, length)
+    diff = diff_of(reference, text, language)
+    assert (diff.unit, diff.errors, len(diff.reference)) == (unit, errors, length)
 
 
 def test_neighbouring_errors_are_one_difference():
-    alignment = align("we met at the old town hall in the rain", "so we met at the alton hall in the")
-    assert list(alignment.differences()) == [
+    diff = diff_of("we met at the old town hall in the rain", "so we met at the alton hall in the")
+    assert list(diff.differences()) == [
         ("", "", "so", "we met at"),
         ("met at the", "old town", "alton", "hall in the"),
         ("hall in the", "rain", "", ""),
@@ -54,7 +54,7 @@ def test_neighbouring_errors_are_one_difference():
 
 
 def with_errors(counts, length=100):
-    return [align("cat " * length, "dog " * count + "cat " * (length - count), "de") for count in counts]
+    return [diff_of("cat " * length, "dog " * count + "cat " * (length - count), "de") for count in counts]
 
 
 def test_the_p_value_is_that_of_trying_every_exchange():
@@ -80,11 +80,11 @@ def test_an_interval_is_wider_where_the_errors_gather_in_few_recordings():
 
 def test_one_recording_is_judged_by_its_passages():
     reference = "cat " * 1000
-    often, never = [align(reference, ("cat " * 9 + "dog ") * 100, "de")], [align(reference, reference, "de")]
+    often, never = [diff_of(reference, ("cat " * 9 + "dog ") * 100, "de")], [diff_of(reference, reference, "de")]
     assert p_value(often, never) < 0.01
     assert interval(often) == pytest.approx((10, 10), abs=0.5)
     assert interval(never) == pytest.approx((0, 0.3), abs=0.01)
-    assert interval([align("yes", "no")]) is None
+    assert interval([diff_of("yes", "no")]) is None
 
 
 def test_several_comparisons_are_corrected():

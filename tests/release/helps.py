@@ -12,7 +12,10 @@ from unittest import mock
 
 import whisper_live
 
-COMMANDS = "serve", "listen", "dictate", "transcribe", "convert", "bench", "build-engine", "download", "doctor", "ray"
+COMMANDS = (
+    "serve", "listen", "dictate", "transcribe", "convert", "evaluate", "bench", "build-engine", "download", "doctor",
+    "ray",
+)  # fmt: skip
 SCRIPTS = "run_server.py", "run_client.py"
 
 

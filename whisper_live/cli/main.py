@@ -18,6 +18,7 @@ _COMMANDS = {
     "transcribe": "transcribe files, folders, a stream's URL or standard input",
     "align": "time a text that you already have",
     "convert": "write a saved transcript in another format, or with other names",
+    "evaluate": "measure the errors and the speed of models on your own recordings",
     "bench": "find how many live streams a server holds",
     "build-engine": "build TensorRT engines from a checkpoint",
     "download": "fetch and prepare models, for a machine that will have no network",

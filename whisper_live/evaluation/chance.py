@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
-from whisper_live.evaluation.scoring import Alignment
+from whisper_live.evaluation.scoring import Diff
 
 SIGNIFICANCE = 0.05
 """A difference with a lower p-value counts as more than chance. An interval leaves out this share."""
@@ -21,9 +21,9 @@ _RESAMPLES = 10_000
 """How many random draws an interval or a p-value rests on. They are seeded, so a result can be repeated."""
 
 
-def interval(alignments: Sequence[Alignment]) -> tuple[float, float] | None:
+def interval(diffs: Sequence[Diff]) -> tuple[float, float] | None:
     """Return the error rate's 95% bootstrap interval in percent, or None for under two words."""
-    errors, lengths = _samples(alignments)
+    errors, lengths = _samples(diffs)
     if np.count_nonzero(lengths) < 2:
         return None
     if not errors.any():  # Resampling would claim that an error can never occur.
@@ -36,7 +36,7 @@ def interval(alignments: Sequence[Alignment]) -> tuple[float, float] | None:
     return float(low), float(high)
 
 
-def p_value(first: Sequence[Alignment], second: Sequence[Alignment]) -> float:
+def p_value(first: Sequence[Diff], second: Sequence[Diff]) -> float:
     """Return how often two equally good models would differ this much on the same recordings.
 
     This is a paired permutation test: in each sample, the two models' texts may change places.
@@ -55,14 +55,14 @@ def corrected(p_values: Sequence[float]) -> list[float]:
     return results
 
 
-def _samples(alignments: Sequence[Alignment]) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.int64]]:
+def _samples(diffs: Sequence[Diff]) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.int64]]:
     """Return each sample's errors and length. The cuts depend on the transcripts alone, so models share them."""
-    lengths = [len(each.reference) for each in alignments]
-    if len(alignments) >= FEWEST_SAMPLES:
-        return np.array([each.errors for each in alignments]), np.array(lengths)
+    lengths = [len(each.reference) for each in diffs]
+    if len(diffs) >= FEWEST_SAMPLES:
+        return np.array([each.errors for each in diffs]), np.array(lengths)
     passage_length = min(max(sum(lengths) // FEWEST_SAMPLES, 1), _PASSAGE_LENGTH)
     passage_errors, passage_lengths = [], []
-    for each, length in zip(alignments, lengths, strict=True):
+    for each, length in zip(diffs, lengths, strict=True):
         cuts = np.linspace(0, length, max(length // passage_length, 1) + 1).round().astype(np.int64)
         passages = cuts[1:-1].searchsorted([edit.src_pos for edit in each.edits], side="right")
         passage_errors.append(np.bincount(passages, minlength=len(cuts) - 1))

@@ -39,7 +39,7 @@ class Difference(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Alignment:
+class Diff:
     """The fewest edits that turn one recording's transcript into a model's text."""
 
     reference: list[str]
@@ -71,16 +71,16 @@ class Alignment:
             )
 
 
-def align(reference: str, text: str, language: str | None = "en", unit: Unit | None = None) -> Alignment:
+def diff_of(reference: str, text: str, language: str | None = "en", unit: Unit | None = None) -> Diff:
     """Compare a model's `text` with the transcript. By default, the transcript's script decides the unit."""
     unit = unit or unit_of(reference)
     spoken, heard = normalised(reference, language, unit), normalised(text, language, unit)
-    return Alignment(spoken, heard, Levenshtein.editops(spoken, heard), unit, language)
+    return Diff(spoken, heard, Levenshtein.editops(spoken, heard), unit, language)
 
 
-def error_rate(alignments: Iterable[Alignment]) -> float | None:
+def error_rate(diffs: Iterable[Diff]) -> float | None:
     """Return all the errors as a percentage of all the transcripts' length, or None if the transcripts are empty."""
-    counts = [(each.errors, len(each.reference)) for each in alignments]
+    counts = [(each.errors, len(each.reference)) for each in diffs]
     total_length = sum(length for _, length in counts)
     return 100 * sum(errors for errors, _ in counts) / total_length if total_length else None
 
