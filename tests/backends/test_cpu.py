@@ -17,11 +17,12 @@ from onnx import TensorProto, helper
 from tests.backends.test_contract import job_for, request_for, run_jobs, serve
 from tests.release.stored import small_checkpoint  # noqa: F401
 from tests.support import sample, words
-from whisper_live.backends.cpu import runner, silence
+from whisper_live.backends.cpu import runner
 from whisper_live.backends.cpu.core_pool import CorePool
 from whisper_live.backends.cpu.model import CpuModel
 from whisper_live.backends.cpu.onnxruntime_loader import load
 from whisper_live.backends.graphs.cpu_layers import position_axis
+from whisper_live.backends.steps.past import silence_job
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
@@ -128,7 +129,7 @@ def test_word_times_come_from_the_search_and_equal_those_of_a_second_pass(tiny_f
 def test_stored_silence_continues_the_window_that_it_was_taken_from(backend, tiny_files, cache_path):
     context = import_loader(backend)(tiny_files, BackendSettings(threads=1, cache_path=cache_path)).contexts[0]
     with closing(context):
-        model, whole = context.runner._model, silence.reference_job()
+        model, whole = context.runner._model, silence_job()
         expected = model.encode(whole, bool)
         joined = model.encode(replace(whole, window_frames=400, stored_frames=800), bool)
     for name, value in joined.items():

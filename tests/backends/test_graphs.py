@@ -11,7 +11,8 @@ from transformers import WhisperConfig, WhisperForConditionalGeneration
 from tests.support import sample
 from whisper_live.audio.mel import log_mel
 from whisper_live.backends.cpu import onnxruntime_loader, openvino_loader
-from whisper_live.backends.cpu.model import CpuModel, SelfAttentionCache
+from whisper_live.backends.cpu.decoder_cache import SelfAttentionCache, Stack
+from whisper_live.backends.cpu.model import CpuModel, Decoding
 from whisper_live.backends.graphs.builder import Graph
 from whisper_live.backends.graphs.cpu_export import export_graphs, progress_steps
 from whisper_live.backends.graphs.cpu_layers import CpuLayers, FusedInt8Layers, Int8Layers
@@ -71,7 +72,8 @@ def centred(logits):
 
 
 def read_all(model, window, tokens):
-    return model.decode(window, SelfAttentionCache(model.shape), [DecoderInput(None, tokens, 0)], range(len(tokens)))[0]
+    reads = [DecoderInput(None, tokens, 0)]
+    return model.decode([Decoding(window, SelfAttentionCache(model.shape), reads, range(len(tokens)))], Stack())[0]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +116,8 @@ def test_a_stopped_window_goes_on_where_it_was(load, job):
 def test_rows_that_fork_and_rewind_see_only_their_own_text(load, job):
     model, random = load(CpuLayers), np.random.default_rng(0)
     window, rows = model.encode(job, bool), SelfAttentionCache(model.shape)
-    model.decode(window, rows, [DecoderInput(None, TEXT, 0)], [0])
+    stack = Stack()
+    model.decode([Decoding(window, rows, [DecoderInput(None, TEXT, 0)], [0])], stack)
     texts = {0: TEXT[:7]}  # The rest was a wrong draft.
     for _ in range(30):
         source = int(random.choice(list(texts)))
@@ -123,9 +126,40 @@ def test_rows_that_fork_and_rewind_see_only_their_own_text(load, job):
             fork = (source, 0) if row != source and (row not in texts or random.random() < 0.4) else None
             reads.append(DecoderInput(None, [int(random.integers(TOKENS))], len(texts[source]), row=row, fork=fork))
         texts = {read.row: [*texts[source if read.fork else read.row], *read.tokens] for read in reads}
-        logits = model.decode(window, rows, reads, range(4))[0]
+        logits = model.decode([Decoding(window, rows, reads, range(4))], stack)[0]
         np.testing.assert_allclose(logits, [read_all(model, window, text)[-1] for text in texts.values()], atol=1e-3)
     assert rows.entries.shape[2] < len(TEXT) + 4 * 30
+
+
+@pytest.mark.parametrize(
+    ("loader", "layers", "tolerance"),
+    [
+        (onnxruntime_loader, FusedInt8Layers, 0.02),
+        (onnxruntime_loader, CpuLayers, 1e-4),
+        (openvino_loader, CpuLayers, 1e-4),
+    ],
+)
+def test_jobs_that_join_and_leave_a_batch_get_what_they_would_alone(load, job, loader, layers, tolerance):
+    model, random, stack = load(layers, loader), np.random.default_rng(0), Stack()
+    windows = [
+        model.encode(replace(job, samples=job.samples[at:], window_frames=200 - at // 100), bool)
+        for at in (0, 4000, 9000)
+    ]
+    windows.append(
+        {name: value * np.float32("nan") if value.dtype == np.float32 else value for name, value in windows[0].items()}
+    )
+    caches, texts = [SelfAttentionCache(model.shape) for _ in windows], [[] for _ in windows]
+    for _ in range(15):
+        present, batch = [index for index in range(4) if random.random() < 0.8] or [0], []
+        for index in present:
+            tokens = random.integers(TOKENS, size=random.integers(1, 6)).tolist()
+            read = DecoderInput(None, tokens, len(texts[index]))
+            batch.append(Decoding(windows[index], caches[index], [read], [len(tokens) - 1]))
+            texts[index] += tokens
+        for index, logits in zip(present, model.decode(batch, stack)[0], strict=True):
+            if index < 3:  # The last window is broken, and must not harm the others.
+                alone = read_all(model, windows[index], texts[index])[-1]
+                assert np.linalg.norm(logits - alone) < tolerance * np.linalg.norm(alone)
 
 
 @pytest.mark.parametrize(("loader", "layers"), [(onnxruntime_loader, FusedInt8Layers), (openvino_loader, Int8Layers)])

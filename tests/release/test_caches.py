@@ -1,4 +1,4 @@
-"""The caches that each release wrote open without being rebuilt, and compute what they computed then."""
+"""The caches that each release wrote still serve, stay as they were, and compute what they computed then."""
 
 import hashlib
 import json
@@ -81,9 +81,9 @@ def released(release, small_checkpoint, tmp_path_factory):
 
 
 def modification_times(folder, release):
-    """Of all that the release wrote. 0.1.0 did not store silence, which a load adds."""
-    added = folder / "silence-v1"
-    paths = (path for path in folder.rglob("*") if release.version != "0.1.0" or not path.is_relative_to(added))
+    """Of all that the release wrote. A load adds the CPU graphs' present version, and silence, which 0.1.0 lacked."""
+    added = {"onnxruntime-v2", "openvino-v2", *["silence-v1"] * (release.version == "0.1.0")}
+    paths = (path for path in folder.rglob("*") if path.relative_to(folder).parts[0] not in added)
     return {path: path.stat().st_mtime_ns for path in paths}
 
 
@@ -103,11 +103,11 @@ def test_a_converted_model_opens_and_gives_the_same_output(release, released, ba
 
 def test_a_cache_that_cannot_be_added_to_still_serves(released, tmp_path, caplog):
     checkpoint, filled, outputs = released
-    cache = shutil.copytree(filled, tmp_path / "cache", ignore=shutil.ignore_patterns("silence-*"))
-    (cache / "silence-v1").touch()  # Root could write to a read-only folder, but cannot make a folder of this.
+    cache = shutil.copytree(filled, tmp_path / "cache", ignore=shutil.ignore_patterns("silence-*", "*-v2"))
+    for kind in "silence-v1", "onnxruntime-v2":
+        (cache / kind).touch()  # Root could write to a read-only folder, but cannot make a folder of this.
     model = import_loader("onnxruntime")(locate(str(checkpoint), cache), BackendSettings(threads=1, cache_path=cache))
-    assert not model.capabilities.stores_silence
-    assert "Live passes will be slower" in caplog.text
+    assert "must be prepared again at every start" in caplog.text
     assert list(run_jobs(model, Job(sample("thanks").audio, **JOB))[0].tokens) == outputs["onnxruntime"]["tokens"]
 
 

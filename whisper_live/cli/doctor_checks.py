@@ -103,9 +103,9 @@ def _check_model(files: ModelFiles | None, backend: str, hardware: BackendSettin
     import_loader(backend)
     match backend:
         case "onnxruntime" | "openvino":
-            from whisper_live.backends.cpu import runner
+            from whisper_live.backends.cpu import loading
 
-            runner.compute_type_for(backend, hardware)
+            loading.compute_type_for(backend, hardware)
         case "faster_whisper":
             from whisper_live.backends.faster_whisper import loader
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from whisper_live.audio.onnx_runtime import import_onnxruntime
+from whisper_live.backends.cpu.loading import load_graphs
 from whisper_live.backends.cpu.model import CompiledGraph
-from whisper_live.backends.cpu.runner import load_graphs
 from whisper_live.backends.graphs.cpu_layers import FusedInt8Layers
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings

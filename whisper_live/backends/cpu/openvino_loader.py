@@ -7,8 +7,8 @@ from pathlib import Path
 from queue import LifoQueue
 from typing import Any
 
+from whisper_live.backends.cpu.loading import load_graphs
 from whisper_live.backends.cpu.model import CompiledGraph, Tensors
-from whisper_live.backends.cpu.runner import load_graphs
 from whisper_live.backends.graphs.cpu_layers import Int8Layers
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings

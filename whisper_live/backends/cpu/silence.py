@@ -9,11 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from whisper_live.audio import to_samples
 from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.graphs.cpu_layers import position_axis
 from whisper_live.models.whisper.job import Job
-from whisper_live.models.whisper.windows import FULL_WINDOW_FRAMES
 
 FORMAT_VERSION = 1
 _FILE = "silence.npy"
@@ -21,17 +19,8 @@ _MAX_HEADER_BYTES = 1 << 20
 """The header names every field. For a model with many layers, that is more than NumPy reads by default."""
 
 
-def reference_job() -> Job:
-    """The window whose silence is stored. Its opening noise gives the spectrogram a floor like that of speech.
-
-    It must be a full window: with silence from a shorter one, the model often runs on past the end of the speech.
-    """
-    noise = np.random.default_rng(5).normal(0, 0.05, to_samples(1.5)).astype(np.float32)
-    return Job(noise, FULL_WINDOW_FRAMES, head=(), languages=(), tail=(), max_tokens=0)
-
-
 def save_silence(folder: Path, stages: Iterable[Mapping[str, Array]]) -> None:
-    """Write each encoder stage's keys and values for `reference_job`, as the fields of one record.
+    """Write each encoder stage's keys and values for `silence_job`, as the fields of one record.
 
     Those in float32 are rounded to int8, or the file would be half as large as the model.
     """

@@ -69,36 +69,46 @@ def _encoder_stage(layers: CpuLayers, stage: int) -> None:
 
 
 def _decoder(layers: CpuLayers) -> None:
-    """The decoder takes any tokens of one job. `mask` says which cache entries and which other new tokens each sees.
+    """The decoder takes any tokens of several jobs, so that they share the reading of its weights.
 
-    The graph only reads the caches, so no call has to copy them. It outputs the new entries for the caller to store.
+    The tokens lie end to end. Only for attention are they laid out by job, padded to the most that one job has.
+    `mask` says which of its job's cache entries and new tokens each token sees. The graph only reads the caches, so
+    no call has to copy them. It outputs the new entries for the caller to store.
     """
     graph, shape, op = layers.graph, layers.shape, layers.graph.op
     x = graph.input("x", np.float32, [1, "tokens", shape.width])
-    mask = graph.input("mask", np.float32, ["tokens", "seen"])
-    parts = graph.input("parts", np.int64, [2])  # The numbers of cache entries and of new tokens.
+    by_job = graph.input("by_job", np.int64, ["jobs", "each"])  # Indices into the tokens.
+    end_to_end = graph.input("end_to_end", np.int64, [1, "tokens"])  # Indices into the flattened `by_job`.
+    mask = graph.input("mask", np.float32, ["jobs", 1, "each", "seen"])
+    window_mask = graph.input("window_mask", np.float32, ["jobs", 1, 1, "window"])
+    parts = graph.input("parts", np.int64, [2])  # The numbers of cache entries and of new tokens, for each job.
     entries: list[Value] = []
     alignment: list[Value] = []
 
+    def arranged(tokens: Value, indices: Value, width: int = shape.width) -> Value:
+        return op("Gather", op("Reshape", tokens, [-1, width]), indices)
+
     def self_attention(layer: int, joined: Value) -> Value:
-        sizes = 1, shape.heads, "entries", layers.head_width
+        sizes = "jobs", shape.heads, "entries", layers.head_width
         old_keys, old_values = (graph.input(f"self{layer}_{part}", np.float32, sizes) for part in ("keys", "values"))
+        joined = arranged(joined, by_job, 3 * shape.width)
         heads = op("Transpose", op("Reshape", joined, [0, 0, 3 * shape.heads, layers.head_width]), perm=[0, 2, 1, 3])
         queries, keys, values = graph.ops(3, "Split", heads, [shape.heads] * 3, axis=1)
         entries.extend((keys, values))
         scores = op("Concat", layers.scores(queries, old_keys), layers.scores(queries, keys), axis=3)
         old, new = graph.ops(2, "Split", op("Softmax", layers.add(scores, mask), axis=-1), parts, axis=3)
-        return layers.from_heads(layers.add(op("MatMul", old, old_values), op("MatMul", new, values)))
+        attended = layers.from_heads(layers.add(op("MatMul", old, old_values), op("MatMul", new, values)))
+        return arranged(attended, end_to_end)
 
     def cross_attention(layer: int, queries: Value) -> Value:
-        scores, attended = layers.attend_to_inputs(queries, f"cross{layer}_")
+        scores, attended = layers.attend_to_inputs(arranged(queries, by_job), f"cross{layer}_", window_mask)
         if heads := [head for number, head in shape.alignment_heads if number == layer]:
             alignment.append(op("Gather", scores, heads, axis=1))
-        return attended
+        return arranged(attended, end_to_end)
 
     x = layers.decoder(x, self_attention, cross_attention)
     logits = layers.linear(op("Gather", x, graph.input("wanted", np.int64, ["wanted"]), axis=1), "proj_out")
     graph.output(logits, "logits", np.float32, [1, "wanted", shape.vocabulary_size])
-    entry_dimensions = len(entries), shape.heads, "tokens", layers.head_width
-    graph.output(op("Concat", *entries, axis=0), "entries", np.float32, entry_dimensions)
-    graph.output(op("Concat", *alignment, axis=1), "alignment", np.float32, [1, "heads", "tokens", "window"])
+    entry_dimensions = "jobs", len(entries) * shape.heads, "each", layers.head_width
+    graph.output(op("Concat", *entries, axis=1), "entries", np.float32, entry_dimensions)
+    graph.output(op("Concat", *alignment, axis=1), "alignment", np.float32, ["jobs", "heads", "each", "window"])

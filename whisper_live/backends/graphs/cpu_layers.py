@@ -51,13 +51,17 @@ class CpuLayers(Layers):
         values = self.to_heads(self.linear(x, f"{name}.v_proj"))
         self.graph.output(values, f"{prefix}values", np.float32, [1, heads, "run", width])
 
-    def attend_to_inputs(self, queries: Value, prefix: str) -> tuple[Value, Value]:
-        """Attend to new graph inputs that hold a whole window's keys and values. Returns the scores and the result."""
+    def attend_to_inputs(self, queries: Value, prefix: str, mask: Value = "") -> tuple[Value, Value]:
+        """Attend to new graph inputs that hold whole windows' keys and values. Returns the scores and the result.
+
+        With a `mask` for their padding, which is added to the scores, there is a window for each job of a batch.
+        """
+        jobs: int | str = "jobs" if mask else 1
         heads, width = self.shape.heads, self.head_width
-        keys = self.graph.input(f"{prefix}keys", np.float32, [1, heads, width, "window"])
-        values = self.graph.input(f"{prefix}values", np.float32, [1, heads, "window", width])
+        keys = self.graph.input(f"{prefix}keys", np.float32, (jobs, heads, width, "window"))
+        values = self.graph.input(f"{prefix}values", np.float32, (jobs, heads, "window", width))
         scores = self.graph.op("MatMul", self.to_heads(queries), keys)
-        return scores, self.mix(scores, values)
+        return scores, self.mix(self.add(scores, mask) if mask else scores, values)
 
 
 class Quantized(NamedTuple):
@@ -146,15 +150,15 @@ class FusedInt8Layers(Int8Layers):
             scales = op("Transpose", scales, perm=[0, 2, 3, 1])
             output(scales, f"{prefix}{part}_scales", np.float32, [1, heads, 1, "run"])
 
-    def attend_to_inputs(self, queries: Value, prefix: str) -> tuple[Value, Value]:
+    def attend_to_inputs(self, queries: Value, prefix: str, mask: Value = "") -> tuple[Value, Value]:
         graph, op, heads, width = self.graph, self.graph.op, self.shape.heads, self.head_width
-        keys = graph.input(f"{prefix}keys", np.int8, [1, heads, width, "window"])
-        values = graph.input(f"{prefix}values", np.int8, [1, heads, "window", width])
-        key_scales = graph.input(f"{prefix}key_scales", np.float32, [1, heads, 1, "window"])
-        value_scales = graph.input(f"{prefix}value_scales", np.float32, [1, heads, 1, "window"])
+        keys = graph.input(f"{prefix}keys", np.int8, ["jobs", heads, width, "window"])
+        values = graph.input(f"{prefix}values", np.int8, ["jobs", heads, "window", width])
+        key_scales = graph.input(f"{prefix}key_scales", np.float32, ["jobs", heads, 1, "window"])
+        value_scales = graph.input(f"{prefix}value_scales", np.float32, ["jobs", heads, 1, "window"])
         queries = self.to_heads(queries)
         scores = self._multiply(self._quantize(queries, self._peaks(queries), 128, _INPUT_STEPS), keys, key_scales)
-        weights = op("Mul", op("Softmax", scores, axis=-1), value_scales)
+        weights = op("Mul", op("Softmax", self.add(scores, mask), axis=-1), value_scales)
         quantized = self._quantize(weights, op("ReduceMax", weights, axes=[-1]), 0, 255)
         return scores, self.from_heads(self._multiply(quantized, values, np.array(1 / 255, np.float32)))
 

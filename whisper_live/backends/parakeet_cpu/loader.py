@@ -3,8 +3,8 @@
 from functools import partial
 from pathlib import Path
 
+from whisper_live.backends.cpu.loading import compute_type_for, context_count, loading
 from whisper_live.backends.cpu.onnxruntime_loader import compile_graph, shared_arena
-from whisper_live.backends.cpu.runner import compute_type_for, context_count, loading
 from whisper_live.backends.parakeet_cpu.export import encoder_files, export_graphs
 from whisper_live.backends.parakeet_cpu.model import CpuParakeet
 from whisper_live.engine.context import Feed, LoadedModel

@@ -21,7 +21,7 @@ _EVICTABLE_AFTER_S = 2.0
 
 It takes none from the others. Streams come round in turn, so each would lose its pages just before it needs them.
 """
-_EXPIRES_AFTER_S = 5.0
+EXPIRES_AFTER_S = 5.0
 """A stream that has had no job for this long is silent or closed, and gives its pages back."""
 
 
@@ -113,7 +113,7 @@ class PastCache:
     def expire(self) -> None:
         """Take back the pages of silent and closed streams."""
         with self._lock:
-            while (stream := self._idle_stream(_EXPIRES_AFTER_S)) is not None:
+            while (stream := self._idle_stream(EXPIRES_AFTER_S)) is not None:
                 self._drop(stream)
 
     def counts(self) -> CacheCounts:

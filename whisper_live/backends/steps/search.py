@@ -157,7 +157,7 @@ def _beam(
             row, fork = source, None
             if source in beams:
                 row = free.pop()
-                fork = source, offset + _common_length(cached[row], text.tokens[:-1]) if row in cached else 0
+                fork = source, offset + common_length(cached[row], text.tokens[:-1]) if row in cached else 0
             beams[row], cached[row] = text, text.tokens
             reads.append(DecoderInput(slot, text.tokens[-1:], offset + len(text.tokens) - 1, 1, width + 1, row, fork))
         answer = yield reads
@@ -203,6 +203,6 @@ def _correct_hotwords(
     return tuple(tokens[:-1]), tuple(logprobs[:-1])
 
 
-def _common_length(some: Sequence[int], others: Sequence[int]) -> int:
+def common_length(some: Sequence[int], others: Sequence[int]) -> int:
     pairs = zip(some, others, strict=False)
     return next((at for at, (one, other) in enumerate(pairs) if one != other), min(len(some), len(others)))
