@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein, Prefix
 
+from whisper_live.recognition.text import UNSPACED
+
 TURN_PAUSE_S = 0.8
-_UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|')+")
+_WORD = re.compile(rf"(?=\w|[\u0e00-\u17ff])[{UNSPACED}]|(?:[^\W_{UNSPACED}]|')+")
 """In scripts that have no spaces, each character counts as a word."""
 
 

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
-from whisper_live.dictation.commands import Commands, commands_for, plain
+from whisper_live.dictation.commands import Commands, commands_for
+from whisper_live.recognition.sentences import CLOSERS, STOPS
+from whisper_live.recognition.text import UNSPACED, plain
 
-_STOPS = tuple(".!?\u3002\uff01\uff1f\u061f\u0964")
-"""The marks that end a sentence."""
-_MARKS = "".join(_STOPS) + ",;:\u2026\u3001\uff0c\uff1a\uff1b\u060c"
+_STOPS = tuple(STOPS)
+_MARKS = STOPS + ",;:\u2026\u3001\uff0c\uff1a\uff1b\u060c"
 """The marks that the model puts after a word."""
-_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff"
-"""The scripts that put no spaces between words. Each of their letters counts as a word."""
-_TOKEN = re.compile(rf"(\s*)([{_UNSPACED}]|[^\s{_UNSPACED}]*?(?=[{_MARKS}]*(?:[\s{_UNSPACED}]|$)))([{_MARKS}]*)")
+_TOKEN = re.compile(
+    rf"(\s*)((?![{_MARKS}])[{UNSPACED}]|[^\s{UNSPACED}]*?(?=[{_MARKS}]*(?:[\s{UNSPACED}]|$)))([{_MARKS}]*)"
+)
+"""A space, a word and its marks. In a script without spaces, each letter counts as a word."""
 _TRAILING_OFF = re.compile(r"\.{2,}|\u2026")
 """Dots, which the model writes where the speaker hesitates."""
 _CLAUSE_WORDS = 3
@@ -74,7 +76,7 @@ class Composer:
 
     @property
     def in_sentence(self) -> bool:
-        return bool(self._pieces) and not self.text.rstrip(" \"')\u201d\u00bb").endswith((*_STOPS, "\n"))
+        return bool(self._pieces) and not self.text.rstrip(" " + CLOSERS).endswith((*_STOPS, "\n"))
 
     def hear(self, text: str, language: str | None) -> None:
         """Take more text that will not change."""

@@ -1,17 +1,15 @@
 """Fixed spellings for phrases."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from whisper_live.enrich import Enricher
 from whisper_live.enrich.edits import Edit, edited
 from whisper_live.recognition.languages import UNSPACED_LANGUAGES
+from whisper_live.recognition.text import caseless, is_letter, is_unspaced
 from whisper_live.session.events import Event, Final, Partial
 
-_UNSPACED_LETTER = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]")
-"""A letter of a script that puts no spaces between words."""
 _BETWEEN_WORDS = re.compile(r",? |-")
 
 
@@ -23,7 +21,7 @@ class Replacer(Enricher):
 
     def __init__(self, spellings: Mapping[str, str]) -> None:
         phrases = sorted(spellings, key=len, reverse=True)
-        self._phrases = [(_caseless(phrase).split(), spellings[phrase]) for phrase in phrases]
+        self._phrases = [(caseless(phrase).split(), spellings[phrase]) for phrase in phrases]
         self._longest_match = max(len(phrase) + phrase.count(" ") for phrase in phrases)
 
     async def process(self, events: list[Event]) -> list[Event]:
@@ -31,8 +29,8 @@ class Replacer(Enricher):
 
     def _apply(self, event: Partial | Final) -> Event:
         text = event.segment.text
-        caseless = _caseless(text)
-        found = (Edit(*span, spelling) for words, spelling in self._phrases for span in _spans(words, caseless))
+        lowered = caseless(text)
+        found = (Edit(*span, spelling) for words, spelling in self._phrases for span in _spans(words, lowered))
         edits: list[Edit] = []
         for edit in sorted(found, key=lambda edit: edit.start):
             if not edits or edit.start >= edits[-1].end:
@@ -62,13 +60,5 @@ def _spans(words: Sequence[str], text: str) -> Iterator[tuple[int, int]]:
 
 
 def _is_inside_word(text: str, position: int) -> bool:
-    """Marks count as letters, because they are the vowels of Hindi and Tamil."""
-    return 0 < position < len(text) and all(
-        unicodedata.category(character)[0] in "LMN" and not _UNSPACED_LETTER.match(character)
-        for character in text[position - 1 : position + 1]
-    )
-
-
-def _caseless(text: str) -> str:
-    """Lower case in which each character keeps its position. Greek's two sigmas are one, and so are Turkish's i's."""
-    return text.replace("\u0130", "i").lower().replace("\u03c2", "\u03c3").replace("\u0131", "i")
+    pair = text[max(0, position - 1) : position + 1]
+    return len(pair) == 2 and all(map(is_letter, pair)) and not is_unspaced(pair)

@@ -1,7 +1,6 @@
 """Translating a connection's completed segments. It runs beside the transcript, and so never delays it."""
 
 import asyncio
-import re
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -13,6 +12,7 @@ from whisper_live.enrich.translators import SilentTranslatorError, Translator
 from whisper_live.errors import ModelError, OptionError
 from whisper_live.recognition.chinese import in_script
 from whisper_live.recognition.languages import LANGUAGE_NAMES, UNSPACED_LANGUAGES, language_name
+from whisper_live.recognition.sentences import sentences_of
 from whisper_live.session.events import Event, Final, Notice, Segment
 from whisper_live.session.options import SessionOptions
 
@@ -23,10 +23,6 @@ WARN_LAG_S = 10.0
 MAX_LAG_S = 120.0
 """While the speech goes on, a live segment that has waited this long is skipped."""
 _SEGMENTS_AT_ONCE = 4
-_SENTENCE_BREAK = re.compile(
-    r"(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St)\.)(?<!\bMrs\.)(?:(?<=[.?!\u061f\u0964])|(?<=[.?!][\"')]))\s+"
-    r"|(?<=[\u3002\uff1f\uff01])"
-)
 _LONGEST_UNCHANGED_WORDS = 4
 """A name or "OK" may be the same in two languages. A longer sentence that comes back unchanged was not translated."""
 
@@ -59,7 +55,7 @@ async def translate_text(translator: Translator, text: str, source: str, target:
         return in_script(text, target)
     if not translator.supports(source, code):
         raise ModelError(_lacks(source, target))
-    sentences = [sentence for part in _SENTENCE_BREAK.split(text) if (sentence := part.strip())]
+    sentences = sentences_of(text, source)
     results = await asyncio.gather(
         *(translator.watchdog.wait_for(translator.translate(sentence, source, code)) for sentence in sentences)
     )

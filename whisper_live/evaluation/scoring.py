@@ -11,7 +11,7 @@ from rapidfuzz.distance import Editops, Levenshtein
 from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
-from whisper_live.transcripts.breaks import is_unspaced
+from whisper_live.recognition.text import is_unspaced
 
 Unit: TypeAlias = Literal["word", "character"]
 """What an error rate counts."""

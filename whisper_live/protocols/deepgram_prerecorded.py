@@ -19,7 +19,7 @@ from whisper_live.protocols.deepgram import DeepgramRequest, words_of
 from whisper_live.protocols.deepgram_query import ListenQuery
 from whisper_live.protocols.fields import Message
 from whisper_live.recognition.languages import UNSPACED_LANGUAGES
-from whisper_live.recognition.text import ends_sentence
+from whisper_live.recognition.sentences import ends_sentence
 from whisper_live.session.events import Event, Final, Notice, Segment
 
 _PARAGRAPH_PAUSE_S = 2.0
@@ -94,7 +94,7 @@ class DeepgramPrerecorded(DeepgramRequest):
             words = [word for segment in segments for word in words_of(segment)]
             best = _passage(words, "".join(segment.text for segment in segments), query)
             if query.paragraphs or query.smart_format:
-                best["paragraphs"] = _paragraphs(words, space)
+                best["paragraphs"] = _paragraphs(words, space, language or "en")
             channels.append(
                 {"alternatives": [best]} | ({"detected_language": language} if query.detect_language else {})
             )
@@ -112,18 +112,17 @@ class DeepgramPrerecorded(DeepgramRequest):
         return {"channels": channels} | ({"utterances": utterances} if query.utterances else {})
 
 
-def _paragraphs(words: list[Message], space: str) -> Message:
+def _paragraphs(words: list[Message], space: str, language: str) -> Message:
     def ends_paragraph(sentences: list[list[Message]], following: list[Message]) -> bool:
         pause_s: float = following[0]["start"] - sentences[-1][-1]["end"]
         other_speaker = _speaker(following[0]) != _speaker(sentences[-1][-1])
         return pause_s >= _PARAGRAPH_PAUSE_S or len(sentences) >= _PARAGRAPH_SENTENCES or other_speaker
 
-    def is_whole(sentence: list[Message], following: Message) -> bool:
-        return ends_sentence(sentence[-1]["punctuated_word"].rstrip('")')) or _speaker(following) != _speaker(
-            sentence[-1]
-        )
+    def is_last(sentence: list[Message], following: Message) -> bool:
+        last, next_word = sentence[-1]["punctuated_word"], space + following["punctuated_word"]
+        return ends_sentence(last, next_word, language) or _speaker(following) != _speaker(sentence[-1])
 
-    sentences = _groups(words, is_whole)
+    sentences = _groups(words, is_last)
     paragraphs: list[Message] = [
         {
             "start": group[0][0]["start"],

@@ -8,6 +8,7 @@ from itertools import accumulate, groupby
 from rapidfuzz.distance import Levenshtein
 
 from whisper_live.recognition.languages import UNSPACED_LANGUAGES
+from whisper_live.recognition.text import overlap_errors, plain
 from whisper_live.transcripts import Partial, Segment, Word
 
 
@@ -109,17 +110,16 @@ class Splice:
 
     def _count_repeated(self, words: Sequence[str], language: str | None) -> int:
         """How many of the leading words stand for the committed text. The old guess at the next word is a hint."""
-        old, new = [_plain(word) for word in self._split(self._committed)], [_plain(word) for word in words]
-        following = [_plain(word) for word in self._split(self.shown.segment.text[self.shown.committed :])[:1]]
+        old = self._split(self._committed)
+        errors = overlap_errors(old, words, self._split(self.shown.segment.text[self.shown.committed :]))
 
         def misfit(count: int) -> tuple[int, int, int]:
-            goes_on = bool(following) and new[count : count + 1] == following
-            letters = Levenshtein.distance("".join(old), "".join(new[:count]))
-            return Levenshtein.distance(old, new[:count]) - goes_on, letters, abs(count - len(old))
+            letters = Levenshtein.distance(*(plain("".join(some)).replace(" ", "") for some in (old, words[:count])))
+            return errors[count], letters, abs(count - len(old))
 
-        count = min(range(len(new) + 1), key=misfit)
+        count = min(range(len(words) + 1), key=misfit)
         # Texts in two languages cannot be aligned, and dropping words by a guess would lose them.
-        unlike = language != self._language and 2 * Levenshtein.distance(old, new[:count]) > len(old)
+        unlike = language != self._language and 2 * overlap_errors(old, words)[count] > len(old)
         return 0 if unlike else count
 
     def _timed(self, text: str, replaced: Sequence[Word], segment: Segment) -> tuple[Word, ...]:
@@ -140,7 +140,3 @@ class Splice:
 def _joined(segments: Sequence[Segment]) -> Segment:
     text, words = "".join(each.text for each in segments), tuple(word for each in segments for word in each.words)
     return replace(segments[0], text=text, end=segments[-1].end, words=words, speaker=segments[-1].speaker)
-
-
-def _plain(word: str) -> str:
-    return re.sub(r"\W", "", word.lower())

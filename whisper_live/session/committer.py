@@ -1,6 +1,5 @@
 """Decides which words are committed and where a segment ends, and makes the Partial and Final events."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -9,7 +8,8 @@ from whisper_live.audio import to_samples
 from whisper_live.recognition.languages import UNSPACED_LANGUAGES
 from whisper_live.recognition.requests import Evidence, Hypothesis, Word
 from whisper_live.recognition.rules import Rule, Rules
-from whisper_live.recognition.text import ends_in_digit, ends_sentence, is_punctuation
+from whisper_live.recognition.sentences import ends_sentence
+from whisper_live.recognition.text import ends_in_digit, is_punctuation, overlap_errors, plain
 from whisper_live.session.context import between
 from whisper_live.session.events import Final, Partial, Segment
 from whisper_live.session.options import Timing
@@ -28,8 +28,6 @@ _MAX_LEFT_OVER_SAMPLES = to_samples(3.5)
 _SHORTEST_SENTENCE_SAMPLES = to_samples(1)
 _SHORTEST_SEGMENT_SAMPLES = to_samples(0.1)
 _SHORTEST_WORD_SAMPLES = to_samples(0.01)
-_ABBREVIATION = re.compile(r" ?([A-Z][a-z]{0,3}|\d+|\w+(\.\w+)+)\.")
-"""Such as "Mrs.", "J.", "3." or "p.m.". A sentence that does end in one is completed with the next."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +82,7 @@ class Committer:
     def show(self, utterance: Utterance, hypothesis: Hypothesis) -> list[Partial]:
         """Take the text that follows the stable words."""
         # A pass that holds back its last word must not wipe one that is already shown.
-        if hypothesis.text and not _plain(self._tentative).startswith(_plain(hypothesis.text) + " "):
+        if hypothesis.text and not plain(self._tentative).startswith(plain(hypothesis.text) + " "):
             self._tentative = hypothesis.text
         return self._partial(utterance, hypothesis)
 
@@ -93,12 +91,12 @@ class Committer:
         utterance, words = heard.utterance, heard.words
         if not words:
             return []
-        shown = _plain(self.text_after(self.committed)) + " "
+        shown = plain(self.text_after(self.committed)) + " "
         stable = list(takewhile(lambda word: utterance.end_sample - word.end_sample >= _STABLE_AGE_SAMPLES, words[:-1]))
         count = 0
         for word in stable if may_commit else ():
             age = utterance.end_sample - word.end_sample
-            agreed = shown.startswith(_plain(_text(words[: count + 1])) + " " * words[count + 1].text.startswith(" "))
+            agreed = shown.startswith(plain(_text(words[: count + 1])) + " " * words[count + 1].text.startswith(" "))
             supported = agreed or word.probability >= _SURE_PROBABILITY
             if age < (self._min_age_samples if supported else self._max_age_samples):
                 break
@@ -151,7 +149,7 @@ class Committer:
         for count in range(self._completed + 1, self.committed + 1):
             last, following = words[count - 1], words[count]
             length = last.end_sample - (self._start_sample or utterance.speech_start_sample)
-            if length >= _SHORTEST_SENTENCE_SAMPLES and _ends_sentence(last, following):
+            if length >= _SHORTEST_SENTENCE_SAMPLES and ends_sentence(last.text, following.text, hypothesis.language):
                 sentence = words[self._completed : count]
                 spoken = replace(utterance, speech_end_sample=last.end_sample)
                 start = min(following.start_sample, utterance.end_sample - _STABLE_AGE_SAMPLES)
@@ -189,23 +187,21 @@ class Committer:
         )
 
 
-def after_overlap(heard: UtteranceText, last: Sequence[Word], rest: UtteranceText) -> UtteranceText:
-    """Drop the words that an earlier window made final. That one ended in `last`, and left `rest` over.
+def after_overlap(heard: UtteranceText, earlier: Sequence[Word], rest: UtteranceText) -> UtteranceText:
+    """Drop the words that an earlier window made final. That one gave the `earlier` words, and left `rest` over.
 
-    Two windows time a word a little differently, so the cut goes where the words around it match too.
+    Two windows time a word a little differently, so the cut goes by both the times and the text.
     """
-    words, cut = heard.words, rest.utterance.start_sample
-
-    def same(some: Sequence[Word], others: Sequence[Word]) -> bool:
-        return bool(some and others) and _plain(_text(some)).strip() == _plain(_text(others)).strip()
-
-    def misfit(count: int) -> int:
-        earliest = words[count - 1].end_sample if count else heard.utterance.start_sample
-        latest = words[count].start_sample if count < len(words) else heard.utterance.end_sample
-        matches = same(words[:count][-1:], last[-1:]) + same(words[count : count + 1], rest.words[:1])
-        return max(0, earliest - cut, cut - latest) - matches * _STABLE_AGE_SAMPLES
-
-    return UtteranceText.of(heard.utterance.after(cut), words[min(range(len(words) + 1), key=misfit) :])
+    words, start, cut = heard.words, heard.utterance.start_sample, rest.utterance.start_sample
+    known = [word.text for word in earlier if word.start_sample + word.end_sample >= 2 * start]
+    errors = overlap_errors(known, [word.text for word in words], [word.text for word in rest.words])
+    ends = start, *(word.end_sample for word in words)
+    starts = *(word.start_sample for word in words), heard.utterance.end_sample
+    misfits = [
+        max(0, earliest - cut, cut - latest) + error * _STABLE_AGE_SAMPLES
+        for earliest, latest, error in zip(ends, starts, errors, strict=True)
+    ]
+    return UtteranceText.of(heard.utterance.after(cut), words[misfits.index(min(misfits)) :])
 
 
 def within(words: Sequence[Word], start_sample: int, end_sample: int) -> tuple[Word, ...]:
@@ -241,19 +237,8 @@ def _split_unbroken(whole: UtteranceText, committed: int) -> tuple[UtteranceText
     return UtteranceText.of(head, words[:kept]), UtteranceText.of(rest, words[kept:])
 
 
-def _ends_sentence(word: Word, following: Word) -> bool:
-    if not ends_sentence(word.text) or following.text.lstrip()[:1].islower():
-        return False
-    return not _ABBREVIATION.fullmatch(word.text)
-
-
 def _text(words: Sequence[Word]) -> str:
     return "".join(word.text for word in words)
-
-
-def _plain(text: str) -> str:
-    """The text without case and punctuation."""
-    return re.sub(r"[^\w ]", "", text.lower())
 
 
 def _agreed(before: str, now: Segment) -> int:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.recognition.languages import SURE_LANGUAGE_PROBABILITY, SURE_LANGUAGE_S
 from whisper_live.recognition.requests import Hypothesis, Word
-from whisper_live.recognition.text import ends_sentence
+from whisper_live.recognition.sentences import ends_sentence
 from whisper_live.session.events import LanguageDetected
 from whisper_live.session.utterance import Utterance
 

@@ -9,7 +9,8 @@ from itertools import accumulate, pairwise
 from whisper_live.audio import to_samples
 from whisper_live.recognition.requests import Evidence, Hypothesis, Word
 from whisper_live.recognition.rules import Rule, Rules
-from whisper_live.recognition.text import ends_sentence, has_digit_string
+from whisper_live.recognition.sentences import ends_sentence
+from whisper_live.recognition.text import has_digit_string
 from whisper_live.session.committer import UtteranceText
 from whisper_live.session.utterance import Utterance
 

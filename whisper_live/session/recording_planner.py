@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from whisper_live.recognition.requests import Evidence, Hypothesis
 from whisper_live.recognition.rules import Rule, Rules
-from whisper_live.recognition.text import ends_sentence
+from whisper_live.recognition.sentences import ends_sentence
 from whisper_live.session.backlog import Backlog
 from whisper_live.session.committer import Committer
 from whisper_live.session.context import LanguageTracker

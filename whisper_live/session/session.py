@@ -296,7 +296,7 @@ class Session:
             heard = replace(heard, utterance=replace(heard.utterance, unbroken=False))
         events, whole, self._left_over = self._committer.finish(heard, final.forced, hypothesis)
         self._publish(events, hypothesis)
-        self._last_words, self._spoken_sample = whole.words[-1:], whole.utterance.end_sample
+        self._last_words, self._spoken_sample = whole.words, whole.utterance.end_sample
         if self._left_over and not self._bulk:
             rest = replace(hypothesis, text=self._left_over.text, tokens=())
             self._publish(self._committer.show(self._left_over.utterance, rest))

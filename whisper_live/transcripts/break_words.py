@@ -127,18 +127,5 @@ GRAMMARS = {
 }  # fmt: skip
 """By language. Where the language is not known, the first one that fits the text best is taken."""
 
-TITLES = (
-    "mr mrs ms mx miss mister missus dr doctor prof professor sir dame lady lord st saint mt rev fr gen col capt "
-    "captain lt sgt sen gov hon president king queen prince princess uncle aunt herr herrn frau hr doktor monsieur "
-    "madame mme mlle docteur señor señora sr sra srta dra don doña senhor senhora dona sig signor signora dott "
-    "meneer mevrouw dhr mevr pan pani господин госпожа доктор проф ул السيد السيدة الدكتور د"
-)
-"""These stay with a name that follows, in any language, whether or not they have a full stop."""
-ABBREVIATIONS = "approx vs cf bzw ca vgl ggf evtl inkl sog"
-"""With a full stop, these stay with any word that follows."""
-NUMBER_LABELS = "no nr vol fig pp art abs ch jan feb mar apr jun jul aug sep sept oct okt nov dec dez"
-"""With a full stop, these stay with a number that follows."""
 NAME_PARTICLES = "al bin da de del della der di du el ibn la le of van von"
 """These are a part of the name between two words with capitals, as in Ludwig van Beethoven."""
-ORDINAL_DOT_LANGUAGES = "cs da de et fi hr hu is lv nn no pl sk sl sr tr"
-"""The languages in which a number with a full stop is an ordinal, as in "am 3. Mai"."""

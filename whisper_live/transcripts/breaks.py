@@ -10,6 +10,8 @@ from functools import cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from whisper_live.recognition import sentences
+from whisper_live.recognition.text import is_unspaced
 from whisper_live.transcripts import break_words
 
 # The costs of a break, from the best place to the worst. One more cue costs about as much as a PLAIN break.
@@ -37,13 +39,9 @@ _PAUSE_SECONDS = 0.5
 """A longer silence between two words is a PAUSE."""
 _FEWEST_KNOWN_WORDS = 0.2
 """Text is taken for a language only if at least this share of its words is in that language's Grammar."""
-_SENTENCE_ENDS = tuple(".?!…\u3002\uff1f\uff01\u061f\u06d4\u0964")
+_SENTENCE_ENDS = (*sentences.STOPS, "…")
 _CLAUSE_ENDS = tuple(",;:—\u2013\u3001\uff0c\uff1b\uff1a\u060c\u061b")
-_OPENERS = "\"'([„“«»¿¡「『"
-_CLOSERS = "\"')]“”«»」』"
 DASHES = "-\u2013—"
-_LETTERS_WITH_STOPS = re.compile(r"(?!I\.$)(?:[^\W\d_]\.-?)+")
-"""An initial, or an abbreviation such as "e.g." or "z.B."."""
 _KATAKANA = "\u30a1-\u30ff\uff66-\uff9f"
 _ALPHANUMERIC = "0-9A-Za-z\u00c0-\u024f\uff10-\uff19\uff21-\uff3a\uff41-\uff5a"
 _HAN_DIGITS = "\u3007零一二两兩三四五六七八九十百千万萬億亿"
@@ -98,12 +96,7 @@ def _may_break(before: str, character: str) -> bool:
     # Closing punctuation never starts a line, and opening punctuation never ends one.
     if unicodedata.category(character) in ("Po", "Pe", "Pf", "Lm") or unicodedata.category(before[-1]) in ("Ps", "Pi"):
         return False
-    return is_unspaced(character) or is_unspaced(before[-1])
-
-
-def is_unspaced(character: str) -> bool:
-    scripts = "CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"
-    return unicodedata.name(character, "").startswith(scripts)
+    return is_unspaced(before[-1] + character)
 
 
 def guess_language(text: str) -> str | None:
@@ -133,7 +126,7 @@ def _text_cost(earlier: str, before: str, spaced_after: str, later: str, languag
     if not before or not after:
         return PLAIN
     # French puts a space before some punctuation, and inside its quotation marks.
-    ending = before.rstrip(_CLOSERS) or earlier
+    ending = before.rstrip(sentences.CLOSERS) or earlier
     if _is_all(after, ("Po", "Pe", "Pf")) or _is_all(before, ("Ps", "Pi")):
         return IN_WORD
     if not has_space and unicodedata.category(after[0]) in ("Po", "Pe", "Mn", "Mc"):
@@ -164,19 +157,12 @@ def _text_cost(earlier: str, before: str, spaced_after: str, later: str, languag
 
 def _is_bound(before: str, after: str, later: str, language: str) -> bool:
     """Whether two words, with a space between them, must stay on one line."""
-    before, word, grammar = before.lstrip(_OPENERS), _bare(before), _grammar(language)
-    is_title = word in _set(break_words.TITLES) and not after[0].islower()
+    before, word, grammar = before.lstrip(sentences.OPENERS), _bare(before), _grammar(language)
     if before.endswith("."):
-        is_ordinal = language in _set(break_words.ORDINAL_DOT_LANGUAGES) and word.isdecimal() and len(word) < 3
-        return (
-            (is_title and len(word) < 5 and not before[0].islower())
-            or is_ordinal
-            or word in _set(break_words.ABBREVIATIONS)
-            or (word in _set(break_words.NUMBER_LABELS) and after[0].isdecimal())
-            or (before[0].lower() != before[0].upper() and bool(_LETTERS_WITH_STOPS.fullmatch(before)))
-        )
+        return sentences.is_abbreviation(before, after, language)
     if not before or unicodedata.category(before[-1])[0] == "P":
         return False
+    is_title = word in _set(sentences.TITLES) and not after[0].islower()
     if is_title or word in _set(grammar.determiners) or word in _set(grammar.prepositions):
         return True
     if before[-1].isdecimal() or word in _set(grammar.numbers):
@@ -193,11 +179,11 @@ def tables() -> dict[str, object]:
     """Return the words and the patterns that the page's copy of this module needs."""
     return {
         "grammars": {language: grammar._asdict() for language, grammar in break_words.GRAMMARS.items()},
-        "titles": break_words.TITLES,
-        "abbreviations": break_words.ABBREVIATIONS,
-        "numberLabels": break_words.NUMBER_LABELS,
+        "titles": sentences.TITLES,
+        "abbreviations": sentences.ABBREVIATIONS,
+        "numberLabels": sentences.NUMBER_LABELS,
         "nameParticles": break_words.NAME_PARTICLES,
-        "ordinalDotLanguages": break_words.ORDINAL_DOT_LANGUAGES,
+        "ordinalDotLanguages": sentences.ORDINAL_DOT_LANGUAGES,
         "unspacedRules": _UNSPACED_RULES,
     }
 
@@ -213,7 +199,7 @@ def _set(words: str) -> frozenset[str]:
 
 def _bare(word: str) -> str:
     """Return the word as the tables spell it."""
-    return word.lstrip(_OPENERS).rstrip(_CLOSERS + ".,;:?!").lower().replace("\u2019", "'")
+    return word.lstrip(sentences.OPENERS).rstrip(sentences.CLOSERS + ".,;:?!").lower().replace("\u2019", "'")
 
 
 def _is_all(text: str, categories: tuple[str, ...]) -> bool:

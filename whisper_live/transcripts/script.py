@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from whisper_live.errors import OptionError
-from whisper_live.transcripts.breaks import SENTENCE_END, Piece, break_costs, columns, is_unspaced, spread
+from whisper_live.recognition.text import is_unspaced
+from whisper_live.transcripts.breaks import SENTENCE_END, Piece, break_costs, columns, spread
 from whisper_live.transcripts.decoding import decode_text
 from whisper_live.transcripts.reading import READ_FORMATS, read_transcript
 from whisper_live.transcripts.segments import printable

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from whisper_live.transcripts.breaks import SENTENCE_END, Piece, break_costs, guess_language, is_unspaced, spread
+from whisper_live.recognition.text import is_unspaced
+from whisper_live.transcripts.breaks import SENTENCE_END, Piece, break_costs, guess_language, spread
 from whisper_live.transcripts.decoding import decode_text
 from whisper_live.transcripts.segments import Segment, Word, printable
 

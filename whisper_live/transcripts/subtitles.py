@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from whisper_live.recognition.text import is_unspaced
 from whisper_live.transcripts.breaks import (
     DASHES,
     IN_PHRASE,
@@ -14,7 +15,6 @@ from whisper_live.transcripts.breaks import (
     Piece,
     break_costs,
     guess_language,
-    is_unspaced,
     spread,
 )
 from whisper_live.transcripts.cues import Cue, broken_limits, schedule, split

@@ -10,7 +10,7 @@ from whisper_live.audio import to_samples, to_seconds
 from whisper_live.enrich.speakers.models import Floats
 from whisper_live.enrich.speakers.steps import Voice
 from whisper_live.recognition.requests import Word
-from whisper_live.recognition.text import ends_sentence
+from whisper_live.recognition.sentences import ends_sentence
 from whisper_live.session.events import Segment
 
 _REACH_SAMPLES = to_samples(2)
@@ -65,7 +65,7 @@ def split_by_speaker(segment: Segment, timeline: Timeline) -> list[tuple[Segment
 def _change_cost(before: Word, after: Word) -> float:
     if before.text[-1:].isascii() and not after.text.startswith(" ") and after.text[:1].isascii():
         return np.inf  # These are two parts of one word, as in "Bye-bye" or "3.5".
-    at_break = ends_sentence(before.text) or after.start_sample - before.end_sample >= _PAUSE_SAMPLES
+    at_break = ends_sentence(before.text, after.text) or after.start_sample - before.end_sample >= _PAUSE_SAMPLES
     return _SENTENCE_CHANGE_COST if at_break else _CHANGE_COST
 
 

@@ -18,7 +18,7 @@ from whisper_live.models.parakeet.vocabulary import Vocabulary
 from whisper_live.models.parakeet.words import Piece, after, by_word, mean_logprob, pieces_of, text_of, timed_words
 from whisper_live.recognition.requests import Evidence, Hypothesis, Kind, Request
 from whisper_live.recognition.rules import Rule, Rules
-from whisper_live.recognition.text import ends_sentence
+from whisper_live.recognition.sentences import ends_sentence
 
 Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
 

@@ -12,6 +12,7 @@ from whisper_live.models.whisper.job import Job, Output
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.models.whisper.windows import POSITION_SAMPLES
 from whisper_live.recognition.requests import Word
+from whisper_live.recognition.text import is_letter
 
 MEDIAN_POSITIONS = 7
 SMALLEST_SPREAD = 1e-12
@@ -87,7 +88,7 @@ def timed_words(output: Output, vocabulary: Vocabulary, spaced: bool) -> tuple[W
     spans: list[tuple[str, int, int]] = []  # text, first token, the token after the last spoken one
     first = 0
     for text, after in whole_characters(output.tokens, vocabulary):
-        spoken = any(unicodedata.category(character)[0] in "LNM" for character in text)
+        spoken = any(map(is_letter, text))
         if spans and not (text.startswith(" ") or (spoken and not spaced and _may_divide(spans[-1][0], text))):
             so_far, begins, ends = spans[-1]
             # Alignment gives punctuation the pause that follows the word.

@@ -11,6 +11,7 @@ from whisper_live.models.whisper.checks import WORD_SAMPLES, Attempt
 from whisper_live.models.whisper.job import Output
 from whisper_live.recognition.languages import UNSPACED_LANGUAGES
 from whisper_live.recognition.requests import Evidence
+from whisper_live.recognition.sentences import STOPS
 
 _GUESS_PROBABILITY = 0.15
 """A partial holds back its last words from one that is less likely than this."""
@@ -26,7 +27,7 @@ _LEVEL_SAMPLES = to_samples(2)
 """The end of the audio over which the level of speech is measured."""
 _PAUSE_LEVEL_SHARE = 0.3
 """The audio ends in a pause if its last _PAUSE_SAMPLES have at most this share of the level of speech."""
-_PUNCTUATION = ".,!?;:\u060c\u061f\u0964\u3001\u3002\uff0c\uff01\uff1f"
+_PUNCTUATION = STOPS + ",;:\u060c\u3001\uff0c"
 
 
 def is_spaced(attempt: Attempt) -> bool:
