@@ -48,7 +48,7 @@ class Release:
 
     @property
     def environment(self):
-        return os.environ | {"PYTHONPATH": str(self.folder)}
+        return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(self.folder), os.getenv("PYTHONPATH")]))}
 
     @property
     def manual(self):
