@@ -11,10 +11,10 @@ import torch
 
 from tests.release.stored import small_checkpoint  # noqa: F401
 from whisper_live.backends.faster_whisper.convert import converted
-from whisper_live.backends.tensorrt import build, manifest
-from whisper_live.backends.tensorrt.export import export_encoder
+from whisper_live.backends.tensorrt import build, export, manifest
+from whisper_live.backends.tensorrt.export import export_piece
 from whisper_live.backends.tensorrt.library import Library, import_tensorrt
-from whisper_live.backends.tensorrt.manifest import LISTED_FILES, MANIFEST, Target, checked_manifest
+from whisper_live.backends.tensorrt.manifest import MANIFEST, Target, checked_manifest
 from whisper_live.cli.main import main
 from whisper_live.engine.registry import cuda_device_count, import_loader
 from whisper_live.engine.settings import BackendSettings
@@ -40,7 +40,7 @@ def folder(built, tmp_path):
 @pytest.fixture
 def quick_builder(monkeypatch, small_checkpoint):  # noqa: F811
     """Builds no real engine. Returns the folder of a checkpoint that is quick to export."""
-    monkeypatch.setattr(build, "export_encoder", lambda *_: None)
+    monkeypatch.setattr(export, "export_piece", lambda *_: None)
     monkeypatch.setattr(build, "build_engine", lambda graph, engine, ranges: engine.write_text("new"))
     return small_checkpoint
 
@@ -62,15 +62,15 @@ def overwrite(file):
 
 
 def test_the_folder_is_self_contained_and_holds_the_weights_once(built, tiny_files):
-    assert {path.name for path in built.iterdir()} == {MANIFEST, *LISTED_FILES[2]}
     found = checked_manifest(built, Target.here(0), None)
+    assert {path.name for path in built.iterdir()} == {MANIFEST, *found.files}
     assert (found.model, found.precision) == ("openai/whisper-tiny", "float16")
     assert found.shape == Checkpoint(tiny_files).shape
     assert 1 < sum(path.stat().st_size for path in built.iterdir()) / (tiny_files.weights[0].stat().st_size / 2) < 1.3
 
 
 def test_weights_lie_outside_the_graph_and_so_escape_the_limit_of_2_gb(tiny_files, tmp_path):
-    export_encoder(Checkpoint(tiny_files), "float16", tmp_path / "graph.onnx", bool)
+    export_piece(Checkpoint(tiny_files), "float16", 0, tmp_path / "graph.onnx")
     onnx.checker.check_model(tmp_path / "graph.onnx", full_check=True)
     assert (tmp_path / "graph.onnx").stat().st_size < (tmp_path / "graph.onnx.data").stat().st_size / 100
 
@@ -79,8 +79,8 @@ def test_weights_lie_outside_the_graph_and_so_escape_the_limit_of_2_gb(tiny_file
     ("spoil", "cause"),
     [
         (
-            lambda f: (f / "encoder.engine").write_bytes(b"x" * 9),
-            r"encoder\.engine is truncated: it has 9 of \d+ bytes",
+            lambda f: (f / "encoder-03.engine").write_bytes(b"x" * 9),
+            r"encoder-03\.engine is truncated: it has 9 of \d+ bytes",
         ),
         (lambda f: overwrite(f / "decoder.safetensors"), r"decoder\.safetensors is damaged"),
         (lambda f: (f / "tokenizer.json").unlink(), r"tokenizer\.json is missing"),
@@ -125,7 +125,7 @@ def test_an_earlier_build_stays_until_the_new_one_is_whole(folder, quick_builder
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(build, "export_encoder", interrupt)
+        patch.setattr(export, "export_piece", interrupt)
         assert main(["build-engine", str(quick_builder), str(folder)]) == 130
     assert checked_manifest(folder, Target.here(0), None).model == "openai/whisper-tiny"
 
@@ -149,9 +149,10 @@ def test_engines_of_tensorrt_10_belong_to_one_model_of_gpu(quick_builder, tmp_pa
         checked_manifest(large, Target.here(0), None)
 
     edit(large, lambda content: content["target"].pop("gpu"))  # As an earlier release stored it.
-    earlier = large.rename(large.with_name(large.name.removesuffix("-NVIDIA-L40S")))
+    (tmp_path / "tensorrt-v2").mkdir()
+    earlier = large.rename(tmp_path / "tensorrt-v2" / large.name.removesuffix("-NVIDIA-L40S"))
     assert use("NVIDIA L40S") == earlier
-    assert checked_manifest(earlier, Target.here(0), None).format_version == 2
+    assert checked_manifest(earlier, Target.here(0), None).target.gpu is None
 
 
 def test_tensorrts_warnings_are_shown(capfd):

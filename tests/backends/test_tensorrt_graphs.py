@@ -8,20 +8,22 @@ import torch
 from safetensors.torch import load_file
 
 from tests.backends.test_contract import Contract, request_for
-from tests.release.conftest import releases  # noqa: F401
-from tests.support import recordings, words
+from tests.support import recordings, sample, wer, words
 from whisper_live.audio import to_samples
 from whisper_live.audio.onnx_runtime import import_onnxruntime
-from whisper_live.backends.pytorch.encoding import GAP_POSITIONS
+from whisper_live.backends.pytorch.encoding import GAP_POSITIONS, call_sizes
+from whisper_live.backends.pytorch.loader import replicas
+from whisper_live.backends.pytorch.memory import limits_for
 from whisper_live.backends.pytorch.model import TextDecoder, WeightLoader
 from whisper_live.backends.pytorch.operations import Operations
-from whisper_live.backends.pytorch.runner import TorchRunner
+from whisper_live.backends.pytorch.pages import Window
 from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.steps.runner import Limits
 from whisper_live.backends.tensorrt import export
-from whisper_live.backends.tensorrt.encoder import EngineEncoder, call_shapes
+from whisper_live.backends.tensorrt.encoder import ChainedEncoder
 from whisper_live.backends.tensorrt.format1 import graphs as format1
 from whisper_live.backends.tensorrt.format1.runner import EngineRunner, Model
+from whisper_live.backends.tensorrt.format2 import EngineEncoder, call_shapes
 from whisper_live.backends.tensorrt.loader import _StoredWeights
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.registry import import_loader
@@ -29,22 +31,22 @@ from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.models.whisper.checkpoint import Checkpoint
 from whisper_live.models.whisper.family import Whisper
-from whisper_live.recognition.requests import Request
+from whisper_live.recognition.requests import Kind, Request
 
 LIMITS = Limits(8, encode_frames=6000, decode_tokens=1024)
 
 
-def session(file, ranges):
+def session(file, ranges=None):
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
     loaded = runtime.InferenceSession(file, options)
 
     def run(inputs):
-        for wanted in loaded.get_inputs():  # What an engine would refuse.
+        for wanted in loaded.get_inputs() if ranges else ():  # What an engine would refuse.
             for dimension, size in zip(wanted.shape, inputs[wanted.name].shape, strict=True):
                 assert isinstance(dimension, int) or ranges[dimension].smallest <= size <= ranges[dimension].largest
-        arrays = loaded.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
+        arrays = loaded.run(None, {name: tensor.contiguous().numpy() for name, tensor in inputs.items()})
         return {out.name: torch.from_numpy(array) for out, array in zip(loaded.get_outputs(), arrays, strict=True)}
 
     return run
@@ -78,13 +80,9 @@ def packed_encoder(checkpoint, run=None, shared=True):
     return EngineEncoder(contexts, checkpoint.shape, torch.device("cpu"), torch.float32, bool)
 
 
-def format_2_runner(checkpoint, folder):
-    export.export_encoder(checkpoint, "float32", folder / "encoder", bool)
-    export.export_decoder_weights(checkpoint, "float32", folder / "decoder")
-    stored = _StoredWeights(load_file(folder / "decoder"))
-    decoder = TextDecoder(WeightLoader(stored, checkpoint.shape, torch.device("cpu"), torch.float32), Operations())
-    encoder = packed_encoder(checkpoint, session(folder / "encoder", export.RANGES))
-    return TorchRunner(encoder, decoder, checkpoint.vocabulary, LIMITS, 8000)
+def stored_decoder(checkpoint, file):
+    weights = WeightLoader(_StoredWeights(load_file(file)), checkpoint.shape, torch.device("cpu"), torch.float32)
+    return TextDecoder(weights, Operations())
 
 
 def format_1_runner(checkpoint, folder):
@@ -104,8 +102,8 @@ def hear_all(scheduler, requests):
     return [pending.result() for pending in [scheduler.submit(request) for request in requests]]
 
 
-def assert_same(scheduler, reference, requests):
-    tolerance, plain = (0.05, words) if "float16" in scheduler.capabilities.device else (1e-3, str)
+def assert_same(scheduler, reference, requests, tolerance=1e-3):
+    tolerance, plain = (0.05, words) if "float16" in scheduler.capabilities.device else (tolerance, str)
     for ours, theirs in zip(hear_all(scheduler, requests), hear_all(reference, requests), strict=True):
         assert ours.text
         assert (plain(ours.text), ours.language) == (plain(theirs.text), theirs.language)
@@ -129,7 +127,7 @@ def test_every_window_is_encoded_once_in_a_shape_that_was_prepared(tiny_files, s
     for seed in range(200):
         random = np.random.default_rng(seed)
         lengths = (50 * random.integers(1, random.integers(2, 32), random.integers(1, 25))).tolist()
-        calls = encoder.pack(lengths)
+        calls = encoder.pack([Window(None, length, 0) for length in lengths])
         assert sorted(index for call in calls for index, _ in call.places) == list(range(len(lengths)))
         for shape, places in calls:
             assert shape in encoder.shapes
@@ -140,34 +138,45 @@ def test_every_window_is_encoded_once_in_a_shape_that_was_prepared(tiny_files, s
     assert used / encoded > 0.75
 
 
-EXPORT_FORMAT_1 = """
-import sys
-from pathlib import Path
-from whisper_live.backends.tensorrt import export
-from whisper_live.models.checkpoint import Checkpoint
-from whisper_live.models.files import locate
-
-folder = Path(sys.argv[2])
-checkpoint = Checkpoint(locate(sys.argv[1], folder))
-export.export_encoder(checkpoint, "float32", folder / "encoder", bool)
-export.export_decoder(checkpoint, "float32", folder / "decoder", bool)
-export.export_embeddings(checkpoint, "float32", folder / "table")
-"""
-
-
-def test_format_1_is_heard_as_by_pytorch(reference, tiny_files, tmp_path, releases):  # noqa: F811
-    checkpoint = Checkpoint(tiny_files)
-    releases["0.1.0"].run("-c", EXPORT_FORMAT_1, tiny_files.folder, tmp_path)
-    scheduler = Scheduler(loaded(format_1_runner(checkpoint, tmp_path), checkpoint, reference.capabilities))
-    assert_same(scheduler, reference, mixed_requests())
+@pytest.fixture(scope="module")
+def chained(reference, tiny_files, tmp_path_factory):
+    checkpoint, folder, pieces = Checkpoint(tiny_files), tmp_path_factory.mktemp("graphs"), []
+    for index in range(checkpoint.shape.encoder_layers + 1):
+        export.export_piece(checkpoint, "float32", index, folder / str(index))
+        pieces.append(session(folder / str(index), export.RANGES))
+    export.export_decoder_weights(checkpoint, "float32", folder / "decoder")
+    decoder = stored_decoder(checkpoint, folder / "decoder")
+    encoder = ChainedEncoder(pieces, checkpoint.shape, torch.float32, decoder.operations, bool)
+    (runner,) = replicas([encoder], decoder, checkpoint.vocabulary, 0, BackendSettings(threads=1))
+    contexts = step_contexts([runner], checkpoint.vocabulary)
+    scheduler = Scheduler(LoadedModel(Whisper, reference.capabilities, checkpoint.vocabulary, contexts, [runner.past]))
+    yield scheduler, runner.past
     scheduler.close()
 
 
-def test_format_2_is_heard_as_by_pytorch(reference, tiny_files, tmp_path):
-    checkpoint = Checkpoint(tiny_files)
-    scheduler = Scheduler(loaded(format_2_runner(checkpoint, tmp_path), checkpoint, reference.capabilities))
-    assert_same(scheduler, reference, mixed_requests())
-    scheduler.close()
+def growing_windows():
+    story = sample("story").audio
+    for seconds, kind in (4, Kind.PARTIAL), (5, Kind.PARTIAL), (6, Kind.FINAL):
+        yield [
+            Request(story[to_samples(start) : to_samples(start + seconds)], kind, ("en",), stream=1 + start)
+            for start in (0, 6)
+        ]
+
+
+def test_format_3_is_heard_as_by_pytorch(chained, reference):
+    assert_same(chained[0], reference, mixed_requests())
+
+
+def test_format_3_keeps_the_past_as_pytorch_does(chained, reference):
+    scheduler, past = chained
+    for requests in growing_windows():
+        assert_same(scheduler, reference, requests, tolerance=0.01)
+    assert past.counts().hits > 20
+
+
+def test_the_engines_take_every_size_of_call():
+    sizes = list(call_sizes(limits_for(BackendSettings("cuda")).encode_frames))
+    assert export.RANGES["positions"].smallest <= min(sizes) < max(sizes) <= export.RANGES["positions"].largest
 
 
 @pytest.mark.gpu
@@ -179,6 +188,12 @@ class TestTensorRT(Contract):
 
     def test_a_mixed_batch_is_heard_as_by_pytorch(self, scheduler, reference):
         assert_same(scheduler, reference, mixed_requests())
+
+    def test_growing_windows_are_encoded_from_their_past(self, scheduler, reference, weights):
+        for requests in growing_windows():
+            ours, theirs = hear_all(scheduler, requests), hear_all(reference, requests)
+        assert all(wer(one.text, other.text) <= 0.1 for one, other in zip(theirs, ours, strict=True))
+        assert weights.caches[0].counts().hits > 20
 
     def test_real_speech_is_heard_as_by_pytorch(self, scheduler, reference):
         clips = [speech.audio[: to_samples(6 + at)] for at, speech in enumerate(recordings("read")[:3])]

@@ -6,15 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import torch
-from safetensors.torch import load_file
 
 from tests.backends.test_contract import job_for, outputs
-from tests.backends.test_tensorrt_graphs import LIMITS, format_1_runner, loaded, packed_encoder, session
-from whisper_live.backends.pytorch.model import TextDecoder, WeightLoader
-from whisper_live.backends.pytorch.operations import Operations
+from tests.backends.test_tensorrt_graphs import LIMITS, format_1_runner, loaded, packed_encoder, session, stored_decoder
 from whisper_live.backends.pytorch.runner import TorchRunner
-from whisper_live.backends.tensorrt import build, export, loader
+from whisper_live.backends.tensorrt import build, loader
 from whisper_live.backends.tensorrt.library import import_tensorrt
 from whisper_live.backends.tensorrt.manifest import DECODER_WEIGHTS
 from whisper_live.engine.registry import cuda_device_count, import_loader
@@ -61,9 +57,8 @@ def released(release, small_checkpoint, tmp_path_factory):
 
 def format_2_runner(checkpoint, folder):
     """On the released graph of the encoder, and the decoder's weights in the released folder."""
-    stored = loader._StoredWeights(load_file(folder / "engines" / DECODER_WEIGHTS))
-    decoder = TextDecoder(WeightLoader(stored, checkpoint.shape, torch.device("cpu"), torch.float32), Operations())
-    encoder = packed_encoder(checkpoint, session(folder / "encoder", export.RANGES))
+    decoder = stored_decoder(checkpoint, folder / "engines" / DECODER_WEIGHTS)
+    encoder = packed_encoder(checkpoint, session(folder / "encoder"))
     return TorchRunner(encoder, decoder, checkpoint.vocabulary, LIMITS, 8000)
 
 
@@ -79,14 +74,15 @@ def assert_decodes_as_pytorch(model, files):
         assert ours.mean_logprob == pytest.approx(theirs.mean_logprob, abs=0.01)
 
 
-def test_the_folder_is_accepted_and_a_rebuild_of_format_1_is_advised_once(release, released, caplog):
+def test_the_folder_is_accepted_and_a_rebuild_is_advised_once(release, released, caplog):
     settings = BackendSettings("cuda", cache_path=released / "cache")
     with caplog.at_level(logging.WARNING):
         for _ in range(2):
-            _, manifest = loader._engine_folder(locate(str(released / "engines"), settings.cache_path), settings, 0)
+            files = locate(str(released / "engines"), settings.cache_path)
+            manifest = loader._engine_folder(files, settings, 0).manifest
     assert (manifest.format_version, manifest.shape.width) == (FORMATS[release.version], 128)
     command = f"whisper-live build-engine {manifest.model} {released / 'engines'} --compute_type float32"
-    assert [command in advice for advice in caplog.messages] == [True] * (manifest.format_version == 1)
+    assert [command in advice for advice in caplog.messages] == [True]
 
 
 def test_cached_engines_are_not_built_again(released, small_checkpoint):

@@ -1,4 +1,4 @@
-"""Build the TensorRT engines of a Whisper checkpoint, for `serve -b tensorrt -trt FOLDER`."""
+"""Build the TensorRT engines of a checkpoint, for `serve -b tensorrt -trt FOLDER`."""
 
 import argparse
 import shlex
@@ -7,7 +7,6 @@ from pathlib import Path
 from whisper_live.engine.registry import import_loader
 from whisper_live.models.cache import DEFAULT_CACHE_PATH
 from whisper_live.models.files import locate
-from whisper_live.models.whisper.checkpoint import Checkpoint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,11 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     import_loader("tensorrt")  # It says what to install, if anything is missing.
-    from whisper_live.backends.tensorrt.build import build_folder
+    from whisper_live.backends.tensorrt.build import build_folder, open_checkpoint
     from whisper_live.backends.tensorrt.manifest import Target
 
     Target.here(arguments.gpu)  # A missing library or GPU should not wait for the download.
-    checkpoint = Checkpoint(locate(arguments.model, Path(DEFAULT_CACHE_PATH)))
+    checkpoint = open_checkpoint(locate(arguments.model, Path(DEFAULT_CACHE_PATH)))
     build_folder(checkpoint, arguments.compute_type, arguments.gpu, arguments.folder)
     print(f"Serve them with: whisper-live serve -b tensorrt -trt {shlex.quote(str(arguments.folder))}")
     return 0

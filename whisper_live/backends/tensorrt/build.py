@@ -4,17 +4,19 @@ import re
 import shutil
 import tempfile
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 import onnx
 import torch
 from filelock import FileLock
 
-from whisper_live.backends.tensorrt.export import RANGES, Range, export_decoder_weights, export_encoder
+from whisper_live.backends.tensorrt import export
+from whisper_live.backends.tensorrt.export import Range
 from whisper_live.backends.tensorrt.library import import_tensorrt
 from whisper_live.backends.tensorrt.manifest import (
     DECODER_WEIGHTS,
-    ENCODER,
     FORMAT_VERSION,
     PRECISIONS,
     TOKENIZER,
@@ -22,11 +24,21 @@ from whisper_live.backends.tensorrt.manifest import (
     Target,
     is_replaceable,
 )
+from whisper_live.backends.tensorrt.parakeet import export as parakeet_export
 from whisper_live.errors import ModelError, OptionError
 from whisper_live.models.cache import cached_folder, publish_folder
-from whisper_live.models.whisper.checkpoint import Checkpoint, trained_language
+from whisper_live.models.family import family_of
+from whisper_live.models.files import ModelFiles
+from whisper_live.models.parakeet import checkpoint as parakeet
+from whisper_live.models.whisper import checkpoint as whisper
 from whisper_live.progress import progress_bar
 from whisper_live.runtime.memory import return_freed_memory
+
+Checkpoint: TypeAlias = whisper.Checkpoint | parakeet.Checkpoint
+
+
+def open_checkpoint(files: ModelFiles) -> Checkpoint:
+    return parakeet.Checkpoint(files) if family_of(files).name == "parakeet" else whisper.Checkpoint(files)
 
 
 def build_folder(checkpoint: Checkpoint, precision: str | None, gpu_id: int, folder: Path) -> None:
@@ -106,19 +118,26 @@ def _manifest(checkpoint: Checkpoint, precision: str | None, gpu_id: int) -> Man
 
 def _fill(folder: Path, checkpoint: Checkpoint, manifest: Manifest, gpu_id: int) -> None:
     shutil.copyfile(checkpoint.vocabulary.file, folder / TOKENIZER)
-    export_decoder_weights(checkpoint, manifest.precision, folder / DECODER_WEIGHTS)
-    layer_count = checkpoint.shape.encoder_layers
-    # The graph is as large as the model, and the system's temporary folder is often in memory.
+    precision = manifest.precision
+    if isinstance(checkpoint, parakeet.Checkpoint):
+        parakeet_export.export_decoder_weights(checkpoint, folder / DECODER_WEIGHTS)
+        exports = [partial(parakeet_export.export_encoder, checkpoint, precision)]
+        ranges, language = parakeet_export.RANGES, checkpoint.files.read("generation_config.json").get("language")
+    else:
+        export.export_decoder_weights(checkpoint, precision, folder / DECODER_WEIGHTS)
+        exports = [partial(export.export_piece, checkpoint, precision, at) for at in range(len(manifest.engines))]
+        ranges, language = export.RANGES, whisper.trained_language(checkpoint.files, checkpoint.vocabulary)
+    # A graph can be as large as the model, and the system's temporary folder is often in memory.
     with (
         tempfile.TemporaryDirectory(dir=folder) as scratch,
-        progress_bar(f"Building {ENCODER} for {manifest.model}", 2 * layer_count) as advance,
+        progress_bar(f"Building the engines for {manifest.model}", 2 * len(exports)) as advance,
         torch.cuda.device(gpu_id) if manifest.target.compute_capability else nullcontext(),
     ):
         graph_file = Path(scratch, "graph.onnx")
-        export_encoder(checkpoint, manifest.precision, graph_file, advance)
-        build_engine(graph_file, folder / ENCODER, RANGES)
-        for _ in range(layer_count):
+        for name, write_graph in zip(manifest.engines, exports, strict=True):
+            write_graph(graph_file)
             advance()
-    limits = {name: [size.smallest, size.largest] for name, size in RANGES.items()}
-    manifest.write(folder, limits, trained_language(checkpoint.files, checkpoint.vocabulary))
+            build_engine(graph_file, folder / name, ranges)
+            advance()
+    manifest.write(folder, {name: [size.smallest, size.largest] for name, size in ranges.items()}, language)
     return_freed_memory()

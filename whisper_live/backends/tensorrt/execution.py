@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -15,9 +15,21 @@ from whisper_live.errors import ModelError
 
 Tensors = dict[str, torch.Tensor]
 
+CONTEXT_BYTES = 80 * 10**6
+"""What an execution context of a whole encoder takes of the GPU's memory, as measured. TensorRT does not report it."""
 _ALIGNMENT_BYTES = 256
 """What TensorRT asks of every tensor's address."""
 _NON_BLOCKING = 1
+
+
+class FixedContext(Protocol):
+    """An execution context that is set up once."""
+
+    def bind(self, tensors: Mapping[str, torch.Tensor]) -> int:
+        """Fix the inputs and outputs, and return the bytes of activation memory that their shapes need."""
+
+    def start(self, activations: torch.Tensor) -> None:
+        """Run on the current stream."""
 
 
 class Execution:

@@ -1,6 +1,5 @@
-"""What a folder of format 2 holds: Whisper's encoder as an ONNX graph for TensorRT, and the decoder's weights."""
+"""What Whisper's folder holds: its encoder as ONNX graphs for TensorRT, and the decoder's weights."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,32 +20,36 @@ class Range(NamedTuple):
     largest: int
 
 
-ROW_COUNTS = {256: (1,), 512: (1, 2), 768: (1, 2, 3, 4, 5, 6, 7, 9, 11), 1024: (1, 2, 3, 4, 6, 8), 1536: (1, 2, 3, 5)}
-"""All the shapes that the encoder runs at: for each length of a row, in positions, the numbers of rows."""
-
-RANGES = {
-    "rows": Range(1, 5, max(map(max, ROW_COUNTS.values()))),
-    "positions": Range(min(ROW_COUNTS), 768, max(ROW_COUNTS)),
-    "frames": Range(2 * min(ROW_COUNTS), 1536, 2 * max(ROW_COUNTS)),
-}
+RANGES = {"positions": Range(32, 4096, 16_384), "frames": Range(64, 8192, 32_768)}
 
 
-def export_encoder(checkpoint: Checkpoint, precision: str, file: Path, advance: Callable[[], None]) -> None:
-    """Each row of the inputs holds several windows, end to end, with unused frames between them.
+def export_piece(checkpoint: Checkpoint, precision: str, index: int, file: Path) -> None:
+    """All of the encoder that lies between the attention of layer `index - 1` and that of layer `index`.
 
-    `inside` is 1 for a frame of a window and 0 for an unused one. `positions` counts from each window's start, and
-    `mask`, which is added to the attention scores, keeps the windows of a row apart.
+    The positions of all windows lie end to end. The first piece reads the spectrogram: `inside` is 1 for a frame of a
+    window and 0 for one between them, and `positions` counts from each window's start. The others read the `residual`
+    and the attention's `mixed` values. Each gives the `next_residual`, and the queries, keys and values, `joined`.
+    The last gives the `encoded` positions instead.
     """
     graph, shape = Graph(file), checkpoint.shape
-    layers, op = EngineLayers(graph, checkpoint, precision, advance), graph.op
-    mel = graph.input("mel", precision, ["rows", shape.mel_bins, "frames"])
-    inside = graph.input("inside", precision, ["rows", 1, "frames"])
-    positions = graph.input("positions", np.int32, ["rows", "positions"])
-    mask = graph.input("mask", precision, ["rows", 1, "positions", "positions"])
-    x = layers.convolution(op("Mul", layers.convolution(mel, "encoder.conv1", 1), inside), "encoder.conv2", 2)
-    embedded = op("Gather", layers.weight("encoder.embed_positions.weight"), positions)
-    x = layers.add(op("Transpose", x, perm=[0, 2, 1]), embedded)
-    graph.output(layers.encoder_layers(x, mask), "encoded", precision, ["rows", "positions", shape.width])
+    layers, op, activations = EngineLayers(graph, checkpoint, precision), graph.op, ("positions", shape.width)
+    if index:
+        residual, mixed = (graph.input(name, precision, activations) for name in ("residual", "mixed"))
+        x = layers.encoder_layer_end(residual, mixed, index - 1)
+    else:
+        mel, inside = (
+            op("Unsqueeze", op("Transpose", graph.input(name, precision, ["frames", width])), [0])
+            for name, width in (("mel", shape.mel_bins), ("inside", 1))
+        )
+        positions = graph.input("positions", np.int32, ["positions"])
+        x = layers.convolution(op("Mul", layers.convolution(mel, "encoder.conv1", 1), inside), "encoder.conv2", 2)
+        embedded = op("Gather", layers.weight("encoder.embed_positions.weight"), positions)
+        x = layers.add(op("Transpose", op("Squeeze", x, [0])), embedded)
+    if index < shape.encoder_layers:
+        graph.output(x, "next_residual", precision, activations)
+        graph.output(layers.joined(x, index), "joined", precision, ["positions", 3 * shape.width])
+    else:
+        graph.output(layers.norm(x, "encoder.layer_norm"), "encoded", precision, activations)
     graph.save()
 
 
@@ -61,6 +64,15 @@ def export_decoder_weights(checkpoint: Checkpoint, precision: str, file: Path) -
 
 
 class EngineLayers(Layers):
+    def joined(self, x: Value, layer: int) -> Value:
+        return self._queries_keys_values(x, f"encoder.layers.{layer}")
+
+    def parameters(self, name: str) -> tuple[Array, Array]:
+        """The torch backend's attention scales the queries itself."""
+        weight, bias = super().parameters(name)
+        factor = self.head_width**0.5 if name.endswith("q_proj") else 1.0
+        return weight * factor, bias * factor
+
     def dense(self, x: Value, weight: Array, bias: Array | None) -> Value:
         product = self.graph.op("MatMul", x, _narrowed(weight, np.dtype(self.dtype).name).T.contiguous().numpy())
         return product if bias is None else self.graph.op("Add", product, bias.astype(self.dtype))

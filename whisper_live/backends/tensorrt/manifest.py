@@ -2,25 +2,27 @@
 
 import json
 import platform
+import re
 import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from whisper_live.backends.tensorrt.library import cuda_device, import_tensorrt
 from whisper_live.errors import ModelError
 from whisper_live.models.files import file_digest, read_json
-from whisper_live.models.whisper.checkpoint import Shape
+from whisper_live.models.parakeet.checkpoint import Shape as ParakeetShape
+from whisper_live.models.whisper.checkpoint import Shape as WhisperShape
 
 PRECISIONS = "float16", "float32"
 MANIFEST = "manifest.json"
 ENCODER, DECODER, EMBEDDINGS, TOKENIZER = "encoder.engine", "decoder.engine", "embeddings.safetensors", "tokenizer.json"
 DECODER_WEIGHTS = "decoder.safetensors"
-LISTED_FILES = {1: (ENCODER, DECODER, EMBEDDINGS, TOKENIZER), 2: (ENCODER, DECODER_WEIGHTS, TOKENIZER)}
-"""By format version. A change to the graphs' inputs, outputs or ranges takes a new version."""
-FORMAT_VERSION = max(LISTED_FILES)
-"""The one that is built."""
+FORMAT_VERSION = 3
+"""The one that is built. A change to the graphs' inputs, outputs or ranges takes a new version."""
+_BUILT_ENGINE = re.compile(r"encoder(-\d+)?\.engine|decoder\.engine")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,16 +53,29 @@ class Manifest:
     model: str
     """The name or path that was given to `build-engine`."""
     precision: str
-    shape: Shape
+    shape: WhisperShape | ParakeetShape
     target: Target
+
+    @property
+    def engines(self) -> list[str]:
+        """The names of the engines' files, in the order in which they run."""
+        if self.format_version == 1:
+            return [ENCODER, DECODER]
+        if self.format_version == 2 or isinstance(self.shape, ParakeetShape):
+            return [ENCODER]
+        return [f"encoder-{index:02}.engine" for index in range(self.shape.encoder_layers + 1)]
+
+    @property
+    def files(self) -> list[str]:
+        return [*self.engines, EMBEDDINGS if self.format_version == 1 else DECODER_WEIGHTS, TOKENIZER]
 
     def write(self, folder: Path, ranges: dict[str, list[int]], language: str | None) -> None:
         """`language` is the one that a fine-tune was trained on, which is the default for its clients."""
         files = {
-            name: {"bytes": (folder / name).stat().st_size, "sha256": file_digest(folder / name)}
-            for name in LISTED_FILES[self.format_version]
+            name: {"bytes": (folder / name).stat().st_size, "sha256": file_digest(folder / name)} for name in self.files
         }
-        content = {**asdict(self), "language": language, "ranges": ranges, "files": files}
+        family = "parakeet" if isinstance(self.shape, ParakeetShape) else "whisper"
+        content = {**asdict(self), "family": family, "language": language, "ranges": ranges, "files": files}
         (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n")
 
 
@@ -75,14 +90,12 @@ def checked_manifest(folder: Path, target: Target, cache_path: Path | None) -> M
         content = read_json(folder / MANIFEST)
         if isinstance(content.get("model"), str):
             model = content["model"]
-        if (version := content["format_version"]) not in LISTED_FILES:
+        if (version := content["format_version"]) not in range(1, FORMAT_VERSION + 1):
             raise ModelError(f"Its format is version {version!r}, and this release reads up to {FORMAT_VERSION}")
-        heads = tuple((int(layer), int(head)) for layer, head in content["shape"].pop("alignment_heads"))
-        shape = Shape(**{name: int(size) for name, size in content["shape"].items()}, alignment_heads=heads)
         precision = PRECISIONS[PRECISIONS.index(content["precision"])]
-        manifest = Manifest(version, model, precision, shape, Target(**content["target"]))
+        manifest = Manifest(version, model, precision, _shape(content), Target(**content["target"]))
         _check_target(manifest.target, target)
-        for name in LISTED_FILES[version]:
+        for name in manifest.files:
             _check_file(folder / name, content["files"][name]["bytes"], content["files"][name]["sha256"], cache_path)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise unusable(folder, f"Its {MANIFEST} is damaged, or another program's ({error!r})", model) from error
@@ -104,7 +117,17 @@ def build_command(folder: Path, model: str, *flags: str) -> str:
 def is_replaceable(folder: Path) -> bool:
     """Whether the folder holds nothing but what a build writes. A lone tokenizer or manifest is somebody else's."""
     names = {path.name for path in folder.iterdir()}
-    return not names or (names <= {MANIFEST}.union(*LISTED_FILES.values()) and bool(names & {ENCODER, DECODER}))
+    others = {name for name in names if not _BUILT_ENGINE.fullmatch(name)}
+    return not names or (others != names and others <= {MANIFEST, DECODER_WEIGHTS, EMBEDDINGS, TOKENIZER})
+
+
+def _shape(content: dict[str, Any]) -> WhisperShape | ParakeetShape:
+    """Manifests before format 3 name no family."""
+    sizes = dict(content["shape"])
+    if content.get("family") == "parakeet":
+        return ParakeetShape(**sizes | {"durations": tuple(sizes["durations"])})
+    heads = tuple((int(layer), int(head)) for layer, head in sizes.pop("alignment_heads"))
+    return WhisperShape(**{name: int(size) for name, size in sizes.items()}, alignment_heads=heads)
 
 
 def _check_target(built: Target, here: Target) -> None:

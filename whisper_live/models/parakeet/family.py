@@ -23,7 +23,11 @@ _ANCHORED_WINDOW_S = 4.0
 class Parakeet(Family[Vocabulary]):
     name = "parakeet"
     job_type, output_type = Job, Output
-    backends: ClassVar = {"onnxruntime": "parakeet_cpu.loader"}
+    backends: ClassVar = {
+        "onnxruntime": "parakeet_cpu.loader",
+        "torch": "parakeet_torch.loader",
+        "tensorrt": "tensorrt.parakeet.loader",
+    }
     credit = "NVIDIA", "https://huggingface.co/nvidia/parakeet-tdt-0.6b-v3"
     takes_prompt = False
     refuses_options = True

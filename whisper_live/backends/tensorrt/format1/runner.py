@@ -17,7 +17,6 @@ from whisper_live.backends.pytorch.memory import Arena
 from whisper_live.backends.pytorch.ranking import Ranker
 from whisper_live.backends.steps.past import PastCache, Visit
 from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Limits, Scores
-from whisper_live.backends.tensorrt.encoder import MASKED
 from whisper_live.backends.tensorrt.execution import Tensors
 from whisper_live.backends.tensorrt.format1.graphs import RANGES, cache_names
 from whisper_live.backends.tensorrt.format1.slots import (
@@ -30,6 +29,7 @@ from whisper_live.backends.tensorrt.format1.slots import (
     decoder_batches,
     encoder_batches,
 )
+from whisper_live.backends.tensorrt.format2 import MASKED
 from whisper_live.models.whisper.checkpoint import Shape
 from whisper_live.models.whisper.job import Job
 from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary

@@ -1,0 +1,1 @@
+"""Parakeet with its encoder on TensorRT. The features and the decoder are those of the torch backend."""
