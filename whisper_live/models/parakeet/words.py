@@ -112,7 +112,8 @@ def after(pieces: Sequence[Piece], known: str, position: int) -> list[Piece]:
         written = _letters(text_of(before[-_COMPARED_LETTERS:]))[-_COMPARED_LETTERS:]
         similarity = Indel.normalized_similarity(written, ending)
         inside_word = bool(before and rest) and rest[0].text[0] != " "
-        likeness = max(0, similarity - _CHANCE_SIMILARITY) / (1 - _CHANCE_SIMILARITY)
+        # It is cubed, so that only nearly the same text outweighs the time.
+        likeness = (max(0, similarity - _CHANCE_SIMILARITY) / (1 - _CHANCE_SIMILARITY)) ** 3
         return distance + inside_word * _INSIDE_WORD_SAMPLES - likeness * _SAME_TEXT_SAMPLES
 
     rest = list(pieces[min(_cuts(pieces), key=misfit) :])
