@@ -162,8 +162,6 @@ def test_an_unsure_detector_loses_only_what_the_gate_may_drop_and_doubles_nothin
     phrases = [("clear", 5, 2.0), ("half heard", 1, 2.0), ("rejected", 6, 0.05), ("clear", 3, 2.0)]
     mixed = [(voice, chance.choice([12, 30, 50])) for voice in ("clear", "wavering", "masked", "rejected")]
     phrases += [(*phrase, chance.choice([0.6, 2.0, 15.0])) for phrase in chance.sample(mixed, len(mixed))]
-    # Within 2 s of a clear voice, the gate does not yet take a voice for masked, and loses some of its first words.
-    phrases.insert([voice for voice, *_ in phrases].index("masked"), ("clear", 0, 3.0))
     audio, probabilities, voices = unevenly_detected(phrases)
     gate = [{}, {}, {"use_vad": False}, {"vad": VadOptions(threshold=0.52)}][seed % 4]
     options = {"live": chance.random() < 0.7, "latency": chance.choice(list(LATENCIES))}
@@ -182,6 +180,16 @@ def test_an_unsure_detector_loses_only_what_the_gate_may_drop_and_doubles_nothin
     assert positions[-1] == len(audio)
     turns = [type(event) for event in rig.of(TurnStarted | TurnEnded)]
     assert turns == [TurnStarted, TurnEnded] * (len(turns) // 2)
+
+
+@pytest.mark.parametrize("live", [True, False])
+@pytest.mark.parametrize("pause_s", [0.0, 0.2, 0.6, 1.5])
+def test_a_masked_voice_just_after_a_clear_one_loses_no_word(pause_s, live):
+    audio, probabilities, voices = unevenly_detected([("clear", 12, pause_s), ("masked", 20, 2.0)])
+    rig = Rig(probabilities=probabilities, word_times=True, live=live)
+    rig.play(audio, hear_amplitudes)
+    rig.finish(hear_amplitudes)
+    assert [int(word[1:]) for word in rig.text.split()] == list(voices)
 
 
 @pytest.mark.parametrize("seed", range(12))

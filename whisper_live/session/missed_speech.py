@@ -3,12 +3,14 @@
 from collections import deque
 from collections.abc import Sequence
 from functools import cache
+from statistics import fmean
 
 import numpy as np
 import numpy.typing as npt
 
 from whisper_live.audio import SAMPLE_RATE, Samples, to_samples
 from whisper_live.audio.vad import FRAME_SAMPLES
+from whisper_live.session.options import VadOptions
 
 BLOCK_SAMPLES = 12 * FRAME_SAMPLES
 """Rejected audio is examined in blocks of this length."""
@@ -16,9 +18,13 @@ BLOCK_SAMPLES = 12 * FRAME_SAMPLES
 TRACE_PROBABILITY = 0.15
 """A masked voice often passes this probability. Noise and instruments seldom do."""
 _TRACE_GAP_SAMPLES = to_samples(2)
+"""An unsure trace ends after this much audio without one."""
 _MIN_TRACE_FRAMES = 15
+"""Fewer frames than this say nothing about a voice."""
 _TRACE_MEMORY_FRAMES = 100
+"""A voice is judged by this many of its trace's last frames."""
 _SURE_PROBABILITY = 0.75
+"""A voice is masked if its mean probability is below this."""
 
 _MIN_POWER = 0.003**2
 _VOICE_POWER_SHARE = 0.2
@@ -39,24 +45,25 @@ class VoiceTrace:
         self.start_sample = 0
         self._end_sample = -_TRACE_GAP_SAMPLES
         self._probabilities: deque[float] = deque(maxlen=_TRACE_MEMORY_FRAMES)
-        self._unsure: bool | None = None
-        """None until it is asked for, which happens in pauses."""
 
     def add(self, probabilities: Sequence[float], start_sample: int) -> None:
         """Take the consecutive frames from `start_sample` on. Each must reach TRACE_PROBABILITY."""
-        if start_sample - self._end_sample >= _TRACE_GAP_SAMPLES:
+        gap, before = start_sample - self._end_sample, self._probabilities
+        # A clear voice's trace ends at any gap, or it would outweigh a masked voice that follows it.
+        if gap >= _TRACE_GAP_SAMPLES or (
+            gap and len(before) >= _MIN_TRACE_FRAMES and fmean(before) >= _SURE_PROBABILITY
+        ):
             self.start_sample = start_sample
-            self._probabilities.clear()
+            before.clear()
         self._end_sample = start_sample + len(probabilities) * FRAME_SAMPLES
-        self._probabilities.extend(probabilities)
-        self._unsure = None
+        before.extend(probabilities)
 
     def is_masked(self, at_sample: int) -> bool:
         """Whether there has been a voice until just now, of which the detector was mostly unsure."""
-        if self._unsure is None:
-            count = len(self._probabilities)
-            self._unsure = count >= _MIN_TRACE_FRAMES and sum(self._probabilities) < _SURE_PROBABILITY * count
-        return self._unsure and at_sample - self._end_sample <= _TRACE_GAP_SAMPLES
+        if len(self._probabilities) < _MIN_TRACE_FRAMES or at_sample - self._end_sample > _TRACE_GAP_SAMPLES:
+            return False
+        latest = list(self._probabilities)[-_MIN_TRACE_FRAMES:]  # The music may have begun in mid-speech.
+        return fmean(self._probabilities) < _SURE_PROBABILITY or fmean(latest) < VadOptions().threshold
 
 
 class RejectedSound:

@@ -231,7 +231,7 @@ class MissedSpeechGate(SpeechGate):
     def _is_masked_frame(self) -> bool:
         """Whether the next frame continues a masked voice, though the detector rejects it."""
         end = self._endpointer.scored + FRAME_SAMPLES
-        if not self._trace.is_masked(end) or not self._endpointer.speaking:
+        if not self._endpointer.speaking or not self._trace.is_masked(end):
             return False
         audio = self._audio.until(end)
         power, speech_power = power_of(audio[-FRAME_SAMPLES:]), power_of(audio[-_LEVEL_SAMPLES:])
