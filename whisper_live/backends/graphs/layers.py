@@ -30,21 +30,13 @@ class Layers:
         dtype: npt.DTypeLike = np.float32,
         advance: Callable[[], None] = lambda: None,
     ) -> None:
-        """`advance` is called after each layer of `encoder_layers` and of `decoder`."""
+        """`advance` is called after each layer of `decoder`."""
         self.graph = graph
         self.checkpoint = checkpoint
         self.shape = checkpoint.shape
         self.head_width = self.shape.width // self.shape.heads
         self.dtype = dtype
         self._advance = advance
-
-    def encoder_layers(self, x: Value, mask: Value) -> Value:
-        """The encoder after its convolutions and position embeddings. `mask` is as for `attend`."""
-        for layer in range(self.shape.encoder_layers):
-            queries, keys, values = self.split(self._queries_keys_values(x, f"encoder.layers.{layer}"), 3)
-            x = self.encoder_layer_end(x, self.attend(queries, keys, values, mask), layer)
-            self._advance()
-        return self.norm(x, "encoder.layer_norm")
 
     def encoder_layer_end(self, x: Value, attended: Value, layer: int) -> Value:
         """The part of an encoder layer that follows its attention."""

@@ -78,12 +78,13 @@ class DecoderWeights(NamedTuple):
         head = functional.pad(head, (0, 0, 0, -len(head) % _HEAD_MULTIPLE)).to(dtype)
         lstm = torch.nn.LSTM(shape.decoder_width, shape.decoder_width, shape.decoder_layers, device=device)
         lstm.load_state_dict({name: tensor(f"decoder.lstm.{name}") for name in lstm.state_dict()})
+        projection = [tensor(f"decoder.decoder_projector.{kind}") for kind in ("weight", "bias")]
         return cls(
             shape,
             tensor("decoder.embedding.weight").to(dtype),
             [layer(index) for index in range(shape.decoder_layers)],
             lstm.requires_grad_(False).eval(),
-            Linear(*(tensor(f"decoder.decoder_projector.{kind}").to(dtype) for kind in ("weight", "bias"))),
+            Linear(projection[0].to(dtype), projection[1].to(dtype)),
             Linear(head[:, :-1].contiguous(), head[:, -1].contiguous()),
             torch.tensor(shape.durations, dtype=torch.int32, device=device),
         )

@@ -125,7 +125,7 @@ def _shape(content: dict[str, Any]) -> WhisperShape | ParakeetShape:
     """Manifests before format 3 name no family."""
     sizes = dict(content["shape"])
     if content.get("family") == "parakeet":
-        return ParakeetShape(**sizes | {"durations": tuple(sizes["durations"])})
+        return ParakeetShape(durations=tuple(sizes.pop("durations")), **sizes)
     heads = tuple((int(layer), int(head)) for layer, head in sizes.pop("alignment_heads"))
     return WhisperShape(**{name: int(size) for name, size in sizes.items()}, alignment_heads=heads)
 
