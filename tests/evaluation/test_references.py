@@ -19,7 +19,7 @@ CUES = "1\n00:00:01,000 --> 00:00:02,000\n{}\n\n2\n00:00:02,500 --> 00:00:04,000
         (name, text.encode())
         for name, text in [
             ("a.txt", "Agent: Is the café open?\nDr. Ada Byron: It isn't, [laughs] but ours is."),
-            ("a.txt", "agent: Is the café open?\ncaller: It isn't, but ours is."),
+            ("a.txt", "**agent:** Is the café open?\ncaller: It isn't, but ours is."),
             ("a.txt", "Speaker 1: Is the café open?\nIt isn't, but ours is."),
             ("a.txt", "[00:00:01.000 --> 00:00:02.000] Ada: Is the café open?\n[00:02.5] Bo: It isn't, but ours is."),
             ("a.txt", "Ada [00:01]: Is the café open?\n\nBo (00:03):\nIt isn't, but ours is."),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from whisper_live.errors import OptionError
 from whisper_live.recognition.languages import language_code
+from whisper_live.transcripts.decoding import decode_text
 from whisper_live.transcripts.script import read_script
 from whisper_live.transcripts.subtitle_reading import read_turns
 
@@ -77,19 +78,28 @@ def read_reference(path: Path, note: Callable[[str], None]) -> str:
 
     Raises OptionError.
     """
-    try:
-        text = read_script(path, note) if path.suffix.lower() == ".txt" else None
-        if text is None or _CUE_TIMES.search(text):
-            text = "\n".join(turn.text for turn in read_turns(path.read_bytes(), lambda _: None))
-    except OSError as error:
-        raise OptionError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise OptionError(f"cannot read {path} as a transcript: {error}") from error
+    text = read_script(path, note) if path.suffix.lower() == ".txt" else None
+    if text is None or _CUE_TIMES.search(text):
+        text = "\n".join(_subtitle_lines(path, note))
+    text = text.replace("**", "")  # Markdown's bold, as around names.
     lines = list(filter(None, _without_times([line.strip() for line in text.splitlines()])))
+    if not lines:
+        note(f"{path} has no text, so every word that a model writes for its recording is an error.")
     if names := _speakers(lines):
         note(f"{path}: these are taken for speakers' names, and not scored: {', '.join(names)}.")
     spoken = (line[label.end() :] if (label := _LABEL.match(line)) and label[1] in names else line for line in lines)
     return "\n".join(filter(None, spoken))
+
+
+def _subtitle_lines(path: Path, note: Callable[[str], None]) -> list[str]:
+    try:
+        text = decode_text(path.read_bytes(), lambda message: note(f"{path}: {message}"))
+        # The reader's own warnings are about formatting, which is not scored.
+        return [turn.text for turn in read_turns(text.encode(), lambda _: None)]
+    except OSError as error:
+        raise OptionError(f"cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise OptionError(f"cannot read {path} as subtitles: {error}") from error
 
 
 def _without_times(lines: list[str]) -> Iterator[str]:
