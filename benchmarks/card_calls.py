@@ -1,12 +1,17 @@
 """Whether `pci` lets card data through in synthetic calls, and whether it removes money from real ones.
 
     python -m benchmarks.card_calls                       needs `pip install piper-tts`, and espeak-ng
+    python -m benchmarks.card_calls --audio --count 20
     python -m benchmarks.card_calls --money SPEECH_FOLDER
 
 In each call an agent asks for a card's number, expiry date and security code, and then names a price. The voices,
 the language, the wording and the pauses vary. The calls take turns at four ways: mixed or on two channels, live or as
 a file. Every partial, final and word is searched for three successive digits of a group, the code, the month and the
 year. `--control` leaves redaction off, which shows how much the search finds when there is something to find.
+
+`--audio` writes each call with `transcribe --redacted_audio`, mixed and on two channels by turns, and transcribes that
+again with no redaction. It counts the digits that are left, and the other words that are: those of the first, redacted
+transcript. Since it knows where the groups of the card were said, it also gives how much of their sound is left.
 
 `--money` transcribes the calls in the folder's conversations.jsonl with `pci` in all four ways, and counts the
 words that are removed. They hold sums of money and no card data. Flags that are not listed here go to the server.
@@ -19,9 +24,11 @@ import json
 import random
 import re
 import subprocess
+import tempfile
 from collections import Counter
+from contextlib import redirect_stdout
 from functools import cache
-from itertools import product
+from itertools import accumulate, pairwise, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +41,7 @@ from text_to_num import alpha2digit
 
 from tests.harness import process_server, silence, talk
 from whisper_live.audio import SAMPLE_RATE
+from whisper_live.cli.main import main as command
 
 PIPER_VOICES = "en_US-ljspeech-medium", "en_US-john-medium"
 ESPEAK_VOICES = "m1", "m3", "m7"
@@ -113,6 +121,8 @@ class Call(NamedTuple):
     code: str
     audio: np.ndarray
     """[samples, 2], with the agent first."""
+    group_spans: list
+    """The samples in which each group is said."""
 
 
 @cache
@@ -176,7 +186,10 @@ def make_call(index):
     voices = draw.sample(PIPER_VOICES if language == "en" else ESPEAK_VOICES, 2)
     turns = [(side, np.append(say(text, voices[side], language), silence(pause_s))) for side, text, pause_s in lines]
     audio = np.concatenate([np.outer(audio, [side == 0, side == 1]) for side, audio in turns])
-    return Call(language, groups, month, year, code, audio.astype(np.float32))
+    edges = pairwise(accumulate((len(audio) for _, audio in turns), initial=0))
+    said = {spoken(group) + "." for group in groups}
+    spans = [slice(*edge) for edge, (_, text, _) in zip(edges, lines, strict=True) if text in said]
+    return Call(language, groups, month, year, code, audio.astype(np.float32), spans)
 
 
 def leaks(call, heard):
@@ -238,6 +251,47 @@ async def measure_cards(url, arguments):
         print(f"{', '.join(way):20}", ", ".join(f"{name}: {count[name]}" for name in names))
 
 
+async def measure_audio(url, arguments):
+    totals = Counter()
+    for index in range(arguments.first, arguments.first + arguments.count):
+        if LANGUAGES[index % len(LANGUAGES)] in arguments.languages:
+            with tempfile.TemporaryDirectory() as folder:
+                totals += redact_and_listen(index, url, Path(folder))
+    share = totals["words kept"] / totals["words"]
+    names = "calls", "digits", "groups with sound", "words"
+    print(", ".join(f"{name}: {totals[name]}" for name in names), f"of which {share:.1%} are kept")
+
+
+def redact_and_listen(index, url, folder):
+    call, separate = make_call(index), (index + index // 8) % 2
+    soundfile.write(folder / "call.wav", call.audio, SAMPLE_RATE)
+    flags = [
+        "--url",
+        url,
+        "-l",
+        call.language,
+        "--prompt",
+        vocabulary(call.language),
+        *["--separate_channels"] * separate,
+    ]
+
+    def text_of(name, *more):
+        with redirect_stdout(io.StringIO()):
+            assert not command(["transcribe", str(folder / name), "-o", str(folder / f"{name}.json"), *flags, *more])
+        return json.loads((folder / f"{name}.json").read_bytes())["text"]
+
+    first = text_of("call.wav", "--redact", "pci", "--redacted_audio", str(folder / "clean.wav"))
+    again, clean = text_of("clean.wav"), soundfile.read(folder / "clean.wav")[0]
+    rest = re.sub(rf"\b{PRICE}\b|(3|three|tres) d[ií]git|v\W*(2|two)", "", again.lower())  # The agent says these.
+    digits = re.findall(rf"\d|\b(?:{SCRIPTS[call.language].digits.replace(' ', '|')})\b", rest)
+    before, after = (Counter(re.findall(r"\w+", text.replace("[REDACTED]", "").lower())) for text in (first, again))
+    audible = sum(np.abs(clean[span]).max() > 0.01 for span in call.group_spans)
+    print(f"{index} {'two channels' if separate else 'mixed'}, {len(digits)} digits, {audible} groups with sound")
+    print(f"  {first}\n  {again}", flush=True)
+    counts = {"digits": len(digits), "groups with sound": int(audible), "words kept": (before & after).total()}
+    return Counter(calls=1, words=before.total(), **counts)
+
+
 async def measure_money(url, arguments):
     removed = 0
     for row in map(json.loads, (arguments.money / "conversations.jsonl").read_text().splitlines()):
@@ -255,6 +309,7 @@ async def measure_money(url, arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--money", type=Path, metavar="SPEECH_FOLDER")
+    parser.add_argument("--audio", action="store_true")
     parser.add_argument("--model", default="base")
     parser.add_argument("--count", type=int, default=40)
     parser.add_argument("--first", type=int, default=0, help="the first call's seed")
@@ -266,7 +321,8 @@ def main():
     arguments, flags = parser.parse_known_args()
     arguments.ways = [way for way in WAYS if arguments.only in (None, way[1])]
     with process_server(*flags, "--model", arguments.model) as server:
-        asyncio.run((measure_money if arguments.money else measure_cards)(server.url, arguments))
+        measure = measure_money if arguments.money else measure_audio if arguments.audio else measure_cards
+        asyncio.run(measure(server.url, arguments))
 
 
 if __name__ == "__main__":

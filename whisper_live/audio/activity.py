@@ -72,19 +72,20 @@ class Activity:
     def seconds(self) -> float:
         return self.levels.shape[1] * STEP_S
 
-    def speech(self, start: float, end: float, channel: int = 0, least: float = _SPEECH_PROBABILITY) -> list[Span]:
-        """Return the stretches between two times in which the probability of speech is at least `least`."""
-        steps = _steps(start, end)
-        return _spans(self.probabilities[channel, steps] >= least, steps.start)
+    def speech(self, start: float, end: float) -> list[Span]:
+        """Return the stretches of speech between two times, on the first channel."""
+        within = steps(start, end)
+        return _spans(self.probabilities[0, within] >= _SPEECH_PROBABILITY, within.start)
 
     def pauses(self, start: float, end: float, channel: int = 0) -> list[Span]:
         """Return the quiet stretches between two times. They may be as short as the closure of a "p" or a "t"."""
-        steps, loudest = _steps(start, end), self.levels[channel, _steps(start - _NEARBY_S, end + _NEARBY_S)]
-        is_faint = self.levels[channel, steps] <= _PAUSE_RATIO * loudest.max(initial=0)
-        return _spans(is_faint | (self.probabilities[channel, steps] < _SILENT_PROBABILITY), steps.start)
+        within, loudest = steps(start, end), self.levels[channel, steps(start - _NEARBY_S, end + _NEARBY_S)]
+        is_faint = self.levels[channel, within] <= _PAUSE_RATIO * loudest.max(initial=0)
+        return _spans(is_faint | (self.probabilities[channel, within] < _SILENT_PROBABILITY), within.start)
 
 
-def _steps(start: float, end: float) -> slice:
+def steps(start: float, end: float) -> slice:
+    """Return the steps between two times in seconds."""
     return slice(max(round(start / STEP_S), 0), max(round(end / STEP_S), 0))
 
 

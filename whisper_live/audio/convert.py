@@ -31,8 +31,9 @@ class Block(NamedTuple):
 class Converter:
     """Converts consecutive blocks without seams. Their format may change, as it does between broadcast programmes."""
 
-    def __init__(self, separate: bool = False) -> None:
-        self._rate, self._rows = SAMPLE_RATE, 0 if separate else 1
+    def __init__(self, separate: bool = False, rate: int = SAMPLE_RATE) -> None:
+        self._output_rate = rate
+        self._rate, self._rows = rate, 0 if separate else 1
         self._resampler: soxr.ResampleStream | None = None
         self._mixer = Mixer(1, SAMPLE_RATE, ())
         self._normal_scale_s = 0.001
@@ -52,8 +53,8 @@ class Converter:
         if block.rate != self._rate:
             yield from self.flush()
             self._rate = block.rate
-        if block.rate != SAMPLE_RATE:
-            self._resampler = self._resampler or soxr.ResampleStream(block.rate, SAMPLE_RATE, self._rows)
+        if block.rate != self._output_rate:
+            self._resampler = self._resampler or soxr.ResampleStream(block.rate, self._output_rate, self._rows)
             samples = self._resampler.resample_chunk(samples.T).T
         if samples.size:
             yield np.ascontiguousarray(samples)

@@ -14,7 +14,7 @@ from typing import BinaryIO, Self
 
 import av
 
-from whisper_live.audio import Channels, Samples, headerless, headers, to_samples, to_seconds
+from whisper_live.audio import SAMPLE_RATE, Channels, Samples, headerless, headers
 from whisper_live.audio.convert import Block, Converter, in_chunks
 from whisper_live.audio.level import gains
 from whisper_live.audio.network import Remote
@@ -95,6 +95,8 @@ class AudioFile:
         self.other_tracks_warning = self._track.other_tracks_warning
         """Says which of several tracks is read, if none was chosen."""
         self.channel_count = self._track.stream.channels
+        self.sample_rate = self._track.stream.sample_rate or SAMPLE_RATE
+        """The source's own rate, at its start."""
         self.format = self._track.format
         self.duration_seconds = None if self._reader and self._reader.is_followed else self._duration_seconds()
         """The duration that the source states or suggests. It can be wrong, so use it only for progress."""
@@ -132,13 +134,13 @@ class AudioFile:
         return (samples for (samples,) in self.read_channels(chunk_s=0.1))
 
     def read_channels(
-        self, separate: bool = False, chunk_s: float = 1.0, workers: Workers | None = None
+        self, separate: bool = False, chunk_s: float = 1.0, workers: Workers | None = None, rate: int = SAMPLE_RATE
     ) -> Iterator[Channels]:
         """Read the audio in chunks with a row for each channel if `separate`, and otherwise one row.
 
-        With `workers`, a long FLAC or MP3 file is decoded ahead on their threads.
+        With `workers`, a long FLAC or MP3 file is decoded ahead on their threads, if `rate` is SAMPLE_RATE.
         """
-        chunks = self._chunks(separate, chunk_s, workers)
+        chunks = self._chunks(separate, chunk_s, workers, rate)
         try:
             while True:
                 with self._reading:
@@ -150,8 +152,8 @@ class AudioFile:
             if self.closed:
                 self.close()
 
-    def _chunks(self, separate: bool, chunk_s: float, workers: Workers | None) -> Iterator[Channels]:
-        chunks, count = in_chunks(self._pieces(separate, workers), to_samples(chunk_s)), 0
+    def _chunks(self, separate: bool, chunk_s: float, workers: Workers | None, rate: int) -> Iterator[Channels]:
+        chunks, count = in_chunks(self._pieces(separate, workers, rate), round(chunk_s * rate)), 0
         for chunk in _in_16_bit_range(chunks, math.ceil(_LEVEL_AHEAD_S / chunk_s) if self._local else 0):
             count += chunk.shape[1]
             yield chunk
@@ -160,7 +162,7 @@ class AudioFile:
         if not count and self.heard_until is None:
             raise AudioError(f"{self.name} has no audio{' that can be decoded' if self._track.damaged else ''}")
         if self._ends_early():
-            self.warnings.append(f"{self.name} is truncated: its audio ends after {to_seconds(count):.1f} s")
+            self.warnings.append(f"{self.name} is truncated: its audio ends after {count / rate:.1f} s")
         elif self._track.damaged:
             self.warnings.append(f"{self.name} is truncated or damaged: some of its audio could not be decoded")
         elif self._remote and self._remote.lost_audio:
@@ -168,15 +170,15 @@ class AudioFile:
         if self._track.closed_gap_s:
             self.warnings.append(gap_warning(self.name, self._track.closed_gap_s))
 
-    def _pieces(self, separate: bool, workers: Workers | None) -> Iterator[Channels]:
+    def _pieces(self, separate: bool, workers: Workers | None, rate: int) -> Iterator[Channels]:
         given = 0
-        if workers and self._reader and not self._reader.is_followed:
+        if workers and rate == SAMPLE_RATE and self._reader and not self._reader.is_followed:
             with suppress(IrregularFileError):
                 for piece in decode_parts(self._reader, self._track, separate, workers):
                     given += piece.shape[1]
                     yield piece
                 return
-        converter = Converter(separate)
+        converter = Converter(separate, rate)
         for piece in chain(chain.from_iterable(map(converter.push, self._blocks())), converter.flush()):
             if piece.shape[1] > given:
                 yield piece[:, given:]

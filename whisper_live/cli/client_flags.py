@@ -212,7 +212,8 @@ def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
     formats = _formats(arguments)
     if getattr(arguments, "title", None) and not formats & _FORMATS_WITH_TITLE:
         raise OptionError("--title goes with a .md, .docx or .json output")
-    return Options(**values, word_timestamps=bool(formats & _FORMATS_WITH_WORD_TIMES), live=live)
+    needs_word_times = formats & _FORMATS_WITH_WORD_TIMES or getattr(arguments, "redacted_audio", None)
+    return Options(**values, word_timestamps=bool(needs_word_times), live=live)
 
 
 def subtitle_style(arguments: argparse.Namespace) -> SubtitleStyle:

@@ -11,7 +11,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from whisper_live.cli import many_files
+from whisper_live.cli import extra_outputs, many_files
 from whisper_live.cli.client_common import choose_server, open_source, source_named, transcribe_and_show
 from whisper_live.cli.client_flags import (
     add_shared_arguments,
@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--realtime", action="store_true", help="send a file at its own pace, as if it were live")
     add("--separate_channels", action="store_true", help="transcribe each channel on its own, as for a call")
     add_source_arguments(parser)
+    extra_outputs.add_arguments(parser)
     add = parser.add_argument_group("many files").add_argument
     add("--output_dir", metavar="FOLDER", type=Path, help="write each transcript here, and skip those that are done")
     add("--format", dest="formats", metavar="FORMAT", **list_flag(_formats),
@@ -54,7 +55,7 @@ def _formats(text: str) -> list[str]:
 def run(arguments: argparse.Namespace) -> int:
     sources = arguments.sources
     if arguments.output_dir:
-        for flag in "output", "title", "timestamps", "realtime", "broadcast":
+        for flag in "output", "title", "timestamps", "realtime", "broadcast", "redacted_audio":
             if getattr(arguments, flag):
                 raise OptionError(f"--{flag} is for one source, not for --output_dir")
         return many_files.run(sources, arguments)
@@ -67,19 +68,24 @@ def run(arguments: argparse.Namespace) -> int:
     with open_source(source, arguments, display) as file:
         options = stream_options(arguments, live=file.live or arguments.realtime)
         replace(options, channels=file.channel_count).check_channel_count()  # Fail before the model is loaded.
+        extras = extra_outputs.ExtraOutputs(arguments, file, options)
+        outcome = Outcome(options, heading_of(source, file.live, arguments.title))
         retry_seconds = RETRY_SECONDS if arguments.retry_seconds is None else arguments.retry_seconds
         chunks = read_with_reconnects(
             file, source, retry_seconds, display.warn, separate_channels=options.separate_channels
         )
         with choose_server(arguments, options, display, Transcriber) as connect, connect(file) as transcriber:
             display.show_progress_of(file)
-            return transcribe_and_show(
+            status = transcribe_and_show(
                 transcriber,
-                paced(chunks) if arguments.realtime else chunks,
+                extras.hear(paced(chunks) if arguments.realtime else chunks),
                 display,
                 arguments.output,
-                Outcome(options, heading_of(source, file.live, arguments.title)),
+                outcome,
                 transcriber.end if options.live else None,  # A file may have minutes queued, so it stops at once.
                 file.name if file.live else None,
                 style,
             )
+    if not status:
+        extras.write(outcome, display)
+    return status

@@ -67,22 +67,30 @@ def backup_message(path: Path, backup: Path, redacts: bool = False) -> str:
 
 def write_file(path: Path, content: str | bytes) -> None:
     """Replace the file's content in one step, where the file system allows that. Raises OSError."""
-    data, target = encoded(content), path.resolve()
+    data = encoded(content)
     if not path.exists() or path.is_file():
-        temporary = _temporary_beside(target)
         try:
-            with _new_file(temporary, like=target) as file:
-                file.write(data)
-            temporary.replace(target)
+            with replacing(path) as temporary:
+                temporary.write_bytes(data)
         except OSError as error:
             # These say that its folder is read-only, that it is mounted, or that Windows has it open.
             if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS):
                 raise
         else:
             return
-        finally:
-            _remove(temporary)
     path.write_bytes(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield an empty file, which takes the place of `path` if the block succeeds. Raises OSError."""
+    temporary = _temporary_beside(target := path.resolve())
+    try:
+        with _new_file(temporary, like=target):
+            yield temporary
+        temporary.replace(target)
+    finally:
+        _remove(temporary)
 
 
 def encoded(content: str | bytes) -> bytes:

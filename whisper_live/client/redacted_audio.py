@@ -1,0 +1,172 @@
+"""Writes a copy of a recording in which the redacted speech is silent.
+
+Word times are too rough to cut by, so each silence is widened to the edges of the speech. Where that is in doubt, it
+takes a neighbouring word with it.
+"""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import numpy.typing as npt
+import soundfile
+
+from whisper_live.audio import Channels
+from whisper_live.audio.activity import STEP_S, Activity, Span, steps
+from whisper_live.audio.files import AudioFile
+from whisper_live.client.options import Options
+from whisper_live.client.outputs import back_up, backup_message, check_writable, replacing
+from whisper_live.enrich.redaction import MARK
+from whisper_live.errors import AudioError, OptionError, WhisperLiveError
+from whisper_live.transcripts import Segment, Word
+
+_FORMATS = "wav", "flac", "mp3", "ogg"
+_LARGEST_WAV_BYTES = 2**32 - 2**20
+"""A longer WAV file needs the header of RF64, which not every program reads."""
+_EARLY_END_S = 0.5
+"""A word's end may be timed this much too early."""
+_MARGIN_S = 0.15
+"""Each silence reaches at least this far beyond the speech, for a faint consonant or an echo."""
+_UTTERANCE_GAP_S = 0.3
+"""Between segments that lie this far apart, the voice detector has found the edges of the speech."""
+_EDGE_REACH_S = 0.3
+"""How far a silence is widened to reach a pause."""
+_LEAST_PAUSE_S = 0.09
+"""A shorter dip in the level may be inside a word, as in "six"."""
+_WORD_S, _LETTER_S = 0.3, 0.08
+"""A word takes at most _WORD_S, and _LETTER_S for each letter. If it is timed as longer, it may hide a lost digit."""
+_UNCHECKED_REACH_S = 20.0
+"""Speech that got no text is silenced within this time of redacted speech, since it may be more of the number."""
+_UNCHECKED_PROBABILITY = 0.3
+"""From this probability on, sound that got no text may be speech."""
+
+_Mask = npt.NDArray[np.bool_]
+
+
+def check_redaction(options: Options, flag: str) -> None:
+    """Raise OptionError if these options would hide where the redacted speech lies."""
+    if options.live:
+        raise OptionError(f"{flag} does not go with --realtime")
+    if options.translate:
+        raise OptionError(f"{flag} does not go with --translate, whose words are not timed as they were spoken")
+    if any(MARK.strip("[]").lower() in phrase.lower() for phrase in options.replace):
+        raise OptionError(f"{flag} finds the speech to silence by {MARK}, so --replace must not change that")
+
+
+def check_redacted_audio(path: Path, file: AudioFile) -> None:
+    """Raise OptionError unless the redacted copy of `file` can be written to `path`."""
+    if path.suffix[1:].lower() not in _FORMATS:
+        raise OptionError(f"{path} must end in {', '.join(f'.{each}' for each in _FORMATS)}")
+    check_writable(path)
+    try:
+        _opened(io.BytesIO(), path, file).close()
+    except soundfile.SoundFileError as error:
+        sound = f"{file.channel_count} channels at {file.sample_rate} Hz"
+        raise OptionError(f"a {path.suffix} file cannot hold {sound}: use .wav") from error
+
+
+def silenced_steps(finals: Sequence[Segment], activity: Activity) -> _Mask:
+    """Return whether to silence each step of `activity`, in its shape. Redacted speech is silent on every channel."""
+    redacted, has_text = np.zeros((2, *activity.levels.shape), bool)
+    for channel in range(len(redacted)):
+        segments = [final for final in finals if (final.channel or 0) == channel and final.text.strip()]
+        for span in _redacted_spans(segments):
+            redacted[channel, steps(*_to_edges(span, activity, channel))] = True
+        for segment in segments:
+            has_text[channel, steps(segment.start - _UTTERANCE_GAP_S, segment.end + _UTTERANCE_GAP_S)] = True
+    is_near = _widened(redacted.any(axis=0, keepdims=True), _UNCHECKED_REACH_S)
+    unchecked = _widened(is_near & ~has_text & (activity.probabilities >= _UNCHECKED_PROBABILITY), _UTTERANCE_GAP_S)
+    # Unchecked speech on one channel may be the echo of another, whose words must stay.
+    everywhere = redacted.any(axis=0) | (unchecked.any(axis=0) & ~has_text.any(axis=0))
+    return np.asarray(unchecked | everywhere)
+
+
+def _redacted_spans(segments: Sequence[Segment]) -> Iterator[Span]:
+    """Yield the time that each run of redacted words may take, given the segments of one channel."""
+    utterances: list[list[Segment]] = []
+    for segment in segments:
+        if not utterances or segment.start - utterances[-1][-1].end >= _UTTERANCE_GAP_S:
+            utterances.append([])
+        utterances[-1].append(segment)
+    for utterance in utterances:
+        words = [word for segment in utterance for word in _words(segment)]
+        for is_redacted, run in groupby(range(len(words)), key=lambda at: MARK in words[at].text):
+            if is_redacted:
+                first, last = (indices := list(run))[0], indices[-1]
+                start, end = utterance[0].start, utterance[-1].end
+                if first:
+                    before = words[first - 1]
+                    start = min(before.end, before.start + _longest_s(before))
+                if last + 1 < len(words):
+                    after = words[last + 1]
+                    end = max(words[last].end + _EARLY_END_S - _MARGIN_S, after.start, after.end - _longest_s(after))
+                yield Span(start - _MARGIN_S, end + _MARGIN_S)
+
+
+def _words(segment: Segment) -> Sequence[Word]:
+    """Return the words, or the whole segment as one if they do not show all that is redacted in it."""
+    is_timed = segment.words and sum(word.text.count(MARK) for word in segment.words) >= segment.text.count(MARK)
+    return segment.words if is_timed else [Word(segment.text, segment.start, segment.end)]
+
+
+def _longest_s(word: Word) -> float:
+    return _WORD_S + _LETTER_S * sum(map(str.isalnum, word.text))
+
+
+def _to_edges(span: Span, activity: Activity, channel: int) -> Span:
+    """Move each end that lies in speech out to the nearest pause, if there is one within reach."""
+
+    def pauses(around: float) -> list[Span]:
+        reach = _EDGE_REACH_S + _LEAST_PAUSE_S
+        return [
+            each for each in activity.pauses(around - reach, around + reach, channel) if each.seconds >= _LEAST_PAUSE_S
+        ]
+
+    start = max(
+        (min(each.end, span.start) for each in pauses(span.start) if each.start < span.start), default=span.start
+    )
+    end = min((max(each.start, span.end) for each in pauses(span.end) if each.end > span.end), default=span.end)
+    return Span(start, end)
+
+
+def _widened(mask: _Mask, seconds: float) -> _Mask:
+    reach = round(seconds / STEP_S)
+    counts = np.pad(mask, [(0, 0), (reach + 1, reach)]).cumsum(axis=1)
+    return np.asarray(counts[:, 2 * reach + 1 :] > counts[:, : -2 * reach - 1])
+
+
+def silenced_audio(file: AudioFile, silenced: _Mask, rate: int) -> Iterator[Channels]:
+    """Read all channels of a file that was just opened, and silence those steps. Raises AudioError."""
+    # The sound fades within the steps on either side, since a sudden cut would click.
+    gains, position = 1.0 - _widened(silenced, STEP_S), 0
+    middles_s = (np.arange(gains.shape[1]) + 0.5) * STEP_S
+    for chunk in file.read_channels(separate=True, rate=rate):
+        times_s = np.arange(position, position := position + chunk.shape[1]) / rate
+        near = steps(times_s[0] - 2 * STEP_S, times_s[-1] + 2 * STEP_S)
+        if times_s[-1] > (len(middles_s) + 1) * STEP_S:
+            raise AudioError(f"{file.name} has grown since it was transcribed")
+        yield chunk * np.array([np.interp(times_s, middles_s[near], row[near]) for row in gains], np.float32)
+
+
+def write_redacted_audio(path: Path, file: AudioFile, silenced: _Mask, warn: Callable[[str], None]) -> None:
+    """Write the track of a file that was just opened, and nothing else of it. Raises WhisperLiveError."""
+    try:
+        with replacing(path) as temporary:
+            with closing(_opened(temporary, path, file, silenced.shape[1] * STEP_S)) as copy:
+                for chunk in silenced_audio(file, silenced, file.sample_rate):
+                    copy.write(chunk.T.clip(-1, 1))
+            if backup := back_up(path):
+                warn(backup_message(path, backup, redacts=True))
+    except (OSError, soundfile.SoundFileError) as error:
+        raise WhisperLiveError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from error
+
+
+def _opened(target: Path | BinaryIO, path: Path, file: AudioFile, seconds: float = 0) -> soundfile.SoundFile:
+    form = path.suffix[1:].upper()
+    if form == "WAV" and 2 * seconds * file.sample_rate * file.channel_count > _LARGEST_WAV_BYTES:
+        form = "RF64"
+    return soundfile.SoundFile(target, "w", file.sample_rate, file.channel_count, format=form)
