@@ -127,7 +127,7 @@ def test_live_audio_outlasts_the_usual_retries_and_is_then_saved(monkeypatch, ca
     monkeypatch.setattr("whisper_live.client.resume.RETRY_SECONDS", 0)
     monkeypatch.setattr("whisper_live.client.resume.MAX_BUFFERED_SECONDS", 5)
     reader, writer = os.pipe()
-    monkeypatch.setattr("whisper_live.cli.transcribe._standard_input", lambda: pipe)
+    monkeypatch.setattr("whisper_live.cli.transcribe.source_named", lambda _: pipe)
 
     def refuse_and_speak_on(socket, handshake):
         if len(handshakes) == 3:
