@@ -60,9 +60,15 @@ class Reservation:
     load_level: int
     live_streams: int
 
-    def submit(self, request: Request, since: float, on_done: Callable[[Hypothesis | Exception], None]) -> Recognition:
+    def submit(
+        self,
+        request: Request,
+        since: float,
+        on_done: Callable[[Hypothesis | Exception], None],
+        plan: Plan | None = None,
+    ) -> Recognition:
         """Queue a request. An earlier `since` moves it forward. `on_done` is called later, on the event loop."""
-        plan = Plan(request, self.family)
+        plan = plan or Plan(request, self.family)
         recognition = Recognition(self, plan, request.priority, since, on_done, time.monotonic())
         self.client.run(recognition, plan.first_job)
         return recognition

@@ -6,7 +6,7 @@ outputs are its own: only the family and its backends look inside them.
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar
@@ -22,13 +22,15 @@ with them."""
 Job: TypeAlias = Any
 """One pass of a model: a dataclass of plain data, complete in itself, with its audio in a field named `samples`."""
 Output: TypeAlias = Any
-"""What a backend makes of a job: a dataclass of plain data."""
+"""What a backend makes of a job: a dataclass of plain data, with its text in a field named `tokens`."""
 
 
 class Vocabulary(Protocol):
     @property
     def file(self) -> Path:
         """Where a front end in another process reads it from."""
+
+    def decode(self, tokens: Sequence[int]) -> str: ...
 
 
 V = TypeVar("V", bound=Vocabulary)
@@ -81,6 +83,10 @@ class Family(ABC, Generic[V]):
     @abstractmethod
     def cost_s(self, job: Job) -> float:
         """The price of a job: the seconds of audio and padding that it encodes."""
+
+    def text_of(self, output: Output) -> str:
+        """The text of one pass, before any check or filter."""
+        return self.vocabulary.decode(output.tokens)
 
     def saved_s(self, output: Output) -> float:
         """How much of a finished job's price a cache has saved."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from whisper_live.audio import Samples
 from whisper_live.engine.settings import EngineSettings, hardware, models, sessions
+from whisper_live.recognition.trace import Trace
 from whisper_live.runtime.options import option
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES
 
@@ -42,6 +43,8 @@ class ServerSettings(EngineSettings):
     host: str = network("127.0.0.1", "the address to listen on; 0.0.0.0 for all")
     port: int = network(9090, "for WebSockets and HTTP", "PORT", "-p", most=65535)
     rest_port: int | None = None
+    traces: list[Trace] | None = None
+    """For a model inside `transcribe --explain`: each session adds its Trace here."""
     metrics_port: int | None = network(None, "a second port that serves only /metrics", "PORT", most=65535)
     wyoming_port: int | None = network(None, "also speak Home Assistant's protocol, as on 10300", "PORT", most=65535)
     wyoming_host: str | None = network(None, "its address; by default --host, or 127.0.0.1 if there is a key", "HOST")

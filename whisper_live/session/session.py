@@ -182,6 +182,11 @@ class Session:
         """How much audio has come since a pass like this one was first due. A final is never overdue."""
         return 0 if request.kind.is_final else self._live.overdue_samples
 
+    def spans_of(self, request: Request) -> tuple[range, ...]:
+        """The samples of the stream that a running request is for, with a range for each utterance."""
+        running = self._find(request)
+        return tuple(range(each.start_sample, each.end_sample) for each in running.pack) if running else ()
+
     def events(self) -> list[Event]:
         events, self._events = self._events, []
         return events

@@ -16,7 +16,9 @@ from whisper_live.audio.vad import Probabilities, VadStream
 from whisper_live.engine.client import Recognition, Reservation
 from whisper_live.errors import ModelError, WhisperLiveError
 from whisper_live.recognition.requests import Hypothesis, Priority, Request
+from whisper_live.recognition.trace import Trace
 from whisper_live.server.metrics import Metrics
+from whisper_live.server.service.tracer import Tracer
 from whisper_live.server.service.vad import Intake, VadBatcher
 from whisper_live.session.events import Event, Final, Notice, Partial, Progress
 from whisper_live.session.options import SessionOptions
@@ -52,6 +54,7 @@ class Shared:
     preprocess: Callable[[Samples, int], Awaitable[Samples]] | None = None
     partial_stretch: float = 1.0
     """Multiplies the time between partials. It grows when the event loop runs late, to give the loop less work."""
+    traces: list[Trace] | None = None
 
 
 class Stream:
@@ -76,7 +79,8 @@ class Stream:
         """Whether the server, not the client, ended the input."""
         self.on_audio: Callable[[Samples, Probabilities], None] | None = None
         """Gets the audio and its scores just before the session does."""
-        self._session = Session(options, self.family.capabilities, shared.metrics.rules)
+        self._tracer = None if shared.traces is None else Tracer(shared.traces, shared.metrics.rules)
+        self._session = Session(options, self.family.capabilities, (self._tracer or shared.metrics).rules)
         self._reservation = reservation
         self._shared = shared
         self._on_shutdown = on_shutdown
@@ -150,6 +154,8 @@ class Stream:
             now_s = time.monotonic()
             if self.on_audio:
                 self.on_audio(samples, probabilities)
+            if self._tracer:
+                self._tracer.feeding(len(samples))
             self._session.feed(samples, probabilities, now_s)
             for counter in self._audio_counters:
                 counter.inc(to_seconds(len(samples)))
@@ -235,7 +241,10 @@ class Stream:
             if request not in self._running:
                 # A partial's wait is dated back to when it was first due, so that all streams lag alike.
                 since = time.monotonic() - to_seconds(self._session.overdue_samples(request))
-                self._running[request] = self._reservation.submit(request, since, partial(self._answered, request))
+                plan = self._tracer and self._tracer.plan(request, self._session.spans_of(request), self.family)
+                self._running[request] = self._reservation.submit(
+                    request, since, partial(self._answered, request), plan
+                )
         for event in self._session.events():
             self._publish(event)
         if self._session.done:
@@ -253,6 +262,8 @@ class Stream:
 
     def _answered(self, request: Request, result: Hypothesis | Exception) -> None:
         del self._running[request]
+        if self._tracer:
+            self._tracer.answering(request)
         with self._failing():
             if isinstance(result, Hypothesis):
                 self._session.resolve(request, result)

@@ -79,6 +79,7 @@ class Service:
         self.models = await self.engines.start()
         hook = settings.hooks.audio_preprocessor
         self._shared = Shared(VadBatcher(self.vad), self.metrics, partial(self.hooks.run, hook) if hook else None)
+        self._shared.traces = settings.traces
         self._tasks.append(asyncio.create_task(watch_event_loop(self._shared)))
         self.admissions.open(self._shared)
 
