@@ -23,7 +23,7 @@ from whisper_live.audio.activity import Activity
 from whisper_live.audio.files import AudioFile
 from whisper_live.audio.format import MAX_CHANNELS
 from whisper_live.client.connection import Endpoint
-from whisper_live.client.events import Event, Notice, ServerError
+from whisper_live.client.events import Event, ServerError
 from whisper_live.client.options import Options, kinds_to_redact, redaction_from_environment
 from whisper_live.client.outcome import Outcome, heading_of
 from whisper_live.client.outputs import OutputFile, format_of
@@ -160,8 +160,7 @@ class Model:
         chunks = read_file(file, options.separate_channels)
         for event in self._stream(activity.hear(chunks) if activity else chunks, options):
             outcome.add(event)
-            messages += [event.message] if isinstance(event, Notice) else []
-        messages += file.warnings
+        messages += outcome.notices + file.warnings
         for message in messages:
             warnings.warn(message, stacklevel=3)
         translations = {

@@ -72,10 +72,10 @@ class Activity:
     def seconds(self) -> float:
         return self.levels.shape[1] * STEP_S
 
-    def speech(self, start: float, end: float) -> list[Span]:
-        """Return the stretches of speech between two times, on the first channel."""
+    def speech(self, start: float, end: float, channel: int = 0) -> list[Span]:
+        """Return the stretches of speech between two times."""
         within = steps(start, end)
-        return _spans(self.probabilities[0, within] >= _SPEECH_PROBABILITY, within.start)
+        return _spans(self.probabilities[channel, within] >= _SPEECH_PROBABILITY, within.start)
 
     def pauses(self, start: float, end: float, channel: int = 0) -> list[Span]:
         """Return the quiet stretches between two times. They may be as short as the closure of a "p" or a "t"."""

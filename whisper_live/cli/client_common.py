@@ -26,6 +26,7 @@ from whisper_live.client.outputs import OutputFiles
 from whisper_live.client.rescue import rescue_audio
 from whisper_live.client.signals import handling_stop_signals
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
+from whisper_live.recognition.trace import Trace
 from whisper_live.transcripts import Segment, SubtitleStyle, printable
 
 _SAVE_PAUSE_FACTOR = 10
@@ -35,12 +36,19 @@ _Transcriber = TypeVar("_Transcriber", Transcriber, AsyncTranscriber)
 
 @contextmanager
 def choose_server(
-    arguments: argparse.Namespace, options: Options, display: Display, kind: type[_Transcriber]
+    arguments: argparse.Namespace,
+    options: Options,
+    display: Display,
+    kind: type[_Transcriber],
+    traces: list[Trace] | None = None,
 ) -> Iterator[Callable[[AudioFile | None], _Transcriber]]:
-    """Yield a function that makes a transcriber for a file, or for the microphone if it is given None."""
+    """Yield a function that makes a transcriber for a file, or for the microphone if it is given None.
+
+    With `traces`, the model runs in this process, and adds a Trace for each channel.
+    """
     for hotwords in arguments.hotwords_file:
         display.note(hotwords.summary)
-    with _endpoint(arguments, options, display) as endpoint:
+    with _endpoint(arguments, options, display, traces) as endpoint:
 
         def connect(file: AudioFile | None) -> _Transcriber:
             channels = file.channel_count if file and options.separate_channels else options.channels
@@ -50,9 +58,11 @@ def choose_server(
 
 
 @contextmanager
-def _endpoint(arguments: argparse.Namespace, options: Options, display: Display) -> Iterator[Endpoint]:
+def _endpoint(
+    arguments: argparse.Namespace, options: Options, display: Display, traces: list[Trace] | None
+) -> Iterator[Endpoint]:
     """Use `--url`, our server on this machine, or else a model in this process."""
-    settings = local_flags(arguments)
+    settings = local_flags(arguments) | ({} if traces is None else {"traces": traces})
     if arguments.url is not None:
         yield Endpoint(arguments.url, arguments.api_key)
     elif not settings and (server := find_server(DEFAULT_URL, arguments.api_key)):

@@ -22,6 +22,8 @@ from whisper_live.transcripts.subtitle_style import DEFAULT_STYLE, STYLES, Subti
 
 _LOCAL_FLAGS = "translation_model", "translation_url", "speaker_model"
 """The flags of `serve` that these commands have too."""
+AUDIO_FLAGS = "redacted_audio", "explain"
+"""The flags of `transcribe` whose files hold the sound. They need word times."""
 _FORMATS_WITH_WORD_TIMES = {"json", "srt", "vtt"}
 _FORMATS_WITH_TITLE = {"md", "docx", "json"}
 _DEFAULT_ME = "Me"
@@ -212,7 +214,7 @@ def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
     formats = _formats(arguments)
     if getattr(arguments, "title", None) and not formats & _FORMATS_WITH_TITLE:
         raise OptionError("--title goes with a .md, .docx or .json output")
-    needs_word_times = formats & _FORMATS_WITH_WORD_TIMES or getattr(arguments, "redacted_audio", None)
+    needs_word_times = formats & _FORMATS_WITH_WORD_TIMES or any(getattr(arguments, flag, None) for flag in AUDIO_FLAGS)
     return Options(**values, word_timestamps=bool(needs_word_times), live=live)
 
 

@@ -1,58 +1,87 @@
-"""What `transcribe` writes beside the text, once a file is done: its redacted audio."""
+"""What `transcribe` writes beside the text, once a file is done: its redacted audio, and the page that explains it."""
 
 import argparse
+import os
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from whisper_live.audio import Samples
 from whisper_live.audio.activity import STEP_S, Activity
+from whisper_live.cli.client_flags import AUDIO_FLAGS
 from whisper_live.client import AudioFile, Options
 from whisper_live.client.display import Display
+from whisper_live.client.explain.page import Explanation
 from whisper_live.client.outcome import Outcome
+from whisper_live.client.outputs import OutputFile, check_writable
 from whisper_live.client.redacted_audio import (
     check_redacted_audio,
     check_redaction,
+    silenced_audio,
     silenced_steps,
     write_redacted_audio,
 )
 from whisper_live.errors import OptionError
+from whisper_live.recognition.trace import Trace
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--redacted_audio", metavar="FILE", type=Path,
         help="also write the recording, silent where --redact removes text: .wav, .flac, .mp3 or .ogg")  # fmt: skip
+    add("--explain", metavar="FILE.html", type=Path,
+        help="also write a page that shows how the sound became text; the model then runs in this process")  # fmt: skip
 
 
 class ExtraOutputs:
     def __init__(self, arguments: argparse.Namespace, file: AudioFile, options: Options) -> None:
         """Raises OptionError if the flags ask for what cannot be written."""
-        self._file, self._audio_path, self._activity = file, arguments.redacted_audio, Activity()
+        self._file, self._activity = file, Activity()
+        self._audio_path, self._page_path = arguments.redacted_audio, arguments.explain
+        self.traces: list[Trace] | None = [] if self._page_path else None
+        """With --explain: where the model's process must record each channel."""
+        for flag in AUDIO_FLAGS:
+            if path := getattr(arguments, flag):
+                _check_source(arguments, path, f"--{flag}")
+                if options.redact:
+                    check_redaction(options, f"--{flag}")
         if self._audio_path:
             if not options.redact:
                 raise OptionError("--redacted_audio needs --redact, which says what to silence")
-            _check_source(Path(arguments.sources[0]), self._audio_path, "--redacted_audio")
-            check_redaction(options, "--redacted_audio")
             check_redacted_audio(self._audio_path, file)
+        if self._page_path:
+            if arguments.url is not None or options.broadcast:
+                raise OptionError("--explain watches a model in this process, so it goes without --url and --broadcast")
+            if self._page_path.suffix.lower() not in (".html", ".htm"):
+                raise OptionError(f"--explain writes a page, so {self._page_path} must end in .html")
+            check_writable(self._page_path)
 
     def hear(self, chunks: Iterable[Samples]) -> Iterable[Samples]:
-        return self._activity.hear(chunks) if self._audio_path else chunks
+        return self._activity.hear(chunks) if self._audio_path or self._page_path else chunks
 
     def write(self, outcome: Outcome, display: Display) -> None:
         """Raises WhisperLiveError."""
-        if not self._audio_path:
+        if not (self._audio_path or self._page_path):
             return
         silenced = silenced_steps(outcome.finals, self._activity)
-        with self._file.reopened(None) as file:
-            write_redacted_audio(self._audio_path, file, silenced, display.warn)
-        display.note(f"{silenced.any(axis=0).sum() * STEP_S:.1f} s are silenced in {self._audio_path}.")
+        if self._audio_path:
+            with self._file.reopened(None) as file:
+                write_redacted_audio(self._audio_path, file, silenced, display.warn)
+            display.note(f"{silenced.any(axis=0).sum() * STEP_S:.1f} s are silenced in {self._audio_path}.")
+        if self.traces is not None:
+            self._activity.levels[silenced] = self._activity.probabilities[silenced] = 0
+            warnings = [*outcome.notices, *self._file.warnings]
+            explanation = Explanation(outcome.origin, outcome.finals, self.traces, self._activity, warnings)
+            with self._file.reopened(None) as file:
+                page = explanation.page(silenced_audio(file, silenced, outcome.options.separate_channels))
+            # As bytes, because another line ending would change the hash by which the page's script may run.
+            OutputFile(self._page_path, display.warn, bool(outcome.options.redact)).save(page.encode())
 
 
-def _check_source(source: Path, output: Path, flag: str) -> None:
-    with suppress(OSError):  # A URL may be too long for a path.
-        if source.is_file() and str(source) != "-":
-            if output.exists() and output.samefile(source):
-                raise OptionError(f"{flag} would overwrite the recording: give another name")
-            return
-    raise OptionError(f"{flag} reads the recording twice, so it needs a file: save the stream first")
+def _check_source(arguments: argparse.Namespace, output: Path, flag: str) -> None:
+    [source] = arguments.sources
+    if source == "-" or not os.path.isfile(source):  # noqa: PTH113  Path.is_file raises for a very long URL.
+        raise OptionError(f"{flag} reads the recording twice, so it needs a file: save the stream first")
+    if arguments.realtime:
+        raise OptionError(f"{flag} does not go with --realtime")
+    if output.exists() and output.samefile(source):
+        raise OptionError(f"{flag} would overwrite the recording: give another name")

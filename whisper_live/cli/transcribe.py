@@ -14,6 +14,7 @@ from pathlib import Path
 from whisper_live.cli import extra_outputs, many_files
 from whisper_live.cli.client_common import choose_server, open_source, source_named, transcribe_and_show
 from whisper_live.cli.client_flags import (
+    AUDIO_FLAGS,
     add_shared_arguments,
     add_source_arguments,
     list_flag,
@@ -55,7 +56,7 @@ def _formats(text: str) -> list[str]:
 def run(arguments: argparse.Namespace) -> int:
     sources = arguments.sources
     if arguments.output_dir:
-        for flag in "output", "title", "timestamps", "realtime", "broadcast", "redacted_audio":
+        for flag in "output", "title", "timestamps", "realtime", "broadcast", *AUDIO_FLAGS:
             if getattr(arguments, flag):
                 raise OptionError(f"--{flag} is for one source, not for --output_dir")
         return many_files.run(sources, arguments)
@@ -74,7 +75,10 @@ def run(arguments: argparse.Namespace) -> int:
         chunks = read_with_reconnects(
             file, source, retry_seconds, display.warn, separate_channels=options.separate_channels
         )
-        with choose_server(arguments, options, display, Transcriber) as connect, connect(file) as transcriber:
+        with (
+            choose_server(arguments, options, display, Transcriber, extras.traces) as connect,
+            connect(file) as transcriber,
+        ):
             display.show_progress_of(file)
             status = transcribe_and_show(
                 transcriber,

@@ -41,7 +41,7 @@ class Outcome:
         """The models that ran. A resume may reach a server that has another."""
         self._redact = list(kinds_to_redact(options.redact))
         """This also gets the kinds that the server redacts for every client."""
-        self._speakers_failed = False
+        self.notices: list[str] = []
 
     def add(self, event: Event) -> None:
         match event:
@@ -52,8 +52,8 @@ class Outcome:
                 self.finals.append(segment)
             case Translation(segment):
                 self.translations.setdefault(str(segment.language), []).append(segment)
-            case Notice(message) if message.startswith(_SPEAKERS_FAILED):
-                self._speakers_failed = True
+            case Notice(message):
+                self.notices.append(message)
 
     @property
     def origin(self) -> dict[str, Any]:
@@ -71,7 +71,8 @@ class Outcome:
 
     @property
     def speaker_fault(self) -> str | None:
-        unlabelled = self._speakers_failed and any(final.speaker is None for final in self.finals)
+        failed = any(notice.startswith(_SPEAKERS_FAILED) for notice in self.notices)
+        unlabelled = failed and any(final.speaker is None for final in self.finals)
         return "the speakers could not be labelled" if unlabelled else None
 
     def translation_fault(self, language: str) -> str | None:

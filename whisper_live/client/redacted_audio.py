@@ -15,7 +15,7 @@ import numpy as np
 import numpy.typing as npt
 import soundfile
 
-from whisper_live.audio import Channels
+from whisper_live.audio import SAMPLE_RATE, Channels
 from whisper_live.audio.activity import STEP_S, Activity, Span, steps
 from whisper_live.audio.files import AudioFile
 from whisper_live.client.options import Options
@@ -49,10 +49,8 @@ _Mask = npt.NDArray[np.bool_]
 
 def check_redaction(options: Options, flag: str) -> None:
     """Raise OptionError if these options would hide where the redacted speech lies."""
-    if options.live:
-        raise OptionError(f"{flag} does not go with --realtime")
     if options.translate:
-        raise OptionError(f"{flag} does not go with --translate, whose words are not timed as they were spoken")
+        raise OptionError(f"{flag} does not go with --translate and --redact, since a translation is not timed")
     if any(MARK.strip("[]").lower() in phrase.lower() for phrase in options.replace):
         raise OptionError(f"{flag} finds the speech to silence by {MARK}, so --replace must not change that")
 
@@ -139,12 +137,12 @@ def _widened(mask: _Mask, seconds: float) -> _Mask:
     return np.asarray(counts[:, 2 * reach + 1 :] > counts[:, : -2 * reach - 1])
 
 
-def silenced_audio(file: AudioFile, silenced: _Mask, rate: int) -> Iterator[Channels]:
-    """Read all channels of a file that was just opened, and silence those steps. Raises AudioError."""
+def silenced_audio(file: AudioFile, silenced: _Mask, separate: bool, rate: int = SAMPLE_RATE) -> Iterator[Channels]:
+    """Read a file that was just opened, and silence those steps. Raises AudioError."""
     # The sound fades within the steps on either side, since a sudden cut would click.
     gains, position = 1.0 - _widened(silenced, STEP_S), 0
     middles_s = (np.arange(gains.shape[1]) + 0.5) * STEP_S
-    for chunk in file.read_channels(separate=True, rate=rate):
+    for chunk in file.read_channels(separate, rate=rate):
         times_s = np.arange(position, position := position + chunk.shape[1]) / rate
         near = steps(times_s[0] - 2 * STEP_S, times_s[-1] + 2 * STEP_S)
         if times_s[-1] > (len(middles_s) + 1) * STEP_S:
@@ -157,7 +155,7 @@ def write_redacted_audio(path: Path, file: AudioFile, silenced: _Mask, warn: Cal
     try:
         with replacing(path) as temporary:
             with closing(_opened(temporary, path, file, silenced.shape[1] * STEP_S)) as copy:
-                for chunk in silenced_audio(file, silenced, file.sample_rate):
+                for chunk in silenced_audio(file, silenced, separate=True, rate=file.sample_rate):
                     copy.write(chunk.T.clip(-1, 1))
             if backup := back_up(path):
                 warn(backup_message(path, backup, redacts=True))
