@@ -70,7 +70,7 @@ class Activity:
 
     @property
     def seconds(self) -> float:
-        return self.levels.shape[1] * STEP_S
+        return len(self.levels[0]) * STEP_S
 
     def speech(self, start: float, end: float, channel: int = 0) -> list[Span]:
         """Return the stretches of speech between two times."""

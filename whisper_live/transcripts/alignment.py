@@ -12,7 +12,7 @@ from whisper_live.errors import OptionError
 from whisper_live.transcripts.breaks import columns
 from whisper_live.transcripts.matching import letters, pair_letters
 from whisper_live.transcripts.script import ScriptWord, script_words
-from whisper_live.transcripts.segments import Segment, Word, printable, timestamp
+from whisper_live.transcripts.segments import Segment, Word, full_text, printable, timestamp
 
 _LETTER_SECONDS = 0.07
 """How long a letter usually takes to say."""
@@ -22,6 +22,8 @@ _NUMBER_SHARE = 0.1
 """Text with more digits than this share of its letters spends much of its time on numbers."""
 _PHRASE_SECONDS = 1.5
 """A part of a sentence that is shorter than this is no difference: the model mishears that much now and then."""
+_ASIDE_SECONDS = 0.5
+"""Between two sentences, unscripted speech is reported from this length on."""
 _FIT_RATIO = 2.0
 """Text fits some speech if neither takes more than this many times as long as the other."""
 _SURE_PROBABILITY = 0.7
@@ -85,16 +87,16 @@ def align_script(
     language = max(languages, key=languages.__getitem__, default=None)
     words = script_words(script, (language or "en").partition("-")[0])
     heard = [word for segment in segments for word in _heard_words(segment, activity)]
+    if not heard:
+        raise OptionError("no speech was heard")
     if not (matches := _matches(words, heard)):
-        found = f"The model heard: {printable(''.join(word.text for word in heard)).strip():.100}"
-        raise OptionError(f"none of the script was heard: check the language, or try a larger model. {found}"
-                          if heard else "no speech was heard")  # fmt: skip
+        opening = f"{printable(full_text(segments)):.{_QUOTED_CHARACTERS}}"
+        raise OptionError(f"none of the script was heard: check the language, or try a larger model. Heard: {opening}")
     timed, differences = {at: match.word for at, match in matches.items()}, list[Difference]()
-    ends = {
-        -1: _Match(Word("", 0, 0), range(0)),
-        len(words): _Match(Word("", *[activity.seconds] * 2), range(len(heard), 0)),
-    }
-    for (first, before), (last, after) in pairwise(sorted((matches | ends).items())):
+    # Empty words at the recording's start and end give each gap a match on both sides.
+    matches[-1] = _Match(Word("", 0, 0), range(0))
+    matches[len(words)] = _Match(Word("", activity.seconds, activity.seconds), range(len(heard), len(heard)))
+    for (first, before), (last, after) in pairwise(sorted(matches.items())):
         between = heard[before.heard.stop : after.heard.start]
         if between or first + 1 < last:
             gap = _Gap(words, range(first + 1, last), between, Span(before.word.end, after.word.start), activity)
@@ -176,7 +178,7 @@ class _Gap:
             self._report("unspoken", unspoken, Span(inner.start, inner.start))
         extra = [word for word in heard if inner.start <= (word.start + word.end) / 2 <= inner.end]
         text = "".join(word.text for word in extra).strip()
-        if extra and (unspoken or _seconds(text) >= _PHRASE_SECONDS / (3 if cuts else 1)):
+        if extra and (unspoken or _seconds(text) >= (_ASIDE_SECONDS if cuts else _PHRASE_SECONDS)):
             self.differences.append(Difference("unscripted", text, extra[0].start, extra[-1].end))
 
     def _was_spoken(self, missing: range, heard: Sequence[Word], speech: Sequence[Span], is_passage: bool) -> bool:

@@ -241,7 +241,8 @@ class Stream:
             if request not in self._running:
                 # A partial's wait is dated back to when it was first due, so that all streams lag alike.
                 since = time.monotonic() - to_seconds(self._session.overdue_samples(request))
-                plan = self._tracer and self._tracer.plan(request, self._session.spans_of(request), self.family)
+                tracer = self._tracer
+                plan = tracer.plan(request, self._session.spans_of(request), self.family) if tracer else None
                 self._running[request] = self._reservation.submit(
                     request, since, partial(self._answered, request), plan
                 )
