@@ -167,15 +167,13 @@ def simulate(model, audio, probabilities, options, trial=Trial()):
             session.resolve(request, results.pop(request)[1])
         else:
             results[request] = decode(request)
-        for request in starts_s.keys() - results.keys():
-            session.refresh(request)
-        wanted = session.requests(load_level)
+        wanted, events = session.step(load_level, unstarted=starts_s.keys() - results.keys())
         # A request that replaces one in the queue keeps its place.
         kept_s = [starts_s[old] for old in starts_s if old not in wanted and old not in results]
         start_s = min(kept_s, default=now_s + costs.wait_s)
         starts_s = {request: starts_s.get(request, start_s) for request in wanted}
         results = {request: result for request, result in results.items() if request in wanted}
-        run.show(session.events(), now_s)
+        run.show(events, now_s)
     return run
 
 

@@ -138,15 +138,17 @@ def live_texts(model, recordings):
                 session.feed(audio[start:end], heard, now_s)
                 if end >= len(audio):
                     session.end()
-        asked = [(session, request, Plan(request, family)) for session in texts for request in session.requests()]
+        asked = []
+        for session in texts:
+            requests, events = session.step()
+            asked += [(session, request, Plan(request, family)) for request in requests]
+            texts[session] += "".join(event.segment.text for event in events if isinstance(event, Final))
         outputs = serve(model, *(plan.first_job for *_, plan in asked)).results
         for index, (session, request, plan) in enumerate(asked):
             step = plan.advance(outputs[index])
             while not isinstance(step, Hypothesis):
                 step = plan.advance(output_of(model, step))
             session.resolve(request, step)
-        for session in texts:
-            texts[session] += "".join(event.segment.text for event in session.events() if isinstance(event, Final))
     return list(texts.values())
 
 

@@ -72,11 +72,11 @@ class Rig:
     def text(self):
         return "".join(final.segment.text for final in self.of(Final))
 
-    def advance(self):
-        wanted = self.session.requests(self.load_level)
+    def advance(self, unstarted=()):
+        wanted, events = self.session.step(self.load_level, unstarted=unstarted)
         self.asked += [request for request in wanted if request not in self.running]
         self.running = wanted
-        self.events += self.session.events()
+        self.events += events
 
     def feed(self, samples, speed=1.0):
         signal = np.concatenate([self._unscored, samples])

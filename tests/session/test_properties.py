@@ -55,10 +55,9 @@ def run_at_random(rig, audio, chance, model=hear):
         rig.load_level = chance.randrange(len(BUDGETS))
         if rig.asked and chance.random() < 0.05:
             stale = chance.choice(rig.asked)
-            rig.session.refresh(stale)
             if stale not in rig.running:
                 rig.session.resolve(stale, model(stale))
-            rig.advance()
+            rig.advance(unstarted=[stale])
         while rig.session.full or (rig.running and chance.random() < attention):
             assert rig.running, "the session is full and waits for nothing"
             answer_one()

@@ -1,9 +1,9 @@
 """Decides what to decode next of live audio: partials and commit passes while it is spoken, and then its final."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from whisper_live.audio import to_samples
-from whisper_live.recognition.requests import Kind
+from whisper_live.recognition.requests import Kind, Request
 from whisper_live.session.committer import Committer
 from whisper_live.session.context import LanguageTracker
 from whisper_live.session.options import SessionOptions, Timing
@@ -69,7 +69,8 @@ class LivePlanner:
         unshown = max(self._answered_sample, self.current.pack[0].speech_start_sample)
         return max(0, min(self._audio.received - unshown - self._interval_samples, _MAX_OVERDUE_SAMPLES))
 
-    def plan(self, partial_stretch: float, left_over: Utterance | None) -> None:
+    def plan(self, partial_stretch: float, left_over: Utterance | None, unstarted: Collection[Request]) -> None:
+        self._drop_stale(unstarted)
         endpointer, builder, budget = self._endpointer, self._builder, self._builder.budget
         rests = self._committer.grew and not builder.stores_silence
         stretch = max(partial_stretch, _INTERVAL_AFTER_NEW_WORD if rests else 1)
@@ -89,20 +90,19 @@ class LivePlanner:
             return
         self._asked_sample = endpointer.open_end
 
-    def answered(self) -> None:
-        if self.current:
-            self._answered_sample = self.current.pack[0].end_sample
-            if self.current.kind is Kind.PARTIAL:
-                self._delay_samples = min(self._endpointer.open_end - self._answered_sample, _MAX_DELAY_SAMPLES)
-            else:
-                self._timed_sample = self._answered_sample
-            if self.current.kind is not Kind.FINAL or self.current.hypothesis is None:
-                self.current = None
+    def answered(self, done: Pass) -> None:
+        """Note that the current pass has its result, or has failed."""
+        self._answered_sample = done.pack[0].end_sample
+        if done.kind is Kind.PARTIAL:
+            self._delay_samples = min(self._endpointer.open_end - self._answered_sample, _MAX_DELAY_SAMPLES)
+        else:
+            self._timed_sample = self._answered_sample
+        self.current = done if done.kind is Kind.FINAL else None
 
-    def refresh(self) -> None:
-        """The model has not begun on the current pass, which may then as well cover the newest audio."""
+    def _drop_stale(self, unstarted: Collection[Request]) -> None:
+        """A pass that the model has not begun may as well cover the newest audio."""
         newer = self._endpointer.open_end - self._asked_sample >= to_samples(self._timing.partial_interval_ms / 1000)
-        if self.current and self.current.kind is not Kind.FINAL and newer:
+        if self.current and self.current.request in unstarted and self.current.kind is not Kind.FINAL and newer:
             self.current, self._asked_sample = None, self._answered_sample
 
     def final(self, pack: Sequence[Utterance]) -> Pass:

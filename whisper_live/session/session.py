@@ -1,6 +1,6 @@
 """The state machine of one audio channel. It joins the segmenter, the two planners and the committer."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from whisper_live.audio import Samples, to_samples, to_seconds
@@ -46,7 +46,7 @@ _TEXTLESS_SAMPLES = to_samples(15)
 class Session:
     """Takes audio, results and the time, and says what to decode and what to tell the client.
 
-    After any input, call `requests` and then `events`. Audio is let go only once it is final or silent.
+    Call `step` after any input. Audio is let go only once it is final or silent.
     """
 
     def __init__(self, options: SessionOptions, capabilities: Capabilities, rules: Rules = ALL_RULES) -> None:
@@ -56,7 +56,7 @@ class Session:
         self._segmenter = Segmenter(options, timing, rules)
         self._audio, self._endpointer = self._segmenter.audio, self._segmenter.endpointer
         self._pace = Pace()
-        self._judge = options.semantic_turns and TurnJudge(options.semantic_turns, options.translate)
+        self._judge = TurnJudge(options.semantic_turns, options.translate)
         self._language = language = LanguageTracker(options.languages, options.language_per_turn)
         self._context = DecodeContext(kept_context_s(timing, capabilities), options.history)
         self._committer = Committer(timing, options.word_times, rules)
@@ -68,18 +68,55 @@ class Session:
             windows, options.live, self._backlog, self._builder, language, self._committer, rules
         )
 
+        self._arrived: list[tuple[Samples, Probabilities]] = []
+        """The audio that has come since the last step."""
         self._finals: list[Pass] = []
         """The finals that are not delivered yet. They cover the first utterances of the backlog, in order."""
         self._left_over: UtteranceText | None = None
         """The tail of an utterance that was cut at its length limit. It is decoded again with the next one."""
         self._last_words: tuple[Word, ...] = ()
-        self._last_final: Pass | None = None
-        """Kept only with `semantic_turns`, until its turn ends."""
+        """Those of the last final, which a recording's next window may overlap."""
+        self._last_answer: Pass | None = None
+        """The last pass whose result was used. It is kept until its turn ends."""
         self._spoken_sample = self._reported_sample = options.start_sample
         self._textless_samples = 0
         """How much sound has come since the last text."""
         self._ended = self._suspended = self._warned = self._in_turn = False
         self._events: list[Event] = []
+
+    def step(
+        self, load_level: int = 0, partial_stretch: float = 1.0, unstarted: Collection[Request] = ()
+    ) -> tuple[list[Request], list[Event]]:
+        """One cycle of a stream. Return the requests that should be running now, and the events for the client.
+
+        The caller starts the requests that are new, and cancels those that are missing. `load_level` is SPARE_LEVEL or
+        an index into BUDGETS, `partial_stretch` multiplies the time between partials, and `unstarted` are the requests
+        that the model has not begun, which may be replaced by ones with newer audio.
+        """
+        self._builder.budget = SPARE_BUDGET if load_level == SPARE_LEVEL else BUDGETS[load_level]
+
+        # The new audio joins the open utterance, or is dropped as silence. Closed utterances wait in the backlog.
+        self._cut_audio()
+
+        # A result for the open utterance changes the text that is shown, and may commit words.
+        if (done := self._live.current) and done.hypothesis and done is not self._last_answer:
+            self._live.answered(done)
+            self._update_open_utterance(done, done.hypothesis)
+
+        # Results for closed utterances become final text, in the order of the audio.
+        self._unpack_finals()
+        self._deliver()
+        self._end_turn_if_finished()
+
+        # Closed utterances are decoded first. Only then does the open one get a partial or a commit pass.
+        self._plan_finals()
+        if self._backlog or not self._endpointer.speaking or self._bulk or self._ended:
+            self._live.current = None
+        else:
+            self._live.plan(partial_stretch, self._left_over_audio, unstarted)
+
+        events, self._events = self._events, []
+        return [each.request for each in self._passes() if each.hypothesis is None], events
 
     @property
     def full(self) -> bool:
@@ -98,7 +135,7 @@ class Session:
     @property
     def next_tick_s(self) -> float | None:
         """When to call `tick` if no audio comes before."""
-        in_turn = self._endpointer.in_turn or (self._judge and self._judge.paused)
+        in_turn = self._endpointer.in_turn or self._judge.paused
         if self._pace.stalls_at_s is None or not self._options.live or not in_turn or self._ended:
             return None
         return self._pace.stalls_at_s + (0 if self.between_words else _MID_WORD_WAIT_S)
@@ -106,11 +143,7 @@ class Session:
     def feed(self, samples: Samples, probabilities: Probabilities, now_s: float) -> None:
         """Take audio, and the probabilities of speech in the frames that it completes."""
         self._pace.arrived(len(samples), now_s)
-        self._backlog.extend(self._segmenter.push(samples, probabilities))
-        if self.full:
-            self._pace.hold()
-        if not self._warned and len(samples) and samples[::_SOUND_STRIDE].std() >= _SOUND_LEVEL:
-            self._textless_samples += len(samples)
+        self._arrived.append((samples, probabilities))
 
     def listening(self, now_s: float) -> None:
         """Note that the driver has fed all that it received, and now waits for the client."""
@@ -136,47 +169,17 @@ class Session:
 
     def resolve(self, request: Request, hypothesis: Hypothesis) -> None:
         """Take a result. That of a request which is no longer wanted is ignored."""
-        if (done := self._find(request)) is None:
-            return
-        done.hypothesis = hypothesis
-        if done is self._live.current:
-            self._live.answered()
-            if hypothesis.reliable:
-                self._update_open_utterance(done, hypothesis)
-        elif len(done.pack) > 1:
-            if hypothesis.reliable:
-                self._weigh_language(done, hypothesis, final=False)
-            at = self._finals.index(done)
-            self._finals[at : at + 1] = self._recording.unpack(done, hypothesis, follows=at == 0)
+        if done := self._find(request):
+            done.hypothesis = hypothesis
 
     def fail(self, request: Request) -> bool:
         """Take a failure. A final is tried once more; if that fails too, this returns False and the session is lost."""
         if (failed := self._find(request)) is None:
             return True
         if failed is self._live.current and failed.kind is not Kind.FINAL:
-            self._live.answered()
+            self._live.answered(failed)
         failed.request, failed.failures = replace(request), failed.failures + 1
         return failed.failures < 2
-
-    def refresh(self, request: Request) -> None:
-        """Note that the model has not begun on this request, so that one with newer audio may replace it."""
-        if self._live.current and self._live.current.request is request:
-            self._live.refresh()
-
-    def requests(self, load_level: int = 0, partial_stretch: float = 1.0) -> list[Request]:
-        """What should be running now. Start what is new here, and cancel what is missing.
-
-        `load_level` is SPARE_LEVEL or an index into BUDGETS. `partial_stretch` multiplies the time between partials.
-        """
-        self._builder.budget = SPARE_BUDGET if load_level == SPARE_LEVEL else BUDGETS[load_level]
-        self._deliver()
-        self._end_turn_early()
-        self._plan_finals()
-        if self._backlog or not self._endpointer.speaking or self._bulk or self._ended:
-            self._live.current = None
-        else:
-            self._live.plan(partial_stretch, self._left_over_audio)
-        return [each.request for each in self._passes() if each.hypothesis is None]
 
     def overdue_samples(self, request: Request) -> int:
         """How much audio has come since a pass like this one was first due. A final is never overdue."""
@@ -186,10 +189,6 @@ class Session:
         """The samples of the stream that a running request is for, with a range for each utterance."""
         running = self._find(request)
         return tuple(range(each.start_sample, each.end_sample) for each in running.pack) if running else ()
-
-    def events(self) -> list[Event]:
-        events, self._events = self._events, []
-        return events
 
     @property
     def _bulk(self) -> bool:
@@ -206,28 +205,47 @@ class Session:
     def _find(self, request: Request) -> Pass | None:
         return next((each for each in self._passes() if each.request is request and not each.hypothesis), None)
 
-    def _close_turn(self) -> None:
-        self._backlog.extend(self._segmenter.flush())
-        if self._judge:
-            self._judge.close(self._audio.received)
+    def _cut_audio(self) -> None:
+        for samples, probabilities in self._arrived:
+            self._backlog.extend(self._segmenter.push(samples, probabilities))
+            if self.full:
+                self._pace.hold()
+            if len(samples) and samples[::_SOUND_STRIDE].std() >= _SOUND_LEVEL:
+                self._textless_samples += len(samples)
+        self._arrived.clear()
 
-    def _end_turn_early(self) -> None:
+    def _close_turn(self) -> None:
+        self._cut_audio()
+        self._backlog.extend(self._segmenter.flush())
+        self._judge.close(self._audio.received)
+
+    def _end_turn_if_finished(self) -> None:
         """End the turn within a pause, if the text before that pause is surely finished."""
-        endpointer, last = self._endpointer, self._live.current or self._last_final
-        if not self._judge or not last or not last.hypothesis or not endpointer.in_turn or self._backlog:
+        endpointer, last = self._endpointer, self._last_answer
+        if not last or not last.hypothesis or not endpointer.in_turn or self._backlog:
             return
         paused = last.pack[0].speech_end_sample == endpointer.speech_end and not endpointer.voiced
-        if paused and self._judge.is_sure(last.hypothesis, last.request.prefix):
+        if last.kind.is_final and paused and self._judge.is_sure(last.hypothesis, last.request.prefix):
             self._backlog.extend(self._segmenter.end_turn())
             self._deliver()
 
     def _update_open_utterance(self, done: Pass, hypothesis: Hypothesis) -> None:
-        utterance = done.pack[0]
+        self._last_answer = done
+        if not hypothesis.reliable:
+            return
         if done.kind is Kind.PARTIAL or not self._builder.splits_by_words:
-            self._publish(self._committer.show(utterance, hypothesis), hypothesis)
+            self._publish(self._committer.show(done.pack[0], hypothesis), hypothesis)
         else:
             self._weigh_language(done, hypothesis, final=False)
             self._publish(self._committer.advance(done.texts()[0], hypothesis, self._language.confirmed), hypothesis)
+
+    def _unpack_finals(self) -> None:
+        """Replace each answered window of several utterances by a final for each."""
+        for at, done in reversed(list(enumerate(self._finals))):
+            if (hypothesis := done.hypothesis) and len(done.pack) > 1:
+                if hypothesis.reliable:
+                    self._weigh_language(done, hypothesis, final=False)
+                self._finals[at : at + 1] = self._recording.unpack(done, hypothesis, follows=at == 0)
 
     def _plan_finals(self) -> None:
         floor = self._audio.floor
@@ -254,8 +272,7 @@ class Session:
             self._pass_events()
         if self._backlog:
             return
-        if self._judge:
-            self._announce_turns(self._judge.wait_until(self._endpointer.silent_until))
+        self._announce_turns(self._judge.wait_until(self._endpointer.silent_until))
         if self._suspended:
             self._publish(self._committer.abandon())
         if not self._warned and self._textless_samples - self._endpointer.spoken_samples >= _TEXTLESS_SAMPLES:
@@ -271,29 +288,28 @@ class Session:
     def _pass_events(self) -> None:
         for event in self._backlog.pop_events():
             if isinstance(event, Flushed):
-                self._announce_turns(self._judge.wait_until(event.at_sample) if self._judge else ())
+                self._announce_turns(self._judge.wait_until(event.at_sample))
                 self._events.append(event)
             else:
                 self._pass_turn(event)
 
     def _pass_turn(self, event: TurnStarted | TurnEnded) -> None:
         self._in_turn = isinstance(event, TurnStarted)
-        self._announce_turns(self._judge.translate(event) if self._judge else [event])
+        self._announce_turns(self._judge.translate(event))
 
     def _announce_turns(self, events: Iterable[TurnEvent]) -> None:
         for event in events:
             self._events.append(event)
             if isinstance(event, TurnEnded):
-                self._last_final = None
+                self._last_answer = None
                 self._language.end_turn()
                 if self._language.per_turn:
                     self._context.forget()
 
     def _finish(self, final: Pass, hypothesis: Hypothesis) -> None:
         self._weigh_language(final, hypothesis, final=True)
-        if self._judge:
-            self._judge.hear(hypothesis, final.request.prefix)
-            self._last_final = final
+        self._judge.hear(hypothesis, final.request.prefix)
+        self._last_answer = final
         [heard] = final.texts()
         if self._left_over and heard.utterance.start_sample < self._left_over.utterance.start_sample:
             heard = after_overlap(heard, self._last_words, self._left_over)

@@ -56,11 +56,12 @@ def has_false_stop(hypothesis: Hypothesis, options: SemanticTurns | None) -> boo
 class TurnJudge:
     """Joins the segmenter's turns, which end at any long pause, into turns that end when the speaker has finished."""
 
-    def __init__(self, options: SemanticTurns, translated: bool = False) -> None:
-        """With `translated`, the text is English whichever language is spoken."""
+    def __init__(self, options: SemanticTurns | None, translated: bool = False) -> None:
+        """Without options, it changes nothing. With `translated`, the text is English whichever language is spoken."""
         self._translated = translated
-        self._threshold = options.threshold
-        self._max_pause_samples = to_samples(options.max_pause_ms / 1000)
+        self._judges = options is not None
+        self._threshold = options.threshold if options else 0.0
+        self._max_pause_samples = to_samples(options.max_pause_ms / 1000) if options else 0
         self._confidence = 1.0
         """The confidence that the turn's last text is finished. A turn without text is not kept open."""
         self._in_groups = False
@@ -71,11 +72,11 @@ class TurnJudge:
     def is_sure(self, hypothesis: Hypothesis, prefix: str) -> bool:
         """Whether to end the turn at once after this text. Short pauses are frequent, so this takes more confidence."""
         sure = self._threshold + _SURE_SHARE * (1 - self._threshold)
-        return bool(hypothesis.text) and self._judge(hypothesis, prefix)[0] >= sure
+        return self._judges and bool(hypothesis.text) and self._judge(hypothesis, prefix)[0] >= sure
 
     def hear(self, hypothesis: Hypothesis, prefix: str) -> None:
         """Take the result of a final, and the known text that it continues."""
-        if hypothesis.text:
+        if self._judges and hypothesis.text:
             self._confidence, self._in_groups = self._judge(hypothesis, prefix)
 
     def close(self, at_sample: int) -> None:
@@ -110,4 +111,4 @@ class TurnJudge:
 
     def _end(self, paused: TurnPaused) -> list[TurnEvent]:
         self.paused, self._confidence, self._in_groups = None, 1.0, False
-        return [TurnEnded(paused.at_sample, paused.confidence)]
+        return [TurnEnded(paused.at_sample, paused.confidence if self._judges else None)]

@@ -159,12 +159,12 @@ class Stream:
             self._session.feed(samples, probabilities, now_s)
             for counter in self._audio_counters:
                 counter.inc(to_seconds(len(samples)))
+            self._advance()
             if self._intake.drained:
                 self._session.listening(now_s)
                 self._arm_tick()
             if self._shutdown_timer and self._session.between_words and self._intake.drained:
                 self._end_for_shutdown()
-            self._advance()
 
     def notify(self, notice: Notice) -> None:
         self._publish(notice)
@@ -231,10 +231,8 @@ class Stream:
         if self._ending and not self._ended and self._intake.drained:
             self._ended = True
             self._session.end()
-        for request, recognition in self._running.items():
-            if recognition.is_replaceable:
-                self._session.refresh(request)
-        wanted = self._session.requests(self.load_level, self._shared.partial_stretch)
+        unstarted = [request for request, recognition in self._running.items() if recognition.is_replaceable]
+        wanted, events = self._session.step(self.load_level, self._shared.partial_stretch, unstarted)
         for request in [request for request in self._running if request not in wanted]:
             self._running.pop(request).cancel()
         for request in wanted:
@@ -246,7 +244,7 @@ class Stream:
                 self._running[request] = self._reservation.submit(
                     request, since, partial(self._answered, request), plan
                 )
-        for event in self._session.events():
+        for event in events:
             self._publish(event)
         if self._session.done:
             self._readable.set()
