@@ -26,7 +26,7 @@ import numpy as np
 
 from benchmarks import corpus
 from benchmarks.passes import Batcher, CachedModel, RemoteBatcher
-from benchmarks.support import aligned, errors, forking_context
+from benchmarks.support import diffs_of, errors, forking_context
 from tests.harness import silence
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.audio.vad import FRAME_SAMPLES, Vad, VadStream
@@ -257,7 +257,7 @@ def _run_share(model, speech, trials, threads, report):
         options = SessionOptions(**{"languages": (one.language,), "live": live} | one.options | trial.options)
         done = simulate(model, audio[one.name], probabilities[one.name], options, trial)
         score = lag.score(done.screens, one.words) if live and one.words else None
-        [scored] = aligned([one], [done.text])
+        [scored] = diffs_of([one], [done.text])
         counts = scored.errors, len(scored.reference)
         return Outcome(done.text, counts, Counter(done.fired), done.window_s, done.cpu_s, score)
 
