@@ -1,6 +1,7 @@
 """`transcribe --redacted_audio`: what is silenced, given made-up words, and the command with whisper-tiny."""
 
 import subprocess
+from pathlib import Path
 from shutil import which
 
 import av
@@ -82,6 +83,25 @@ def test_the_command(call, flags, server_url, capsys):
     text = capsys.readouterr().out
     assert "morning train" in text
     assert not {"seven", "7"} & set(text.replace(".", " ").split())
+
+
+def test_a_folder(call, server_url, monkeypatch, capsys):
+    monkeypatch.chdir(call.parent)
+    Path("calls/may").mkdir(parents=True)
+    call.rename("calls/may/call.wav")
+    command = ["transcribe", "calls", "--url", server_url, "-l", "en", "--output_dir", "text"]
+    command += ["--redact", "aggressive_numbers", "--redacted_audio"]
+    for summary in "1 transcribed", "1 already done":
+        assert main([*command, "clean"]) == 0
+        assert summary in capsys.readouterr().err
+    after = soundfile.read(clean := Path("clean/may/call.wav"))[0]
+    assert 0.4 < (after == 0).all(axis=1).sum() / 44100 < 2
+    clean.unlink()
+    assert main([*command, "clean"]) == 0
+    assert clean.exists()
+    for folder in "calls", "calls/clean", ".":
+        assert main([*command, folder]) == 1
+        assert "apart from the recordings" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(not which("ffmpeg"), reason="no ffmpeg to make the file")

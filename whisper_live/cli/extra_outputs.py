@@ -27,7 +27,8 @@ from whisper_live.recognition.trace import Trace
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--redacted_audio", metavar="FILE", type=Path,
-        help="also write the recording, silent where --redact removes text: .wav, .flac, .mp3 or .ogg")  # fmt: skip
+        help="also write the recording, silent where --redact removes text: .wav, .flac, .mp3 or .ogg; "
+        "with --output_dir, name a folder")  # fmt: skip
     add("--explain", metavar="FILE.html", type=Path,
         help="also write a page that shows how the sound became text; the model then runs in this process")  # fmt: skip
 
@@ -42,11 +43,9 @@ class ExtraOutputs:
         for flag in AUDIO_FLAGS:
             if path := getattr(arguments, flag):
                 _check_source(arguments, path, f"--{flag}")
-                if options.redact:
+                if options.redact or flag == "redacted_audio":
                     check_redaction(options, f"--{flag}")
         if self._audio_path:
-            if not options.redact:
-                raise OptionError("--redacted_audio needs --redact, which says what to silence")
             check_redacted_audio(self._audio_path, file)
         if self._page_path:
             if arguments.url is not None or options.broadcast:
@@ -64,8 +63,7 @@ class ExtraOutputs:
             return
         silenced = silenced_steps(outcome.finals, self._activity)
         if self._audio_path:
-            with self._file.reopened(None) as file:
-                write_redacted_audio(self._audio_path, file, silenced, display.warn)
+            write_redacted_audio(self._audio_path, self._file, silenced, display.warn)
             display.note(f"{silenced.any(axis=0).sum() * STEP_S:.1f} s are silenced in {self._audio_path}.")
         if self.traces is not None:
             self._activity.levels[silenced] = self._activity.probabilities[silenced] = 0

@@ -11,7 +11,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from whisper_live.audio import headerless
+from whisper_live.audio import Samples, headerless
+from whisper_live.audio.activity import Activity
 from whisper_live.audio.files import is_url
 from whisper_live.cli.client_common import choose_server, open_source
 from whisper_live.cli.client_flags import local_flags, stream_options, subtitle_style
@@ -21,6 +22,13 @@ from whisper_live.client.display import Display
 from whisper_live.client.events import ServerError
 from whisper_live.client.options import Options
 from whisper_live.client.outcome import Outcome, heading_of
+from whisper_live.client.redacted_audio import (
+    AUDIO_FORMATS,
+    check_redacted_audio,
+    check_redaction,
+    silenced_steps,
+    write_redacted_audio,
+)
 from whisper_live.client.sources import read_file
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
 from whisper_live.transcripts import FORMATS
@@ -39,6 +47,9 @@ def run(sources: Sequence[str], arguments: argparse.Namespace) -> int:
         if source == "-" or is_url(source):
             raise OptionError("--output_dir takes files and folders: use -o for a URL or standard input")
     display, options = Display(), stream_options(arguments, live=False)
+    if arguments.redacted_audio:
+        check_redaction(options, "--redacted_audio")
+        _check_audio_folder(arguments.redacted_audio, sources)
     formats = list(arguments.formats or ["txt"])
     formats += [f"{language}.{form}" for language in arguments.translate_to for form in formats]
     choices, style = _affecting_text(options, arguments), subtitle_style(arguments)
@@ -48,7 +59,8 @@ def run(sources: Sequence[str], arguments: argparse.Namespace) -> int:
     if not names and not batch.failed:
         raise AudioError(f"there are no audio or video files in {', '.join(sources)}")
     missing = {recording: folder.missing_formats(recording, name) for recording, name in names.items()}
-    if todo := {recording: name for recording, name in names.items() if missing[recording]}:
+    lacks_audio = {each for each, name in names.items() if (path := batch.audio_path(each, name)) and not path.exists()}
+    if todo := {each: name for each, name in names.items() if missing[each] or each in lacks_audio}:
         if earlier := sorted(set().union(*missing.values()).difference(formats)):
             display.note(f"Earlier outputs are written again with the redaction: {', '.join(earlier)}.")
             options = replace(options, word_timestamps=True)
@@ -61,10 +73,22 @@ def run(sources: Sequence[str], arguments: argparse.Namespace) -> int:
     return int(batch.failed > 0)
 
 
+def _check_audio_folder(folder: Path, sources: Sequence[str]) -> None:
+    """Raise OptionError if the copies could replace recordings, or be taken for recordings by the next run."""
+    place = folder.resolve()
+    for source in map(Path, sources):
+        path = source.resolve()
+        if path.is_relative_to(place) or (path.is_dir() and place.is_relative_to(path)):
+            raise OptionError(
+                f"--redacted_audio needs a folder apart from the recordings, but {folder} overlaps {source}"
+            )
+
+
 def _affecting_text(options: Options, arguments: argparse.Namespace) -> dict[str, Any]:
     """Return the choices whose change makes an output stale. The journal holds their hash."""
     values = asdict(options) | {"audio_track": arguments.audio_track} | local_flags(arguments)
     values["known_speakers"] = {name: hashlib.sha256(clip).hexdigest() for name, clip in arguments.known_speakers}
+    values["redacted_audio"] = arguments.redacted_audio and str(arguments.redacted_audio.resolve())
     # Only options that are set count, so that one added in a later version does not make all outputs stale.
     defaults = asdict(Options(live=False, word_timestamps=options.word_timestamps))
     return {name: value for name, value in values.items() if value != defaults.get(name)}
@@ -127,6 +151,13 @@ class _Batch:
                 self._fail(f"cannot open {file}: {error.strerror}")
         return recordings
 
+    def audio_path(self, recording: Recording, name: str) -> Path | None:
+        """Return where the redacted copy goes, if one is asked for. It keeps its format if we can write that."""
+        if (folder := self._arguments.redacted_audio) is None:
+            return None
+        extension = recording.path.suffix[1:].lower()
+        return Path(folder, f"{name}.{extension if extension in AUDIO_FORMATS else 'wav'}")
+
     async def transcribe_all(
         self, names: dict[Recording, str], connect: Callable[[AudioFile], AsyncTranscriber]
     ) -> None:
@@ -156,12 +187,21 @@ class _Batch:
         try:
             await asyncio.to_thread(self._folder.prepare, recording, name)
             with await asyncio.to_thread(open_source, recording.path, self._arguments, self._display) as file:
-                while (outcome := await self._transcribe(file, connect(file), advance)) is None:
+                chunks, activity = read_file(file, self._options.separate_channels), Activity()
+                if audio_path := self.audio_path(recording, name):
+                    with suppress(OSError):  # The check names the fault.
+                        audio_path.parent.mkdir(parents=True, exist_ok=True)
+                    check_redacted_audio(audio_path, file)
+                    chunks = activity.hear(chunks)
+                while (outcome := await self._transcribe(file, chunks, connect(file), advance)) is None:
                     if self._open_streams:
                         self._stream_ended.clear()
                         await self._stream_ended.wait()
             for warning in file.warnings:
                 self._display.warn(warning)
+            if audio_path:  # It comes first, since the transcripts mark the recording as done.
+                silenced = silenced_steps(outcome.finals, activity)
+                await asyncio.to_thread(write_redacted_audio, audio_path, file, silenced, self._display.warn)
             for report in await asyncio.to_thread(self._folder.save, recording, name, outcome):
                 self._display.note(report)
             if faults := list(filter(None, [outcome.stand_in_fault, *outcome.faults])):
@@ -178,7 +218,11 @@ class _Batch:
         advance(1)
 
     async def _transcribe(
-        self, file: AudioFile, transcriber: AsyncTranscriber, advance: Callable[[float], None]
+        self,
+        file: AudioFile,
+        chunks: Iterator[Samples],
+        transcriber: AsyncTranscriber,
+        advance: Callable[[float], None],
     ) -> Outcome | None:
         """Return None, with the file unread, if the server is full and this run's other files may be the reason."""
         outcome, refused = Outcome(self._options, heading_of(file.name, live=False)), False
@@ -191,7 +235,7 @@ class _Batch:
                     return None
                 self._display.show(first)
                 outcome.add(first)
-                async for event in transcriber.stream(read_file(file, self._options.separate_channels)):
+                async for event in transcriber.stream(chunks):
                     outcome.add(event)
                     match event:
                         case Ready():

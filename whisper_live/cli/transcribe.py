@@ -14,7 +14,6 @@ from pathlib import Path
 from whisper_live.cli import extra_outputs, many_files
 from whisper_live.cli.client_common import choose_server, open_source, source_named, transcribe_and_show
 from whisper_live.cli.client_flags import (
-    AUDIO_FLAGS,
     add_shared_arguments,
     add_source_arguments,
     list_flag,
@@ -56,7 +55,7 @@ def _formats(text: str) -> list[str]:
 def run(arguments: argparse.Namespace) -> int:
     sources = arguments.sources
     if arguments.output_dir:
-        for flag in "output", "title", "timestamps", "realtime", "broadcast", *AUDIO_FLAGS:
+        for flag in "output", "title", "timestamps", "realtime", "broadcast", "explain":
             if getattr(arguments, flag):
                 raise OptionError(f"--{flag} is for one source, not for --output_dir")
         return many_files.run(sources, arguments)

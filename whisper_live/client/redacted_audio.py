@@ -24,7 +24,7 @@ from whisper_live.enrich.redaction import MARK
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
 from whisper_live.transcripts import Segment, Word
 
-_FORMATS = "wav", "flac", "mp3", "ogg"
+AUDIO_FORMATS = "wav", "flac", "mp3", "ogg"
 _LARGEST_WAV_BYTES = 2**32 - 2**20
 """A longer WAV file needs the header of RF64, which not every program reads."""
 _EARLY_END_S = 0.5
@@ -48,7 +48,9 @@ _Mask = npt.NDArray[np.bool_]
 
 
 def check_redaction(options: Options, flag: str) -> None:
-    """Raise OptionError if these options would hide where the redacted speech lies."""
+    """Raise OptionError unless these options redact, and show where."""
+    if not options.redact:
+        raise OptionError(f"{flag} needs --redact, which says what to silence")
     if options.translate:
         raise OptionError(f"{flag} does not go with --translate and --redact, since a translation is not timed")
     if any(MARK.strip("[]").lower() in phrase.lower() for phrase in options.replace):
@@ -57,8 +59,8 @@ def check_redaction(options: Options, flag: str) -> None:
 
 def check_redacted_audio(path: Path, file: AudioFile) -> None:
     """Raise OptionError unless the redacted copy of `file` can be written to `path`."""
-    if path.suffix[1:].lower() not in _FORMATS:
-        raise OptionError(f"{path} must end in {', '.join(f'.{each}' for each in _FORMATS)}")
+    if path.suffix[1:].lower() not in AUDIO_FORMATS:
+        raise OptionError(f"{path} must end in {', '.join(f'.{each}' for each in AUDIO_FORMATS)}")
     check_writable(path)
     try:
         _opened(io.BytesIO(), path, file).close()
@@ -151,11 +153,11 @@ def silenced_audio(file: AudioFile, silenced: _Mask, separate: bool, rate: int =
 
 
 def write_redacted_audio(path: Path, file: AudioFile, silenced: _Mask, warn: Callable[[str], None]) -> None:
-    """Write the track of a file that was just opened, and nothing else of it. Raises WhisperLiveError."""
+    """Read the track of a file again and write it, with nothing else of that file. Raises WhisperLiveError."""
     try:
-        with replacing(path) as temporary:
+        with file.reopened(None) as again, replacing(path) as temporary:
             with closing(_opened(temporary, path, file, silenced.shape[1] * STEP_S)) as copy:
-                for chunk in silenced_audio(file, silenced, separate=True, rate=file.sample_rate):
+                for chunk in silenced_audio(again, silenced, separate=True, rate=file.sample_rate):
                     copy.write(chunk.T.clip(-1, 1))
             if backup := back_up(path):
                 warn(backup_message(path, backup, redacts=True))
