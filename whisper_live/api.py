@@ -37,6 +37,7 @@ from whisper_live.server.settings import ServerSettings
 from whisper_live.transcripts import Segment, SubtitleStyle, full_text, render, render_file
 from whisper_live.transcripts.alignment import Difference, align_script, check_alignable
 from whisper_live.transcripts.script import read_script
+from whisper_live.transcripts.segments import main_language
 
 Source: TypeAlias = str | os.PathLike[str] | BinaryIO | bytes | npt.ArrayLike
 
@@ -80,10 +81,7 @@ class Transcript:
     @property
     def language(self) -> str | None:
         """The language of the longest part of the speech, or None if there is no speech."""
-        seconds: dict[str | None, float] = {}
-        for segment in self.segments:
-            seconds[segment.language] = seconds.get(segment.language, 0) + segment.end - segment.start
-        return max(seconds, key=seconds.__getitem__, default=None)
+        return main_language(self.segments)
 
     def render(self, form: str, style: SubtitleStyle | None = None) -> str:
         """Return the content of a "txt", "json", "srt", "vtt", "md" or "csv" file. `style` is for subtitles."""
@@ -145,8 +143,7 @@ class Model:
         """Time a script, which is a string of its text or the Path of its file. The rest is as for `transcribe`."""
         text = _script_text(script, options)
         with _open_recording(source, options) as (file, stream_options):
-            activity = Activity()
-            return _aligned(text, self._transcribe(source, file, stream_options, activity), activity)
+            return _aligned(text, self._transcribe(source, file, stream_options, activity := Activity()), activity)
 
     def stream(self, chunks: Iterable[Audio], **options: Any) -> Iterator[Event]:
         """Yield the events of live audio as they happen. `options` are the fields of `whisper_live.client.Options`."""

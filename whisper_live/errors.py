@@ -1,5 +1,8 @@
 """Errors whose message is written for the user: it names the cause, and is shown without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class WhisperLiveError(Exception):
     """The base class of the errors that this package raises."""
@@ -36,3 +39,12 @@ class BusyError(WhisperLiveError):
         super().__init__(message)
         self.reason = reason
         """The label under which the refusal is counted in the metrics."""
+
+
+@contextmanager
+def file_errors(failure: str, kind: type[WhisperLiveError] = OptionError) -> Iterator[None]:
+    """Turn an OSError into an error whose message is `failure`, such as "cannot read talk.txt", and the cause."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"{failure}: {error.strerror}") from error

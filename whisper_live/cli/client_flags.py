@@ -13,7 +13,7 @@ from whisper_live.client import Options
 from whisper_live.client.options import API_KEY_VARIABLE, DEFAULT_URL, RETRY_SECONDS, kinds_to_redact
 from whisper_live.client.outputs import check_writable, format_of
 from whisper_live.enrich.speakers.analyser import read_clip
-from whisper_live.errors import OptionError, WhisperLiveError
+from whisper_live.errors import OptionError, WhisperLiveError, file_errors
 from whisper_live.recognition.languages import language_tag
 from whisper_live.session.options import LATENCIES
 from whisper_live.transcripts import FORMATS
@@ -179,10 +179,8 @@ def _known_speaker(text: str) -> tuple[str, bytes]:
     name, _, path = text.partition(":")
     if not name.strip() or not path:
         raise OptionError(f"{text!r} is not of the form NAME:FILE")
-    try:
+    with file_errors(f"cannot read {path}"):
         content = Path(path).expanduser().read_bytes()
-    except OSError as error:
-        raise OptionError(f"cannot read {path}: {error.strerror}") from error
     read_clip(name, content)
     return name, content
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from whisper_live.errors import OptionError
+from whisper_live.errors import OptionError, file_errors
 from whisper_live.recognition.hotwords import in_quotes, quoted
 
 _TERM_HEADING = re.compile(
@@ -63,10 +63,8 @@ def read_hotwords(path: str) -> HotwordsFile:
     """Raises OptionError if the file cannot be read, or has no terms."""
     from bs4 import UnicodeDammit  # It takes a while to import, and few commands need it.
 
-    try:
+    with file_errors(f"cannot read {path}"):
         content = Path(path).expanduser().read_bytes()
-    except OSError as error:
-        raise OptionError(f"cannot read {path}: {error.strerror}") from error
     # It goes by the byte order mark, and then by this order. Detection by statistics garbles short lists of rare names.
     text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or "\0" in text:

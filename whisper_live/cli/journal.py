@@ -15,7 +15,7 @@ import msgspec
 from filelock import FileLock
 
 from whisper_live.client.outputs import check_writable
-from whisper_live.errors import OptionError, WhisperLiveError
+from whisper_live.errors import WhisperLiveError, file_errors
 
 JOURNAL_NAME = ".whisper-live.jsonl"
 JOURNAL_VERSION = 2
@@ -59,10 +59,8 @@ class Journal:
         """By `name_key`, as they stood when the journal was last locked."""
         self._path = folder / JOURNAL_NAME
         self._read_bytes = 0
-        try:
+        with file_errors(f"cannot write to {folder}"):
             folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OptionError(f"cannot write to {folder}: {error.strerror}") from error
         check_writable(self._path)
 
     def get(self, name: str) -> Entry | None:
@@ -71,17 +69,14 @@ class Journal:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other threads and commands out, and read what they have added. Raises WhisperLiveError."""
-        try:
-            with FileLock(self._path.with_suffix(".lock")):
-                with self._path.open("a+b") as file:
-                    file.seek(self._read_bytes)
-                    for line in file:
-                        with suppress(ValueError, TypeError, KeyError, AttributeError):  # A crash has cut it short.
-                            self._take(json.loads(line))
-                    self._read_bytes = file.tell()
-                yield
-        except OSError as error:
-            raise WhisperLiveError(f"cannot write {self._path}: {error.strerror}") from error
+        with file_errors(f"cannot write {self._path}", WhisperLiveError), FileLock(self._path.with_suffix(".lock")):
+            with self._path.open("a+b") as file:
+                file.seek(self._read_bytes)
+                for line in file:
+                    with suppress(ValueError, TypeError, KeyError, AttributeError):  # A crash has cut it short.
+                        self._take(json.loads(line))
+                self._read_bytes = file.tell()
+            yield
 
     def add(self, entry: Entry) -> None:
         """Call this while the journal is locked."""

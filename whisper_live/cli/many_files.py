@@ -54,7 +54,7 @@ def run(sources: Sequence[str], arguments: argparse.Namespace) -> int:
     formats += [f"{language}.{form}" for language in arguments.translate_to for form in formats]
     choices, style = _affecting_text(options, arguments), subtitle_style(arguments)
     folder = OutputFolder(arguments.output_dir, formats, choices, display.warn, style)
-    batch = _Batch(arguments, folder, display)
+    batch = _Batch(arguments, options, folder, display)
     names = folder.assign_names(batch.find_recordings([Path(source) for source in sources]))
     if not names and not batch.failed:
         raise AudioError(f"there are no audio or video files in {', '.join(sources)}")
@@ -96,11 +96,8 @@ def _affecting_text(options: Options, arguments: argparse.Namespace) -> dict[str
 
 def media_files(top: Path, fail: Callable[[str], None], note: Callable[[str], None]) -> Iterator[Path]:
     """Yield the media files under `top`, leaving out hidden ones, and say which other kinds were passed over."""
-    media, ignored, visited = (
-        {*_MEDIA_EXTENSIONS.split(), *(each[1:] for each in headerless.EXTENSIONS)},
-        Counter[str](),
-        set(),
-    )
+    media = {*_MEDIA_EXTENSIONS.split(), *(each[1:] for each in headerless.EXTENSIONS)}
+    ignored, visited = Counter[str](), set[Path]()
     for folder, subfolders, names in os.walk(
         top, onerror=lambda error: fail(f"cannot open {error.filename}: {error.strerror}"), followlinks=True
     ):
@@ -120,9 +117,8 @@ def media_files(top: Path, fail: Callable[[str], None], note: Callable[[str], No
 
 
 class _Batch:
-    def __init__(self, arguments: argparse.Namespace, folder: OutputFolder, display: Display) -> None:
-        self._arguments, self._folder, self._display = arguments, folder, display
-        self._options = stream_options(arguments, live=False)
+    def __init__(self, arguments: argparse.Namespace, options: Options, folder: OutputFolder, display: Display) -> None:
+        self._arguments, self._options, self._folder, self._display = arguments, options, folder, display
         self.done = self.failed = 0
         self._finished_count = self._total_count = 0
         self._finished_bytes = 0.0

@@ -14,8 +14,8 @@ from typing import Any
 
 from whisper_live.cli.journal import Entry, Journal, WrittenFile, name_key
 from whisper_live.client.outcome import Outcome
-from whisper_live.client.outputs import back_up, backup_message, check_writable, encoded, write_file
-from whisper_live.errors import AudioError, OptionError, WhisperLiveError
+from whisper_live.client.outputs import back_up, check_writable, encoded, write_file
+from whisper_live.errors import AudioError, WhisperLiveError, file_errors
 from whisper_live.transcripts import FORMATS
 from whisper_live.transcripts.formats import SUBTITLE_FORMATS, limit_report, renderer_for
 from whisper_live.transcripts.subtitle_style import DEFAULT_STYLE, SubtitleStyle
@@ -50,11 +50,8 @@ class Recording:
     @cached_property
     def digest(self) -> str:
         """A hash of all the content, by which it is recognised after it has been moved or copied. Raises AudioError."""
-        try:
-            with self.path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        except OSError as error:
-            raise AudioError(f"cannot read {self.path}: {error.strerror}") from error
+        with file_errors(f"cannot read {self.path}", AudioError), self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
     @property
     def source(self) -> str:
@@ -141,10 +138,8 @@ class OutputFolder:
         _ = recording.digest  # It is taken first, so that a recording that is still growing does not count as done.
         for form in self.missing_formats(recording, name):
             path = self.path(name, form)
-            try:
+            with file_errors(f"cannot write {path}"):
                 path.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise OptionError(f"cannot write {path}: {error.strerror}") from error
             check_writable(path)
 
     def save(self, recording: Recording, name: str, outcome: Outcome) -> list[str]:
@@ -173,7 +168,7 @@ class OutputFolder:
                     path, data, earlier = self.path(name, form), encoded(content), outputs.get(form, WrittenFile())
                     expendable = _digest(data), earlier.digest if options or not earlier.options else None
                     if path.is_file() and _digest(path.read_bytes()) not in expendable:
-                        self._back_up(path)
+                        back_up(path, self._warn)
                     write_file(path, content)
                     outputs[form] = WrittenFile(len(data), _digest(data), options)
             except OSError as error:
@@ -204,12 +199,8 @@ class OutputFolder:
         """Move the outputs of a recording that another has replaced to backups, apart from the formats in `but`."""
         for form, output in entry.outputs.items():
             if form not in but and output.size_bytes:
-                self._back_up(path := self.path(entry.name, form))
+                back_up(path := self.path(entry.name, form), self._warn)
                 path.unlink(missing_ok=True)
-
-    def _back_up(self, path: Path) -> None:
-        if backup := back_up(path):
-            self._warn(backup_message(path, backup))
 
     def _file_key(self, name: str, form: str) -> str:
         return name_key(str(self.path(name, form)))

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from whisper_live.client.events import Final, Translation
-from whisper_live.errors import OptionError, WhisperLiveError
+from whisper_live.errors import OptionError, WhisperLiveError, file_errors
 from whisper_live.transcripts import FORMATS
 from whisper_live.transcripts.formats import limit_report, renderer_for
 from whisper_live.transcripts.subtitle_style import DEFAULT_STYLE, SubtitleStyle
@@ -33,7 +33,7 @@ def format_of(path: Path) -> str:
 
 def check_writable(path: Path) -> None:
     """Raise OptionError unless `path` can be written, and what it holds can be kept. This changes no file."""
-    try:
+    with file_errors(f"cannot write {path}"):
         if not path.parent.is_dir():
             raise OptionError(f"there is no folder {path.parent}")
         try:
@@ -44,12 +44,13 @@ def check_writable(path: Path) -> None:
             path.open("ab").close()
         if not status or (stat.S_ISREG(status.st_mode) and status.st_size):
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
-    except OSError as error:
-        raise OptionError(f"cannot write {path}: {error.strerror}") from error
 
 
-def back_up(path: Path) -> Path | None:
-    """Copy a file that has content to NAME.bak, or else NAME.1.bak and so on. Return the copy. Raises OSError."""
+def back_up(path: Path, warn: Callable[[str], None], redacts: bool = False) -> Path | None:
+    """Copy a file that has content to NAME.bak, or else NAME.1.bak and so on, and tell `warn`. Raises OSError.
+
+    `redacts` says that the new content is redacted, which the copy may not be.
+    """
     if not path.is_file() or not path.stat().st_size:
         return None
     target = path.resolve() if path.is_symlink() else path
@@ -58,11 +59,8 @@ def back_up(path: Path) -> Path | None:
         with suppress(FileExistsError), target.open("rb") as source, _new_file(backup, like=target) as copy:
             shutil.copyfileobj(source, copy)
             break
+    warn(f"the earlier {path} is kept as {backup}" + ", which this run has not redacted" * redacts)
     return backup
-
-
-def backup_message(path: Path, backup: Path, redacts: bool = False) -> str:
-    return f"the earlier {path} is kept as {backup}" + ", which this run has not redacted" * redacts
 
 
 def write_file(path: Path, content: str | bytes) -> None:
@@ -138,7 +136,7 @@ class OutputFile:
     """A file that is saved once or many times. Content that anyone else has put there is first copied to a backup."""
 
     def __init__(self, path: Path, warn: Callable[[str], None], redacts: bool = False) -> None:
-        """`warn` is told of each backup. `redacts` says that the new text is redacted, which a backup may not be."""
+        """`warn` and `redacts` are for `back_up`."""
         self.path = path
         self._warn = warn
         self._redacts = redacts
@@ -151,7 +149,7 @@ class OutputFile:
     def save(self, content: str | bytes, last: bool = True) -> None:
         """Raises WhisperLiveError. With `last=False`, a large file costs only the writing of what has changed."""
         data = encoded(content)
-        try:
+        with file_errors(f"cannot write {self.path}", WhisperLiveError):
             is_ours = self._saved_stamp is not None and self._saved_stamp == self._stamp()
             if not is_ours:
                 self._keep_unless(data)
@@ -162,8 +160,6 @@ class OutputFile:
             if last and self._backup and self._backup.exists() and filecmp.cmp(self._backup, self.path, shallow=False):
                 self._backup.unlink()
                 self._warn(f"{self._backup} is removed again, since the new text is the same")
-        except OSError as error:
-            raise WhisperLiveError(f"cannot write {self.path}: {error.strerror}") from error
 
     def _stamp(self) -> tuple[int, ...] | None:
         with suppress(FileNotFoundError):
@@ -173,9 +169,8 @@ class OutputFile:
 
     def _keep_unless(self, data: bytes) -> None:
         is_known = self.path.is_file() and self.path.read_bytes() in (data, self._saved)
-        if not is_known and (backup := back_up(self.path)):
+        if not is_known and (backup := back_up(self.path, self._warn, self._redacts)):
             self._backup, self._saved = backup, backup.read_bytes()  # A save that fails must not copy it again.
-            self._warn(backup_message(self.path, backup, self._redacts))
 
     def _swap_in(self, data: bytes) -> bool:
         """Bring the spare up to date, and let it and the file change places. Return False if that cannot be done.

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from whisper_live.audio import SAMPLE_RATE, Samples
 from whisper_live.client.options import SAMPLE_BYTES
-from whisper_live.client.outputs import back_up, backup_message
+from whisper_live.client.outputs import back_up
 from whisper_live.client.sources import to_pcm
-from whisper_live.errors import AudioError
+from whisper_live.errors import AudioError, file_errors
 
 
 def recorded(
@@ -21,12 +21,9 @@ def recorded(
     If a later write fails, `warn` is told and the chunks go on, so that a full disk does not cost the text too. The
     error is then raised after the last chunk.
     """
-    try:
-        if backup := back_up(path):
-            warn(backup_message(path, backup))
+    with file_errors(f"cannot write {path}", AudioError):
+        back_up(path, warn)
         target = path.open("wb")
-    except OSError as error:
-        raise AudioError(f"cannot write {path}: {error.strerror}") from error
 
     def write() -> Iterator[Samples]:
         failure = None

@@ -19,7 +19,7 @@ from whisper_live.audio import SAMPLE_RATE, Channels
 from whisper_live.audio.activity import STEP_S, Activity, Span, steps
 from whisper_live.audio.files import AudioFile
 from whisper_live.client.options import Options
-from whisper_live.client.outputs import back_up, backup_message, check_writable, replacing
+from whisper_live.client.outputs import back_up, check_writable, replacing
 from whisper_live.enrich.redaction import MARK
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
 from whisper_live.transcripts import Segment, Word
@@ -159,8 +159,7 @@ def write_redacted_audio(path: Path, file: AudioFile, silenced: _Mask, warn: Cal
             with closing(_opened(temporary, path, file, silenced.shape[1] * STEP_S)) as copy:
                 for chunk in silenced_audio(again, silenced, separate=True, rate=file.sample_rate):
                     copy.write(chunk.T.clip(-1, 1))
-            if backup := back_up(path):
-                warn(backup_message(path, backup, redacts=True))
+            back_up(path, warn, redacts=True)
     except (OSError, soundfile.SoundFileError) as error:
         raise WhisperLiveError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from error
 

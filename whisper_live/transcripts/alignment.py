@@ -12,7 +12,7 @@ from whisper_live.errors import OptionError
 from whisper_live.transcripts.breaks import columns
 from whisper_live.transcripts.matching import letters, pair_letters
 from whisper_live.transcripts.script import ScriptWord, script_words
-from whisper_live.transcripts.segments import Segment, Word, full_text, printable, timestamp
+from whisper_live.transcripts.segments import Segment, Word, full_text, main_language, printable, timestamp
 
 _LETTER_SECONDS = 0.07
 """How long a letter usually takes to say."""
@@ -83,8 +83,7 @@ def align_script(
 
     Raises OptionError if none of the script was heard.
     """
-    languages = Counter(segment.language for segment in segments for _ in segment.text)
-    language = max(languages, key=languages.__getitem__, default=None)
+    language = main_language(segments)
     words = script_words(script, (language or "en").partition("-")[0])
     heard = [word for segment in segments for word in _heard_words(segment, activity)]
     if not heard:

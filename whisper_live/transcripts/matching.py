@@ -11,6 +11,7 @@ import numpy.typing as npt
 from rapidfuzz.distance import LCSseq
 
 from whisper_live.recognition.chinese import in_script
+from whisper_live.recognition.text import is_letter
 from whisper_live.transcripts.breaks import columns
 
 _MATCH = 3
@@ -38,7 +39,7 @@ _Integers = npt.NDArray[np.int64]
 def letters(text: str) -> str:
     """Return the letters and digits, without what two spellings differ in: case, accents, and the form of a script."""
     plain = unicodedata.normalize("NFKD", text if text.isascii() else in_script(text, "zh-CN")).casefold()
-    kept = (each for each in plain if unicodedata.category(each)[0] in "LNM" and not unicodedata.combining(each))
+    kept = (each for each in plain if is_letter(each) and not unicodedata.combining(each))
     return "".join(chr(ord(each) - 0x60) if "ァ" <= each <= "ヶ" else each for each in kept)  # Katakana to hiragana.
 
 

@@ -71,6 +71,14 @@ def text_language(segment: Segment, origin: Mapping[str, Any]) -> str | None:
     return "en" if is_english else segment.language
 
 
+def main_language(segments: Iterable[Segment]) -> str | None:
+    """Return the language of the longest part of the speech, or None if there is no speech."""
+    seconds: dict[str | None, float] = {}
+    for segment in segments:
+        seconds[segment.language] = seconds.get(segment.language, 0) + segment.end - segment.start
+    return max(seconds, key=seconds.__getitem__, default=None)
+
+
 def printable(text: str) -> str:
     """Return the text as one line, without the control characters that a terminal or a subtitle parser would obey."""
     return re.sub(
