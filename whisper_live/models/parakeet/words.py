@@ -100,8 +100,7 @@ def after(pieces: Sequence[Piece], known: str, position: int) -> list[Piece]:
 
     This window may spell and time that text differently, or lack it, so the cut goes where text and time fit best.
     """
-    if not (ending := _letters(known)[-_COMPARED_LETTERS:]):
-        return list(pieces)
+    ending = _letters(known)[-_COMPARED_LETTERS:]
 
     def misfit(count: int) -> float:
         before, rest = pieces[:count], pieces[count:]
@@ -116,7 +115,7 @@ def after(pieces: Sequence[Piece], known: str, position: int) -> list[Piece]:
         likeness = (max(0, similarity - _CHANCE_SIMILARITY) / (1 - _CHANCE_SIMILARITY)) ** 3
         return distance + inside_word * _INSIDE_WORD_SAMPLES - likeness * _SAME_TEXT_SAMPLES
 
-    rest = list(pieces[min(_cuts(pieces), key=misfit) :])
+    rest = list(pieces[min(_cuts(pieces), key=misfit) if ending else 0 :])
     if rest and rest[0].text[0] != " " and not _is_wide(rest[0].text[0]):
         rest[0] = replace(rest[0], text=" " + rest[0].text)
     return rest
