@@ -82,4 +82,5 @@ def test_the_language_is_named(real_url):
 
 
 async def test_a_hotword_corrects_its_spelling(real_url):
-    assert "Morning Trane" in (await talk(real_url, sample("sentence").audio, hotwords="Morning Trane")).text
+    audio = recordings("read/clean-1089")[0].audio[168_000:220_000]
+    assert "Belli counselled him" in (await talk(real_url, audio, hotwords="Belli, counselled, Intel")).text

@@ -26,7 +26,6 @@ _FOLLOWING_TOKENS = 2
 """How many tokens after a term are scored with it, so that it must fit what follows."""
 _MAX_PAUSE_FRAMES = 4
 """How far a term may reach into the pauses beside the words that it replaces."""
-_BONUS_SCALE = 1.0
 
 
 class _Step(NamedTuple):
@@ -46,7 +45,7 @@ def correct(job: Job, output: Output, vocabulary: Vocabulary, shape: Shape, join
     for candidate in term_list(job.hotwords).candidates(output.tokens, logprobs, vocabulary):
         start, stop, term, bonus = candidate
         if term == output.tokens[start:stop]:  # It keeps a similar term from taking its place.
-            winners.append((bonus * _BONUS_SCALE, candidate, steps[start:stop]))
+            winners.append((bonus, candidate, steps[start:stop]))
             continue
         frames, following = _place(steps, start, stop, frame_count(len(job.samples)))
         context = output.tokens[max(0, start - _CONTEXT_TOKENS) : start]
@@ -54,7 +53,7 @@ def correct(job: Job, output: Output, vocabulary: Vocabulary, shape: Shape, join
             _align(tokens, frames, joint((*context, *tokens), len(context), frames), shape)
             for tokens in (output.tokens[start:stop] + following, term + following)
         )
-        if (gain := bonus * _BONUS_SCALE + score - own) > 0:
+        if (gain := bonus + score - own) > 0:
             winners.append((gain, candidate, aligned[: len(term)]))
 
     chosen: dict[tuple[int, int], Sequence[_Step]] = {}
