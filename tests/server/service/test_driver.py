@@ -32,7 +32,7 @@ async def test_a_waiting_partial_takes_newer_audio_and_keeps_its_turn_and_a_clos
     (monitor,) = service.engines.own.host.monitors.values()
 
     def waiting():
-        return [ticket for ticket in monitor.tickets if not ticket.started_at]
+        return [ticket for tickets in monitor.unanswered.values() for ticket in tickets if not ticket.started_at]
 
     async with (
         service.admissions.admit() as place,
