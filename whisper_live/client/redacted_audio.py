@@ -7,7 +7,8 @@ takes a neighbouring word with it.
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from itertools import groupby
+from dataclasses import replace
+from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,9 +21,11 @@ from whisper_live.audio.activity import STEP_S, Activity, Span, steps
 from whisper_live.audio.files import AudioFile
 from whisper_live.client.options import Options
 from whisper_live.client.outputs import back_up, check_writable, replacing
-from whisper_live.enrich.redaction import MARK
+from whisper_live.enrich.redaction import KINDS, MARK
+from whisper_live.enrich.wording import folded, pattern
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
 from whisper_live.transcripts import Segment, Word
+from whisper_live.transcripts.segments import DOUBTFUL_BELOW
 
 AUDIO_FORMATS = "wav", "flac", "mp3", "ogg"
 _LARGEST_WAV_BYTES = 2**32 - 2**20
@@ -40,7 +43,9 @@ _LEAST_PAUSE_S = 0.09
 _WORD_S, _LETTER_S = 0.3, 0.08
 """A word takes at most _WORD_S, and _LETTER_S for each letter. If it is timed as longer, it may hide a lost digit."""
 _UNCHECKED_REACH_S = 20.0
-"""Speech that got no text is silenced within this time of redacted speech, since it may be more of the number."""
+"""Speech that got no text is silenced within this time of redacted speech, since it may be more of the number.
+
+The answer to a request is looked for as far."""
 _UNCHECKED_PROBABILITY = 0.3
 """From this probability on, sound that got no text may be speech."""
 
@@ -72,6 +77,7 @@ def check_redacted_audio(path: Path, file: AudioFile) -> None:
 def silenced_steps(finals: Sequence[Segment], activity: Activity) -> _Mask:
     """Return whether to silence each step of `activity`, in its shape. Redacted speech is silent on every channel."""
     redacted, has_text = np.zeros((2, *activity.levels.shape), bool)
+    finals = _with_misheard_answers_marked(finals)
     for channel in range(len(redacted)):
         segments = [final for final in finals if (final.channel or 0) == channel and final.text.strip()]
         for span in _redacted_spans(segments):
@@ -83,6 +89,33 @@ def silenced_steps(finals: Sequence[Segment], activity: Activity) -> _Mask:
     # Unchecked speech on one channel may be the echo of another, whose words must stay.
     everywhere = redacted.any(axis=0) | (unchecked.any(axis=0) & ~has_text.any(axis=0))
     return np.asarray(unchecked | everywhere)
+
+
+def _with_misheard_answers_marked(finals: Sequence[Segment]) -> list[Segment]:
+    """Where private data is asked for and nothing is then redacted, mark the doubtful speech that follows.
+
+    A number that the model misspells is no number in the text, but a listener would still understand it.
+    """
+    marked = sorted(finals, key=lambda final: final.start)
+    requests = [(at, end) for at, final in enumerate(marked) if (end := _request_end(final.text)) is not None]
+    for (first, request_end), (after, _) in pairwise([*requests, (len(marked), 0)]):
+        asking = marked[first]
+        asked = sum(start < request_end for start in accumulate((len(word.text) for word in asking.words), initial=0))
+        near = (at for at in range(first, after) if marked[at].start < asking.end + _UNCHECKED_REACH_S)
+        answers = {at: marked[at].words[asked if at == first else 0 :] for at in near}
+        if any(MARK in word.text for words in answers.values() for word in words):
+            continue
+        for at, words in answers.items():
+            if any(word.probability < DOUBTFUL_BELOW for word in words):
+                hidden = (replace(word, text=MARK) for word in words)
+                marked[at] = replace(marked[at], words=(*marked[at].words[: -len(words)], *hidden))
+    return marked
+
+
+def _request_end(text: str) -> int | None:
+    """Return where the text's last request for private data ends, if it has one."""
+    names = {name for kind in KINDS.values() for name in kind.requests}
+    return max((found.end() for name in names for found in pattern(name).finditer(folded(text))), default=None)
 
 
 def _redacted_spans(segments: Sequence[Segment]) -> Iterator[Span]:

@@ -7,6 +7,9 @@ from typing import Any
 
 from whisper_live.session.events import speaker_number
 
+DOUBTFUL_BELOW = 0.5
+"""A word with a lower probability than this counts as doubtful, as on the server's page."""
+
 
 @dataclass(frozen=True, slots=True)
 class Word:

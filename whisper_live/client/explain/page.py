@@ -15,11 +15,11 @@ import soundfile
 from whisper_live.audio import SAMPLE_RATE, Channels, to_seconds
 from whisper_live.audio.activity import STEP_S, Activity, Span
 from whisper_live.client.explain.meanings import MEANINGS
-from whisper_live.client.explain.timeline import DOUBTFUL_BELOW, ROW_S, clock, rules_of, spans_of, timeline
+from whisper_live.client.explain.timeline import ROW_S, clock, rules_of, spans_of, timeline
 from whisper_live.recognition.rules import Rule
 from whisper_live.recognition.trace import Reading, Trace, Window
 from whisper_live.transcripts import Segment, Word, printable
-from whisper_live.transcripts.segments import speaker_name
+from whisper_live.transcripts.segments import DOUBTFUL_BELOW, speaker_name
 
 _WORD_REACH_S = 0.3
 """Speech this near a word is counted as that word's, since word times are rough."""

@@ -10,10 +10,9 @@ from whisper_live.audio.activity import STEP_S, Activity, Span, steps
 from whisper_live.recognition.rules import Rule
 from whisper_live.recognition.trace import Window
 from whisper_live.transcripts import Word
+from whisper_live.transcripts.segments import DOUBTFUL_BELOW
 
 ROW_S = 30
-DOUBTFUL_BELOW = 0.5
-"""A word with a lower probability is marked, as on the server's page."""
 _WIDTH = 1200
 """This and the next five are in the drawing's own units, which are about a pixel."""
 _SOUND_HEIGHT = 60
