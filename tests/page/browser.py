@@ -21,8 +21,11 @@ DISABLED_FEATURES = """WebUIOmniboxPopup WebUIOmniboxAimPopup WebUIOmniboxFullPo
 the others are those of Playwright's that keep the browser off the network and its tests steady."""
 
 
-def launch_options(*more_flags):
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+def launch_options(*more_flags, full=False):
+    """The headless shell takes half the CPU time, but only the `full` browser shares tabs and refuses a microphone."""
+    if path := not full and shutil.which("chromium-headless-shell"):
+        more_flags += ("--use-fake-ui-for-media-stream",)
+    elif not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
         pytest.skip("no Chromium is on PATH")
     flags = [
         "--disable-gpu",
@@ -40,10 +43,14 @@ def launch_options(*more_flags):
     return {"executable_path": path, "args": [*flags, *more_flags], "ignore_default_args": ["--mute-audio"]}
 
 
+def launch(playwright, microphone_wav, full=False):
+    options = launch_options(f"--use-file-for-fake-audio-capture={microphone_wav}%noloop", full=full)
+    return closing(playwright.chromium.launch(**options))
+
+
 @contextmanager
 def chromium(microphone_wav):
-    options = launch_options(f"--use-file-for-fake-audio-capture={microphone_wav}%noloop")
-    with sync_playwright() as playwright, closing(playwright.chromium.launch(**options)) as browser:
+    with sync_playwright() as playwright, launch(playwright, microphone_wav) as browser:
         yield browser
 
 

@@ -3,9 +3,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 import soundfile
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
-from tests.page.browser import chromium
+from tests.page.browser import launch
 from tests.support import sample, silence
 
 WAIT_MS = 60_000
@@ -29,15 +29,29 @@ def microphone_wav(tmp_path_factory):
 
 # Playwright keeps an event loop running in this thread, which would break other modules' async tests.
 @pytest.fixture(scope="module")
-def browser(microphone_wav):
+def playwright():
     expect.set_options(timeout=WAIT_MS)
-    with chromium(microphone_wav) as browser:
+    with sync_playwright() as playwright:
+        yield playwright
+
+
+@pytest.fixture(scope="module")
+def browser(playwright, microphone_wav):
+    with launch(playwright, microphone_wav) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def full_browser(playwright, microphone_wav):
+    """A test that uses this fixture gets its `page` from it."""
+    with launch(playwright, microphone_wav, full=True) as browser:
         yield browser
 
 
 @pytest.fixture
-def page(browser):
+def page(request):
     """A fresh tab. A script's error, or anything that the content policy had to stop, fails the test."""
+    browser = request.getfixturevalue("full_browser" if "full_browser" in request.fixturenames else "browser")
     permissions = ["microphone", "clipboard-read", "clipboard-write"]
     # Drawing is done in software, so a small window with no animation is much quicker.
     display = {"viewport": {"width": 900, "height": 560}, "reduced_motion": "reduce"}

@@ -5,6 +5,7 @@ import json
 import re
 from dataclasses import replace
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.page.user import FED_MICROPHONE, MARKUP, Script, assert_accessible, button, downloaded, segment, stop
@@ -20,6 +21,7 @@ def open_radio(page):
     return radio
 
 
+@pytest.mark.usefixtures("full_browser")
 def test_the_microphone_is_me_and_the_tab_is_the_others(page, server_url):
     radio = open_radio(page)
     page.goto(http_url(server_url))
@@ -38,6 +40,7 @@ def test_the_microphone_is_me_and_the_tab_is_the_others(page, server_url):
     assert_accessible(page)
 
 
+@pytest.mark.usefixtures("full_browser")
 def test_a_meeting_resumes_with_a_channel_ahead_and_outlasts_its_microphone(page, server_url):
     open_radio(page)
     page.add_init_script(FED_MICROPHONE)

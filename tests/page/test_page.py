@@ -94,6 +94,7 @@ def test_a_speaker_and_an_audience_behind_a_proxy_lose_no_word_in_an_outage(page
     assert page.evaluate("navigator.clipboard.readText()") == downloaded(page, "TXT")
 
 
+@pytest.mark.usefixtures("full_browser")
 def test_a_shared_tab(page, server_url):
     radio = page.context.new_page()
     source = base64.b64encode(THANKS.path.read_bytes()).decode()
@@ -132,6 +133,7 @@ def test_files_on_an_insecure_origin_and_a_phone(page, server_url):
     clear(page)  # Now that it is saved, without a question.
 
 
+@pytest.mark.usefixtures("full_browser")
 def test_a_refused_microphone_is_explained(page, server_url):
     page.context.clear_permissions()
     page.context.grant_permissions([])
