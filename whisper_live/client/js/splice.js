@@ -154,8 +154,9 @@ function distances(old, heard) {
   return row;
 }
 
+/** Going through upper case folds ß to ss, as Python does. */
 function plain(word) {
-  return word.toLowerCase().replace(/[^\p{L}\p{N}_]/gu, "");
+  return word.toUpperCase().toLowerCase().replace(/[^\p{L}\p{M}\p{N}]/gu, "");
 }
 
 function length(text) {
