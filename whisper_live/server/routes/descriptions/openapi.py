@@ -60,7 +60,7 @@ def _operations() -> dict[tuple[str, str], Message]:
     )
     captions = _events(replies.Caption, replies.PartialCaption, replies.BroadcastStatus)
     link = {"parameters": [{"name": "url", "in": "query", "required": True, "schema": _TEXT}]}
-    by_speaker = _answers({204: {}}, 403) | {"security": [{"broadcastKey": []}]}
+    by_speaker: Message = _answers({204: {}}, 403) | {"security": [{"broadcastKey": []}]}
     table = {
         ("post", "/v1/audio/transcriptions", "transcribe", "Transcribe a file"): upload | transcribed,
         ("post", "/v1/audio/translations", "translate", "Translate a file's speech into English"): upload | transcribed,
