@@ -34,7 +34,7 @@ async def test_the_music_alone_gives_none(server_url):
 
 async def test_the_rules_that_keep_the_music_out_are_counted(server_url):
     def counts():
-        groups = ["rejected_sound"], ["hallucination", "reversed_audio", "overrun", "loop"]
+        groups = ["rejected_sound"], ["hallucination", "reversed_audio", "loop"]
         return np.array([sum(metric(server_url, "rules_fired_total", rule=rule) for rule in some) for some in groups])
 
     before = counts()

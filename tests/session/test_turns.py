@@ -50,7 +50,7 @@ def test_the_committed_words_count_too():
 
 
 def test_a_high_threshold_does_not_take_the_full_stops_out_of_the_context():
-    assert not has_false_stop(Hypothesis(" Yes.", full_stop_probability=0.9), SemanticTurns(threshold=1))
+    assert not has_false_stop(Hypothesis(" Yes.", full_stop_probability=0.9))
 
 
 @pytest.mark.parametrize("load_level", range(len(BUDGETS)))

@@ -71,10 +71,7 @@ class Request:
     voiced: tuple[range, ...] = field(default=(), repr=False)
     """The stretches after the prefix in which the voice detector found speech. Words must cover them."""
     draft: str | tuple[int, ...] = ()
-    """The text or the tokens of an earlier hypothesis, which greedy decoding checks in one step.
-
-    A final whose draft has a digit string is decoded greedily in a full window, so a draft can change the result.
-    """
+    """The text or the tokens of an earlier hypothesis, which greedy decoding checks in one step."""
     beam_size: int = 1
     word_times: bool = False
     weigh_ending: bool = False

@@ -12,8 +12,6 @@ class Rule(StrEnum):
     """A rule. Its value is its label in `/metrics`, and its name in the simulation."""
 
     # Checks, which name a fault of a pass.
-    GAVE_UP = auto()
-    OVERRUN = auto()
     LOOP = auto()
     ECHO = auto()
     MISCOUNT = auto()
@@ -23,7 +21,6 @@ class Rule(StrEnum):
     FULL_WINDOW = auto()
     NO_CONTEXT = auto()
     REAL_REPEAT = auto()
-    SAMPLING = auto()
     RECOUNT = auto()
     GAP_RESUME = auto()
     GAP_NO_PROMPT = auto()
@@ -36,8 +33,6 @@ class Rule(StrEnum):
     TRIM_GUESS = auto()
     HALLUCINATION = auto()
     TRIM_LOOP = auto()
-    NO_WORDS = auto()
-    LEADING_MARKS = auto()
     PREFIX_ENDING = auto()
     UNHEARD_END = auto()
     GAP_GUESS = auto()
@@ -52,15 +47,12 @@ class Rule(StrEnum):
     OPEN_STOP = auto()
 
     # Choices of a request's first passes.
-    DIGIT_DRAFT = auto()
     SHORT_LANGUAGE = auto()
-    UNSURE_LANGUAGE = auto()
     LANGUAGE_CHANGE = auto()
     REVERSED_AUDIO = auto()
 
     # The joins of a packed window.
     PACK_NO_WORDS = auto()
-    PACK_DIGITS = auto()
     PACK_OPEN_JOIN = auto()
     PACK_CROSSING_WORD = auto()
     PACK_FAILED = auto()

@@ -10,7 +10,6 @@ from whisper_live.audio import to_samples
 from whisper_live.recognition.requests import Evidence, Hypothesis, Word
 from whisper_live.recognition.rules import Rule, Rules
 from whisper_live.recognition.sentences import ends_sentence
-from whisper_live.recognition.text import has_digit_string
 from whisper_live.session.committer import UtteranceText
 from whisper_live.session.utterance import Utterance
 
@@ -46,11 +45,12 @@ def divide(hypothesis: Hypothesis, pack: Sequence[Utterance], first_offset: int)
 def groups(texts: Sequence[UtteranceText], first_is_known: bool, rules: Rules) -> list[tuple[range, bool]]:
     """Consecutive groups of the utterances, each with whether to decode it again in a window of its own.
 
-    An utterance that got no words, or a digit string, is decoded alone. A join beside it, or at a long pause, must be
+    An utterance that got no words is decoded alone. A join beside it, or at a long pause, must be
     a clean sentence end, or both its sides are decoded again. `first_is_known` says that the first utterance has words
     already, which the window's text continues.
     """
-    alone = {at for at, heard in enumerate(texts) if _needs_own_window(heard, first_is_known and not at, rules)}
+    unknown = range(first_is_known, len(texts))
+    alone = {at for at in unknown if _was_passed_over(texts[at]) and rules.fire(Rule.PACK_NO_WORDS)}
     doubted = set()
     for before, after in pairwise(at for at, heard in enumerate(texts) if heard.words):
         pause = texts[after].utterance.speech_start_sample - texts[before].utterance.speech_end_sample
@@ -71,11 +71,8 @@ def halves(pack: Sequence[Utterance]) -> list[tuple[range, bool]]:
     return [(range(cut), True), (range(cut, len(pack)), True)]
 
 
-def _needs_own_window(heard: UtteranceText, has_known_words: bool, rules: Rules) -> bool:
-    spoken = heard.utterance.evidence is Evidence.CLEAR or heard.utterance.loud
-    if spoken and not heard.words and not has_known_words and rules.fire(Rule.PACK_NO_WORDS):
-        return True
-    return has_digit_string(heard.text) and rules.fire(Rule.PACK_DIGITS)
+def _was_passed_over(heard: UtteranceText) -> bool:
+    return not heard.words and (heard.utterance.evidence is Evidence.CLEAR or heard.utterance.loud)
 
 
 def _reaches_across(before: UtteranceText, after: UtteranceText) -> bool:

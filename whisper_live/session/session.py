@@ -330,7 +330,7 @@ class Session:
             self._context.forget()
         elif whole.words and self._builder.splits_by_words and not self._bulk:
             *spoken, last = phrases(whole.utterance, whole.words, whole.utterance.end_sample)
-            if closed and has_false_stop(hypothesis, self._options.semantic_turns) and fire(Rule.FALSE_STOP):
+            if closed and self._options.semantic_turns and has_false_stop(hypothesis) and fire(Rule.FALSE_STOP):
                 last = replace(last, text=last.text.rstrip("."))
             self._context.add([*spoken, last])
         elif whole.text:

@@ -10,8 +10,6 @@ from whisper_live.session.options import SemanticTurns
 
 _SURE_SHARE = 2 / 3
 """A turn ends as soon as its pause begins if the confidence is this far from the threshold towards 1."""
-_FALSE_STOP_CONFIDENCE = 0.33
-"""Under the silence rule, a full stop with less confidence is taken to mark only a pause."""
 
 _OPEN_WORDS = {
     "en": "an?|the|and|or|but|of|to|for|with|from|at|by|as|if|than|which|while|because|my|your|our|their|uh|um"
@@ -46,11 +44,10 @@ def finish_confidence(hypothesis: Hypothesis, prefix: str = "") -> float:
     return min(hypothesis.full_stop_probability, _GROUP_CONFIDENCE if _GROUP_ENDING.search(text) else 1)
 
 
-def has_false_stop(hypothesis: Hypothesis, options: SemanticTurns | None) -> bool:
+def has_false_stop(hypothesis: Hypothesis) -> bool:
     """Whether the text ends in dots that mark only a pause. In later context, the model would imitate them."""
     # A client's high threshold must not strip every full stop, or the model would stop writing them.
-    least = SemanticTurns().threshold if options else _FALSE_STOP_CONFIDENCE
-    return hypothesis.text.endswith(".") and finish_confidence(hypothesis) < least
+    return hypothesis.text.endswith(".") and finish_confidence(hypothesis) < SemanticTurns().threshold
 
 
 class TurnJudge:

@@ -85,8 +85,8 @@ def test_a_final_in_mid_sentence_gives_up_its_context_only_if_a_full_window_echo
 
 
 def test_a_loop_that_no_attempt_escapes_is_cut_to_one_round_and_marked(run):
-    jobs, hypothesis = run(*[" Well" + " I mean" * 100] * 3, word_times=True)
-    assert jobs[-1].temperature > 0
+    jobs, hypothesis = run(*[" Well" + " I mean" * 100] * 2, word_times=True)
+    assert jobs[-1].window_frames == 3000
     assert (hypothesis.text, hypothesis.reliable) == (" Well I mean", False)
     assert [word.text for word in hypothesis.words] == [" Well", " I", " mean"]
 
@@ -153,11 +153,9 @@ def test_digit_strings_and_doubled_answers_are_counted_in_a_full_window(run, sho
     assert run(" It cost 1,000 dollars in 1995.")[1].reliable
 
 
-def test_the_language_of_a_short_or_unclear_answer_is_detected_in_a_full_window(run):
+def test_the_language_of_a_short_answer_is_detected_in_a_full_window(run):
     assert run([" Okay.", "en", 0.9], seconds=1, languages=())[0][0].window_frames == 3000
     assert run([" Okay.", "en", 0.9], languages=(), voiced=(range(16000),))[0][0].window_frames == 3000
-    (_, second), hypothesis = run([" Oui.", "fr", 0.5], [" We.", "en", 0.7], languages=())
-    assert (second.window_frames, hypothesis.language) == (3000, "en")
 
 
 @pytest.mark.parametrize(
@@ -181,11 +179,6 @@ def test_text_from_audio_without_detected_speech_needs_better_evidence(run):
     assert run(" Thank you.", evidence=Evidence.NONE)[1].text == ""
     for evidence, text in ((Evidence.WEAK, ""), (Evidence.CLEAR, " So.")):
         assert run(" So.", seconds=1, evidence=evidence, scores=(-0.8, 0.0))[1].text == text
-
-
-def test_a_model_that_stops_after_the_prefix_gets_the_new_audio_alone(run):
-    (_, second), hypothesis = run("", SENTENCE, prefix=" Hello.", prefix_samples=16000, word_times=True)
-    assert (len(second.samples), second.prefix, hypothesis.words[0].start_sample) == (48000, (), 16000)
 
 
 @pytest.mark.parametrize("text", [". And then", "s, And then", "And then"])
@@ -252,14 +245,12 @@ LOOP = " so" * 100
     ("texts", "without", "fired", "text"),
     [
         ([SENTENCE], [], [], SENTENCE),
-        ([LOOP, SENTENCE], [], ["overrun", "no_context"], SENTENCE),
-        ([LOOP, SENTENCE], ["overrun"], ["loop", "no_context"], SENTENCE),
-        ([LOOP, SENTENCE], ["no_context"], ["overrun", "sampling"], SENTENCE),
-        ([LOOP], ["no_context", "sampling", "gap"], ["overrun", "trim_loop"], " so"),
+        ([LOOP, SENTENCE], [], ["loop", "no_context"], SENTENCE),
+        ([LOOP], ["no_context", "gap"], ["loop", "trim_loop"], " so"),
         ([SENTENCE * 2, SENTENCE * 2], [], ["echo", "no_context"], SENTENCE * 2),
         ([SENTENCE * 2], ["echo"], [], SENTENCE * 2),
-        ([" ..."], [], ["no_words"], ""),
-        ([" ..."], ["no_words"], [], " ..."),
+        ([" ..."], [], ["hallucination"], ""),
+        ([" ..."], ["hallucination"], [], " ..."),
     ],
 )
 def test_a_rule_is_counted_when_it_takes_effect_and_can_be_switched_off(run, texts, without, fired, text):

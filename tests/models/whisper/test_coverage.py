@@ -1,6 +1,7 @@
 """Speech that a pass leaves without words is decoded again. The model here reads each word from its samples' level."""
 
 import unicodedata
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -91,6 +92,14 @@ def test_a_prompt_that_swallows_the_opening_words_is_left_out(tiny_vocabulary, c
     request, text = speech([8], **context)
     jobs, hypothesis = decode(request, tiny_vocabulary, lambda job, number: len(job.head) > 1 and number < swallowed)
     assert (hypothesis.text, len(jobs), jobs[-1].hotwords) == (text, 2, request.hotwords)
+
+
+@pytest.mark.parametrize("detected", [True, False])
+def test_a_model_that_stops_after_the_prefix_gets_the_new_audio_alone(tiny_vocabulary, detected):
+    request, text = speech([4], prefix=" Hello.", prefix_samples=8000)
+    request = replace(request, voiced=request.voiced * detected)
+    jobs, hypothesis = decode(request, tiny_vocabulary, lambda job, number: bool(job.prefix))
+    assert (hypothesis.text, len(jobs), hypothesis.words[0].start_sample) == (text, 2, 8000)
 
 
 @pytest.mark.parametrize(

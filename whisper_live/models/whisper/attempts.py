@@ -19,14 +19,12 @@ from whisper_live.recognition.chinese import pieces_in_script
 from whisper_live.recognition.languages import SURE_LANGUAGE_S
 from whisper_live.recognition.requests import Evidence, Hypothesis, Kind, Request, Word
 from whisper_live.recognition.rules import ALL_RULES, Rule, Rules
-from whisper_live.recognition.text import has_digit_string, plain
+from whisper_live.recognition.text import plain
 
 Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
 _Tries: TypeAlias = Generator[Job, Output, Attempt]
 
 CHECKS: dict[Rule, Callable[[Attempt], object]] = {
-    Rule.GAVE_UP: checks.gave_up,
-    Rule.OVERRUN: checks.overran,
     Rule.LOOP: checks.loops,
     Rule.ECHO: checks.echo,
     Rule.MISCOUNT: checks.may_be_miscounted,
@@ -35,10 +33,8 @@ CHECKS: dict[Rule, Callable[[Attempt], object]] = {
 """The test for each fault. GAP is checked last, on the attempt that the other faults' retries have left."""
 
 RETRIES: dict[Rule, tuple[Rule, ...]] = {
-    Rule.GAVE_UP: (Rule.NO_CONTEXT, Rule.REAL_REPEAT, Rule.SAMPLING),
-    Rule.OVERRUN: (Rule.FULL_WINDOW, Rule.NO_CONTEXT, Rule.REAL_REPEAT, Rule.SAMPLING),
-    Rule.LOOP: (Rule.FULL_WINDOW, Rule.NO_CONTEXT, Rule.REAL_REPEAT, Rule.SAMPLING),
-    Rule.ECHO: (Rule.FULL_WINDOW, Rule.NO_CONTEXT, Rule.REAL_REPEAT, Rule.SAMPLING),
+    Rule.LOOP: (Rule.FULL_WINDOW, Rule.NO_CONTEXT, Rule.REAL_REPEAT),
+    Rule.ECHO: (Rule.FULL_WINDOW, Rule.NO_CONTEXT, Rule.REAL_REPEAT),
     Rule.MISCOUNT: (Rule.RECOUNT,),
     Rule.GAP: (Rule.GAP_RESUME, Rule.GAP_NO_PROMPT, Rule.GAP_HALVES, Rule.GAP_FULL_WINDOW),
 }
@@ -50,22 +46,14 @@ FILTERS: dict[Rule, Callable[[Attempt], Output]] = {
     Rule.TRIM_GUESS: filters.without_guess,
     Rule.HALLUCINATION: filters.without_hallucination,
     Rule.TRIM_LOOP: filters.without_loops,
-    Rule.NO_WORDS: filters.without_bare_punctuation,
-    Rule.LEADING_MARKS: filters.without_leading_marks,
     Rule.PREFIX_ENDING: filters.without_prefix_ending,
     Rule.UNHEARD_END: filters.without_unheard_end,
 }
-"""The filters, in their order."""
+_TRIMS = {Kind.PARTIAL: (Rule.TRIM_STUTTER, Rule.TRIM_GUESS), Kind.COMMIT: (Rule.TRIM_ECHO,)}
+"""The filters for a pass over an open utterance, before its checks. The next pass reads anew what they take away."""
+_LAST_FILTERS = Rule.HALLUCINATION, Rule.TRIM_LOOP, Rule.PREFIX_ENDING, Rule.UNHEARD_END
+"""Every text passes through these, in this order."""
 
-_PARTIAL_FILTERS = Rule.TRIM_ECHO, Rule.TRIM_STUTTER, Rule.TRIM_GUESS
-"""A partial is never tried again. It loses what is likely to be wrong, which the next pass will read anew."""
-_COMMON_FILTERS = tuple(rule for rule in FILTERS if rule not in _PARTIAL_FILTERS)
-"""Every text passes through these."""
-_RUNAWAY = Rule.OVERRUN, Rule.LOOP
-"""The faults that make any pass unreliable, a partial or a retry too."""
-
-_RETRY_TEMPERATURE = 0.4
-"""The temperature of the SAMPLING retry."""
 _SECOND_OPINION_LOGPROB = -0.8
 """The text of sound that the voice detector rejected must be at least this likely."""
 _CUE_TOKENS = 3
@@ -79,13 +67,7 @@ def attempts(request: Request, vocabulary: Vocabulary, full_window: bool, rules:
     reader = _Reader(vocabulary, full_window, rules)
     if request.kind is Kind.PARTIAL:
         return reader.partial(request)
-    if request.second_opinion:
-        return reader.second_opinion(request)
-    counts = isinstance(request.draft, str) and has_digit_string(request.draft)
-    if counts and request.kind is Kind.FINAL and rules.fire(Rule.DIGIT_DRAFT):
-        # RECOUNT would ask for this pass, after a wasted one.
-        request, reader = replace(request, beam_size=1), replace(reader, full_window=True)
-    return reader.covered(request, _MAX_REREADINGS)
+    return reader.second_opinion(request) if request.second_opinion else reader.covered(request, _MAX_REREADINGS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +81,7 @@ class _Reader:
 
     def partial(self, request: Request) -> Attempts:
         attempt = yield from self._attempt(request)
-        return self._hypothesis(self._checked(self._filtered(attempt, _PARTIAL_FILTERS)))
+        return self._hypothesis(self._checked(self._filtered(attempt, _TRIMS[Kind.PARTIAL])))
 
     def covered(self, request: Request, rereadings: int) -> Attempts:
         """Decode the request, and then decode again any of its speech that got no words."""
@@ -159,11 +141,7 @@ class _Reader:
         short = to_seconds(len(new.samples)) < SURE_LANGUAGE_S
         if not request.expected_language:
             sparse = 0 < to_seconds(sum(map(len, request.voiced))) < SURE_LANGUAGE_S
-            first = yield from self._attempt(request, (short or sparse) and fire(Rule.SHORT_LANGUAGE))
-            settled = first.sure_of_language or first.in_full_window or request.kind is Kind.COMMIT
-            if settled or not fire(Rule.UNSURE_LANGUAGE):
-                return first
-            return (yield from self._attempt(request, full_window=True))
+            return (yield from self._attempt(request, (short or sparse) and fire(Rule.SHORT_LANGUAGE)))
 
         if not short:
             expected = self.vocabulary.language_tokens.get(request.expected_language)
@@ -181,12 +159,9 @@ class _Reader:
         """Find an attempt's first fault, and try the retries for it."""
         if first.output.language is not None:
             first = replace(first, request=replace(first.request, languages=(first.language,)))
-        request = first.request
-        if final := request.kind.is_final:
-            fault = self._fault(first, [Rule.GAVE_UP, *_RUNAWAY, Rule.ECHO])
-        else:
-            first = self._filtered(first, [Rule.TRIM_ECHO])
-            fault = self._fault(first, [Rule.GAVE_UP, *_RUNAWAY])
+        request, final = first.request, first.request.kind.is_final
+        first = self._filtered(first, _TRIMS.get(request.kind, ()))
+        fault = self._fault(first, [Rule.LOOP, Rule.ECHO] if final else [Rule.LOOP])
         best = first = replace(first, reliable=not fault)
         # A commit pass that failed is not worth a retry, because the next one covers its audio.
         if request.evidence is Evidence.NONE or not request.retry or (fault and not final):
@@ -207,7 +182,7 @@ class _Reader:
                 return counted if counted.reliable and counted.has_words else best
             case Rule.FULL_WINDOW if first.job.prefix and not first.in_full_window and fire(rule):
                 # The context stays, because the word at a cut can be lost without it.
-                full = self._checked((yield from self._attempt(request, full_window=True)), [*_RUNAWAY, Rule.ECHO])
+                full = self._checked((yield from self._attempt(request, full_window=True)), [Rule.LOOP, Rule.ECHO])
                 return full if full.reliable and full.has_words else best
             case Rule.NO_CONTEXT if (request.prefix or request.history or not first.in_full_window) and fire(rule):
                 # This is how the model was trained to decode.
@@ -216,11 +191,6 @@ class _Reader:
                 # A loop's length is chance. If another window gives as many rounds, and both end, they were spoken.
                 confirmed = len(best.output.tokens) == len(first.output.tokens) and not best.ran_out
                 return replace(best, reliable=confirmed and fire(rule))
-            case Rule.SAMPLING if fire(rule):
-                changes = {"head": (self.vocabulary.start,), "beam_size": 1, "temperature": _RETRY_TEMPERATURE}
-                alone = coverage.without_context(request)
-                sampled = self._checked((yield from self._attempt(alone, full_window=True, **changes)))
-                return sampled if sampled.reliable and sampled.output.mean_logprob > quality.UNLIKELY_LOGPROB else best
         return best
 
     def _reread(
@@ -249,7 +219,7 @@ class _Reader:
         """The first of these faults that the attempt has."""
         return next((rule for rule in faults if CHECKS[rule](attempt) and self.rules.fire(rule)), None)
 
-    def _checked(self, attempt: Attempt, faults: Sequence[Rule] = _RUNAWAY) -> Attempt:
+    def _checked(self, attempt: Attempt, faults: Sequence[Rule] = (Rule.LOOP,)) -> Attempt:
         return replace(attempt, reliable=False) if self._fault(attempt, faults) else attempt
 
     def _filtered(self, attempt: Attempt, rules: Sequence[Rule]) -> Attempt:
@@ -259,7 +229,7 @@ class _Reader:
         return attempt
 
     def _hypothesis(self, attempt: Attempt, skipped_samples: int = 0) -> Hypothesis:
-        attempt = self._filtered(attempt, _COMMON_FILTERS)
+        attempt = self._filtered(attempt, _LAST_FILTERS)
         request, output, language = attempt.request, attempt.output, attempt.language
         text = attempt.text.replace(BROKEN_CHARACTER, "")
         words = timed_words(output, self.vocabulary, filters.is_spaced(attempt)) if output.token_starts else ()

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from whisper_live.audio import to_samples
 from whisper_live.models.whisper import quality, windows
 from whisper_live.models.whisper.job import Job, Output
 from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary
@@ -12,8 +11,6 @@ from whisper_live.recognition.text import ends_in_digit
 
 MAX_TEXT_TOKENS = MAX_POSITIONS // 2
 """The decoder's room for a prefix and the new text. The rest is for the prompt."""
-WORD_SAMPLES = to_samples(0.8)
-"""The longest that a word usually takes to say."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,20 +49,12 @@ class Attempt:
         return len(self.output.tokens) >= self.job.max_tokens
 
 
-def gave_up(attempt: Attempt) -> bool:
-    """Whether the model took the prefix for the whole text, and stopped at once."""
-    new_samples = len(attempt.request.samples) - attempt.request.prefix_samples
-    return bool(attempt.job.prefix) and new_samples > WORD_SAMPLES and not attempt.has_words
-
-
-def overran(attempt: Attempt) -> bool:
-    """Whether the text has more tokens than its audio allows."""
-    # A script that takes many tokens can fill the decoder with sound text. The rest is then a gap like any other.
-    return attempt.ran_out and len(attempt.job.prefix) + len(attempt.output.tokens) < MAX_TEXT_TOKENS
-
-
 def loops(attempt: Attempt) -> bool:
-    return quality.find_loop(attempt.output.tokens, attempt.ran_out) is not None
+    """Whether the text loops, or has more tokens than its audio allows."""
+    tokens = attempt.output.tokens
+    # A script that takes many tokens can fill the decoder with sound text. The rest is then a gap like any other.
+    overran = attempt.ran_out and len(attempt.job.prefix) + len(tokens) < MAX_TEXT_TOKENS
+    return overran or quality.find_loop(tokens, attempt.ran_out) is not None
 
 
 def echo(attempt: Attempt) -> range | None:

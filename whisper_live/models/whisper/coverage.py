@@ -69,8 +69,9 @@ def rereading(rule: Rule, request: Request, failed: Attempt, words: Sequence[Wor
 
 def first_gap(request: Request, output: Output, vocabulary: Vocabulary) -> int | None:
     """The position at which the first speech begins that the aligned tokens do not account for."""
-    if not request.voiced:
-        return None
+    if not request.voiced:  # As in a song. The only sign is then that the model stops right after the prefix.
+        long = len(request.samples) - request.prefix_samples > _TOKEN_SAMPLES
+        return request.prefix_samples if long and request.prefix and not output.tokens else None
     edges = request.prefix_samples, *output.token_starts[1:], len(request.samples)
     bounds = np.array([(span.start, span.stop) for span in request.voiced])
     voiced_before = (np.clip(np.array(edges)[:, None], *bounds.T) - bounds[:, 0]).sum(axis=1)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.models.whisper import checks, quality
 from whisper_live.models.whisper.alignment import whole_characters
-from whisper_live.models.whisper.checks import WORD_SAMPLES, Attempt
+from whisper_live.models.whisper.checks import Attempt
 from whisper_live.models.whisper.job import Output
 from whisper_live.recognition.languages import UNSPACED_LANGUAGES
 from whisper_live.recognition.requests import Evidence
@@ -21,6 +21,8 @@ _WORD_ENDING = re.compile(r"['\u2019]?[a-z]{0,3}")
 """Such as "ing" or "'s"."""
 _UNHEARD = (to_samples(0.27), 0.5), (to_samples(0.12), 0.8)
 """A word was not spoken if it begins this close to the end of the audio, and is less likely than this."""
+_WORD_SAMPLES = to_samples(0.8)
+"""The longest that a word usually takes to say."""
 _PAUSE_SAMPLES = to_samples(0.08)
 """The end of the audio that is examined for a pause."""
 _LEVEL_SAMPLES = to_samples(2)
@@ -63,11 +65,12 @@ def without_guess(attempt: Attempt) -> Output:
 
 
 def without_hallucination(attempt: Attempt) -> Output:
-    """Drop a text that the model made up from noise."""
+    """Drop a text that the model made up from noise, or that is only punctuation."""
     request, output = attempt.request, attempt.output
     # The words that continue clear speech may be few and hard, so the prefix counts as a part of their sound.
     seconds = to_seconds(len(request.samples) - (0 if request.evidence is Evidence.CLEAR else request.prefix_samples))
-    return replace(output, tokens=()) if quality.is_invented(output, request.evidence, seconds) else output
+    invented = not attempt.has_words or quality.is_invented(output, request.evidence, seconds)
+    return replace(output, tokens=()) if invented else output
 
 
 def without_loops(attempt: Attempt) -> Output:
@@ -75,26 +78,15 @@ def without_loops(attempt: Attempt) -> Output:
     return attempt.output if attempt.reliable else quality.trim_loops(attempt.output, attempt.ran_out)
 
 
-def without_bare_punctuation(attempt: Attempt) -> Output:
-    return attempt.output if attempt.has_words else replace(attempt.output, tokens=())
-
-
-def without_leading_marks(attempt: Attempt) -> Output:
-    """Drop combining marks that have no letter to sit on, such as the last vowel of a Hindi word in the prefix."""
-    output, vocabulary = attempt.output, attempt.vocabulary
-    while (text := vocabulary.decode(output.tokens).lstrip()) and unicodedata.category(text[0]).startswith("M"):
-        _, count = next(whole_characters(output.tokens, vocabulary))
-        output = output.without(range(count))
-    return output
-
-
 def without_prefix_ending(attempt: Attempt) -> Output:
-    """Drop the punctuation or the ending that the model adds to the prefix's last word, which cannot change."""
+    """Drop the punctuation, vowel mark or ending that the model adds to the prefix's last word, which cannot change."""
     output, vocabulary = attempt.output, attempt.vocabulary
     if not attempt.job.prefix:
         return output
-    while output.tokens and not vocabulary.decode(output.tokens[:1]).strip(_PUNCTUATION):
-        output = output.without(range(1))
+    for text, count in whole_characters(attempt.output.tokens, vocabulary):
+        if text.strip(_PUNCTUATION) and not unicodedata.category(text.lstrip(" ")[:1] or " ").startswith("M"):
+            break
+        output = attempt.output.without(range(count))
     if not is_spaced(attempt) or not output.tokens or (first := vocabulary.decode(output.tokens[:1])).startswith(" "):
         return output
     if _WORD_ENDING.fullmatch(first) and vocabulary.decode(output.tokens[1:2])[:1] in " " + _PUNCTUATION:
@@ -123,6 +115,6 @@ def without_unheard_end(attempt: Attempt) -> Output:
         left, probability = len(samples) - starts[at], output.token_probabilities[at]
         unheard = any(left <= most and probability < least for most, least in _UNHEARD)
         if unheard and vocabulary.decode(output.tokens[at : at + 1]).startswith(" "):
-            misaligned = starts[at] - starts[at - 1] > WORD_SAMPLES
+            misaligned = starts[at] - starts[at - 1] > _WORD_SAMPLES
             return output if misaligned else output.without(range(at, len(output.tokens)))
     return output
