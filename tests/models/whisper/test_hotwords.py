@@ -157,7 +157,7 @@ def test_quotes_and_weights_are_no_part_of_a_term(text, weights):
 
 
 def test_a_weight_changes_the_odds_and_never_reaches_the_text(correct, tiny_vocabulary):
-    assert tiny_vocabulary.decode(prompt_tokens("Ada Lovelace:2, Grace:-10", "", tiny_vocabulary)) == " Ada Lovelace"
+    assert tiny_vocabulary.decode(prompt_tokens("Ada Lovelace:2, Grace:-10", "", tiny_vocabulary)) == " Ada Lovelace."
     assert correct(" Ask Jablonsky.", "Jablonski:2", other=-12) == " Ask Jablonski."
     assert correct(" Ask Jablonsky.", "Jablonski:0.000001", other=-12) == " Ask Jablonsky."
     assert correct(" Ask Jablonsky.", "Jablonski", other=-25) == " Ask Jablonsky."
@@ -177,9 +177,9 @@ def test_the_prompt_has_a_short_list_but_not_a_long_one(tiny_vocabulary):
         return tiny_vocabulary.decode(tokens)
 
     assert prompt("", "") == ""
-    assert prompt("Ada\nGrace", "Hello.") == " Ada, Grace Hello."
-    assert prompt(f"{LONG_LIST}, 東京", "Hello.") == " 東京 Hello."
-    assert prompt("Ada, Grace", "so " * 500 + "long").startswith(" Ada, Grace so")
+    assert prompt("Ada\nGrace", "Hello.") == " Ada, Grace. Hello."
+    assert prompt(f"{LONG_LIST}, 東京", "Hello.") == " 東京. Hello."
+    assert prompt("Ada, Grace", "so " * 500 + "long").startswith(" Ada, Grace. so")
     assert prompt("Ada, Grace", "so " * 500 + "long").endswith("so long")
 
 

@@ -18,7 +18,8 @@ def prompt_tokens(hotwords: str, prompt: str, vocabulary: Vocabulary) -> tuple[i
     terms, room = term_list(hotwords), _room(prompt, vocabulary)
     fits = len(_leading(terms.terms, room, vocabulary)) == len(terms.terms)
     chosen = terms.terms if fits else _leading(terms.unspaced, room, vocabulary)
-    tokens, rest = _encode(", ".join(chosen), vocabulary), _encode(prompt, vocabulary)
+    # After a list that does not end as a sentence does, the model takes the speech for more of it, and misreads it.
+    tokens, rest = _encode(", ".join(chosen) + "." * bool(chosen), vocabulary), _encode(prompt, vocabulary)
     return tokens + rest[max(0, len(tokens) + len(rest) - MAX_PROMPT_TOKENS) :]
 
 
@@ -46,8 +47,7 @@ def _room(prompt: str, vocabulary: Vocabulary) -> int:
 
 
 def _leading(terms: Sequence[str], room: int, vocabulary: Vocabulary) -> Sequence[str]:
-    """As many of the first terms as fit in `room` tokens, with a comma between each two."""
-    room += 1
+    """As many of the first terms as fit in `room` tokens, each with the mark after it."""
     for count, term in enumerate(terms):
         room -= len(_encode(term, vocabulary)) + 1
         if room < 0:
