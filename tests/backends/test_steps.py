@@ -300,3 +300,19 @@ def test_token_starts_follow_the_best_monotonic_path():
             total, starts = max(paths[place] for place in before)
             paths[row, at] = total + float(fits[row, at]), (*starts, at)[: row + 1]
         assert token_starts(fits) == tuple(at * POSITION_SAMPLES for at in paths[max(paths)][1])
+
+
+def test_a_ticket_is_answered_when_another_context_has_just_taken_one_with_the_same_job():
+    """Measuring a model submits one job several times."""
+    runner, taken = FakeRunner(), []
+    scheduler = Scheduler(LoadedModel(Whisper, None, VOCABULARY, step_contexts([runner], VOCABULARY)))
+
+    def reserve_after_the_other_context(job):
+        taken.extend([] if taken else scheduler.queue.take(1))
+        return FakeRunner.reserve(runner, job)
+
+    runner.reserve = reserve_after_the_other_context
+    with scheduler.queue._changed:
+        _, second = [scheduler.run(same) for same in [job(1)] * 2]
+    assert second.result(10).tokens
+    scheduler.close()

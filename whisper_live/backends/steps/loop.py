@@ -121,7 +121,7 @@ class StepContext(Generic[Slot]):
             elif slot is None and self._tasks:
                 self._full = True
                 break
-            elif not self._feed.take(1, lambda waiting: waiting.job is job):  # noqa: B023 (It is called at once.)
+            elif not self._feed.take(1, lambda waiting: waiting is ticket):
                 if slot is not None:
                     self.runner.release(slot)
                 break
