@@ -48,10 +48,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--worst", metavar="N", type=int, default=3, help="how many recordings to show (default: %(default)s)")
     add("--missed_terms", metavar="FILE", type=Path, help="write the most-missed terms here, for --hotwords_file")
     add("--json", action="store_true", help="print JSON, with every recording's text and differences")
-    add = add_recognition_arguments(parser)
-    add("-m", "--model", dest="models", metavar="MODEL", **list_flag(_model_names),
+    replace_flag = add_recognition_arguments(parser)
+    replace_flag("-m", "--model", dest="models", metavar="MODEL", **list_flag(_model_names),
         help="the models to compare, such as base,small (default: the one that `serve` takes)")  # fmt: skip
-    add("--url", help="use this server's models (default: load each model in this process)")
+    replace_flag("--url", help="use this server's models (default: load each model in this process)")
 
 
 def _model_names(text: str) -> list[str]:

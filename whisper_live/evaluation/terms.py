@@ -18,9 +18,9 @@ _NOT_SPOKEN = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")
 _LEAST_MISSED_SHARE = 0.5
 """A word that is right more often than this is known to the models, and a hotword would not help."""
 _LONG_WORD_LETTERS = 8
-"""A word that is missed in one place, and is no name, counts as a term from this length."""
+"""A word that is no name counts as a term from this length."""
 _SHORT_WORD_LETTERS = 4
-"""Under this length only a name counts as a term."""
+"""A word that recurs and is missed every time counts as a term from this length."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,8 @@ def missed_terms(recordings: Iterable[tuple[str, list[Diff]]]) -> list[MissedTer
         written = [spelling for spelling, _ in spellings[key].most_common()]
         is_name, word = min(written, key=lambda each: (not each[1].islower(), not each[0]))
         letters = sum(map(str.isalpha, word)) if any(map(str.isalpha, "".join(key))) else 0
-        least_letters = 2 if is_name else _SHORT_WORD_LETTERS if places[key] > 1 else _LONG_WORD_LETTERS
+        is_always_missed = places[key] > 1 and count == spoken[key]
+        least_letters = 2 if is_name else _SHORT_WORD_LETTERS if is_always_missed else _LONG_WORD_LETTERS
         if count >= _LEAST_MISSED_SHARE * spoken[key] and letters >= least_letters:
             ranked.append(((-count, not is_name, -letters, word), MissedTerm(word, count, spoken[key])))
     return [term for _, term in sorted(ranked, key=lambda each: each[0])]
