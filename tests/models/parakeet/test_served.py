@@ -83,4 +83,5 @@ def test_the_language_is_named(real_url):
 
 async def test_a_hotword_corrects_its_spelling(real_url):
     audio = recordings("read/clean-1089")[0].audio[168_000:220_000]
-    assert "Belli counselled him" in (await talk(real_url, audio, hotwords="Belli, counselled, Intel")).text
+    assert "into you, his belly counseled him" in (await talk(real_url, audio)).text
+    assert "into you, his belly counselled him" in (await talk(real_url, audio, hotwords="counselled, Intel")).text
