@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 
 from whisper_live.audio import Samples
+from whisper_live.recognition.rules import Rule
 
 LOAD_LEVELS = 5
 """The engine reports a load level from 0 (idle) to one less than this. A session spends less at each higher level."""
@@ -157,7 +158,9 @@ class Capabilities:
     anchored_window_s: float = 0.0
     """If above 0, a live window keeps its start and grows, until a commit pass or a final finds it longer than this."""
     starts_at_sentences: bool = False
-    """Whether an anchored window must start where a sentence does, if there is such a place."""
+    """Whether a window should start where a sentence does, even if it then has more or less context than usual."""
+    needless_rules: frozenset[Rule] = frozenset()
+    """The session's rules that mend faults which this model does not have."""
     partial_fresh_s: float | None = None
     """If the model keeps its encoder's past: a partial reuses only what was encoded with this much audio after it."""
     commit_fresh_s: float = 2.0

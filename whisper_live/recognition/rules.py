@@ -39,7 +39,7 @@ class Rule(StrEnum):
     GAP_OVERLAP = auto()
     GAP_NO_GAIN = auto()
 
-    # Parakeet's own. It also has GAP, GAP_GUESS and HALLUCINATION.
+    # Parakeet's own. It also has GAP, GAP_GUESS, UNHEARD_END and HALLUCINATION.
     GAP_IN_SILENCE = auto()
     GAP_IN_NOISE = auto()
     GAP_ALONE = auto()

@@ -1,9 +1,10 @@
 """What a session knows from its earlier speech: the language, and the audio and text that precede the next request."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.recognition.languages import SURE_LANGUAGE_PROBABILITY, SURE_LANGUAGE_S
@@ -15,6 +16,10 @@ from whisper_live.session.utterance import Utterance
 _HISTORY_CHARACTERS = 400
 _MAX_PREFIX_TOKENS = 80
 """A pass has 224 tokens for its prefix and its new text. This many are 20 s of English, but only 4 s of Bengali."""
+_SHORTFALL_WEIGHT = 3
+"""Too little context costs words, and too much only costs time, so a shortfall counts this many times."""
+_WITHIN_SENTENCE_SAMPLES = to_samples(6)
+"""A window starts within a sentence only to avoid more than this much needless context."""
 _ENOUGH_EVIDENCE_S = 6.0
 """Seconds of speech, weighted by probability, that settle the language. Noisy audio never gives one sure guess."""
 
@@ -78,11 +83,21 @@ class DecodeContext:
         return _last_words(self._history + "".join(phrase.text for phrase in known[:first])), known[first:]
 
 
-def last_sentence_start(history: str, known: Sequence[Phrase], end_sample: int) -> int | None:
-    """Where the last sentence starts among these phrases, or `end_sample` if they end one. None if there is none."""
-    starts = [*(phrase.start_sample for phrase in known), end_sample]
-    texts = [history, *(phrase.text for phrase in known)]
-    return max((start for start, text in zip(starts, texts, strict=True) if ends_sentence(text)), default=None)
+def sentence_start(history: str, known: Sequence[Phrase], wanted_samples: int) -> int:
+    """The position among these phrases at which to start a window, for a model that reads best from a sentence's start.
+
+    It is the sentence start that leaves the nearest to `wanted_samples` of them, unless all are too far from that.
+    """
+    offsets = [0, *accumulate(len(phrase.samples) for phrase in known)]
+
+    def misfit(first: int) -> int:
+        excess = offsets[-1] - offsets[first] - wanted_samples
+        before = known[first - 1].text if first else history
+        within_sentence = bool(before) and not ends_sentence(before)
+        return max(excess, -excess * _SHORTFALL_WEIGHT) + within_sentence * _WITHIN_SENTENCE_SAMPLES
+
+    best = min(range(len(known) + 1), key=misfit)
+    return known[best].start_sample if best < len(known) else sys.maxsize
 
 
 def _last_words(text: str) -> str:

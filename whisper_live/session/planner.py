@@ -14,7 +14,7 @@ import numpy as np
 from whisper_live.audio import to_samples
 from whisper_live.recognition.requests import Capabilities, Evidence, Hypothesis, Kind, Request
 from whisper_live.session.committer import Committer, UtteranceText
-from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, last_sentence_start, phrases
+from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, phrases, sentence_start
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions, Timing
 from whisper_live.session.packs import divide, window_shifts
 from whisper_live.session.utterance import Utterance
@@ -92,7 +92,8 @@ class Pass:
 
 def kept_context_s(timing: Timing, capabilities: Capabilities) -> float:
     """How much of its final speech a session keeps for later windows."""
-    return _MAX_ANCHORED_CONTEXT_S if capabilities.anchored_window_s else timing.context_s
+    varies = capabilities.anchored_window_s or capabilities.starts_at_sentences
+    return _MAX_ANCHORED_CONTEXT_S if varies else timing.context_s
 
 
 class RequestBuilder:
@@ -124,9 +125,7 @@ class RequestBuilder:
     @property
     def anchored(self) -> bool:
         """Whether live windows keep their start. With much to spare, a model that reads any window gets full ones."""
-        capabilities = self._capabilities
-        spare = self.budget is SPARE_BUDGET and not capabilities.starts_at_sentences
-        return bool(capabilities.anchored_window_s) and not spare
+        return bool(self._capabilities.anchored_window_s) and self.budget is not SPARE_BUDGET
 
     @property
     def partials_per_commit(self) -> float:
@@ -220,7 +219,10 @@ class RequestBuilder:
     ) -> tuple[str, list[Phrase]]:
         """The known speech with which a window starts, up to `end_sample`, and the text before it."""
         room, recall = WINDOW_SAMPLES - new_samples, self._context.recall
-        if not self.anchored or kind is Kind.FILE or not context_samples:
+        if self._capabilities.starts_at_sentences and context_samples:
+            since = sentence_start(*recall(room, newer), context_samples)
+            history, known = recall(room, newer, since)
+        elif not self.anchored or kind is Kind.FILE or not context_samples:
             history, known = recall(min(context_samples, room) or -1, newer)
         else:
             most = min(room, to_samples(max(_MAX_ANCHORED_CONTEXT_S, self._timing.context_s)))
@@ -229,13 +231,7 @@ class RequestBuilder:
             spare_s = max(0, self._timing.context_s - LATENCIES[DEFAULT_LATENCY].context_s)
             too_long = length > to_samples(self._capabilities.anchored_window_s + spare_s)
             if self._anchor > end_sample or (too_long and kind is not Kind.PARTIAL):
-                if self._capabilities.starts_at_sentences:
-                    since = last_sentence_start(*recall(most, newer), end_sample)
-                    history, known = recall(most, newer, self._anchor if since is None else since)
-                else:
-                    history, known = recall(
-                        min(most, context_samples, to_samples(_ANCHORED_CONTEXT_S + spare_s)), newer
-                    )
+                history, known = recall(min(most, context_samples, to_samples(_ANCHORED_CONTEXT_S + spare_s)), newer)
         if kind is not Kind.PARTIAL:
             self._anchor = known[0].start_sample if known else end_sample
         return history, known

@@ -52,7 +52,7 @@ class Session:
     def __init__(self, options: SessionOptions, capabilities: Capabilities, rules: Rules = ALL_RULES) -> None:
         timing = LATENCIES[options.latency or DEFAULT_LATENCY]
         self._options = options
-        self._rules = rules
+        self._rules = rules = replace(rules, without=rules.without | capabilities.needless_rules)
         self._segmenter = Segmenter(options, timing, rules)
         self._audio, self._endpointer = self._segmenter.audio, self._segmenter.endpointer
         self._pace = Pace()

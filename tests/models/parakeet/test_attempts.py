@@ -1,5 +1,7 @@
 """The family's rules, with a script in place of the model."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 
@@ -116,7 +118,14 @@ def test_a_pause_a_partial_and_a_rule_that_is_off_get_no_retry(vocabulary):
 @pytest.mark.parametrize(("evidence", "text"), [(Evidence.CLEAR, " oh no"), (Evidence.WEAK, ""), (Evidence.NONE, "")])
 def test_unlikely_words_need_the_detectors_evidence(vocabulary, evidence, text):
     request = request_for("oh no", evidence=evidence)
-    assert decode(vocabulary, request, heard(vocabulary, "oh no", probability=0.4))[0].text == text
+    assert decode(vocabulary, request, heard(vocabulary, "oh no", probability=0.5))[0].text == text
+
+
+@pytest.mark.parametrize(("probability", "text"), [(0.2, " he began a"), (0.9, " he began a new tale.")])
+def test_unlikely_words_at_the_very_end_are_dropped(vocabulary, probability, text):
+    spoken, added = heard(vocabulary, "he began a"), heard(vocabulary, "new tale.", 1.2, probability)
+    output = Output(*map(tuple.__add__, astuple(spoken), astuple(added)))
+    assert decode(vocabulary, request_for("he began a -"), output)[0].text == text
 
 
 def test_only_a_final_keeps_its_last_mark(vocabulary):

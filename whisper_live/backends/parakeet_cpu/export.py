@@ -6,6 +6,7 @@ threads can share a window, work can stop in between, and no more than one layer
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -81,12 +82,10 @@ class _Layers:
         x = op("Gather", self._tensor("decoder.embedding.weight"), graph.input("token", np.int64, [1]))
         state = graph.ops(dimensions[0], "Split", graph.input("state", np.float32, dimensions), axis=0)
         for layer in range(shape.decoder_layers):
-            gates = [
-                self._dense(
-                    source, *(self._tensor(f"decoder.lstm.{part}_{kind}_l{layer}") for part in ("weight", "bias"))
-                )
-                for source, kind in ((x, "ih"), (state[2 * layer], "hh"))
-            ]
+            gates = []
+            for source, kind in ((x, "ih"), (state[2 * layer], "hh")):
+                weight, bias = (self._tensor(f"decoder.lstm.{part}_{kind}_l{layer}") for part in ("weight", "bias"))
+                gates.append(self._dense(source, weight, bias))
             admit, keep, update, emit = graph.ops(4, "Split", op("Add", *gates), axis=1)
             kept = op("Mul", op("Sigmoid", keep), state[2 * layer + 1])
             cell = op("Add", kept, op("Mul", op("Sigmoid", admit), op("Tanh", update)))
@@ -107,11 +106,11 @@ class _Layers:
     def _subsample(self, inner: Value) -> Value:
         op, shape = self._op, self._shape
 
-        def convolve(x: Value, index: int, **attributes: object) -> Value:
+        def convolve(x: Value, index: int, **attributes: Any) -> Value:
             name = f"encoder.subsampling.layers.{index}"
             return op("Conv", x, self._tensor(f"{name}.weight"), self._tensor(f"{name}.bias"), **attributes)
 
-        halving = {"strides": [2, 2], "pads": [1] * 4}
+        halving: dict[str, Any] = {"strides": [2, 2], "pads": [1] * 4}
         x = op("Unsqueeze", self.graph.input("mel", np.float32, ["mel_frames", shape.mel_bins]), [0, 1])
         x = op("Relu", convolve(x, 0, **halving))
         for index in (2, 5):

@@ -4,7 +4,6 @@ Parakeet cannot be made to read a prefix. It decodes the whole window, and the k
 """
 
 from collections.abc import Callable, Collection, Generator, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from whisper_live.audio import Samples, to_samples
 from whisper_live.audio.level import levelled
 from whisper_live.models.parakeet.gaps import Rereading, filling, gaps_in
-from whisper_live.models.parakeet.job import MIN_SAMPLES, Job, Output
+from whisper_live.models.parakeet.job import FRAME_SAMPLES, Job, Output
 from whisper_live.models.parakeet.languages import language_of
 from whisper_live.models.parakeet.vocabulary import Vocabulary
 from whisper_live.models.parakeet.words import Piece, after, by_word, mean_logprob, pieces_of, text_of, timed_words
@@ -21,6 +20,9 @@ from whisper_live.recognition.rules import Rule, Rules
 from whisper_live.recognition.sentences import ends_sentence
 
 Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
+
+_SILENCE_SAMPLES = 4 * FRAME_SAMPLES
+"""This follows every window, and goes before one that starts within a sentence. Fewer windows then come back empty."""
 
 RETRIES = {
     Rule.GAP_IN_SILENCE: Rereading(context_s=2.0, silence_s=(0.4, 0.4)),
@@ -37,6 +39,22 @@ _LEAST_LOGPROB = {Evidence.NONE: -0.15, Evidence.WEAK: -0.5, Evidence.CLEAR: -np
 """By the detector's evidence of speech: the least mean log-probability of a text that was really spoken."""
 _LEAST_FILLING_LOGPROB = -0.7
 """The same for the words that a retry found."""
+_GUESS_SAMPLES = to_samples(0.4)
+"""A word that starts this near to the end of the audio may not have been spoken."""
+_GUESS_PROBABILITY = 0.45
+"""Such a word is dropped if one of its tokens is less likely than this."""
+
+
+def _without_unheard_end(request: Request, pieces: Sequence[Piece]) -> Sequence[Piece]:
+    """Drop the words with which the model completes an open sentence. The first stays: it may be a short answer."""
+    count = 0
+    for word in by_word(pieces):
+        spoken = [piece for piece in word if piece.is_spoken]
+        late = len(request.samples) - spoken[0].start_sample <= _GUESS_SAMPLES
+        if count and late and min(piece.probability for piece in spoken) < _GUESS_PROBABILITY:
+            break
+        count += len(word)
+    return pieces[:count]
 
 
 def _without_hallucination(request: Request, pieces: Sequence[Piece]) -> Sequence[Piece]:
@@ -50,6 +68,7 @@ def _without_open_stop(request: Request, pieces: Sequence[Piece]) -> Sequence[Pi
 
 
 FILTERS: dict[Rule, Callable[[Request, Sequence[Piece]], Sequence[Piece]]] = {
+    Rule.UNHEARD_END: _without_unheard_end,
     Rule.HALLUCINATION: _without_hallucination,
     Rule.OPEN_STOP: _without_open_stop,
 }
@@ -61,10 +80,12 @@ def attempts(request: Request, vocabulary: Vocabulary, languages: Collection[str
     samples = levelled(request.samples)
 
     def decode(window: Samples, offset_samples: int) -> Generator[Job, Output, list[Piece]]:
-        output = yield Job(np.pad(window, (0, max(0, MIN_SAMPLES - len(window)))), hotwords=request.hotwords)
+        output = yield Job(window, request.hotwords)
         return [piece for word in by_word(pieces_of(output, vocabulary, offset_samples)) for piece in word]
 
-    pieces = after((yield from decode(samples, 0)), request.prefix, request.prefix_samples)
+    lead = _SILENCE_SAMPLES if request.prefix and request.history and not ends_sentence(request.history) else 0
+    whole = yield from decode(np.pad(samples, (lead, _SILENCE_SAMPLES)), -lead)
+    pieces = after(whole, request.prefix, request.prefix_samples)
     checked = request.kind is not Kind.PARTIAL and not request.second_opinion
     reliable = True
     if checked and gaps_in(request, pieces) and rules.fire(Rule.GAP):
@@ -87,7 +108,7 @@ def attempts(request: Request, vocabulary: Vocabulary, languages: Collection[str
 
 def _hypothesis(request: Request, pieces: list[Piece], languages: Collection[str], reliable: bool) -> Hypothesis:
     if pieces and ends_sentence(request.prefix):  # This window may have read on, where an earlier one put a stop.
-        pieces[0] = replace(pieces[0], text=pieces[0].text[:2].upper() + pieces[0].text[2:])
+        pieces[0] = pieces[0]._replace(text=pieces[0].text[:2].upper() + pieces[0].text[2:])
     text = text_of(pieces)
     # The earlier text would hide a change of language, so it counts only while none is known.
     known = "" if request.expected_language else request.history + request.prefix

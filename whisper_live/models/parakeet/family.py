@@ -14,10 +14,11 @@ from whisper_live.models.parakeet.job import Job, Output
 from whisper_live.models.parakeet.vocabulary import Vocabulary
 from whisper_live.recognition.languages import language_code
 from whisper_live.recognition.requests import Capabilities, Request
+from whisper_live.recognition.rules import Rule
 from whisper_live.recognition.terms import term_list
 
-_ANCHORED_WINDOW_S = 4.0
-"""A live window that is longer starts again at the latest sentence."""
+_NEEDLESS_RULES = frozenset({Rule.PACK_OPEN_JOIN, Rule.PACK_CROSSING_WORD, Rule.DIGIT_CONTEXT})
+"""Parakeet neither misplaces words nor miscounts digits, and it reads worse in the short windows that these make."""
 
 
 class Parakeet(Family[Vocabulary]):
@@ -81,8 +82,8 @@ def capabilities(backend: str, device: str, vocabulary: Vocabulary, **particular
         vocabulary.languages,
         translates=False,
         max_beam_size=1,
-        anchored_window_s=_ANCHORED_WINDOW_S,
         starts_at_sentences=True,
+        needless_rules=_NEEDLESS_RULES,
     )
     return replace(shared, **particular)
 

@@ -57,9 +57,9 @@ def correct(job: Job, output: Output, vocabulary: Vocabulary, shape: Shape, join
             winners.append((gain, candidate, aligned[: len(term)]))
 
     chosen: dict[tuple[int, int], Sequence[_Step]] = {}
-    for _, candidate, aligned in sorted(winners, reverse=True):
+    for _, candidate, replacement in sorted(winners, reverse=True):
         if not any(start < candidate.stop and candidate.start < stop for start, stop in chosen):
-            chosen[candidate.start, candidate.stop] = aligned
+            chosen[candidate.start, candidate.stop] = replacement
     for start, stop in sorted(chosen, reverse=True):
         steps[start:stop] = chosen[start, stop]
     return Output(*zip(*steps, strict=True))

@@ -3,7 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
 
@@ -26,8 +26,7 @@ _INSIDE_WORD_SAMPLES = to_samples(0.1)
 """A cut inside a word is as bad as one that lies this much further off."""
 
 
-@dataclass(frozen=True, slots=True)
-class Piece:
+class Piece(NamedTuple):
     """A token, with its text and its place in a request's audio."""
 
     token: int
@@ -35,11 +34,8 @@ class Piece:
     start_sample: int
     end_sample: int
     probability: float
-
-    @property
-    def is_spoken(self) -> bool:
-        """False for punctuation, whose time says nothing: the model writes it anywhere in a pause."""
-        return any(map(str.isalnum, self.text))
+    is_spoken: bool
+    """False for punctuation, whose time says nothing: the model writes it anywhere in a pause."""
 
 
 def pieces_of(output: Output, vocabulary: Vocabulary, offset_samples: int) -> list[Piece]:
@@ -51,7 +47,7 @@ def pieces_of(output: Output, vocabulary: Vocabulary, offset_samples: int) -> li
         if text := vocabulary.piece(token):
             start = offset_samples + frame * FRAME_SAMPLES
             end = start + FRAME_SAMPLES * min(max(1, duration), _MAX_LAST_TOKEN_FRAMES)
-            pieces.append(Piece(token, text, start, end, probability))
+            pieces.append(Piece(token, text, start, end, probability, any(map(str.isalnum, text))))
     return pieces
 
 
@@ -117,7 +113,7 @@ def after(pieces: Sequence[Piece], known: str, position: int) -> list[Piece]:
 
     rest = list(pieces[min(_cuts(pieces), key=misfit) if ending else 0 :])
     if rest and rest[0].text[0] != " " and not _is_wide(rest[0].text[0]):
-        rest[0] = replace(rest[0], text=" " + rest[0].text)
+        rest[0] = rest[0]._replace(text=" " + rest[0].text)
     return rest
 
 
