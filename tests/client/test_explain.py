@@ -14,6 +14,7 @@ from tests.support import sample, silence
 from whisper_live.audio.activity import Activity
 from whisper_live.cli.main import main
 from whisper_live.client import Segment, Word
+from whisper_live.client.explain.meanings import MEANINGS
 from whisper_live.client.explain.page import Explanation
 from whisper_live.recognition.requests import Hypothesis
 from whisper_live.recognition.rules import Rule
@@ -44,6 +45,10 @@ def test_the_page_has_each_channels_passes_and_the_sound(call, tmp_path):
     assert re.search(r"The model read: <q><bdi>[^<]* leaves the station at", second)
     assert re.search(r"> station<sub>\d+</sub>", second)
     assert len(sound_of(page)) == pytest.approx(soundfile.info("call.wav").frames, abs=2000)
+
+
+def test_every_rule_has_a_meaning():
+    assert MEANINGS.keys() == set(Rule)
 
 
 def test_a_redacted_page_has_no_trace_of_the_number(call, tmp_path):
