@@ -25,9 +25,9 @@ class Kernels(Operations):
     attention_tile, attention_warps = 32, 4
     """The queries of one program, and the keys that it reads at a time. A live window has about 80 frames."""
     convolution_tile = 16, 128
-    """The frames and the channels of one program."""
-    halving_tile = 16, 128
-    """The frequencies and the channels of one program."""
+    """The frames or frequencies, and the channels, of one program."""
+    halving_tile = 32, 128
+    """The same for the subsampling's first convolutions."""
 
     def first_convolutions(self, windows: Windows, first: Depthwise, second: Depthwise) -> Tensor:
         # The first convolution's result is 128 times the size of the mel frames, so it is never written to memory.
@@ -37,7 +37,7 @@ class Kernels(Operations):
         return self._halve(image, inside, image.shape[1], kernel, None)
 
     def _halve(self, source: Tensor, inside: Tensor, bands: int, kernel: Depthwise, first: Depthwise | None) -> Tensor:
-        channels, tile = len(kernel.bias), self.halving_tile
+        channels, tile = len(kernel.bias), self.halving_tile if first else self.convolution_tile
         result = kernel.bias.new_empty((len(inside) // 2, -(-bands // 2), channels))
         grid = len(result), triton.cdiv(result.shape[1], tile[0]), triton.cdiv(channels, tile[1])
         sizes = inside.stride(0), source.shape[1], bands, channels
@@ -143,6 +143,9 @@ def _halve(
     real = channels < CHANNELS
     zeros = tl.zeros((BAND_TILE, CHANNEL_TILE), tl.float32)
     total = zeros + tl.load(bias + channels, real, 0.0).to(tl.float32)
+    if first_weight is not None:
+        taps = tl.arange(0, 16)  # A product needs 16, of which nine are real.
+        first_factors = tl.load(first_weight + taps[:, None] * CHANNELS + channels, real & (taps < 9)[:, None], 0.0)
     for down in range(3):
         time = 2 * tl.program_id(0) - 1 + down
         if tl.load(inside + time * INSIDE_STRIDE, time >= 0, 0) != 0:
@@ -153,12 +156,11 @@ def _halve(
                     image = tl.load(source + (time * BANDS + band) * CHANNELS + channels, seen & real, 0.0)
                     image = image.to(tl.float32)
                 else:
+                    mel_frame, mel_bin = (2 * time - 1 + taps // 3)[None, :], 2 * band - 1 + (taps % 3)[None, :]
+                    there = (taps < 9)[None, :] & (mel_frame >= 0) & (mel_bin >= 0) & (mel_bin < BINS)
+                    patches = tl.load(source + mel_frame * BINS + mel_bin, there, 0.0).to(first_factors.dtype)
                     image = zeros + tl.load(first_bias + channels, real, 0.0).to(tl.float32)
-                    for tap in tl.static_range(9):
-                        mel_frame, mel_bin = 2 * time - 1 + tap // 3, 2 * band - 1 + tap % 3
-                        there = (tl.minimum(mel_bin, mel_frame) >= 0) & (mel_bin < BINS)
-                        mel = tl.load(source + mel_frame * BINS + mel_bin, there, 0.0)
-                        image += mel * tl.load(first_weight + tap * CHANNELS + channels, real, 0.0).to(tl.float32)
+                    image = tl.dot(patches, first_factors, image, input_precision="ieee")
                 factors = tl.load(weight + (3 * down + across) * CHANNELS + channels, real, 0.0).to(tl.float32)
                 total += tl.where(seen, tl.maximum(image, 0.0), 0.0) * factors
     HALF: tl.constexpr = (BANDS + 1) // 2

@@ -25,8 +25,8 @@ _GPU_JOBS, _CPU_JOBS = 256, 8
 """The most windows in one call, unless `--batch_max_size` says otherwise."""
 _GPU_FILE_WINDOWS = 64
 """Three calls' worth of a recording's windows: one is decoded, one is encoded, and one waits."""
-_FUSED_FRAME_VALUES, _PLAIN_FRAME_VALUES = 90_000, 260_000
-"""How many numbers the encoder needs at once for each frame of a call, with Triton's kernels and without."""
+_FUSED_FRAME_VALUES, _PLAIN_FRAME_VALUES = 130_000, 250_000
+"""How many numbers the encoder needs at once for each frame of a call, as measured with Triton and without."""
 _CONTEXT_BYTES = 200 * 10**6
 """The decoder's state and graphs, and the work space of cuBLAS."""
 
