@@ -146,10 +146,11 @@ class Encoding:
         return True
 
 
-def call_sizes(most_frames: int) -> Buckets:
-    """The sizes of TorchEncoder's calls, in positions."""
+def call_sizes(most_frames: int, few: bool = False) -> Buckets:
+    """The sizes of TorchEncoder's calls, in positions. With `few`, a call has more padding."""
     most = max(most_frames, FULL_WINDOW_FRAMES) // 2
-    return Buckets(most + most // _FEWEST_POSITIONS * (GAP_POSITIONS + LEAD_POSITIONS), step=128, per_octave=8)
+    largest = most + most // _FEWEST_POSITIONS * (GAP_POSITIONS + LEAD_POSITIONS)
+    return Buckets(largest, step=512, per_octave=4) if few else Buckets(largest, step=128, per_octave=8)
 
 
 class EncoderModel(Protocol):
@@ -157,6 +158,8 @@ class EncoderModel(Protocol):
 
     shape: Shape
     operations: Operations
+    compiles_each_size: bool
+    """Whether each size of call makes the first start longer."""
 
     def __call__(
         self, mel: Tensor, inside: Tensor, positions: Tensor, attend: Attend, should_stop: Callable[[], bool]
@@ -170,7 +173,7 @@ class TorchEncoder:
 
     def __init__(self, model: EncoderModel, most_frames: int, device: torch.device, pages: Pages | None = None) -> None:
         self._model, self._tile, self._pages = model, model.operations.encoder_tile, pages
-        self._sizes = call_sizes(most_frames)
+        self._sizes = call_sizes(most_frames, few=model.compiles_each_size)
         self.shapes = [CallShape(1, size) for size in self._sizes]
         table_shape = self._most_tiles(self._sizes.largest), 8
         self._tiles = Table(np.zeros(table_shape, np.int64), torch.zeros(table_shape, dtype=torch.int64, device=device))

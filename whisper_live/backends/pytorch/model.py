@@ -84,6 +84,8 @@ class WeightLoader:
 
 
 class AudioEncoder:
+    compiles_each_size = False
+
     def __init__(
         self, load: WeightLoader, operations: Operations, convert: Callable[[int, Layer], Layer] | None
     ) -> None:
