@@ -11,9 +11,9 @@ INSTALLED := $(VENV)/.run-$(EXTRAS)$(if $(shell command -v nvidia-smi),-gpu)
 run: $(INSTALLED)
 	@$(BIN)/python run_server.py $(ARGS)
 
-# Three workers keep two cores busy, because many tests wait for audio that plays in real time.
+# Many tests wait for audio that plays in real time, so it takes five workers to keep two cores busy.
 test: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 dev: $(VENV)/.dev
 

@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from transformers import WhisperConfig, WhisperForConditionalGeneration
 
 from tests.support import sample
 from whisper_live.audio.mel import log_mel
@@ -27,6 +26,8 @@ TEXT = list(range(5, 45))
 
 @pytest.fixture(scope="module")
 def original():
+    from transformers import WhisperConfig, WhisperForConditionalGeneration  # Every worker would wait for it.
+
     torch.manual_seed(0)
     sizes = {"encoder_layers": 3, "decoder_layers": 2, "encoder_attention_heads": 2, "decoder_attention_heads": 2}
     sizes |= {"encoder_ffn_dim": 96, "decoder_ffn_dim": 128, "num_mel_bins": 128, "max_source_positions": POSITIONS}
