@@ -12,7 +12,7 @@ import torch
 from tests.release.stored import small_checkpoint  # noqa: F401
 from whisper_live.backends.faster_whisper.convert import converted
 from whisper_live.backends.tensorrt import build, export, manifest
-from whisper_live.backends.tensorrt.export import export_piece
+from whisper_live.backends.tensorrt.export import export_stem
 from whisper_live.backends.tensorrt.library import Library, import_tensorrt
 from whisper_live.backends.tensorrt.manifest import MANIFEST, Target, checked_manifest
 from whisper_live.cli.main import main
@@ -40,7 +40,7 @@ def folder(built, tmp_path):
 @pytest.fixture
 def quick_builder(monkeypatch, small_checkpoint):  # noqa: F811
     """Builds no real engine. Returns the folder of a checkpoint that is quick to export."""
-    monkeypatch.setattr(export, "export_piece", lambda *_: None)
+    monkeypatch.setattr(export, "export_stem", lambda *_: None)
     monkeypatch.setattr(build, "build_engine", lambda graph, engine, ranges: engine.write_text("new"))
     return small_checkpoint
 
@@ -70,7 +70,7 @@ def test_the_folder_is_self_contained_and_holds_the_weights_once(built, tiny_fil
 
 
 def test_weights_lie_outside_the_graph_and_so_escape_the_limit_of_2_gb(tiny_files, tmp_path):
-    export_piece(Checkpoint(tiny_files), "float16", 0, tmp_path / "graph.onnx")
+    export_stem(Checkpoint(tiny_files), "float16", tmp_path / "graph.onnx")
     onnx.checker.check_model(tmp_path / "graph.onnx", full_check=True)
     assert (tmp_path / "graph.onnx").stat().st_size < (tmp_path / "graph.onnx.data").stat().st_size / 100
 
@@ -79,8 +79,8 @@ def test_weights_lie_outside_the_graph_and_so_escape_the_limit_of_2_gb(tiny_file
     ("spoil", "cause"),
     [
         (
-            lambda f: (f / "encoder-03.engine").write_bytes(b"x" * 9),
-            r"encoder-03\.engine is truncated: it has 9 of \d+ bytes",
+            lambda f: (f / "layer.engine").write_bytes(b"x" * 9),
+            r"layer\.engine is truncated: it has 9 of \d+ bytes",
         ),
         (lambda f: overwrite(f / "decoder.safetensors"), r"decoder\.safetensors is damaged"),
         (lambda f: (f / "tokenizer.json").unlink(), r"tokenizer\.json is missing"),
@@ -125,7 +125,7 @@ def test_an_earlier_build_stays_until_the_new_one_is_whole(folder, quick_builder
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(export, "export_piece", interrupt)
+        patch.setattr(export, "export_stem", interrupt)
         assert main(["build-engine", str(quick_builder), str(folder)]) == 130
     assert checked_manifest(folder, Target.here(0), None).model == "openai/whisper-tiny"
 

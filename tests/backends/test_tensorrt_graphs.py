@@ -140,13 +140,14 @@ def test_every_window_is_encoded_once_in_a_shape_that_was_prepared(tiny_files, s
 
 @pytest.fixture(scope="module")
 def chained(reference, tiny_files, tmp_path_factory):
-    checkpoint, folder, pieces = Checkpoint(tiny_files), tmp_path_factory.mktemp("graphs"), []
-    for index in range(checkpoint.shape.encoder_layers + 1):
-        export.export_piece(checkpoint, "float32", index, folder / str(index))
-        pieces.append(session(folder / str(index), export.RANGES))
+    checkpoint, folder = Checkpoint(tiny_files), tmp_path_factory.mktemp("graphs")
+    export.export_stem(checkpoint, "float32", folder / "stem")
+    export.export_layer(checkpoint, "float32", folder / "layer")
+    export.export_layer_weights(checkpoint, "float32", folder / "layers")
+    engines = (session(folder / name, export.RANGES) for name in ("stem", "layer"))
     export.export_decoder_weights(checkpoint, "float32", folder / "decoder")
     decoder = stored_decoder(checkpoint, folder / "decoder")
-    encoder = ChainedEncoder(pieces, checkpoint.shape, torch.float32, decoder.operations, bool)
+    encoder = ChainedEncoder(*engines, load_file(folder / "layers"), checkpoint.shape, decoder.operations, bool)
     (runner,) = replicas([encoder], decoder, checkpoint.vocabulary, 0, BackendSettings(threads=1))
     contexts = step_contexts([runner], checkpoint.vocabulary)
     scheduler = Scheduler(LoadedModel(Whisper, reference.capabilities, checkpoint.vocabulary, contexts, [runner.past]))
@@ -175,7 +176,7 @@ def test_format_3_keeps_the_past_as_pytorch_does(chained, reference):
 
 
 def test_the_engines_take_every_size_of_call():
-    sizes = list(call_sizes(limits_for(BackendSettings("cuda")).encode_frames))
+    sizes = list(call_sizes(limits_for(BackendSettings("cuda")).encode_frames, few=True))
     assert export.RANGES["positions"].smallest <= min(sizes) < max(sizes) <= export.RANGES["positions"].largest
 
 

@@ -17,8 +17,12 @@ from whisper_live.backends.tensorrt.export import Range
 from whisper_live.backends.tensorrt.library import import_tensorrt
 from whisper_live.backends.tensorrt.manifest import (
     DECODER_WEIGHTS,
+    ENCODER,
     FORMAT_VERSION,
+    LAYER,
+    LAYER_WEIGHTS,
     PRECISIONS,
+    STEM,
     TOKENIZER,
     Manifest,
     Target,
@@ -121,11 +125,15 @@ def _fill(folder: Path, checkpoint: Checkpoint, manifest: Manifest, gpu_id: int)
     precision = manifest.precision
     if isinstance(checkpoint, parakeet.Checkpoint):
         parakeet_export.export_decoder_weights(checkpoint, folder / DECODER_WEIGHTS)
-        exports = [partial(parakeet_export.export_encoder, checkpoint, precision)]
+        exports = {ENCODER: partial(parakeet_export.export_encoder, checkpoint, precision)}
         ranges, language = parakeet_export.RANGES, checkpoint.files.read("generation_config.json").get("language")
     else:
         export.export_decoder_weights(checkpoint, precision, folder / DECODER_WEIGHTS)
-        exports = [partial(export.export_piece, checkpoint, precision, at) for at in range(len(manifest.engines))]
+        export.export_layer_weights(checkpoint, precision, folder / LAYER_WEIGHTS)
+        exports = {
+            STEM: partial(export.export_stem, checkpoint, precision),
+            LAYER: partial(export.export_layer, checkpoint, precision),
+        }
         ranges, language = export.RANGES, whisper.trained_language(checkpoint.files, checkpoint.vocabulary)
     # A graph can be as large as the model, and the system's temporary folder is often in memory.
     with (
@@ -134,7 +142,7 @@ def _fill(folder: Path, checkpoint: Checkpoint, manifest: Manifest, gpu_id: int)
         torch.cuda.device(gpu_id) if manifest.target.compute_capability else nullcontext(),
     ):
         graph_file = Path(scratch, "graph.onnx")
-        for name, write_graph in zip(manifest.engines, exports, strict=True):
+        for name, write_graph in exports.items():
             write_graph(graph_file)
             advance()
             build_engine(graph_file, folder / name, ranges)

@@ -16,7 +16,7 @@ from whisper_live.errors import ModelError
 Tensors = dict[str, torch.Tensor]
 
 CONTEXT_BYTES = 80 * 10**6
-"""What an execution context of a whole encoder takes of the GPU's memory, as measured. TensorRT does not report it."""
+"""What an execution context takes of the GPU's memory, as measured. TensorRT does not report it."""
 _ALIGNMENT_BYTES = 256
 """What TensorRT asks of every tensor's address."""
 _NON_BLOCKING = 1

@@ -20,6 +20,7 @@ from whisper_live.backends.pytorch.runner import TorchRunner
 from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.steps.runner import Runner
 from whisper_live.backends.tensorrt.encoder import ChainedEncoder
+from whisper_live.backends.tensorrt.execution import CONTEXT_BYTES
 from whisper_live.backends.tensorrt.folder import EngineFolder
 from whisper_live.backends.tensorrt.format1.runner import EngineRunner, Model, work_bytes
 from whisper_live.backends.tensorrt.format2 import EngineEncoder, call_shapes
@@ -30,6 +31,9 @@ from whisper_live.backends.tensorrt.manifest import (
     EMBEDDINGS,
     ENCODER,
     FORMAT_VERSION,
+    LAYER,
+    LAYER_WEIGHTS,
+    STEM,
     TOKENIZER,
     build_command,
 )
@@ -43,9 +47,6 @@ from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.runtime.memory import return_freed_memory
 
 logger = logging.getLogger(__name__)
-
-_PIECE_CONTEXT_BYTES = 80 * 10**6
-"""What the execution context of one piece of the encoder takes of the GPU's memory."""
 
 
 def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
@@ -107,13 +108,15 @@ class _Loader:
         self._weight_bytes = folder.size_bytes(*folder.manifest.files)
 
     def format_3(self) -> Iterator[Runner[Any]]:
-        decoder, names, encoders = self._decoder(), self._folder.manifest.engines, []
+        decoder, encoders = self._decoder(), []
+        weights = load_file(self._folder.path / LAYER_WEIGHTS, device=str(self._device))
         for held in self._held:
-            pieces = [self._folder.lease(name, 1, held)[0].enqueue for name in names]
-            encoders.append(ChainedEncoder(pieces, self.shape, self._dtype, decoder.operations, held.close))
-        taken = self._weight_bytes + len(encoders) * len(names) * _PIECE_CONTEXT_BYTES
+            stem, layer = (self._folder.lease(name, 1, held)[0].enqueue for name in (STEM, LAYER))
+            encoders.append(ChainedEncoder(stem, layer, weights, self.shape, decoder.operations, held.close))
+        torch.cuda.current_stream(self._device).synchronize()  # The runners' own streams do not wait for this one.
+        taken = self._weight_bytes + len(encoders) * 2 * CONTEXT_BYTES
         for runner in replicas(encoders, decoder, self.vocabulary, taken, self._settings):
-            yield self._ready(runner, self._settings.shared)
+            yield self._ready(runner, warm=True)
 
     def format_2(self) -> Iterator[Runner[Any]]:
         decoder, shapes, encoders = self._decoder(), call_shapes(self._settings.shared), []

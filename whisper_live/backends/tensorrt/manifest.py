@@ -2,7 +2,6 @@
 
 import json
 import platform
-import re
 import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,10 +18,10 @@ from whisper_live.models.whisper.checkpoint import Shape as WhisperShape
 PRECISIONS = "float16", "float32"
 MANIFEST = "manifest.json"
 ENCODER, DECODER, EMBEDDINGS, TOKENIZER = "encoder.engine", "decoder.engine", "embeddings.safetensors", "tokenizer.json"
-DECODER_WEIGHTS = "decoder.safetensors"
+STEM, LAYER = "stem.engine", "layer.engine"
+LAYER_WEIGHTS, DECODER_WEIGHTS = "layers.safetensors", "decoder.safetensors"
 FORMAT_VERSION = 3
 """The one that is built. A change to the graphs' inputs, outputs or ranges takes a new version."""
-_BUILT_ENGINE = re.compile(r"encoder(-\d+)?\.engine|decoder\.engine")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,17 +56,12 @@ class Manifest:
     target: Target
 
     @property
-    def engines(self) -> list[str]:
-        """The names of the engines' files, in the order in which they run."""
+    def files(self) -> tuple[str, ...]:
         if self.format_version == 1:
-            return [ENCODER, DECODER]
+            return ENCODER, DECODER, EMBEDDINGS, TOKENIZER
         if self.format_version == 2 or isinstance(self.shape, ParakeetShape):
-            return [ENCODER]
-        return [f"encoder-{index:02}.engine" for index in range(self.shape.encoder_layers + 1)]
-
-    @property
-    def files(self) -> list[str]:
-        return [*self.engines, EMBEDDINGS if self.format_version == 1 else DECODER_WEIGHTS, TOKENIZER]
+            return ENCODER, DECODER_WEIGHTS, TOKENIZER
+        return STEM, LAYER, LAYER_WEIGHTS, DECODER_WEIGHTS, TOKENIZER
 
     def write(self, folder: Path, ranges: dict[str, list[int]], language: str | None) -> None:
         """`language` is the one that a fine-tune was trained on, which is the default for its clients."""
@@ -117,8 +111,10 @@ def build_command(folder: Path, model: str, *flags: str) -> str:
 def is_replaceable(folder: Path) -> bool:
     """Whether the folder holds nothing but what a build writes. A lone tokenizer or manifest is somebody else's."""
     names = {path.name for path in folder.iterdir()}
-    others = {name for name in names if not _BUILT_ENGINE.fullmatch(name)}
-    return not names or (others != names and others <= {MANIFEST, DECODER_WEIGHTS, EMBEDDINGS, TOKENIZER})
+    others = names - {ENCODER, DECODER, STEM, LAYER}
+    return not names or (
+        others != names and others <= {MANIFEST, LAYER_WEIGHTS, DECODER_WEIGHTS, EMBEDDINGS, TOKENIZER}
+    )
 
 
 def _shape(content: dict[str, Any]) -> WhisperShape | ParakeetShape:
