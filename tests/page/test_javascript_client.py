@@ -188,7 +188,7 @@ def test_the_served_module_needs_no_other_file(server_url, tmp_path, project):
 def test_the_types_fit_the_code_a_users_program_and_the_handshake(project):
     (project / "usage.ts").write_text(USAGE)
     tsc = project / "node_modules/.bin/tsc", "--noEmit", "--target", "esnext", "--module", "nodenext"
-    subprocess.run([*tsc, "--strict", "usage.ts"], cwd=project, check=True)
+    subprocess.run([*tsc, "--strict", "--lib", "esnext", "usage.ts"], cwd=project, check=True)
     subprocess.run([*tsc, "--allowJs", "--checkJs", "--strict", "false", *PACKAGE.glob("*.js")], check=True)
 
     declared = re.search(r"interface Handshake {(.*?)\n}", (PACKAGE / "index.d.ts").read_text(), re.DOTALL)[1]

@@ -1,3 +1,5 @@
+/// <reference lib="dom" />
+
 /**
  * Sends `audio` to the server at `url`, and yields the events until all the text is final.
  *
