@@ -4,7 +4,7 @@
 
 Prints a JSON line for each load level, or for `file`. The model is real, but the time that a pass takes comes from a
 cost model. Errors are given for each subfolder. In other languages than English, they count characters. The level
-`offline` is the yardstick: transformers' own decoding of each whole recording, with a beam of 5.
+`offline` is the yardstick: transformers' own decoding of each whole recording, with a beam of 5 for Whisper.
 
 `--without RULE...` switches rules off. `--ablate` then adds a line for each other rule, or for those that it names: how
 often the rule fired, how many transcripts change without it, and by how much each figure then rises. A recording on
@@ -33,8 +33,9 @@ from whisper_live.audio.vad import FRAME_SAMPLES, Vad, VadStream
 from whisper_live.client import lag
 from whisper_live.engine.registry import default_backend, import_loader
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.models.family import Plan
+from whisper_live.models.family import Plan, family_of
 from whisper_live.models.files import locate
+from whisper_live.models.parakeet.family import Parakeet
 from whisper_live.models.whisper.job import Job
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.models.whisper.windows import FRAMES_PER_S, FULL_WINDOW_S
@@ -48,6 +49,8 @@ MESSAGE_SAMPLES = to_samples(0.1)
 
 STORED_FRAMES_PER_ENCODED = 7
 """Attending to this many frames of stored silence costs about as much as encoding one."""
+PARAKEET_PER_BASE = 8
+"""How many of whisper-base's window seconds cost as much as one of Parakeet's."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,8 @@ class Costs:
     """The time that a request spends in the queue, which stands for other streams."""
 
     def of(self, job, output, window_s):
-        if not isinstance(job, Job):  # Other families are priced by their encoders alone.
-            return self.window_second_s * window_s
+        if not isinstance(job, Job):  # Nearly all of Parakeet's cost is its encoder's.
+            return self.window_second_s * window_s * PARAKEET_PER_BASE
         forced = len(job.forced_tokens(None))
         drafted = sum(token in job.draft for token in output.tokens)
         steps = 1 + len(output.tokens) - drafted + job.align + (len(job.languages) > 1)
@@ -205,10 +208,26 @@ def load_model(arguments):
 
 
 def offline_texts(speech, arguments):
+    files = locate(arguments.model, BackendSettings().cache_path)
+    return {"whisper": _offline_whisper, "parakeet": _offline_parakeet}[family_of(files).name](
+        speech, files.folder, arguments
+    )
+
+
+def _offline_parakeet(speech, folder, arguments):
+    from transformers import ParakeetFeatureExtractor, ParakeetForTDT
+
+    model = ParakeetForTDT.from_pretrained(folder).to(arguments.device)
+    features = ParakeetFeatureExtractor(model.config.encoder_config.num_mel_bins)
+    inputs = features([one.audio for one in speech], sampling_rate=SAMPLE_RATE, return_tensors="pt")
+    tokens = model.generate(**inputs.to(arguments.device)).sequences
+    return list(map(Parakeet.read_vocabulary(folder / "tokenizer.json").decode, tokens.tolist()))
+
+
+def _offline_whisper(speech, folder, arguments):
     import torch
     from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 
-    folder = locate(arguments.model, BackendSettings().cache_path).folder
     dtype = torch.half if arguments.device == "cuda" else None
     model = WhisperForConditionalGeneration.from_pretrained(folder, dtype=dtype).to(arguments.device)
     features, vocabulary = WhisperFeatureExtractor(model.config.num_mel_bins), Vocabulary(folder / "tokenizer.json")
