@@ -84,7 +84,8 @@ def attempts(request: Request, vocabulary: Vocabulary, languages: Collection[str
         return [piece for word in by_word(pieces_of(output, vocabulary, offset_samples)) for piece in word]
 
     lead = _SILENCE_SAMPLES if request.prefix and request.history and not ends_sentence(request.history) else 0
-    whole = yield from decode(np.pad(samples, (lead, _SILENCE_SAMPLES)), -lead)
+    silence = np.zeros(_SILENCE_SAMPLES, np.float32)
+    whole = yield from decode(np.concatenate([silence[:lead], samples, silence]), -lead)
     pieces = after(whole, request.prefix, request.prefix_samples)
     checked = request.kind is not Kind.PARTIAL and not request.second_opinion
     reliable = True

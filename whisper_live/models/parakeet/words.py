@@ -1,5 +1,6 @@
 """Parakeet's tokens as timed words, and where those part from the text that is known already."""
 
+import bisect
 import math
 import unicodedata
 from collections.abc import Sequence
@@ -47,7 +48,9 @@ def pieces_of(output: Output, vocabulary: Vocabulary, offset_samples: int) -> li
         if text := vocabulary.piece(token):
             start = offset_samples + frame * FRAME_SAMPLES
             end = start + FRAME_SAMPLES * min(max(1, duration), _MAX_LAST_TOKEN_FRAMES)
-            pieces.append(Piece(token, text, start, end, probability, any(map(str.isalnum, text))))
+            pieces.append(
+                Piece(token, text, start, end, probability, text[-1].isalnum() or any(map(str.isalnum, text)))
+            )
     return pieces
 
 
@@ -97,16 +100,17 @@ def after(pieces: Sequence[Piece], known: str, position: int) -> list[Piece]:
     This window may spell and time that text differently, or lack it, so the cut goes where text and time fit best.
     """
     ending = _letters(known)[-_COMPARED_LETTERS:]
+    texts, spoken = [piece.text for piece in pieces], [at for at, piece in enumerate(pieces) if piece.is_spoken]
 
     def misfit(count: int) -> float:
-        before, rest = pieces[:count], pieces[count:]
-        earliest = next((piece.end_sample for piece in reversed(before) if piece.is_spoken), -math.inf)
-        latest = next((piece.start_sample for piece in rest if piece.is_spoken), math.inf)
+        before = bisect.bisect_left(spoken, count)
+        earliest = pieces[spoken[before - 1]].end_sample if before else -math.inf
+        latest = pieces[spoken[before]].start_sample if before < len(spoken) else math.inf
         if (distance := max(0, earliest - position, position - latest)) > _REACH_SAMPLES:
             return distance
-        written = _letters(text_of(before[-_COMPARED_LETTERS:]))[-_COMPARED_LETTERS:]
+        written = _letters("".join(texts[max(0, count - _COMPARED_LETTERS) : count]))[-_COMPARED_LETTERS:]
         similarity = Indel.normalized_similarity(written, ending)
-        inside_word = bool(before and rest) and rest[0].text[0] != " "
+        inside_word = 0 < count < len(texts) and texts[count][0] != " "
         # It is cubed, so that only nearly the same text outweighs the time.
         likeness = (max(0, similarity - _CHANCE_SIMILARITY) / (1 - _CHANCE_SIMILARITY)) ** 3
         return distance + inside_word * _INSIDE_WORD_SAMPLES - likeness * _SAME_TEXT_SAMPLES
@@ -131,7 +135,7 @@ def _cuts(pieces: Sequence[Piece]) -> list[int]:
 
 
 def _is_wide(character: str) -> bool:
-    return unicodedata.east_asian_width(character) == "W"
+    return not character.isascii() and unicodedata.east_asian_width(character) == "W"
 
 
 def _letters(text: str) -> str:
