@@ -52,11 +52,18 @@ def test_changed_audio_is_encoded_again_from_the_change_on():
     assert kept_by(cache, job_of(2, range(30))) == 0
 
 
+def test_a_stream_that_outgrows_the_cache_is_told_so_and_leaves_its_pages_to_the_others():
+    cache = PastCache(30)
+    kept_by(cache, job_of(1, range(26)))
+    cache.end(visit := cache.begin(job_of(1, range(40))), encoded=True)
+    assert (len(visit.kept), visit.written, visit.refused, cache.counts().used) == (20, [], True, 0)
+
+
 def test_a_full_cache_takes_pages_only_from_idle_streams_and_silent_ones_give_theirs_back(clock):
     cache = PastCache(30)
-    assert [kept_by(cache, job_of(stream, range(26))) for stream in (1, 2, 1, 2)] == [0, 0, 20, 10]
+    assert [kept_by(cache, job_of(stream, range(26))) for stream in (1, 2, 1, 2)] == [0, 0, 20, 0]
     clock[0] += 3
-    assert [kept_by(cache, job_of(2, range(26))) for _ in range(2)] == [10, 20]
+    assert [kept_by(cache, job_of(2, range(26))) for _ in range(2)] == [0, 20]
     cache.expire()
     assert (cache.counts().evictions, cache.counts().used) == (20, 20)
     clock[0] += 6

@@ -132,6 +132,8 @@ class Hypothesis:
     """That a sentence ends after the last word, whichever punctuation the text has there."""
     reliable: bool = True
     """False if every attempt failed a quality check. Such text must not condition later requests."""
+    cache_is_full: bool = field(default=False, compare=False, repr=False)
+    """Whether the model had no room to keep the request's `stream`, so that a long window is costly."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -68,13 +68,15 @@ class DecodeContext:
     def forget(self) -> None:
         self._history, self._phrases = "", []
 
-    def recall(self, room_samples: int, newer: Sequence[Phrase] = (), since: int = 0) -> tuple[str, list[Phrase]]:
+    def recall(
+        self, room_samples: int, newer: Sequence[Phrase] = (), since: int = 0, room_tokens: int = _MAX_PREFIX_TOKENS
+    ) -> tuple[str, list[Phrase]]:
         """The last phrases that fit a prefix of `room_samples`, counting `newer` ones, and the text before them.
 
         None starts before the position `since`.
         """
         known = [*self._phrases, *newer]
-        first, room_tokens = len(known), _MAX_PREFIX_TOKENS
+        first = len(known)
         for phrase in reversed(known):
             room_samples, room_tokens = room_samples - len(phrase.samples), room_tokens - phrase.token_count
             if min(room_samples, room_tokens, phrase.start_sample - since) < 0:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from whisper_live.audio import to_samples
+from whisper_live.audio import to_samples, to_seconds
 from whisper_live.recognition.requests import Capabilities, Evidence, Hypothesis, Kind, Request
 from whisper_live.session.committer import Committer, UtteranceText
 from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, phrases, sentence_start
@@ -32,8 +32,10 @@ _SHORT_PARTIAL_CONTEXT_S = 0.7
 """Before seconds of stored silence the model hardly loops, so this is enough."""
 _ANCHORED_CONTEXT_S = 3.0
 """The context with which an anchored window starts again. It has more as it grows."""
+_MAX_PARTIAL_PREFIX_TOKENS = 160
+"""An anchored partial may have more than other passes, because a new start would have all its audio encoded again."""
 _MAX_ANCHORED_CONTEXT_S = 16.0
-"""An anchored window never has more context than this, even if no sentence has ended."""
+"""An anchored commit pass never has more context than this, even if no sentence has ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,13 +121,20 @@ class RequestBuilder:
         self.splits_by_words = capabilities.word_times and not options.translate
         """Whether a text can be divided by time. The words of a translation come in another order."""
         self._stream = 1 + secrets.randbits(62)
+        self.cache_is_full = False
+        """While it is, windows are short, and only commit passes and finals ask for room in it."""
         self._anchor = 0
         """Where the last live window started."""
 
     @property
-    def anchored(self) -> bool:
-        """Whether live windows keep their start. With much to spare, a model that reads any window gets full ones."""
+    def _may_anchor(self) -> bool:
+        """With much to spare, a model gets full windows instead."""
         return bool(self._capabilities.anchored_window_s) and self.budget is not SPARE_BUDGET
+
+    @property
+    def anchored(self) -> bool:
+        """Whether live windows keep their start."""
+        return self._may_anchor and not self.cache_is_full
 
     @property
     def partials_per_commit(self) -> float:
@@ -188,6 +197,7 @@ class RequestBuilder:
         beams = self.budget in (SPARE_BUDGET, BUDGETS[0]) or self._capabilities.beams_under_load
         beam_size = min(self._timing.beam_size, self.budget.max_beam_size, self._capabilities.max_beam_size)
         evidence = Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack)
+        cached = self.anchored if kind is Kind.PARTIAL else self._may_anchor
         request = Request(
             samples=samples,
             kind=kind,
@@ -207,7 +217,7 @@ class RequestBuilder:
             word_times=self._options.word_times or self.splits_by_words,
             min_window_s=self.budget.min_window_s,
             min_padding_s=self.budget.padding_s,
-            stream=self._stream if self.anchored and kind is not Kind.FILE else 0,
+            stream=self._stream if cached and kind is not Kind.FILE else 0,
             retry=len(pack) == 1,
             evidence=evidence,
             second_opinion=evidence is Evidence.NONE and self._options.use_vad,
@@ -220,21 +230,29 @@ class RequestBuilder:
         """The known speech with which a window starts, up to `end_sample`, and the text before it."""
         room, recall = WINDOW_SAMPLES - new_samples, self._context.recall
         if self._capabilities.starts_at_sentences and context_samples:
-            since = sentence_start(*recall(room, newer), context_samples)
-            history, known = recall(room, newer, since)
-        elif not self.anchored or kind is Kind.FILE or not context_samples:
-            history, known = recall(min(context_samples, room) or -1, newer)
+            history, known = recall(room, newer, sentence_start(*recall(room, newer), context_samples))
+        elif self.anchored and kind is not Kind.FILE and context_samples:
+            history, known = self._since_anchor(kind, newer, end_sample, room, context_samples)
         else:
-            most = min(room, to_samples(max(_MAX_ANCHORED_CONTEXT_S, self._timing.context_s)))
-            history, known = recall(most, newer, self._anchor)
-            length = new_samples + sum(len(phrase.samples) for phrase in known)
-            spare_s = max(0, self._timing.context_s - LATENCIES[DEFAULT_LATENCY].context_s)
-            too_long = length > to_samples(self._capabilities.anchored_window_s + spare_s)
-            if self._anchor > end_sample or (too_long and kind is not Kind.PARTIAL):
-                history, known = recall(min(most, context_samples, to_samples(_ANCHORED_CONTEXT_S + spare_s)), newer)
+            history, known = recall(min(context_samples, room) or -1, newer)
         if kind is not Kind.PARTIAL:
             self._anchor = known[0].start_sample if known else end_sample
         return history, known
+
+    def _since_anchor(
+        self, kind: Kind, newer: Sequence[Phrase], end_sample: int, room: int, context_samples: int
+    ) -> tuple[str, list[Phrase]]:
+        """The known speech since the last window's start, or since a later one if the window has grown too long."""
+        recall, most = self._context.recall, min(room, to_samples(_MAX_ANCHORED_CONTEXT_S))
+        if kind is Kind.PARTIAL and self._anchor <= end_sample:
+            return recall(room, newer, self._anchor, _MAX_PARTIAL_PREFIX_TOKENS)
+        history, known = recall(most, newer, self._anchor)
+        length_s = to_seconds(WINDOW_SAMPLES - room + sum(len(phrase.samples) for phrase in known))
+        # A latency setting with more context than the default gets that much more here too.
+        extra_s = max(0, self._timing.context_s - LATENCIES[DEFAULT_LATENCY].context_s)
+        if length_s <= self._capabilities.anchored_window_s + extra_s and self._anchor <= end_sample:
+            return history, known
+        return recall(min(most, context_samples, to_samples(_ANCHORED_CONTEXT_S + extra_s)), newer)
 
 
 def _voiced(pack: Sequence[Utterance], from_sample: int, first_offset: int) -> tuple[range, ...]:

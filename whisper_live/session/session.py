@@ -171,6 +171,8 @@ class Session:
         """Take a result. That of a request which is no longer wanted is ignored."""
         if done := self._find(request):
             done.hypothesis = hypothesis
+            if request.stream:
+                self._builder.cache_is_full = hypothesis.cache_is_full
 
     def fail(self, request: Request) -> bool:
         """Take a failure. A final is tried once more; if that fails too, this returns False and the session is lost."""

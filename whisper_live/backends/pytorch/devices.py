@@ -19,9 +19,11 @@ from whisper_live.runtime.nvidia_driver import driver_fault
 logger = logging.getLogger(__name__)
 
 _GPU_FILE_WINDOWS = 64
-_ANCHORED_WINDOW_S = 9.0
+_ANCHORED_WINDOW_S = 11.0
+"""A longer window reads better at the same cost, but a stream's pages grow with it."""
 _PARTIAL_FRESH_S = 1.0
-_PARTIALS_PER_COMMIT = 4
+_PARTIALS_PER_COMMIT = 6
+"""With fewer, words are committed a little sooner, and more of them are wrong."""
 _TRITON_CAPABILITY = 8, 0
 """The compute capability of Ampere, the oldest GPUs that our Triton kernels run on."""
 _FP8_CAPABILITY = 8, 9

@@ -22,8 +22,7 @@ _HEADS_AT_ONCE = 8
 
 class Kernels(GpuOperations):
     fused = keeps_past = True
-    decoder_tile = 16
-    _past_block, _past_warps, _past_stages = 64, 4, 3
+    encoder_tile, decoder_tile = 128, 16
 
     def arrange(self, tiles: Table) -> Table:
         return tiles
@@ -74,9 +73,9 @@ class Kernels(GpuOperations):
             HEAD=head,
             PAGE=positions,
             TILE=self.encoder_tile,
-            BLOCK=32 if queries.dtype == torch.float32 else self._past_block,
-            num_warps=self._past_warps,
-            num_stages=self._past_stages,
+            BLOCK=32 if queries.dtype == torch.float32 else 64,
+            num_warps=4,
+            num_stages=3,
         )
         return result
 

@@ -121,7 +121,7 @@ class Operations:
         """Fill each (first row of `keys_values`, page) in `written`."""
         _, halves, positions, _ = layer.numbers.shape
         rows = keys_values[written[:, :1] + torch.arange(positions, device=written.device)]
-        rows = rows.unflatten(2, (halves, -1)).transpose(1, 2).float()
+        rows = rows.view(*rows.shape[:2], halves, -1).transpose(1, 2).float()
         scales = rows.abs().amax(3).clamp_(min=SMALLEST_PEAK) / 127
         layer.numbers[written[:, 1]] = (rows / scales[..., None]).round_().to(torch.int8)
         layer.scales[written[:, 1]] = scales.to(layer.scales.dtype)

@@ -39,7 +39,8 @@ class _Task(Generic[Slot]):
     """For its next step. There are none while its window is being encoded."""
     visit: Visit = NO_VISIT
     """Its pages, until its first `encode` is over. If that fails, the next one encodes the whole window."""
-    kept_frames: int = 0
+    visited: Visit = NO_VISIT
+    """The visit with which its window was encoded."""
     encoded_alone: bool = False
 
 
@@ -149,7 +150,7 @@ class StepContext(Generic[Slot]):
             for task in tasks:
                 self._end_visit(task, encoded)
         if encoded:
-            tasks[0].encoded_alone = len(tasks) == 1 and not tasks[0].kept_frames
+            tasks[0].encoded_alone = len(tasks) == 1 and not tasks[0].visited.kept
             self._encoding.append(tasks)
             self._steps_before_encode = self.runner.limits.steps_per_encode
         else:
@@ -157,9 +158,9 @@ class StepContext(Generic[Slot]):
                 self._put_back(task)
 
     def _end_visit(self, task: _Task[Slot], encoded: bool) -> None:
-        visit, task.visit, task.kept_frames = task.visit, NO_VISIT, 2 * task.visit.kept_positions
+        task.visited, task.visit = task.visit, NO_VISIT
         if self.runner.past:
-            self.runner.past.end(visit, encoded)
+            self.runner.past.end(task.visited, encoded)
 
     def _start_encoded(self) -> None:
         """Begin the searches whose windows are encoded. With nothing to decode meanwhile, wait for the first."""
@@ -261,7 +262,9 @@ class StepContext(Generic[Slot]):
 
     def _finish(self, task: _Task[Slot], output: Output) -> None:
         self._release(task)
-        self._feed.finish(task.ticket, replace(output, kept_frames=task.kept_frames) if task.kept_frames else output)
+        if (visit := task.visited) is not NO_VISIT:
+            output = replace(output, kept_frames=2 * visit.kept_positions, cache_is_full=visit.refused)
+        self._feed.finish(task.ticket, output)
 
     def _fail(self, task: _Task[Slot], error: Exception) -> None:
         logger.error("The model failed: %s", error, exc_info=None if isinstance(error, ModelError) else error)

@@ -44,6 +44,8 @@ class Visit:
     """The pages to read, for the window's first positions."""
     written: list[int]
     """The pages to fill, for the positions that follow those. Later positions are not stored."""
+    refused: bool = False
+    """Whether the cache had no room. The stream then loses its pages, so that the others can keep all of theirs."""
 
     @property
     def kept_positions(self) -> int:
@@ -85,8 +87,9 @@ class PastCache:
             entry = self._entries.pop(past.stream, None) or _Entry()
             kept = max(0, min(readable, _usable_pages(entry, past.checksums, past.fresh_pages)))
             self._free += entry.pages[kept:]
-            written = self._take(max(0, len(past.checksums) - kept))
-            visit = Visit(entry.pages[:kept], written)
+            wanted = max(0, len(past.checksums) - kept)
+            written = self._take(wanted)
+            visit = Visit(entry.pages[:kept], written, refused=len(written) < wanted)
             heard_pages = entry.heard_pages[:kept] + [heard] * len(written)
             self._visited[visit] = past.stream, _Entry(visit.kept + written, heard_pages, past.checksums)
             self._hits += kept
@@ -103,6 +106,8 @@ class PastCache:
                     del entry.pages[len(visit.kept) :], entry.heard_pages[len(visit.kept) :]
                 self._drop(stream)
                 entry.used_s, self._entries[stream] = time.monotonic(), entry
+                if visit.refused:
+                    self._drop(stream)
 
     def forget(self, job: Job) -> None:
         """Drop the pages of the job's stream."""
@@ -122,10 +127,12 @@ class PastCache:
         )
 
     def _take(self, count: int) -> list[int]:
+        """This many pages, or none."""
         while len(self._free) < count and (stream := self._idle_stream(_EVICTABLE_AFTER_S)) is not None:
             self._evictions += len(self._entries[stream].pages)
             self._drop(stream)
-        first = max(0, len(self._free) - count)
+        if (first := len(self._free) - count) < 0:
+            return []
         taken = self._free[first:]
         del self._free[first:]
         return taken

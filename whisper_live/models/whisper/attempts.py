@@ -251,4 +251,5 @@ class _Reader:
             no_speech_probability=output.no_speech_probability,
             full_stop_probability=full_stop_probability(output, text),
             reliable=attempt.reliable,
+            cache_is_full=output.cache_is_full,
         )

@@ -76,6 +76,8 @@ class Output:
     """With `weigh_ending`: that a sentence ends after the last word."""
     kept_frames: int = field(default=0, compare=False)
     """How many of the window's frames came from the cache, and so were not encoded."""
+    cache_is_full: bool = field(default=False, compare=False)
+    """Whether the job's past could not be kept, for lack of room."""
 
     def without(self, positions: range) -> "Output":
         start, stop = positions.start, positions.stop
