@@ -22,8 +22,8 @@ import numpy as np
 import psutil
 
 from benchmarks import corpus
-from benchmarks.listening import hear, score
-from tests.harness import process_server, talk
+from benchmarks.listening import hear, lags, stream
+from tests.harness import process_server
 
 
 class Viewer(asyncio.Protocol):
@@ -88,20 +88,21 @@ def measure(server, pool, manager, speech, count, stuck):
         threads = [thread for one in processes for thread in one.threads() if thread.id == one.pid]
         return sum(thread.user_time + thread.system_time for thread in threads)
 
-    hearings, delays_s, missed, used_before_s, began_s = [], [], 0, event_loop_s(), time.monotonic()
+    playbacks, delays_s, missed, used_before_s, began_s = [], [], 0, event_loop_s(), time.monotonic()
     for recording in speech:
         key, joined = secrets.token_urlsafe(24), manager.Event()
-        link = asyncio.run(talk(server.url, b"", broadcast=key)).messages[0]["watch_url"]
+        asyncio.run(stream(server.url, [], (messages := []).append, broadcast=key))
+        link = messages[0]["watch_url"]
         watching = pool.submit(run_viewers, link, count, stuck, joined)
         assert joined.wait(120), watching.result()
-        hearings.append(asyncio.run(hear(server.url, recording, broadcast=key)))
+        playbacks.append(asyncio.run(hear(server.url, recording, broadcast=key)))
         time.sleep(2)
         urlopen(Request(link, method="DELETE", headers={"Authorization": f"Bearer {key}"})).close()
-        spoken = speaker_final_times(hearings[-1].playback)
+        spoken = speaker_final_times(playbacks[-1])
         for times in watching.result():
             missed += abs(len(spoken) - len(times))
             delays_s += [seen - said for said, seen in zip(spoken, times, strict=False)]
-    figures = score(hearings)
+    figures = lags(speech, playbacks)
     return {
         "viewers": count,
         **{name: figures[name] for name in ("shown_p50_s", "shown_p95_s")},

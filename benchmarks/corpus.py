@@ -1,18 +1,21 @@
 """A folder of speech with transcripts, and faster-whisper's offline reading of it.
 
-The folder has audio files with a .txt of the same name beside each, or .jsonl manifests whose lines have a `path`, a
-`text` and, if they are known, a `language` and `words` as [word, start, end]. A line's `options` are those of its
-simulated session, such as {"languages": []} to detect the language. Text files are UTF-8.
+The folder has audio files with transcripts beside them, as for `whisper-live evaluate`. Or it has .jsonl manifests in
+UTF-8, whose lines have a `path`, a `text` and, if they are known, a `language` and `words` as [word, start, end]. A
+line's `options` are those of its simulated session, such as {"languages": []} to detect the language.
 """
 
 import json
+import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from whisper_live.backends.faster_whisper.convert import converted
+from whisper_live.cli.many_files import media_files
 from whisper_live.client import AudioFile
+from whisper_live.evaluation.references import pair, read_reference
 from whisper_live.models.cache import DEFAULT_CACHE_PATH
 from whisper_live.models.files import locate
 from whisper_live.models.whisper.checkpoint import Checkpoint
@@ -41,6 +44,10 @@ def add_arguments(parser):
     parser.add_argument("--model", default="base")
 
 
+def warn(message):
+    print(message, file=sys.stderr)
+
+
 def recordings(folder, prefix=""):
     """Those whose path starts with the prefix. Channels are mixed to one."""
     if manifests := sorted(folder.glob("*.jsonl")):
@@ -48,11 +55,9 @@ def recordings(folder, prefix=""):
             json.loads(line) for file in manifests for line in file.read_text("utf-8-sig").splitlines() if line.strip()
         ]
     else:
-        files = [file for file in sorted(folder.rglob("*.*")) if file.suffix != ".txt"]
         rows = [
-            {"path": file.relative_to(folder).as_posix(), "text": " ".join(text.read_text("utf-8-sig").split())}
-            for file in files
-            if (text := file.with_suffix(".txt")).is_file()
+            {"path": file.relative_to(folder).as_posix(), "text": " ".join(read_reference(text, warn).split())}
+            for file, text in pair(media_files(folder, warn, warn), "en", warn).items()
         ]
     found = [
         Recording(
@@ -67,7 +72,7 @@ def recordings(folder, prefix=""):
         if row["path"].startswith(prefix)
     ]
     if not found:
-        raise SystemExit(f"{folder} has no audio under {prefix!r} with a transcript, in a .txt or a manifest")
+        raise SystemExit(f"{folder} has no audio under {prefix!r} with a transcript, beside it or in a manifest")
     return found
 
 

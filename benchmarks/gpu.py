@@ -40,7 +40,7 @@ def stages(model, ctranslate2, engines, peer_python):
         "whisperlive": live("--peer_python", peer_python, "--peer_model", ctranslate2, rounds=[8, 16]),
         "tensorrt": live("-trt", engines, rounds=[235]),
         "turns": ("turns", "--live", "--device", "cuda", "--model", model, *among_others),
-        "precision": ("gpu_precision", "--model", model),
+        "precision": ("accuracy", "--model", model, "--device", "cuda", "--runs", "float16", "fp8", "transformers"),
     }
 
 

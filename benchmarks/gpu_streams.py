@@ -4,45 +4,48 @@ The recordings are joined in a loop, and the streams of a round start at evenly 
 a JSON line. `200+file` also uploads an hour of that speech during the round, and `0+file` does so on an idle server.
 `200+agents` adds AGENTS voice agents, and times their `Finalize`. `200+others` adds a stream for each recording outside
 --prefix that is no longer than the round, and gives their errors.
-Flags that are not listed here go to the server. With --peer_python, WhisperLive is measured in its place.
+Flags that are not listed here go to the server, which may run on a GPU or a CPU. With --peer_python, WhisperLive is
+measured in its place.
 """
 
 import argparse
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
 import urllib.request
+import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 import av
 import httpx
-import jiwer
 import numpy as np
 import psutil
 import uvloop
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import corpus
-from benchmarks.compare import peer_server
 from benchmarks.finalize import finalize_waits
-from benchmarks.listening import FRAME_SAMPLES, TAIL_S, whisperlive_handshake
-from benchmarks.support import errors, forking_context
-from tests.harness import ROOT, ServerProcess, http_url, process_server, silence, words
+from benchmarks.peer import peer_server
+from benchmarks.support import errors, forking_context, percent
+from tests.harness import ROOT, http_url, process_server, silence
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
-from whisper_live.client.bench import as_frames, play
+from whisper_live.client.bench import FRAME_S, as_frames, play
 from whisper_live.client.connection import Endpoint
 from whisper_live.client.lag import score, summary
 from whisper_live.client.options import Options
+from whisper_live.evaluation import diff_of
 
 PAUSE_S = 0.3
 """A stream begins and ends in a pause this long, so that no word is cut."""
@@ -51,6 +54,8 @@ LATE_S = 0.1
 STALL_S = 60
 """A round that takes this much longer than its speech has stalled."""
 AGENTS = 60
+PEER_TAIL_S = 3
+"""The silence after a stream to WhisperLive, which drops what it has not read at the end."""
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 """Streams join in steps of this, so that those which a full server admits still speak from all over the loop."""
 
@@ -78,26 +83,22 @@ class Loop:
         return self.audio[to_samples(start_s) : to_samples(end_s)], timed
 
 
-def normalised(text):
-    return " ".join(words(text))
+def messages(audio, arguments):
+    """A stream's handshake and frames. WhisperLive takes only float32, and needs a `uid` of its own for each stream."""
+    if not arguments.peer_python:
+        return Options(language="en").handshake() | arguments.options, as_frames(np.concatenate([audio, silence(1)]))
+    audio, size = np.concatenate([audio, silence(PEER_TAIL_S)]), to_samples(FRAME_S)
+    handshake = {"uid": uuid.uuid4().hex, "language": "en", "task": "transcribe", "use_vad": True, "model": "turbo"}
+    return handshake | arguments.options, [audio[at : at + size].tobytes() for at in range(0, len(audio), size)]
 
 
-def messages(audio, to_peer):
-    """A stream's handshake and frames. WhisperLive takes only float32, and drops what it has not read at the end."""
-    if not to_peer:
-        return Options(language="en").handshake(), as_frames(np.concatenate([audio, silence(1)]))
-    audio = np.concatenate([audio, silence(TAIL_S)])
-    frames = [audio[at : at + FRAME_SAMPLES].tobytes() for at in range(0, len(audio), FRAME_SAMPLES)]
-    return whisperlive_handshake(model="turbo"), frames
-
-
-def play_share(url, streams, count, seconds, join_s, to_peer, everybody):
+def play_share(url, streams, count, arguments, everybody):
     """Play this process's streams of a round, and score them."""
-    clips = [LOOP.clip(stream / count, seconds) for stream in streams]
-    sent = [messages(audio, to_peer) for audio, _ in clips]
+    clips = [LOOP.clip(stream / count, arguments.seconds) for stream in streams]
+    sent = [messages(audio, arguments) for audio, _ in clips]
 
     async def together():
-        delays_s = [join_s * (stream * GOLDEN_RATIO % 1) for stream in streams]
+        delays_s = [arguments.join_s * (stream * GOLDEN_RATIO % 1) for stream in streams]
         return await asyncio.gather(*(play(Endpoint(url), *one, at) for one, at in zip(sent, delays_s, strict=True)))
 
     everybody.wait()
@@ -108,14 +109,23 @@ def play_share(url, streams, count, seconds, join_s, to_peer, everybody):
         everybody.abort()
         raise
     everybody.wait()  # Scoring would take the cores from the streams that are still playing.
-    texts = [
-        (normalised(" ".join(word[0] for word in timed)), normalised(one.text))
-        for one, (_, timed) in zip(playbacks, clips, strict=True)
-    ]
     return [
-        (score(one.views, timed), *pair, one.fault, one.late_s, one.ready_s)
-        for one, (_, timed), pair in zip(playbacks, clips, texts, strict=True)
+        (
+            score(one.views, timed),
+            edit_counts(timed, one.text),
+            to_seconds(len(audio)),
+            one.fault,
+            one.late_s,
+            one.ready_s,
+        )
+        for one, (audio, timed) in zip(playbacks, clips, strict=True)
     ]
+
+
+def edit_counts(timed, text):
+    """The errors and the words of one stream."""
+    diff = diff_of(" ".join(word[0] for word in timed), text)
+    return diff.errors, len(diff.reference)
 
 
 def play_extras(url, extras, seconds, join_s, everybody):
@@ -159,7 +169,7 @@ def write_hour(recordings, file):
             container.mux(stream.encode(frame))
             samples, texts = samples + len(one.audio), [*texts, one.text]
         container.mux(stream.encode(None))
-    return file, to_seconds(samples), normalised(" ".join(texts))
+    return file, to_seconds(samples), " ".join(texts)
 
 
 def upload(url, file, seconds, reference):
@@ -173,7 +183,7 @@ def upload(url, file, seconds, reference):
         took_s = time.perf_counter() - began
     if reply.is_error:
         return {"error": reply.text}
-    wer = round(100 * jiwer.wer(reference, normalised(reply.json()["text"])), 2)
+    wer = percent([diff_of(reference, reply.json()["text"])])
     return {"seconds": round(took_s, 2), "times_real_time": round(seconds / took_s), "wer": wer}
 
 
@@ -184,8 +194,25 @@ def counters(server):
     totals = Counter()
     for sample in (sample for family in families for sample in family.samples):
         totals[sample.name.removeprefix("whisperlive_")] += sample.value
+    return totals, cpu_by_process(server)
+
+
+def server_processes(server):
     parent = psutil.Process(server.process.pid)
-    return totals, {one.pid: sum(one.cpu_times()[:2]) for one in (parent, *parent.children(recursive=True))}
+    return parent, *parent.children(recursive=True)
+
+
+def cpu_by_process(server):
+    return {one.pid: sum(one.cpu_times()[:2]) for one in server_processes(server)}
+
+
+def peak_memory_mb(server, over):
+    """The most that the server's processes hold together, until `over` is set."""
+    peak = 0
+    while not over.wait(1):
+        with suppress(psutil.NoSuchProcess):  # A child, such as a compiler, has just ended.
+            peak = max(peak, sum(one.memory_info().rss for one in server_processes(server)))
+    return round(peak / 2**20)
 
 
 def gpu_state():
@@ -194,14 +221,14 @@ def gpu_state():
     return {"gpu_gb": round(used_mib * 2**20 / 1e9, 1), "gpu_busy_percent": busy}
 
 
-def sample_steady_state(server, start_s, seconds, on_gpu):
+def sample_steady_state(server, start_s, seconds, arguments):
     """What the server does while all streams are speaking."""
     time.sleep(start_s)
-    if not server.process:  # WhisperLive has none of these counts.
+    if arguments.peer_python:  # WhisperLive has none of these counts.
         return {}
     before, cpu_before = counters(server)
     time.sleep(seconds / 2)
-    figures = gpu_state() if on_gpu else {}
+    figures = gpu_state() if arguments.on_gpu else {}
     time.sleep(seconds / 2)
     after, cpu_after = counters(server)
     rates = {"window_seconds_total": "window_s", "passes_total": "passes", "batch_size_count": "steps"}
@@ -217,28 +244,31 @@ def sample_steady_state(server, start_s, seconds, on_gpu):
 def measure(server, pool, manager, count, extras, hours, arguments):
     figures, processes = {"streams": count}, min(count, arguments.processes)
     everybody, join_s = manager.Barrier(processes + 2, timeout=arguments.seconds + STALL_S), arguments.join_s
-    shares = [
-        (server.url, range(at, count, processes), count, arguments.seconds, join_s, not server.process, everybody)
-        for at in range(processes)
-    ]
+    shares = [(server.url, range(at, count, processes), count, arguments, everybody) for at in range(processes)]
     playing = pool.starmap_async(play_share, shares, chunksize=1)
     extra = pool.apply_async(play_extras, (server.url, extras, arguments.seconds, join_s, everybody))
     everybody.wait()
-    with ThreadPoolExecutor() as threads:
+    cpu_before_s, over = sum(cpu_by_process(server).values()), threading.Event()
+    with ThreadPoolExecutor() as threads, ExitStack() as ending:
+        ending.callback(over.set)
+        peak_mb = threads.submit(peak_memory_mb, server, over)
         if count:
             steady_s = arguments.seconds - join_s - 1
-            steady = threads.submit(sample_steady_state, server, join_s + 1, steady_s, arguments.on_gpu)
+            steady = threads.submit(sample_steady_state, server, join_s + 1, steady_s, arguments)
             time.sleep((join_s + steady_s / 4) * bool(hours))
         figures |= {hour[0].suffix[1:]: upload(server.url, *hour) for hour in hours}
         everybody.wait()
-    figures |= extra.get()
+    cpu_s = sum(cpu_by_process(server).values()) - cpu_before_s
+    figures |= extra.get() | {"peak_mb": peak_mb.result()}
     if not count:
         return figures
     rows = [row for share in playing.get() for row in share]
     figures["faults"] = Counter(row[3] for row in rows if row[3])
     if admitted := [row for row in rows if row[5] is not None]:
-        scores, references, texts, _, late_s, ready_s = zip(*admitted, strict=True)
-        figures |= {"wer": round(100 * jiwer.wer(list(references), list(texts)), 2), **summary(scores)}
+        scores, counts, lengths_s, _, late_s, ready_s = zip(*admitted, strict=True)
+        wrong, words = map(sum, zip(*counts, strict=True))
+        figures |= {"wer": round(100 * wrong / words, 2), "words": words, **summary(scores)}
+        figures |= {} if extras else {"cpu_per_audio": round(cpu_s / sum(lengths_s), 3)}
         figures |= {"slowest_ready_s": round(max(ready_s), 2), "client_late_s": round(max(late_s), 2)}
         if max(late_s) > LATE_S:
             figures["warning"] = "the load generator was late: give it more --processes, or more cores"
@@ -257,15 +287,15 @@ def started_server(arguments, flags):
                 lines = [line for line in server.log.splitlines() if "ended" not in line]
                 print(*lines[-40:], sep="\n", file=sys.stderr)
         return
-    with peer_server(arguments.peer_python, arguments.peer_model, batching=True) as (url, _):
+    with peer_server(arguments.peer_python, arguments.peer_model, batching=not arguments.peer_unbatched) as server:
         # The first client makes it load the model.
-        asyncio.run(play(Endpoint(url), *messages(LOOP.clip(0, 1)[0], to_peer=True)))
-        yield ServerProcess(None, None, url)
+        asyncio.run(play(Endpoint(server.url), *messages(LOOP.clip(0, 1)[0], arguments)))
+        yield server
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("folder", type=Path, help="English speech with word times: see benchmarks/corpus.py")
+    parser.add_argument("folder", type=Path, help="English speech: see benchmarks/corpus.py")
     parser.add_argument("--prefix", default="read", help="only the recordings whose path starts with this")
     parser.add_argument("--streams", nargs="+", default=["12", "80"], help="the rounds")
     parser.add_argument("--seconds", type=float, default=60, help="of speech in each stream, at least")
@@ -273,14 +303,16 @@ if __name__ == "__main__":
     parser.add_argument("--processes", type=int, default=max(1, os.cpu_count() // 4), help="of the load generator")
     parser.add_argument("--source", type=Path, default=ROOT, help="another checkout, whose server is then measured")
     parser.add_argument("--peer_python", help="a Python that has whisper-live==0.10.0")
-    parser.add_argument("--peer_model", help="its CTranslate2 folder")
+    parser.add_argument("--peer_model", help="its CTranslate2 folder, or a model to convert to one in int8")
+    parser.add_argument("--peer_unbatched", action="store_true", help="leave its batching off, as it is by default")
+    parser.add_argument("--options", type=json.loads, default={}, help="further keys of each handshake, as JSON")
     arguments, flags = parser.parse_known_args()
-    arguments.on_gpu = "cpu" not in flags
-    recordings = corpus.recordings(arguments.folder, arguments.prefix)
+    arguments.on_gpu = "cpu" not in flags and bool(shutil.which("nvidia-smi"))
+    recordings = corpus.with_word_times(corpus.recordings(arguments.folder, arguments.prefix), "base")
     LOOP = Loop.of(recordings)
     everything = corpus.recordings(arguments.folder) if "+others" in "".join(arguments.streams) else []
     OTHERS = [one for one in everything if not one.name.startswith(arguments.prefix)]
-    words("")  # The clients inherit the loaded normaliser, and the loop.
+    diff_of("", "")  # The clients inherit the loaded normaliser, and the loop.
     forking = forking_context()
     with tempfile.TemporaryDirectory() as scratch, forking.Pool(arguments.processes + 1) as pool:
         files = [Path(scratch, f"hour.{kind}") for kind in ("flac", "mp3") if "+file" in "".join(arguments.streams)]

@@ -1,60 +1,50 @@
-"""Streams recordings in real time to any server of WhisperLive's protocol, and scores what its user would see."""
+"""The benchmarks' way to stream on the native protocol. The client is that of `whisper-live bench`."""
 
 import asyncio
-import uuid
-from typing import NamedTuple
+import time
 
 import numpy as np
 
-from benchmarks.corpus import Recording
-from benchmarks.support import error_rate
 from tests.harness import silence
-from whisper_live.audio import to_samples
 from whisper_live.client import lag
-from whisper_live.client.bench import FRAME_S, Playback, play
+from whisper_live.client.bench import FRAME_S, as_frames, play
 from whisper_live.client.connection import Endpoint
 
-FRAME_SAMPLES = to_samples(FRAME_S)
-TAIL_S = 3
-CLOSE_WAIT_S = 120
+CLOSE_WAIT_S = 600
+"""How long the last words may take. A server can be minutes behind audio that was sent fast."""
 
 
-class Hearing(NamedTuple):
-    recording: Recording
-    playback: Playback
+async def stream(url, frames, on_message=None, **options):
+    """Send int16 frames, and return the Playback. A list goes at the pace of speech, and an async source at its own."""
+    handshake = {"language": "en", "audio_format": "int16"} | options
+    playback = await play(Endpoint(url), handshake, frames, wait_s=CLOSE_WAIT_S, on_message=on_message)
+    assert not playback.fault, playback.fault
+    return playback
 
 
-def whisperlive_handshake(**options):
-    return {"uid": uuid.uuid4().hex, "language": "en", "task": "transcribe", "use_vad": True} | options
+async def at_speed(audio, speed=None):
+    """Yield the frames of `audio` at that multiple of real time, or as fast as they are taken."""
+    began = time.monotonic()
+    for count, frame in enumerate(as_frames(audio), 1):
+        await asyncio.sleep(began + count * FRAME_S / speed - time.monotonic() if speed else 0)
+        yield frame
 
 
 async def hear(url, recording, **options):
-    """Stream one recording as WhisperLive's own client does: float32, with only the keys that it knows."""
-    audio = np.concatenate([recording.audio, silence(TAIL_S)])
-    frames = [audio[at : at + FRAME_SAMPLES].tobytes() for at in range(0, len(audio), FRAME_SAMPLES)]
-    handshake = whisperlive_handshake(**options)
-    return Hearing(recording, await play(Endpoint(url), handshake, frames, wait_s=CLOSE_WAIT_S))
+    """Stream a recording in real time, with a pause after it."""
+    return await stream(url, as_frames(np.concatenate([recording.audio, silence(3)])), **options)
 
 
-async def hear_all(url, speech, streams, **options):
-    """Stream `streams` recordings at a time. The first ones start a quarter of a second apart."""
-    waiting, hearings = list(reversed(speech)), []
-
-    async def take_turns(number):
-        await asyncio.sleep(number / 4)
-        while waiting:
-            hearings.append(await hear(url, waiting.pop(), **options))
-
-    await asyncio.gather(*map(take_turns, range(streams)))
-    return hearings
+def lags(speech, playbacks):
+    return lag.summary([lag.score(each.views, one.words) for one, each in zip(speech, playbacks, strict=True)])
 
 
-def score(hearings):
-    speech, playbacks = zip(*hearings, strict=True)
-    return {
-        "wer": error_rate(speech, [playback.text for playback in playbacks]),
-        **lag.summary([lag.score(playback.views, recording.words or ()) for recording, playback in hearings]),
-        "words_from_noise": sum(len(playback.text.split()) for recording, playback in hearings if not recording.text),
-        "refused": sum(playback.ready_s is None for playback in playbacks),
-        "ready_s": round(max(playback.ready_s or 0 for playback in playbacks), 3),
-    }
+def turn_ends(found):
+    """Return an `on_message` that adds to `found`, for each turn, where its speech ended and the time of the signal."""
+
+    def on_message(message):
+        if message.get("end_of_turn"):
+            end_s = max(float(segment["end"]) for segment in message["segments"] if segment["completed"])
+            found.append((end_s, time.monotonic()))
+
+    return on_message

@@ -28,8 +28,11 @@ from wyoming.asr import Transcribe
 from wyoming.audio import AudioChunk, AudioStop
 from wyoming.client import AsyncTcpClient
 
-from tests.harness import free_port, http_url, paced_talk, process_server, silence, wer
+from benchmarks.listening import stream, turn_ends
+from benchmarks.support import percent
+from tests.harness import free_port, http_url, process_server, silence
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
+from whisper_live.evaluation import diff_of
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES
 
 FRAME_S = 0.02
@@ -44,18 +47,10 @@ class Run:
     real_time: bool
     stops_s: list
     """Where a client that ends the turns itself does so."""
-    words: bool = False
-    """Whether to ask for word times where they are optional."""
     began: float = 0.0
     texts: list = field(default_factory=list)
     turns_s: list = field(default_factory=list)
     """When the text of each turn was complete."""
-    messages: list = field(default_factory=list)
-
-    def heard(self, data):
-        """Parse a message from the server, and keep it."""
-        self.messages.append(json.loads(data))
-        return self.messages[-1]
 
     async def frames(self, rate=SAMPLE_RATE):
         """Each frame when it is due, and whether the client ends a turn after it."""
@@ -74,15 +69,11 @@ class Run:
 
 
 async def native(run):
-    async def frames(_):
-        async for frame, _ in run.frames():
-            yield frame
-
-    heard = await paced_talk(run.url, frames, audio_format="int16", progress=True, word_timestamps=run.words)
-    run.messages, run.texts = heard.messages, [final["text"] for final in heard.finals]
-    run.turns_s = [at_s - run.began for _, at_s in heard.turn_ends]
+    ends = []
+    heard = await stream(run.url, (frame async for frame, _ in run.frames()), turn_ends(ends), progress=True)
+    run.texts, run.turns_s = [heard.text], [at_s - run.began for _, at_s in ends]
     if run.real_time:
-        run.stops_s[:] = [end_s + LATENCIES[DEFAULT_LATENCY].pause_ms / 1000 for end_s, _ in heard.turn_ends]
+        run.stops_s[:] = [end_s + LATENCIES[DEFAULT_LATENCY].pause_ms / 1000 for end_s, _ in ends]
 
 
 async def realtime(run, manual=False):
@@ -101,7 +92,7 @@ async def realtime(run, manual=False):
         await tell("session.update", session={"audio": {"input": settings}})
         await socket.recv(), await socket.recv()
         tasks.create_task(send())
-        while (event := run.heard(await socket.recv()))["type"] != "input_audio_buffer.cleared":
+        while (event := json.loads(await socket.recv()))["type"] != "input_audio_buffer.cleared":
             if "transcript" in event:
                 run.end_turn(event["transcript"])
 
@@ -121,7 +112,7 @@ async def binary_stream(run, address, last):
     async with websockets.connect(run.url + address) as socket:
         sending = asyncio.create_task(send())
         async for data in socket:
-            yield run.heard(data)
+            yield json.loads(data)
         await sending
 
 
@@ -158,8 +149,7 @@ async def wyoming(run):
     async with AsyncTcpClient("127.0.0.1", run.wyoming_port) as client, asyncio.TaskGroup() as tasks:
         tasks.create_task(send())
         for _ in run.stops_s:
-            run.messages.append((await client.read_event()).data)
-            run.end_turn(run.messages[-1]["text"])
+            run.end_turn((await client.read_event()).data["text"])
 
 
 async def upload(run, prerecorded=False):
@@ -169,14 +159,11 @@ async def upload(run, prerecorded=False):
             soundfile.write(file := io.BytesIO(), turn, SAMPLE_RATE, format="WAV")
             run.began = time.monotonic() - stop_s  # The server is idle until the turn is over, so skip the wait.
             if prerecorded:
-                reply = run.heard((await client.post("/v1/listen?utterances=true", content=file.getvalue())).text)
+                reply = json.loads((await client.post("/v1/listen?utterances=true", content=file.getvalue())).text)
                 run.end_turn(reply["results"]["channels"][0]["alternatives"][0]["transcript"])
             else:
-                words = {"response_format": "verbose_json", "timestamp_granularities[]": "word"} if run.words else {}
-                reply = await client.post(
-                    "/v1/audio/transcriptions", files={"file": file}, data={"language": "en"} | words
-                )
-                run.end_turn(run.heard(reply.text)["text"])
+                reply = await client.post("/v1/audio/transcriptions", files={"file": file}, data={"language": "en"})
+                run.end_turn(json.loads(reply.text)["text"])
 
 
 async def deepgram_file(run):
@@ -212,7 +199,7 @@ async def measure_lag(server, recordings, arguments):
     for protocol in PROTOCOLS:
         await protocol(run := Run(*server, audio, True, stops_s))
         lags_ms = [round(1000 * (min(at for at in run.turns_s if at > end_s) - end_s)) for end_s in ends_s]
-        score = f"WER {100 * wer(text, ' '.join(run.texts)):5.2f}%"
+        score = f"WER {percent([diff_of(text, ' '.join(run.texts))]):5.2f}%"
         print(f"{protocol.__name__:16} {score}  median turn lag {statistics.median(lags_ms):4.0f} ms  {lags_ms}")
 
 
@@ -226,7 +213,7 @@ async def measure_wer(server, recordings, arguments):
             audio = np.concatenate([samples, silence(GAP_S)])
             await protocol(run := Run(*server, audio, False, [to_seconds(len(audio))]))
             heard += run.texts
-        print(f"{protocol.__name__:16} WER {100 * wer(text, ' '.join(heard)):5.2f}%", flush=True)
+        print(f"{protocol.__name__:16} WER {percent([diff_of(text, ' '.join(heard))]):5.2f}%", flush=True)
 
 
 def main():
@@ -247,7 +234,6 @@ def main():
     ]
     port = free_port()
     with process_server("--model", arguments.model, "--wyoming_port", str(port)) as server:
-        print(next(line for line in server.log.splitlines() if "Backend" in line))
         measure = measure_lag if arguments.measure == "lag" else measure_wer
         asyncio.run(measure((server.url, port), recordings, arguments))
 

@@ -8,17 +8,17 @@ import asyncio
 import json
 import resource
 import statistics
-from contextlib import AsyncExitStack
 
 import numpy as np
 import psutil
-import websockets
 
 from benchmarks import corpus
-from benchmarks.compare import our_server
-from benchmarks.listening import hear, score
-from tests.harness import PATIENT_LAG_S, Talk, hello, paced_talk, send_audio, silence, talk
+from benchmarks.listening import at_speed, hear, lags, stream
+from tests.harness import process_server, silence
 from whisper_live.audio import to_samples, to_seconds
+from whisper_live.client.bench import as_frames
+from whisper_live.client.connection import Endpoint
+from whisper_live.client.options import Options
 
 WARM_UP_SHARE = 0.2
 
@@ -41,10 +41,10 @@ async def sessions(url, process, speech, arguments):
     async def visit(number):
         audio = speech[number % len(speech)].audio[to_samples(1 + number % 20) :][: to_samples(1.5)]
         if number % 2:
-            return bool((await talk(url, audio)).text)
-        async with websockets.connect(url) as connection:
-            await connection.send(hello())
-            await send_audio(connection, audio)
+            return bool((await stream(url, at_speed(audio))).text)
+        async with await Endpoint(url).open() as connection:
+            for message in json.dumps(Options(language="en").handshake()), *as_frames(audio):
+                await connection.send(message)
             await connection.recv()
             await asyncio.sleep(number % 7 / 100)
             connection.transport.abort()
@@ -63,38 +63,45 @@ async def hours(url, process, speech, arguments):
     clips = [one.audio[: to_samples(arguments.speech_s)] for one in speech]
     minutes = [np.concatenate([clip, silence(60 - to_seconds(len(clip)))]) for clip in clips]
     count = round(arguments.hours * 60)
-    expected_s = 60 * (count - 1) + float((await talk(url, minutes[(count - 1) % len(minutes)])).finals[-1]["end"])
-    readings = []
+    last_minute = await stream(url, at_speed(minutes[(count - 1) % len(minutes)]))
+    readings, sizes = [], []
 
-    async def frames(_):
+    async def frames():
         for minute in range(count):
-            for second in np.array_split(minutes[minute % len(minutes)], 60):
-                yield second.tobytes()
-                await asyncio.sleep(0)
+            async for frame in at_speed(minutes[minute % len(minutes)]):
+                yield frame
             readings.append(megabytes(process))
 
-    heard = await paced_talk(url, frames)
-    drift_s = round(float(heard.finals[-1]["end"]) - expected_s, 3)
-    largest = max(len(json.dumps(message)) for message in heard.messages)
-    return {"hours": arguments.hours, **growth(readings), "last_time_off_s": drift_s, "largest_message_bytes": largest}
+    heard = await stream(url, frames(), lambda message: sizes.append(len(json.dumps(message))))
+    ends_s = [max(float(end) for _, end in each.finals) for each in (heard, last_minute)]
+    drift_s = round(ends_s[0] - ends_s[1] - 60 * (count - 1), 3)
+    return {
+        "hours": arguments.hours,
+        **growth(readings),
+        "last_time_off_s": drift_s,
+        "largest_bytes": max(sizes),
+    }
 
 
 async def idle(url, process, speech, arguments):
     """A speaker alone, and then beside connections that have sent a second of silence and then nothing."""
-    alone = score([await hear(url, speech[0])])
-    before = megabytes(process)
-    async with AsyncExitStack() as stack:
+    joined, over = asyncio.Semaphore(0), asyncio.Event()
+
+    async def fall_silent():
+        yield b"".join(as_frames(silence(1)))
+        joined.release()
+        await over.wait()
+
+    alone, before = lags(speech[:1], [await hear(url, speech[0])]), megabytes(process)
+    async with asyncio.TaskGroup() as connections:
         for _ in range(arguments.idle):
-            connection = await stack.enter_async_context(websockets.connect(url, ping_interval=None))
-            await connection.send(hello())
-            assert (await Talk().hear(connection, lambda heard: heard.messages)).messages[0][
-                "message"
-            ] == "SERVER_READY"
-            await connection.send(silence(1).tobytes())
-        crowded = score([await hear(url, speech[0])])
+            connections.create_task(stream(url, fall_silent()))
+            await joined.acquire()
+        crowded = lags(speech[:1], [await hear(url, speech[0])])
         each_mb = (megabytes(process) - before) / arguments.idle
-    lags = {key: [alone[key], crowded[key]] for key in ("shown_p50_s", "shown_p95_s", "turn_p50_s")}
-    return {"idle": arguments.idle, "each_mb": round(each_mb, 3), "alone_and_crowded": lags}
+        over.set()
+    pairs = {key: [alone[key], crowded[key]] for key in ("shown_p50_s", "shown_p95_s", "turn_p50_s")}
+    return {"idle": arguments.idle, "each_mb": round(each_mb, 3), "alone_and_crowded": pairs}
 
 
 def main():
@@ -110,8 +117,9 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     speech = corpus.with_word_times(corpus.recordings(arguments.folder, arguments.prefix), arguments.model)
     for name in arguments.parts:
-        with our_server(arguments.model, f"--max_lag {PATIENT_LAG_S}") as (url, pid):
-            print(json.dumps(asyncio.run(parts[name](url, psutil.Process(pid), speech, arguments))), flush=True)
+        with process_server("--model", arguments.model) as server:
+            part = parts[name](server.url, psutil.Process(server.process.pid), speech, arguments)
+            print(json.dumps(asyncio.run(part)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,13 @@
-"""How many words go to the wrong speaker, and what speaker labels cost live streams, through a real server.
+"""How many words go to the wrong speaker, through a real server.
 
-    python -m benchmarks.speakers accuracy SPEECH_FOLDER [--real_time] [--speaker_model campplus.onnx]
-    python -m benchmarks.speakers lag SPEECH_FOLDER [--streams 4]
+    python -m benchmarks.speakers SPEECH_FOLDER [--real_time] [--speaker_model campplus.onnx]
 
-`accuracy` sends the `calls` and `speakers` rows of the folder's conversations.jsonl, mixed to mono, and ten minutes of
+It sends the `calls` and `speakers` rows of the folder's conversations.jsonl, mixed to mono, and ten minutes of
 four `read` speakers who take turns. Each goes once as an upload and once as a live stream, which is sent as fast as
 the server takes it unless `--real_time`. A live label uses no later audio either way. A word's right speaker is the
 one whose turn it overlaps most, or any of several who talk at its middle. Labels are matched one to one with speakers
 in the way that makes the fewest errors, and a word without a label is wrong.
 
-`lag` streams `read` recordings in real time, without and with speakers, and compares the lag of the text.
 Flags that are not listed here go to the server.
 """
 
@@ -18,7 +16,6 @@ import asyncio
 import itertools
 import json
 from collections import Counter
-from functools import partial
 from pathlib import Path
 
 import httpx
@@ -26,11 +23,9 @@ import numpy as np
 import soundfile
 import soxr
 
-from benchmarks import corpus
-from tests.harness import http_url, process_server, silence, talk
+from benchmarks.listening import at_speed, stream
+from tests.harness import http_url, process_server, silence
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
-from whisper_live.client import bench, lag
-from whisper_live.client.connection import Endpoint
 
 
 def conversations(folder, name):
@@ -83,11 +78,11 @@ def uploaded(url, audio, speed):
 
 
 def live(url, audio, speed):
-    heard = asyncio.run(talk(url, audio, speed=speed, enable_diarization=True, word_timestamps=True))
-    return [word for segment in heard.finals for word in segment.get("words", ())]
+    heard = asyncio.run(stream(url, at_speed(audio, speed), speakers=True, word_timestamps=True))
+    return [word for segment in heard.finals.values() for word in segment.get("words", ())]
 
 
-def measure_accuracy(url, arguments):
+def measure(url, arguments):
     for name, route in itertools.product(arguments.sets, arguments.routes):
         results = []
         for audio, turns in conversations(arguments.folder, name):
@@ -101,37 +96,16 @@ def measure_accuracy(url, arguments):
         print(f"{name:9}{route:5}{percent:5.1f}% wrong. Words (labels of speakers): {each}", flush=True)
 
 
-def measure_lag(url, arguments):
-    async def play_all(handshake):
-        frames = [bench.as_frames(recording.audio[: to_samples(arguments.seconds)]) for recording in speech]
-        delays_s = np.linspace(0, bench.JOINING_S, len(speech), endpoint=False)
-        return await asyncio.gather(*map(partial(bench.play, Endpoint(url), handshake), frames, delays_s))
-
-    speech = corpus.recordings(arguments.folder, "read")[: arguments.streams]
-    asyncio.run(talk(url, speech[0].audio[: to_samples(3)], speakers=True))  # This loads the models.
-    for speakers in (False, True) * arguments.rounds:
-        playbacks = asyncio.run(play_all({"language": "en", "audio_format": "int16", "speakers": speakers}))
-        figures = lag.summary([lag.score(each.views, one.words) for each, one in zip(playbacks, speech, strict=True)])
-        finals = [final for playback in playbacks for final in playback.finals.values() if final["text"]]
-        labelled = f"{sum('speaker' in final for final in finals)} of {len(finals)}"
-        print(json.dumps({"speakers": speakers, "labelled": labelled} | figures), flush=True)
-
-
 def main():
-    measures = {"accuracy": measure_accuracy, "lag": measure_lag}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=measures)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="base")
     parser.add_argument("--sets", nargs="+", default=["calls", "speakers", "read"])
     parser.add_argument("--routes", nargs="+", choices=["file", "live"], default=["file", "live"])
     parser.add_argument("--real_time", action="store_true")
-    parser.add_argument("--streams", type=int, default=4)
-    parser.add_argument("--seconds", type=float, default=45, help="of each stream")
-    parser.add_argument("--rounds", type=int, default=1)
     arguments, flags = parser.parse_known_args()
     with process_server("--model", arguments.model, *flags) as server:
-        measures[arguments.measure](server.url, arguments)
+        measure(server.url, arguments)
 
 
 if __name__ == "__main__":

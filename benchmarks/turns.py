@@ -22,8 +22,9 @@ import soundfile
 
 from benchmarks import corpus, simulation, turn_speech
 from benchmarks.gpu_streams import Loop
+from benchmarks.listening import stream, turn_ends
 from benchmarks.support import error_rate, forking_context
-from tests.harness import http_url, metric, paced_talk, process_server
+from tests.harness import http_url, metric, process_server
 from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
 from whisper_live.client.bench import JOINING_S, as_frames, play
 from whisper_live.client.connection import Endpoint
@@ -118,12 +119,12 @@ def measure_simulated(arguments):
 async def speak(url, speaker, rule, seconds):
     """Play the speaker's audio in real time, for at most `seconds`."""
     outcome, pcm = Outcome(speaker, rule), (speaker.audio.clip(-1, 1) * 32767).astype("<i2")
-    began, position = 0.0, 0
+    began, position, ends = 0.0, 0, []
 
-    def note_signals(heard):
-        outcome.signals = [(end_s, at_s - began) for end_s, at_s in heard.turn_ends]
+    def note_signals():
+        outcome.signals = [(end_s, at_s - began) for end_s, at_s in ends]
 
-    async def frames(heard):
+    async def frames():
         nonlocal began, position
         began, sent, size = time.monotonic(), 0, to_samples(FRAME_S)
         middles_s, ends_s, next_turn = list(speaker.middles_s), list(speaker.ends_s), None
@@ -132,7 +133,7 @@ async def speak(url, speaker, rule, seconds):
             await asyncio.sleep(due_s - time.monotonic())
             outcome.late_s = max(outcome.late_s, time.monotonic() - due_s)
             yield pcm[position : position + size].tobytes()
-            note_signals(heard)
+            note_signals()
             sent, position = sent + size, position + size
             # A pause too close to the end of the stream is not scored, since that end gives a signal too.
             scored_s = min(to_seconds(position), seconds + to_seconds(position - sent) - turn_speech.TURN_GAP_S)
@@ -144,8 +145,8 @@ async def speak(url, speaker, rule, seconds):
             if next_turn and (at_s := outcome.signalled_s(outcome.ends_s[-1])) and to_seconds(sent) > at_s + REPLY_S:
                 position, next_turn = max(position, next_turn), None
 
-    heard = await paced_talk(url, frames, audio_format="int16", progress=True, turn_detection=rule)
-    note_signals(heard)
+    heard = await stream(url, frames(), turn_ends(ends), progress=True, turn_detection=rule)
+    note_signals()
     outcome.text = heard.text if position >= len(pcm) else None
     return outcome
 
@@ -181,7 +182,7 @@ def measure_live(url, arguments):
             async with free:
                 return await speak(url, speaker, rule, arguments.seconds)
 
-        return await asyncio.gather(*(speak_when_free(index, *stream) for index, stream in enumerate(streams)))
+        return await asyncio.gather(*(speak_when_free(index, *each) for index, each in enumerate(streams)))
 
     if not count:
         outcomes, conditions = asyncio.run(speak_all()), {}

@@ -105,10 +105,6 @@ class Talk:
     """All that a server said on one connection."""
 
     messages: list = field(default_factory=list)
-    arrivals_s: list = field(default_factory=list)
-    """When each message came, on the monotonic clock."""
-    turn_ends: list = field(default_factory=list)
-    """For each `end_of_turn`: where its last segment ends in the audio, and when it came."""
     close_code: int | None = None
     close_reason: str = ""
 
@@ -131,11 +127,7 @@ class Talk:
         """Collect messages until `enough` says so, or the server closes."""
         with suppress(websockets.ConnectionClosed):
             while not enough(self):
-                self.messages.append(message := json.loads(await connection.recv()))
-                self.arrivals_s.append(time.monotonic())
-                if message.get("end_of_turn"):
-                    end_s = max(float(segment["end"]) for segment in message["segments"] if segment["completed"])
-                    self.turn_ends.append((end_s, self.arrivals_s[-1]))
+                self.messages.append(json.loads(await connection.recv()))
         self.close_code, self.close_reason = connection.close_code, connection.close_reason
         return self
 
@@ -163,18 +155,3 @@ async def talk(url, audio, frame_bytes=6400, speed=None, connect=None, **options
                 await connection.send(b"END_OF_AUDIO")
 
         return (await asyncio.gather(Talk().hear(connection), send()))[0]
-
-
-async def paced_talk(url, frames, **options):
-    """Like `talk`, for a caller that times its own frames. `frames(talk)` yields them, once the server is ready."""
-    async with websockets.connect(url, ping_interval=None) as connection:
-        await connection.send(hello(**options))
-        heard = await Talk().hear(connection, lambda heard: heard.messages)
-        assert heard.messages[0].get("message") == "SERVER_READY", heard.messages
-
-        async def send():
-            async for frame in frames(heard):
-                await connection.send(frame)
-            await connection.send(b"END_OF_AUDIO")
-
-        return (await asyncio.gather(heard.hear(connection), send()))[0]

@@ -4,10 +4,10 @@ import asyncio
 import json
 import math
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
@@ -23,6 +23,7 @@ JOINING_S = 4.0
 _READY_WAIT_S = 600.0
 """Long, because the server may have to download the model."""
 _PRECISION = 0.15
+Frames: TypeAlias = Sequence[bytes] | AsyncIterable[bytes]
 
 
 @dataclass(slots=True)
@@ -66,19 +67,24 @@ def as_frames(samples: Samples) -> list[bytes]:
 
 
 async def play(
-    endpoint: Endpoint, handshake: Mapping[str, Any], frames: Sequence[bytes], delay_s: float = 0, wait_s: float = 30
+    endpoint: Endpoint,
+    handshake: Mapping[str, Any],
+    frames: Frames,
+    delay_s: float = 0,
+    wait_s: float = 30,
+    on_message: Callable[[dict[str, Any]], None] | None = None,
 ) -> Playback:
     """Play one stream after `delay_s`, and wait up to `wait_s` for its last words. It is never resumed.
 
-    Frames go at the pace of speech, or all at once if the handshake has `live: false`. A failure that load can cause
-    is recorded as the playback's `fault`. Any other raises ServerError.
+    Frames go at the pace of speech, or all at once if the handshake has `live: false`. An asynchronous source sets
+    its own pace. A failure that load can cause is recorded as the playback's `fault`. Any other raises ServerError.
     """
     await asyncio.sleep(delay_s)
     playback, opened = Playback(), time.monotonic()
     try:
         async with await endpoint.open() as connection:
             await connection.send(json.dumps({"uid": "bench", **handshake}))
-            await _exchange(connection, frames, handshake.get("live", True), playback, opened, wait_s)
+            await _exchange(connection, frames, handshake.get("live", True), playback, opened, wait_s, on_message)
             if connection.close_code != CloseCode.NORMAL_CLOSURE:
                 playback.fault = playback.fault or "the connection was lost"
     except (InterruptionError, ConnectionClosed) as error:
@@ -91,15 +97,28 @@ async def play(
 
 
 async def _exchange(
-    connection: Connection, frames: Sequence[bytes], paced: bool, playback: Playback, opened: float, wait_s: float
+    connection: Connection,
+    frames: Frames,
+    paced: bool,
+    playback: Playback,
+    opened: float,
+    wait_s: float,
+    on_message: Callable[[dict[str, Any]], None] | None,
 ) -> None:
     async def send() -> None:
         with suppress(ConnectionClosed):
-            for count, frame in enumerate(frames, 1):
-                if paced and (early_s := began + count * FRAME_S - time.monotonic()) > 0:
-                    await asyncio.sleep(early_s)
-                    playback.late_s = max(playback.late_s, time.monotonic() - began - count * FRAME_S)
-                await connection.send(frame)
+            if isinstance(frames, Sequence):
+                deadline.reschedule(asyncio.get_running_loop().time() + len(frames) * FRAME_S + wait_s)
+                for count, frame in enumerate(frames, 1):
+                    if paced and (early_s := began + count * FRAME_S - time.monotonic()) > 0:
+                        await asyncio.sleep(early_s)
+                        playback.late_s = max(playback.late_s, time.monotonic() - began - count * FRAME_S)
+                    await connection.send(frame)
+            else:
+                deadline.reschedule(None)
+                async for frame in frames:
+                    await connection.send(frame)
+                deadline.reschedule(asyncio.get_running_loop().time() + wait_s)
             await connection.send(b"END_OF_AUDIO")
 
     began, sender, partial_start_s = 0.0, None, math.inf
@@ -107,6 +126,8 @@ async def _exchange(
         async with asyncio.timeout(_READY_WAIT_S) as deadline:
             async for data in connection:
                 message = json.loads(data)
+                if on_message:
+                    on_message(message)
                 if message.get("status") in ("WAIT", "ERROR"):
                     playback.fault = "the server was full" if message["status"] == "WAIT" else str(message["message"])
                     return
@@ -116,7 +137,6 @@ async def _exchange(
                     began, sender = time.monotonic(), asyncio.create_task(send())
                     playback.served_by = f"{message.get('model')} on {message.get('runtime')}"
                     playback.began_s, playback.ready_s = began, began - opened
-                    deadline.reschedule(asyncio.get_running_loop().time() + len(frames) * FRAME_S + wait_s)
                 elif segments := message.get("segments"):
                     playback.record(time.monotonic() - began, segments)
                     partial_start_s = float(segments[-1]["start"])
