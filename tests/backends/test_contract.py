@@ -184,12 +184,6 @@ class Contract:
         (output,) = outputs(scheduler, job_for(weights, "sentence", max_tokens=3, beam_size=beam_size))
         assert len(output.tokens) == 3
 
-    def test_samples_only_allowed_tokens(self, scheduler, weights):
-        job = job_for(weights, "yes", temperature=5.0, max_tokens=12)
-        one, other = outputs(scheduler, job, replace(job))
-        assert one.tokens != other.tokens
-        assert not {*one.tokens, *other.tokens} & set(weights.vocabulary.suppressed(51865))
-
     def test_falls_back_when_the_prefix_leaves_nothing_to_say(self, hear):
         heard = hear(request_for("sentence", prefix=" The morning train leaves the station at 7."))
         assert words(heard.text) == words(sample("sentence").text)

@@ -106,12 +106,3 @@ def test_targets_are_scored_even_if_suppressed(rankers):
     ours, expected = (ranker(reads, [2]) for ranker in rankers)
     assert ours.tokens.tolist() == expected.tokens.tolist() == [[30000], [1]]
     np.testing.assert_allclose(ours.logprobs, expected.logprobs, atol=1e-3)
-
-
-def test_sampling_varies_and_reports_the_plain_odds(rankers):
-    def draw(ranker, temperature):
-        scores = ranker([DecoderInput(None, [0], 0, suppress_first=True, temperature=temperature)], [0])
-        return scores.tokens.item(), scores.logprobs.item()
-
-    assert draw(rankers[0], 1e-4) == pytest.approx(draw(rankers[1], 0), abs=1e-3)
-    assert len({draw(rankers[0], 50.0)[0] for _ in range(3)}) > 1

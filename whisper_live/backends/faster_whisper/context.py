@@ -37,7 +37,7 @@ class GeneratingContext:
         def alike(ticket: Ticket) -> bool:
             # CTranslate2 has no mask for padding: a batch needs one window length and one prompt length.
             job = ticket.job
-            kind = self._frames(job), len(job.head), bool(job.prefix), job.beam_size, job.temperature
+            kind = self._frames(job), len(job.head), bool(job.prefix), job.beam_size
             if not kinds:
                 kinds.append(kind)
             return kind == kinds[0]
@@ -100,8 +100,6 @@ class GeneratingContext:
             return_no_speech_prob=True,
             suppress_blank=not first.prefix,
             suppress_tokens=suppressed,
-            sampling_topk=0 if first.temperature else 1,
-            sampling_temperature=first.temperature or 1,
         )
         outputs = []
         for job, result, language in zip(jobs, results, languages, strict=True):

@@ -1,6 +1,5 @@
 """From the decoder's last states to Scores. Logits are computed where they are needed, and stay on the device."""
 
-import random
 from collections.abc import Sequence
 from functools import partial
 
@@ -14,12 +13,10 @@ from whisper_live.models.whisper.vocabulary import Vocabulary
 
 _FIRST, _ALWAYS = 1, 2
 """A token's rule: it is suppressed only as the first token of a text, or everywhere."""
-_REQUEST_FIELDS = 6
+_REQUEST_FIELDS = 4
 """See `ranking_kernels.rank`."""
 _ROWS_AT_ONCE = 128
 """Without Triton, this many rows of logits are ranked at once, which bounds the work space."""
-_NOISE_OFFSETS = 1 << 16
-"""Without Triton, a seed chooses one of this many places in a table of noise."""
 
 
 class Ranker:
@@ -39,9 +36,6 @@ class Ranker:
         """
         self._states, self._projection, self._size, self._graphs = states, projection, size, graphs
         self._fused = fused
-        # Drawing the noise in a CUDA graph would tie the graph to PyTorch's one generator, which all threads share.
-        noise = np.random.default_rng().gumbel(size=0 if fused else size + _NOISE_OFFSETS)
-        self._noise = torch.tensor(noise, dtype=torch.float32, device=states.device)
         self._probed = probed_tokens(vocabulary)
         self._buckets = Buckets(len(states), step=1, per_octave=2)
         self._rules = torch.zeros(size, dtype=torch.int8, device=states.device)
@@ -61,13 +55,12 @@ class Ranker:
         for given, first in zip(inputs, firsts, strict=True):
             if given.probe is not None:
                 probes.append(len(requests) // _REQUEST_FIELDS)
-                requests += first + given.probe, 0, _ALWAYS, 0, 0, -1
+                requests += first + given.probe, 0, _ALWAYS, -1
             level = _FIRST if given.suppress_first else _ALWAYS
             after = first + len(given.tokens)
             for row in range(after - given.scored, after):
-                seed = given.temperature and random.getrandbits(24)
                 target = given.targets[row - after] if given.targets else -1
-                requests += row, given.candidates, level, given.temperature, seed, target
+                requests += row, given.candidates, level, target
                 level = _ALWAYS
         count = len(requests) // _REQUEST_FIELDS
         size = self._graphs.size(self._buckets, count)
@@ -95,12 +88,10 @@ class Ranker:
 
     def _rank_plainly(self, logits: torch.Tensor, requests: torch.Tensor, out: torch.Tensor) -> None:
         """What `ranking_kernels.rank` does, without Triton. It reports the most candidates that any read may want."""
-        _, _, level, temperature, seed, target = requests[:, :, None].unbind(1)
+        _, _, level, target = requests[:, :, None].unbind(1)
         raw = logits[:, : self._size].log_softmax(1, torch.float32)
         allowed = raw.masked_fill(self._rules >= level, -torch.inf)
-        # The largest of logit / temperature + Gumbel noise is a draw from the softmax.
-        noise = self._noise.unfold(0, self._size, 1)[seed[:, 0].long() % _NOISE_OFFSETS]
-        tokens = allowed.addcmul(noise, temperature).topk(count := MAX_BEAM_SIZE + 1).indices
+        tokens = allowed.topk(count := MAX_BEAM_SIZE + 1).indices
         tokens = tokens.where(target < 0, target.long())
         out[:, :count] = tokens
         out[:, 8 : 8 + count] = raw.gather(1, tokens) - allowed.logsumexp(1, keepdim=True)

@@ -1,13 +1,13 @@
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
-"""Suppression, softmax, sampling and top-k in two Triton kernels, which read the logits once."""
+"""Suppression, softmax and top-k in two Triton kernels, which read the logits once."""
 
 import torch
 import triton
 import triton.language as tl
 
 _CHUNK = 2048
-_PART = 32
-"""What a chunk reports: eight keys, ids and logits, and a peak and a sum each without and with suppression."""
+_PART = 20
+"""What a chunk reports: eight logits, their ids, and a peak and a sum each without and with suppression."""
 
 
 def rank(
@@ -15,8 +15,8 @@ def rank(
 ) -> None:
     """Fill `out`, float32 [positions, 8 ids + 8 log-probabilities + probed], from the first `size` columns of `logits`.
 
-    A token is suppressed where its rule is at least the position's level. `requests` is float32 [positions, 6]: unused,
-    candidates, level, temperature, seed, and a token to report in place of the likeliest (or -1).
+    A token is suppressed where its rule is at least the position's level. `requests` is float32 [positions, 4]: unused,
+    candidates, level, and a token to report in place of the likeliest (or -1).
     """
     chunks = triton.cdiv(size, _CHUNK)
     parts = out.new_empty((len(logits), chunks, _PART))
@@ -39,29 +39,23 @@ def _rank_chunk(
     PART: tl.constexpr,
 ):
     position, first = tl.program_id(0), tl.program_id(1) * CHUNK
-    request, part = requests + position * 6, parts + (position * CHUNKS + tl.program_id(1)) * PART
+    request, part = requests + position * 4, parts + (position * CHUNKS + tl.program_id(1)) * PART
     ids = first + tl.arange(0, CHUNK)
     # Not minus infinity, which would make the sum of a wholly suppressed chunk undefined.
     never: tl.constexpr = -1e30
     raw = tl.where(ids < SIZE, tl.load(logits + position * stride + ids, ids < SIZE, 0.0).to(tl.float32), never)
     allowed = tl.where(tl.load(rules + ids, ids < SIZE, 0) < tl.load(request + 2), raw, never)
     raw_peak, peak = tl.max(raw), tl.max(allowed)
-    tl.store(part + 24, raw_peak)
-    tl.store(part + 25, tl.sum(tl.exp(raw - raw_peak)))
-    tl.store(part + 26, peak)
-    tl.store(part + 27, tl.sum(tl.exp(allowed - peak)))
+    tl.store(part + 16, raw_peak)
+    tl.store(part + 17, tl.sum(tl.exp(raw - raw_peak)))
+    tl.store(part + 18, peak)
+    tl.store(part + 19, tl.sum(tl.exp(allowed - peak)))
 
-    keys, temperature = allowed, tl.load(request + 3)
-    if temperature > 0:
-        # The largest of logit / temperature + Gumbel noise is a draw from the softmax.
-        uniform = tl.rand(tl.load(request + 4).to(tl.int32), ids)
-        keys = allowed - temperature * tl.log(-tl.log(tl.clamp(uniform, 1e-10, 0.9999999)))
     for place in range(tl.load(request + 1).to(tl.int32)):
-        key, at = tl.max(keys, 0, return_indices=True)
-        tl.store(part + place, key)
+        logit, at = tl.max(allowed, 0, return_indices=True)
+        tl.store(part + place, logit)
         tl.store(part + 8 + place, (first + at).to(tl.float32))
-        tl.store(part + 16 + place, tl.sum(tl.where(ids == first + at, allowed, 0.0)))
-        keys = tl.where(ids == first + at, never, keys)
+        allowed = tl.where(ids == first + at, never, allowed)
 
 
 @triton.jit
@@ -89,10 +83,10 @@ def _merge(
     mine, row = parts + position * CHUNKS * PART, out + position * (16 + PROBED)
     chunks, probes = tl.arange(0, CHUNK_BLOCK), tl.arange(0, PROBE_BLOCK)
     raw = tl.load(logits + position * stride + FIRST_PROBED + probes, probes < PROBED).to(tl.float32)
-    tl.store(row + 16 + probes, raw - _log_sum_exp(mine + chunks * PART + 24, chunks < CHUNKS), probes < PROBED)
+    tl.store(row + 16 + probes, raw - _log_sum_exp(mine + chunks * PART + 16, chunks < CHUNKS), probes < PROBED)
 
-    total = _log_sum_exp(mine + chunks * PART + 26, chunks < CHUNKS)
-    candidates = tl.load(requests + position * 6 + 1).to(tl.int32)
+    total = _log_sum_exp(mine + chunks * PART + 18, chunks < CHUNKS)
+    candidates = tl.load(requests + position * 4 + 1).to(tl.int32)
     entries = tl.arange(0, CHUNK_BLOCK * 8)
     inside = (entries // 8 < CHUNKS) & (entries % 8 < candidates)
     keys = tl.load(mine + entries // 8 * PART + entries % 8, inside, -float("inf"))
@@ -100,9 +94,9 @@ def _merge(
         at = tl.argmax(keys, 0)
         entry = mine + at // 8 * PART + at % 8
         tl.store(row + place, tl.load(entry + 8))
-        tl.store(row + 8 + place, tl.load(entry + 16) - total)
+        tl.store(row + 8 + place, tl.load(entry) - total)
         keys = tl.where(entries == at, -float("inf"), keys)
-    target = tl.load(requests + position * 6 + 5)
+    target = tl.load(requests + position * 4 + 3)
     if target >= 0:
         tl.store(row, target)
         tl.store(row + 8, tl.load(logits + position * stride + target.to(tl.int32)).to(tl.float32) - total)

@@ -20,7 +20,6 @@ class Ranking:
         self._suppressed = np.array(vocabulary.suppressed(vocabulary_size))
         self._suppressed_first = list(vocabulary.suppressed_first)
         self._probed = probed_tokens(vocabulary)
-        self._random = np.random.default_rng()
 
     def __call__(self, reads: Sequence[DecoderInput[Slot]], logits: npt.NDArray[np.float32]) -> Scores:
         """`logits` has a row for each of the reads' `needed_positions`, in order. This overwrites it."""
@@ -41,12 +40,11 @@ class Ranking:
                 if read.targets:
                     tokens[at, 0], logprobs[at, 0] = read.targets[position], target_logit - total
                 else:
-                    keys = row / read.temperature + self._random.gumbel(size=len(row)) if read.temperature else row
                     # For so few candidates, this is several times as fast as a partition.
                     for rank in range(read.candidates):
-                        tokens[at, rank] = token = keys.argmax()
+                        tokens[at, rank] = token = row.argmax()
                         logprobs[at, rank] = row[token] - total
-                        keys[token] = -np.inf
+                        row[token] = -np.inf
                 at += 1
         return Scores(tokens, logprobs, np.array(probes, np.float32))
 

@@ -26,7 +26,7 @@ MAX_BEAM_SIZE = 5
 
 
 def row_count(job: Job) -> int:
-    return 1 if job.temperature else min(job.beam_size, MAX_BEAM_SIZE)
+    return min(job.beam_size, MAX_BEAM_SIZE)
 
 
 def row_length(job: Job) -> int:
@@ -74,8 +74,6 @@ class DecoderInput(Generic[Slot]):
     agree before `first`. No row is both a source and a target in one call."""
     suppress_first: bool = False
     """Whether `Vocabulary.suppressed_first` applies at the first scored position. `suppressed` applies at all."""
-    temperature: float = 0.0
-    """Above zero, the one candidate is drawn at this temperature. Its log-probability is still that at 1."""
     probe: int | None = None
     """An index into `tokens`, before the scored ones, after which `probed_tokens` are to be scored."""
     targets: Sequence[int] = ()

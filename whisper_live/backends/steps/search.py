@@ -51,10 +51,10 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
         language_probability = 1 / float(np.exp(logprobs - logprobs.max()).sum())
 
     forced, width = job.forced_tokens(language), row_count(job)
-    draft = () if width > 1 or job.temperature else job.draft[: job.max_tokens - 1]
+    draft = () if width > 1 else job.draft[: job.max_tokens - 1]
     first = DecoderInput(slot, (*forced, *draft), 0, scored=len(draft) + 1, probe=len(job.head) - 1)
     first.candidates = width + 1 if width > 1 else _greedy_candidates(job)
-    first.suppress_first, first.temperature = not job.prefix, job.temperature
+    first.suppress_first = not job.prefix
     answer = yield [first]
     assert answer[2] is not None
     no_speech_probability = math.exp(answer[2][vocabulary.no_speech - first_probed])
@@ -79,7 +79,7 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
 
 
 def _greedy_candidates(job: Job) -> int:
-    return MAX_BEAM_SIZE + 1 if job.weigh_ending and not job.temperature else 1
+    return MAX_BEAM_SIZE + 1 if job.weigh_ending else 1
 
 
 def _greedy(
@@ -109,9 +109,7 @@ def _greedy(
         if token in draft[used : used + _REJOIN_TOKENS]:
             guessed_from = draft.index(token, used) + 1
             guess = draft[guessed_from:][: job.max_tokens - len(tokens) - 1]
-        read = DecoderInput(slot, (token, *guess), offset + len(tokens) - 1, len(guess) + 1, candidates)
-        read.temperature = job.temperature
-        answer = yield [read]
+        answer = yield [DecoderInput(slot, (token, *guess), offset + len(tokens) - 1, len(guess) + 1, candidates)]
 
 
 def _beam(

@@ -39,8 +39,6 @@ class Job:
     draft: tuple[int, ...] = ()
     """A guess at the tokens after the prefix, for greedy decoding to check."""
     beam_size: int = 1
-    temperature: float = 0.0
-    """Above zero, tokens are sampled, and there is no beam."""
     align: bool = False
     """Whether the output is to have token times and probabilities."""
     weigh_ending: bool = field(default=False, repr=False)
