@@ -24,6 +24,7 @@ import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -54,6 +55,8 @@ LATE_S = 0.1
 STALL_S = 60
 """A round that takes this much longer than its speech has stalled."""
 AGENTS = 60
+OTHERS_S = 56
+"""A round with other recordings lasts at least this long, so that a whole call fits in it."""
 PEER_TAIL_S = 3
 """The silence after a stream to WhisperLive, which drops what it has not read at the end."""
 GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -228,12 +231,16 @@ def sample_steady_state(server, start_s, seconds, arguments):
         return {}
     before, cpu_before = counters(server)
     time.sleep(seconds / 2)
-    figures = gpu_state() if arguments.on_gpu else {}
+    figures, (middle, _) = gpu_state() if arguments.on_gpu else {}, counters(server)
     time.sleep(seconds / 2)
     after, cpu_after = counters(server)
     rates = {"window_seconds_total": "window_s", "passes_total": "passes", "batch_size_count": "steps"}
     figures |= {f"{short}_per_s": round((after[name] - before[name]) / seconds) for name, short in rates.items()}
     cores = sorted(round((used - cpu_before.get(pid, 0)) / seconds, 2) for pid, used in cpu_after.items())
+    if after["cache_size_pages"]:
+        hits, misses = (after[name] - before[name] for name in ("cache_hits_total", "cache_misses_total"))
+        figures |= {"cache_hit_share": round(hits / max(1, hits + misses), 2), "cache_pages": after["cache_size_pages"]}
+        figures["cache_used_pages"] = middle["cache_used_pages"]
     return figures | {
         "load_level": after["load_level"],
         "stream_capacity": round(after["stream_capacity"]),
@@ -322,5 +329,7 @@ if __name__ == "__main__":
             print(json.dumps({"server": " ".join(flags), "start_s": round(time.monotonic() - began)}), flush=True)
             hours = writing.get()
             for count, *extras in (text.split("+") for text in arguments.streams):
-                figures = measure(server, pool, manager, int(count), extras, hours * ("file" in extras), arguments)
+                own = copy(arguments)
+                own.seconds = max(arguments.seconds, OTHERS_S * ("others" in extras))
+                figures = measure(server, pool, manager, int(count), extras, hours * ("file" in extras), own)
                 print(json.dumps(figures), flush=True)

@@ -36,9 +36,7 @@ class EngineMetrics(Registry):
         self.stream_capacity = self.gauge("stream_capacity", "Live streams that the default model is expected to hold")
 
         self.cache_hits = self.counter("cache_hits", "Pages of the encoder's past that were used again", "model")
-        self.cache_misses = self.counter(
-            "cache_misses", "Pages that a job could have used, but that were gone", "model"
-        )
+        self.cache_misses = self.counter("cache_misses", "Pages of live windows that had to be encoded", "model")
         self.cache_evictions = self.counter("cache_evictions", "Pages that were taken back to make room", "model")
         self.cache_used = self.gauge("cache_used_pages", "Pages that hold a stream's past", "model")
         self.cache_size = self.gauge("cache_size_pages", "Pages that the cache may hold", "model")
