@@ -1,13 +1,17 @@
 import gc
 import os
 import socket
+from functools import lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from tokenizers import Tokenizer
 
 from whisper_live.engine.registry import cuda_device_count
 from whisper_live.models.cache import DEFAULT_CACHE_PATH
 from whisper_live.models.files import locate
+from whisper_live.models.whisper import vocabulary
 from whisper_live.models.whisper.checkpoint import Checkpoint
 
 # For libraries that tests import directly.
@@ -54,6 +58,23 @@ def pytest_collection():
         gc.collect()
         gc.freeze()
         gc.enable()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _freeze_earlier_imports():
+    """The same for the libraries that the tests of earlier files have imported."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _parse_each_tokenizer_once():
+    """Parsing it is a quarter of the work of starting a server. A file that has changed is parsed anew."""
+    parsed = lru_cache(4)(lambda path, content_hash: Tokenizer.from_file(path))
+    reader = SimpleNamespace(from_file=lambda path: parsed(path, hash(Path(path).read_bytes())))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(vocabulary, "Tokenizer", reader)
+        yield
 
 
 def pytest_sessionfinish():
