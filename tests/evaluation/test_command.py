@@ -72,7 +72,7 @@ def test_words_and_characters_are_reported_apart_and_every_model_is_normalised_a
 
     def trial(model, english, language):
         hearings = {name: Hearing(english, language, 3, ()) for name in references}
-        return Trial(model, hearings | {"zh": Hearing("今天天器很好。", "zh", 3, ())}, took_s=13)
+        return Trial(model, hearings | {"zh": Hearing("今天天氣很号。", "zh", 3, ())}, took_s=13)
 
     trials = trial("worse", "mister gray has 20 hats", "en"), trial("better", "Mister Gray has 20 cats.", None)
     report = build_report(references, trials, live=False)

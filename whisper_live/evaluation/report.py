@@ -8,10 +8,13 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from whisper_live.evaluation.chance import FEWEST_SAMPLES, SIGNIFICANCE, corrected, interval, p_value
 from whisper_live.evaluation.scoring import UNITS, Diff, Unit, diff_of, error_rate
 from whisper_live.evaluation.terms import MissedTerm, missed_terms
+from whisper_live.recognition.chinese import in_script
+from whisper_live.recognition.languages import CHINESE_TAGS
 from whisper_live.transcripts import printable
 from whisper_live.transcripts.breaks import guess_language
 
@@ -110,7 +113,10 @@ class Report:
                 yield from (_verdict(each) for each in self.comparisons if each.unit == unit)
         for score in self.scores:
             if worst := [file for file in score.files[:worst_count] if file.errors]:
-                yield from ("", f"Worst for {printable(score.model)}, as [transcript -> model]:")
+                yield from (
+                    "",
+                    f"Worst {_RATE_NAMES[score.unit]} of {printable(score.model)}, as [transcript -> model]:",
+                )
                 yield from (line for file in worst for line in _differences(file, score.unit))
         if self.missed_terms:
             terms = ", ".join(f"{each.term} ({each.missed} of {each.spoken})" for each in self.missed_terms)
@@ -133,7 +139,9 @@ def build_report(
         hearings = [trial.hearings[name] for trial in trials]
         heard = Counter(each.language for each in hearings if each.language)
         spoken = language or max(heard, key=heard.__getitem__, default=None) or guess_language(reference)
-        diffs[name] = [diff_of(reference, each.text, spoken, unit) for each in hearings]
+        # Whisper mixes the two scripts of Chinese, which is no error of hearing.
+        script = _chinese_script(reference) if spoken in ("zh", "yue") else None
+        diffs[name] = [diff_of(reference, in_script(each.text, script), spoken, unit) for each in hearings]
     scores, comparisons = [], []
     for counted in UNITS:
         if names := [name for name in references if diffs[name][0].unit == counted]:
@@ -144,6 +152,11 @@ def build_report(
     audio_s = round(sum(trials[0].hearings[name].audio_s for name in references), 1)
     transcripts = {name: transcript for name, (transcript, _) in references.items()}
     return Report(live, audio_s, transcripts, scores, comparisons, terms[:_MOST_TERMS])
+
+
+def _chinese_script(text: str) -> str:
+    """Return the tag of the script in which the text changes least."""
+    return min(CHINESE_TAGS, key=lambda tag: Levenshtein.distance(text, in_script(text, tag)))
 
 
 def _score(trial: Trial, names: Sequence[str], diffs: Sequence[Diff], live: bool) -> Score:

@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from functools import cache
 
 from whisper_live.evaluation.scoring import Diff, normalised
+from whisper_live.transcripts.breaks import columns
 
-_JAPANESE_TERM = r"[\u30a1-\u30fa\u30fc]{2,}|(?<![\u3400-\u9fff])[\u3400-\u9fff]{2,4}(?![\u3400-\u9fff])"
-"""A run of katakana, or a short run of Chinese characters. Nothing else shows where such a word ends."""
+_KATAKANA_WORD = r"[\u30a1-\u30fa\u30fc]{2,}"
+"""Japanese writes foreign names and terms so."""
+_HAN_WORD = r"(?<![\u3400-\u9fff])[\u3400-\u9fff]{2,4}(?![\u3400-\u9fff])"
+"""A short run of Chinese characters. In a longer one, nothing shows where a word ends."""
 _SPACED_WORD = r"[^\s\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uff65\u2013\u2014/]+"
-_CANDIDATE = re.compile(rf"{_JAPANESE_TERM}|{_SPACED_WORD}")
+_CANDIDATE = re.compile(rf"{_KATAKANA_WORD}|{_HAN_WORD}|{_SPACED_WORD}")
 _NOT_SPOKEN = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")
 """Remarks in brackets, which the normaliser drops."""
 _LEAST_MISSED_SHARE = 0.5
 """A word that is right more often than this is known to the models, and a hotword would not help."""
 _LONG_WORD_LETTERS = 8
-"""A word that is no name counts as a term from this length."""
+"""A word that is no name counts as a term from this length. A Chinese character counts as two letters."""
 _SHORT_WORD_LETTERS = 4
 """A word that recurs and is missed every time counts as a term from this length."""
 
@@ -60,7 +63,7 @@ def missed_terms(recordings: Iterable[tuple[str, list[Diff]]]) -> list[MissedTer
         # A word that is ever written in lower case is no name, and has a capital only where a sentence starts.
         written = [spelling for spelling, _ in spellings[key].most_common()]
         is_name, word = min(written, key=lambda each: (not each[1].islower(), not each[0]))
-        letters = sum(map(str.isalpha, word)) if any(map(str.isalpha, "".join(key))) else 0
+        letters = columns("".join(filter(str.isalpha, word))) if any(map(str.isalpha, "".join(key))) else 0
         is_always_missed = places[key] > 1 and count == spoken[key]
         least_letters = 2 if is_name else _SHORT_WORD_LETTERS if is_always_missed else _LONG_WORD_LETTERS
         if count >= _LEAST_MISSED_SHARE * spoken[key] and letters >= least_letters:
@@ -87,7 +90,7 @@ def _candidates(transcript: str) -> Iterator[tuple[bool, str]]:
         for written in _CANDIDATE.findall(line):
             if word := re.sub(r"['\u2019]s$", "", _without_punctuation(written)):
                 has_capital = any(map(str.isupper, word[starts_sentence:])) and not re.match(r"I\b", word)
-                yield has_capital or bool(re.fullmatch(_JAPANESE_TERM, word)), word
+                yield has_capital or bool(re.fullmatch(_KATAKANA_WORD, word)), word
                 starts_sentence = bool(re.search(r"[.!?:]\W*$", written))
 
 
