@@ -15,12 +15,17 @@ from whisper_live.backends.parakeet_torch.context import BatchContext  # noqa: E
 from whisper_live.backends.parakeet_torch.decoder import Decoder, DecoderWeights, Span  # noqa: E402
 from whisper_live.backends.parakeet_torch.encoder import Conformer, EncoderWeights  # noqa: E402
 from whisper_live.backends.parakeet_torch.features import Features, Windows  # noqa: E402
+from whisper_live.backends.parakeet_torch.loader import most_rows  # noqa: E402
 from whisper_live.backends.parakeet_torch.operations import Operations  # noqa: E402
 from whisper_live.backends.parakeet_torch.packing import ROW_FRAMES, CallShape, Packing, gap_frames  # noqa: E402
 from whisper_live.backends.pytorch.graphs import Graphs  # noqa: E402
 from whisper_live.engine.queue import Ticket, TicketQueue  # noqa: E402
+from whisper_live.engine.registry import import_loader  # noqa: E402
+from whisper_live.engine.scheduler import Scheduler  # noqa: E402
+from whisper_live.engine.settings import BackendSettings  # noqa: E402
 from whisper_live.errors import ModelError  # noqa: E402
 from whisper_live.models.files import find_files  # noqa: E402
+from whisper_live.models.parakeet import hotwords  # noqa: E402
 from whisper_live.models.parakeet.checkpoint import Checkpoint  # noqa: E402
 from whisper_live.models.parakeet.features import frame_count, log_mel  # noqa: E402
 from whisper_live.models.parakeet.job import Job  # noqa: E402
@@ -229,3 +234,33 @@ def test_a_window_that_gives_no_numbers_fails_alone(checkpoint, reference):
     assert "not a number" in str(broken)
     for job, output in (jobs[0], first), (jobs[2], last):
         assert_steps(output, expected_steps(reference, expected_frames(reference, job.samples)))
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_loaded_model_hears_each_job_and_fails_only_one_whose_hotwords_break(
+    checkpoint, reference, shared, monkeypatch
+):
+    def correct(job, output, vocabulary, shape, joint):
+        assert joint(output.tokens[:2], 1, range(3)).shape == (3, 2, BLANK + 6)
+        raise LookupError(job.hotwords)
+
+    monkeypatch.setattr(hotwords, "correct", correct)
+    settings = BackendSettings(DEVICE.type, "float32", threads=1, shared=shared)
+    scheduler = Scheduler(import_loader("torch")(checkpoint.files, settings))
+    (first, second), terms = clips(30_000, 20_000), "Kubernetes"
+    sound, broken = map(scheduler.run, (Job(first), Job(second, terms)))
+    assert terms in str(broken.exception())
+    assert_steps(sound.result(), expected_steps(reference, expected_frames(reference, first)))
+    scheduler.close()
+
+
+def test_a_smaller_budget_gives_smaller_calls_until_it_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (80 * 10**9, None))
+
+    def rows(budget_gb, **settings):
+        settings = BackendSettings("cuda", gpu_memory_gb=budget_gb, **settings)
+        return most_rows(torch.device("cuda"), settings, taken_bytes=13 * 10**8, row_bytes=10**8)
+
+    assert [rows(None), rows(3.35), rows(3.35, num_contexts=2), rows(2.55), rows(9, shared=False)] == [20, 9, 3, 1, 1]
+    with pytest.raises(ModelError, match=r"--gpu_memory 2\.4 is too little"):
+        rows(2.4)

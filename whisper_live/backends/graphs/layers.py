@@ -1,4 +1,4 @@
-"""Whisper's layers in plain ONNX operators. A runtime with better ones overrides `dense`, `attend`, `norm` or `gelu`.
+"""Whisper's layers in plain ONNX operators. A runtime with better ones overrides `dense`, `norm` or `gelu`.
 
 Activations are [batch, positions, width], and "heads" are [batch, heads, positions, head width].
 """
@@ -76,11 +76,6 @@ class Layers:
         """`weight` is [outputs, inputs]."""
         product = self.graph.op("MatMul", x, weight.T.astype(self.dtype))
         return product if bias is None else self.graph.op("Add", product, bias.astype(self.dtype))
-
-    def attend(self, queries: Value, keys: Value, values: Value, mask: Value | None = None) -> Value:
-        """Multi-head attention. `mask` is added to the scores, which are [batch, heads, queries, keys]."""
-        scores = self.scores(self.to_heads(queries), self.to_heads(keys))
-        return self.mix(self.add(scores, mask) if mask else scores, self.to_heads(values))
 
     def scores(self, query_heads: Value, key_heads: Value) -> Value:
         return self.graph.op("MatMul", query_heads, self.graph.op("Transpose", key_heads, perm=[0, 1, 3, 2]))

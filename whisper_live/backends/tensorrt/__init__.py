@@ -1,4 +1,4 @@
-"""Whisper on TensorRT, and a repository that serves any TensorRT engine."""
+"""Whisper and Parakeet on TensorRT, and a repository that serves any TensorRT engine."""
 
 from whisper_live.backends.tensorrt.metadata import ModelMetadata
 from whisper_live.backends.tensorrt.repository import TensorRTModelRepository

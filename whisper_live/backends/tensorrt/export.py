@@ -64,7 +64,7 @@ def export_layer(checkpoint: Checkpoint, precision: str, file: Path) -> None:
 
 def export_layer_weights(checkpoint: Checkpoint, precision: str, file: Path) -> None:
     """Each is named by its layer's index and by its input in the graph of `export_layer`, as in `3.widen.bias`."""
-    tensors = {}
+    tensors: dict[str, Array] = {}
     for layer in range(checkpoint.shape.encoder_layers):
         weights = _after_attention(checkpoint, precision, layer) | _before_attention(checkpoint, precision, layer + 1)
         tensors |= {f"{layer}.{name}": array for name, array in weights.items()}
