@@ -64,7 +64,7 @@ def worker_count(settings: ServerSettings) -> int:
     if settings.workers is not None or sys.platform != "linux":
         return settings.workers or 0
     if backend_settings(settings).device == "cuda":
-        return max(1, min(usable_cores() // 2, _WORKERS_PER_GPU * len(settings.gpus)))
+        return max(1, min(usable_cores() * 2 // 3, _WORKERS_PER_GPU * len(settings.gpus)))
     return usable_cores() // _CORES_PER_CPU_WORKER
 
 
