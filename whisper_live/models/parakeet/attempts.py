@@ -27,7 +27,7 @@ _SILENCE_SAMPLES = 4 * FRAME_SAMPLES
 RETRIES = {
     Rule.GAP_IN_SILENCE: Rereading(context_s=2.0, silence_s=(0.4, 0.4)),
     Rule.GAP_IN_NOISE: Rereading(context_s=2.0, silence_s=(0.5, 0.5), noise=0.25),
-    Rule.GAP_ALONE: Rereading(context_s=0.2, silence_s=(0.2, 2.0)),
+    Rule.GAP_ALONE: Rereading(context_s=0.2, silence_s=(0.2, 1.8)),
 }
 """For the check `gap`, in order. Each is tried on the gaps that those before it have left."""
 _MAX_GAPS = 4
