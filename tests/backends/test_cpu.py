@@ -21,7 +21,7 @@ from whisper_live.backends.cpu import runner
 from whisper_live.backends.cpu.core_pool import CorePool
 from whisper_live.backends.cpu.model import CpuModel
 from whisper_live.backends.cpu.onnxruntime_loader import load
-from whisper_live.backends.graphs.cpu_layers import position_axis
+from whisper_live.backends.graphs.cpu_layers import WINDOW_BIAS, position_axis
 from whisper_live.backends.steps.past import silence_job
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
@@ -125,17 +125,19 @@ def test_word_times_come_from_the_search_and_equal_those_of_a_second_pass(tiny_f
     assert len(calls) == 2 * len(feed.batch_sizes) + 1
 
 
-@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
-def test_stored_silence_continues_the_window_that_it_was_taken_from(backend, tiny_files, cache_path):
+@pytest.mark.parametrize(("backend", "thinned"), [("onnxruntime", True), ("openvino", False)])
+def test_stored_silence_continues_the_window_that_it_was_taken_from(backend, thinned, tiny_files, cache_path):
     context = import_loader(backend)(tiny_files, BackendSettings(threads=1, cache_path=cache_path)).contexts[0]
     with closing(context):
         model, whole = context.runner._model, silence_job()
+        model.silence._thinned = thinned
         expected = model.encode(whole, bool)
         joined = model.encode(replace(whole, window_frames=400, stored_frames=800), bool)
+    positions = [*range(200, 216), *range(222, 1500, 13)] if thinned else range(200, 600)
+    assert np.exp(joined.pop(WINDOW_BIAS)).sum() == pytest.approx(1500 if thinned else 600, abs=13)
     for name, value in joined.items():
-        stored, exact = (np.moveaxis(each, position_axis(name), 0)[200:600] for each in (value, expected[name]))
-        assert value.shape[position_axis(name)] == 600
-        np.testing.assert_allclose(stored, exact, atol=np.abs(expected[name]).max() / 200, err_msg=name)
+        stored, exact = (np.moveaxis(each, position_axis(name), 0) for each in (value, expected[name]))
+        np.testing.assert_array_equal(stored[200:], exact[positions], err_msg=name)
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])

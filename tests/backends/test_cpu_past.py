@@ -58,13 +58,13 @@ def test_pages_give_back_what_was_written_to_them():
         }
 
     random = np.random.default_rng(0)
-    pages, mine, others = Pages([tensors(8)], budget_bytes=2000), tensors(20), tensors(16)
-    assert pages.count == 2000 // (2 * (64 + 16 * 4) + 64 + 16 * 4)
+    pages, mine, others = Pages([tensors(8)], budget_bytes=3500), tensors(24), tensors(16)
+    assert pages.count == 3500 // (2 * 64 * 4 + 64 + 16 * 4)
     for name, tensor in mine.items():
         pages.write([3, 0], 0, name, tensor)
         pages.write([1, 4], 0, name, others[name])
         expected = tensor[:, :, :16] if name == "values" else tensor[..., :16]
-        np.testing.assert_allclose(pages.read([3, 0], 0, name), expected, atol=0 if "cross" in name else 0.015)
+        np.testing.assert_array_equal(pages.read([3, 0], 0, name), expected)
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
@@ -83,6 +83,13 @@ def test_a_growing_window_is_read_from_its_past_as_it_is_whole(load, backend, mo
     assert cached.tokens == whole.tokens
     assert cached.token_starts == pytest.approx(whole.token_starts, abs=to_samples(0.1))
     assert cached.no_speech_probability == pytest.approx(whole.no_speech_probability, abs=0.1)
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_job_that_must_go_on_does_not_end_with_its_prefix(load, goes_on):
+    model, spoken = load(), sample("sentence")
+    job = job_of(model, spoken.audio, 9, stream=1, prefix=f" {spoken.text}")
+    assert bool(output_of(model, replace(job, goes_on=goes_on, max_tokens=2)).tokens) is goes_on
 
 
 def test_a_window_with_another_start_uses_nothing_of_the_last(load):

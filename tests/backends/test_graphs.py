@@ -86,7 +86,8 @@ def read_all(model, window, tokens):
         (openvino_loader, Int8Layers, 0.05),
     ],
 )
-def test_logits_are_those_of_transformers(load, original, job, loader, layers, tolerance):
+def test_logits_are_those_of_transformers(load, original, job, loader, layers, tolerance, monkeypatch):
+    monkeypatch.setattr("whisper_live.backends.cpu.model._SMALL_MODEL_WIDTH", 0)
     mel = torch.from_numpy(log_mel(job.samples, 128, job.window_frames))[None]
     expected = centred(original(mel, decoder_input_ids=torch.tensor([TEXT])).logits[0].numpy())
     model = load(layers, loader, cores=3)
@@ -94,7 +95,8 @@ def test_logits_are_those_of_transformers(load, original, job, loader, layers, t
     assert np.linalg.norm(logits - expected) < tolerance * np.linalg.norm(expected)
 
 
-def test_a_window_is_the_same_on_any_number_of_cores(load, job):
+def test_a_window_is_the_same_on_any_number_of_cores(load, job, monkeypatch):
+    monkeypatch.setattr("whisper_live.backends.cpu.model._SMALL_MODEL_WIDTH", 0)
     alone, shared = (load(FusedInt8Layers, cores=cores).encode(job, bool) for cores in (1, 4))
     assert alone.keys() == shared.keys()
     for name in alone:

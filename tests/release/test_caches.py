@@ -80,20 +80,20 @@ def released(release, small_checkpoint, tmp_path_factory):
     return small_checkpoint, cache, outputs
 
 
-def modification_times(folder, release):
-    """Of all that the release wrote. A load adds the CPU graphs' present version, and silence, which 0.1.0 lacked."""
-    added = {"onnxruntime-v2", "openvino-v2", *["silence-v1"] * (release.version == "0.1.0")}
+def modification_times(folder):
+    """Of all that the release wrote. A load adds the present versions of the CPU's graphs and silence."""
+    added = {"onnxruntime-v3", "openvino-v3", "silence-v2"}
     paths = (path for path in folder.rglob("*") if path.relative_to(folder).parts[0] not in added)
     return {path: path.stat().st_mtime_ns for path in paths}
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_converted_model_opens_and_gives_the_same_output(release, released, backend):
+def test_a_converted_model_opens_and_gives_the_same_output(released, backend):
     checkpoint, cache, outputs = released
-    before = modification_times(cache, release)
+    before = modification_times(cache)
     model = import_loader(backend)(locate(str(checkpoint), cache), BackendSettings(threads=1, cache_path=cache))
     (output,) = run_jobs(model, Job(sample("thanks").audio, align=True, **JOB))
-    assert modification_times(cache, release) == before
+    assert modification_times(cache) == before
     assert list(output.tokens) == outputs[backend]["tokens"]
     assert list(output.token_starts) == pytest.approx(outputs[backend]["token_starts"], abs=320)
     # The releases made CTranslate2 suppress all special tokens, which with random weights hold 3% of the probability.
@@ -103,8 +103,8 @@ def test_a_converted_model_opens_and_gives_the_same_output(release, released, ba
 
 def test_a_cache_that_cannot_be_added_to_still_serves(released, tmp_path, caplog):
     checkpoint, filled, outputs = released
-    cache = shutil.copytree(filled, tmp_path / "cache", ignore=shutil.ignore_patterns("silence-*", "*-v2"))
-    for kind in "silence-v1", "onnxruntime-v2":
+    cache = shutil.copytree(filled, tmp_path / "cache", ignore=shutil.ignore_patterns("silence-*", "*-v3"))
+    for kind in "silence-v2", "onnxruntime-v3":
         (cache / kind).touch()  # Root could write to a read-only folder, but cannot make a folder of this.
     model = import_loader("onnxruntime")(locate(str(checkpoint), cache), BackendSettings(threads=1, cache_path=cache))
     assert "must be prepared again at every start" in caplog.text

@@ -54,3 +54,33 @@ def test_while_the_cache_is_full_partials_are_short_and_commit_passes_ask_for_ro
     _, *asked = played(ANCHORED, refusing)
     assert windows(asked) == windows(played(CAPABILITIES)[1:])
     assert all(bool(request.stream) == (request.kind is not Kind.PARTIAL) for request in asked)
+
+
+def played_behind_a_queue(capabilities, busy_s):
+    """The requests that are answered, if for the first `busy_s` the model comes to this stream only every 1.2 s."""
+    rig, (audio, text), answered = Rig(capabilities), speak(*SPEECH), []
+
+    def model(request):
+        answered.append((rig.now_s, request))
+        return hear(request)
+
+    for tenth, at in enumerate(range(0, len(audio), 1600)):
+        rig.feed(audio[at : at + 1600])
+        rig.advance(unstarted=rig.running)
+        if rig.now_s > busy_s or tenth % 12 == 11:
+            rig.answer(model)
+    rig.finish(model)
+    assert rig.text == text
+    return answered
+
+
+def test_a_stream_that_waits_for_the_model_gets_only_greedy_commit_passes_until_the_wait_is_over():
+    answered = played_behind_a_queue(replace(ANCHORED, merges_passes=True), busy_s=12)
+    busy = [request for at_s, request in answered if 2 < at_s < 12]
+    assert {(request.kind, request.hurried, request.beam_size) for request in busy} == {(Kind.COMMIT, True, 1)}
+    later = {(request.kind, request.hurried, request.beam_size) for at_s, request in answered if at_s > 20}
+    assert later == {(Kind.PARTIAL, False, 1), (Kind.COMMIT, False, 5), (Kind.FINAL, False, 5)}
+
+
+def test_no_request_is_hurried_unless_the_model_gains_by_it():
+    assert not any(request.hurried for _, request in played_behind_a_queue(ANCHORED, busy_s=12))

@@ -89,6 +89,8 @@ class Request:
     """Names a live stream whose windows begin alike, so that a model need not encode their start again. 0 is none."""
     fresh_s: tuple[float, float] | None = None
     """With `stream`: how much of the newest audio is encoded again, and how much is not worth keeping."""
+    hurried: bool = False
+    """Whether the model is short of time. It then encodes less audio again, and its retries use stored silence."""
     retry: bool = True
     """Whether a result that fails a quality check is decoded again in another way, or comes back as unreliable."""
     evidence: Evidence = Evidence.CLEAR
@@ -156,7 +158,7 @@ class Capabilities:
     """The same for a commit pass, whose last words are not kept. With None, it is padded as a final is, and load
     shortens the padding of neither."""
     stores_silence: bool = False
-    """Whether it keeps an encoding of silence. Live passes then use that, whatever the two paddings above are."""
+    """Whether it keeps an encoding of silence. Live passes then encode at most half a second of padding."""
     anchored_window_s: float = 0.0
     """If above 0, a live window keeps its start and grows, until a commit pass or a final finds it longer than this."""
     starts_at_sentences: bool = False
@@ -169,6 +171,8 @@ class Capabilities:
     """The same for a commit pass or a final."""
     partials_per_commit: float = 100.0
     """In anchored windows, a commit pass is due after this many intervals of partials, if that is sooner than usual."""
+    merges_passes: bool = False
+    """Whether greedy commit passes replace the partials of a late stream, because they cost hardly more."""
     checks_drafts: bool = False
     """Whether a draft or a prefix costs one pass, rather than a step for each token."""
     file_windows: int = 6

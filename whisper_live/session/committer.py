@@ -20,6 +20,8 @@ OVERLAP_SAMPLES = to_samples(5)
 
 _STABLE_AGE_SAMPLES = to_samples(0.5)
 """A word that ended this long before its window did was heard whole, so partials continue from it."""
+_HURRIED_WAIT_SAMPLES = to_samples(0.8)
+"""Hurried passes come so often that they would commit each word at the least age. They wait this much longer."""
 _SURE_PROBABILITY = 0.9
 """A word this likely is committed without a second pass that agrees."""
 _UNSURE_SAMPLES = to_samples(0.8)
@@ -86,7 +88,9 @@ class Committer:
             self._tentative = hypothesis.text
         return self._partial(utterance, hypothesis)
 
-    def advance(self, heard: UtteranceText, hypothesis: Hypothesis, may_commit: bool) -> list[Partial | Final]:
+    def advance(
+        self, heard: UtteranceText, hypothesis: Hypothesis, may_commit: bool, hurried: bool = False
+    ) -> list[Partial | Final]:
         """Take the timed words that follow the committed ones, and commit those for which there is enough evidence."""
         utterance, words = heard.utterance, heard.words
         if not words:
@@ -95,7 +99,7 @@ class Committer:
         stable = list(takewhile(lambda word: utterance.end_sample - word.end_sample >= _STABLE_AGE_SAMPLES, words[:-1]))
         count = 0
         for word in stable if may_commit else ():
-            age = utterance.end_sample - word.end_sample
+            age = utterance.end_sample - word.end_sample - hurried * _HURRIED_WAIT_SAMPLES
             agreed = shown.startswith(plain(_text(words[: count + 1])) + " " * words[count + 1].text.startswith(" "))
             supported = agreed or word.probability >= _SURE_PROBABILITY
             if age < (self._min_age_samples if supported else self._max_age_samples):

@@ -30,6 +30,11 @@ _SLOW_DELAY_SAMPLES = to_samples(0.2)
 """If partials take _SLOW_DELAY_SAMPLES or more and a commit pass ran within _RECENT_PASS_SAMPLES, a final starts
 only after _SURER_PAUSE_SAMPLES of silence.
 """
+_LATE_SAMPLES = to_samples(0.9)
+"""A stream becomes late when this much audio has not been decoded, because its pass is still waiting for the model."""
+_STILL_LATE_SAMPLES = to_samples(0.6)
+_LATE_FOR_SAMPLES = to_samples(5)
+"""It stays late until no more than _STILL_LATE_SAMPLES have waited for _LATE_FOR_SAMPLES."""
 _MAX_DELAY_SAMPLES = to_samples(0.5)
 _MAX_OVERDUE_SAMPLES = to_samples(3)
 
@@ -57,7 +62,7 @@ class LivePlanner:
         self._committer = committer
         self.current: Pass | None = None
         """An early final stays here with its result, until the pause is confirmed or the speech goes on."""
-        self._interval_samples = self._delay_samples = 0
+        self._interval_samples = self._delay_samples = self._late_until_sample = 0
         self._asked_sample = self._answered_sample = self._timed_sample = options.start_sample
         """Where the audio ended of the last pass that was asked for, that was answered, and that had word times."""
 
@@ -72,6 +77,7 @@ class LivePlanner:
     def plan(self, partial_stretch: float, left_over: Utterance | None, unstarted: Collection[Request]) -> None:
         self._drop_stale(unstarted)
         endpointer, builder, budget = self._endpointer, self._builder, self._builder.budget
+        builder.is_late = endpointer.open_end < self._late_until_sample
         rests = self._committer.grew and not builder.stores_silence
         stretch = max(partial_stretch, _INTERVAL_AFTER_NEW_WORD if rests else 1)
         interval_s = max(self._timing.partial_interval_ms / 1000 * stretch, budget.min_partial_interval_s)
@@ -97,12 +103,18 @@ class LivePlanner:
             self._delay_samples = min(self._endpointer.open_end - self._answered_sample, _MAX_DELAY_SAMPLES)
         else:
             self._timed_sample = self._answered_sample
+        if done.request.hurried:  # No partial will come to correct the delay.
+            self._delay_samples = 0
         self.current = done if done.kind is Kind.FINAL else None
 
     def _drop_stale(self, unstarted: Collection[Request]) -> None:
         """A pass that the model has not begun may as well cover the newest audio."""
         newer = self._endpointer.open_end - self._asked_sample >= to_samples(self._timing.partial_interval_ms / 1000)
         if self.current and self.current.request in unstarted and self.current.kind is not Kind.FINAL and newer:
+            end = self._endpointer.open_end
+            waiting = end - max(self._answered_sample, self.current.pack[0].speech_start_sample)
+            if self._partials and waiting >= (_STILL_LATE_SAMPLES if self._builder.is_late else _LATE_SAMPLES):
+                self._late_until_sample = end + _LATE_FOR_SAMPLES
             self.current, self._asked_sample = None, self._answered_sample
 
     def final(self, pack: Sequence[Utterance]) -> Pass:
@@ -140,4 +152,6 @@ class LivePlanner:
         commit_interval = max(commit_interval, (end - stable_end) // _COMMIT_LENGTH_PER_INTERVAL)
         if self._builder.splits_by_words and untimed >= commit_interval:
             return Kind.COMMIT
-        return Kind.PARTIAL if self._partials and (self._segmenter.gate.detected or self._committer.stable) else None
+        if not self._partials or not (self._segmenter.gate.detected or self._committer.stable):
+            return None
+        return Kind.COMMIT if self._builder.hurried else Kind.PARTIAL

@@ -34,6 +34,8 @@ _ANCHORED_CONTEXT_S = 3.0
 """The context with which an anchored window starts again. It has more as it grows."""
 _MAX_PARTIAL_PREFIX_TOKENS = 160
 """An anchored partial may have more than other passes, because a new start would have all its audio encoded again."""
+_HURRIED_CONTEXT_S = 2.0
+"""The same for hurried passes, which leave more words uncommitted."""
 _MAX_ANCHORED_CONTEXT_S = 16.0
 """An anchored commit pass never has more context than this, even if no sentence has ended."""
 
@@ -121,6 +123,8 @@ class RequestBuilder:
         self.splits_by_words = capabilities.word_times and not options.translate
         """Whether a text can be divided by time. The words of a translation come in another order."""
         self._stream = 1 + secrets.randbits(62)
+        self.is_late = False
+        """Whether the stream's passes have lately waited long for the model. The live planner keeps it up to date."""
         self.cache_is_full = False
         """While it is, windows are short, and only commit passes and finals ask for room in it."""
         self._anchor = 0
@@ -135,6 +139,11 @@ class RequestBuilder:
     def anchored(self) -> bool:
         """Whether live windows keep their start."""
         return self._may_anchor and not self.cache_is_full
+
+    @property
+    def hurried(self) -> bool:
+        """Whether greedy commit passes take the place of partials, which saves encoding any audio a second time."""
+        return self.is_late and self._capabilities.merges_passes and self.anchored and self.splits_by_words
 
     @property
     def partials_per_commit(self) -> float:
@@ -196,6 +205,7 @@ class RequestBuilder:
         samples = np.concatenate([*(phrase.samples for phrase in known), *new])
         beams = self.budget in (SPARE_BUDGET, BUDGETS[0]) or self._capabilities.beams_under_load
         beam_size = min(self._timing.beam_size, self.budget.max_beam_size, self._capabilities.max_beam_size)
+        hurried = self.hurried and kind is not Kind.FILE
         evidence = Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack)
         cached = self.anchored if kind is Kind.PARTIAL else self._may_anchor
         request = Request(
@@ -212,12 +222,13 @@ class RequestBuilder:
             prefix_samples=prefix_samples,
             voiced=_voiced(pack, known_end, first_offset),
             draft=self._committer.text_after(forced),
-            beam_size=beam_size if beams else 1,
+            beam_size=beam_size if beams and not (hurried and kind is Kind.COMMIT) else 1,
             weigh_ending=kind is Kind.FINAL and self._options.semantic_turns is not None,
             word_times=self._options.word_times or self.splits_by_words,
             min_window_s=self.budget.min_window_s,
             min_padding_s=self.budget.padding_s,
             stream=self._stream if cached and kind is not Kind.FILE else 0,
+            hurried=hurried,
             retry=len(pack) == 1,
             evidence=evidence,
             second_opinion=evidence is Evidence.NONE and self._options.use_vad,
@@ -252,7 +263,8 @@ class RequestBuilder:
         extra_s = max(0, self._timing.context_s - LATENCIES[DEFAULT_LATENCY].context_s)
         if length_s <= self._capabilities.anchored_window_s + extra_s and self._anchor <= end_sample:
             return history, known
-        return recall(min(most, context_samples, to_samples(_ANCHORED_CONTEXT_S + extra_s)), newer)
+        context_s = _HURRIED_CONTEXT_S if self.hurried else _ANCHORED_CONTEXT_S
+        return recall(min(most, context_samples, to_samples(context_s + extra_s)), newer)
 
 
 def _voiced(pack: Sequence[Utterance], from_sample: int, first_offset: int) -> tuple[range, ...]:

@@ -239,7 +239,8 @@ class Session:
             self._publish(self._committer.show(done.pack[0], hypothesis), hypothesis)
         else:
             self._weigh_language(done, hypothesis, final=False)
-            self._publish(self._committer.advance(done.texts()[0], hypothesis, self._language.confirmed), hypothesis)
+            heard, may_commit = done.texts()[0], self._language.confirmed
+            self._publish(self._committer.advance(heard, hypothesis, may_commit, done.request.hurried), hypothesis)
 
     def _unpack_finals(self) -> None:
         """Replace each answered window of several utterances by a final for each."""

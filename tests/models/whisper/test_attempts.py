@@ -84,6 +84,31 @@ def test_a_final_in_mid_sentence_gives_up_its_context_only_if_a_full_window_echo
     assert hypothesis.text == " the old stone bridge."
 
 
+def test_a_hurried_request_is_tried_again_before_stored_silence_and_without_its_past(run):
+    echo = " the old stone bridge. A farmer watched it from the old stone bridge."
+    request = {"prefix": " A farmer watched it from", "prefix_samples": 32000, "stream": 1, "fresh_s": (0.5, 0.3)}
+    jobs, hypothesis = run(echo, echo, " the old stone bridge.", hurried=True, **request)
+    assert [(job.window_frames, bool(job.past)) for job in jobs] == [(448, True), (448, False), (240, False)]
+    assert all(job.stored_frames for job in jobs)
+    assert hypothesis.text == " the old stone bridge."
+
+
+@pytest.mark.parametrize(
+    ("changes", "goes_on"),
+    [
+        ({}, True),
+        ({"prefix": " The train"}, False),
+        ({"voiced": (range(56000, 58000),)}, False),
+        ({"kind": Kind.FINAL}, False),
+        ({"hurried": False}, False),
+    ],
+)
+def test_a_hurried_commit_pass_may_not_stop_before_a_new_sentence(run, changes, goes_on):
+    request = {"kind": Kind.COMMIT, "prefix": SENTENCE, "prefix_samples": 48000, "voiced": (range(56000, 64000),)}
+    (job,), _ = run(" It is", **request | {"hurried": True} | changes)
+    assert job.goes_on is goes_on
+
+
 def test_a_loop_that_no_attempt_escapes_is_cut_to_one_round_and_marked(run):
     jobs, hypothesis = run(*[" Well" + " I mean" * 100] * 2, word_times=True)
     assert jobs[-1].window_frames == 3000

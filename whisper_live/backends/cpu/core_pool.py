@@ -20,6 +20,10 @@ class CorePool:
         self._borrower = threading.Lock()
         self._helpers = ThreadPoolExecutor(cores, "model-helper")
 
+    @property
+    def idle_cores(self) -> int:
+        return max(0, self.cores - self._busy)
+
     def occupy(self, count: int) -> None:
         """Mark `count` cores as busy, or as idle if it is negative. Helpers on those cores stop after their item."""
         with self._lock:

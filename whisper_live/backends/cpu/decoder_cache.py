@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from whisper_live.backends.graphs.builder import Array
-from whisper_live.backends.graphs.cpu_layers import position_axis
+from whisper_live.backends.graphs.cpu_layers import WINDOW_BIAS, position_axis
 from whisper_live.backends.steps.runner import DecoderInput, Slot
 from whisper_live.models.whisper.checkpoint import Shape
 
@@ -79,12 +79,12 @@ class Stack:
         self._entries: Array = np.empty(0)
 
     def cross_attention(self, windows: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
-        """The windows' keys and values, and a mask for their padding."""
+        """The windows' keys, values and biases. The biases mask the padding."""
         if not _identical(windows, self._windows):
-            lengths = np.array([window_length(window) for window in windows])
-            beyond = np.arange(lengths.max()) >= lengths[:, None, None, None]
-            cross = {name: _padded([each[name][0] for each in windows], position_axis(name) - 1) for name in windows[0]}
-            self._windows, self._cross = windows, cross | {"window_mask": beyond * np.float32(MASKED)}
+            self._windows, self._cross = windows, {}
+            for name in windows[0]:
+                fill = MASKED if name == WINDOW_BIAS else 0
+                self._cross[name] = _padded([each[name][0] for each in windows], position_axis(name) - 1, fill=fill)
         return self._cross
 
     def self_attention(self, caches: Sequence[SelfAttentionCache]) -> dict[str, Array]:
@@ -99,20 +99,20 @@ class Stack:
 
 def window_length(window: Mapping[str, Array]) -> int:
     """How many positions an encoded window has."""
-    return int(window["cross0_values"].shape[2])
+    return int(window[WINDOW_BIAS].size)
 
 
 def _identical(some: Sequence[object], others: Sequence[object]) -> bool:
     return list(map(id, some)) == list(map(id, others))
 
 
-def _padded(arrays: Sequence[Array], axis: int, stacked_axis: int = 0) -> Array:
+def _padded(arrays: Sequence[Array], axis: int, stacked_axis: int = 0, fill: float = 0) -> Array:
     """As `np.stack`, for arrays that differ in their length on `axis`. A lone array is not copied."""
     if len(arrays) == 1:
         return np.expand_dims(arrays[0], stacked_axis)
     shape = list(max(arrays, key=np.size).shape)
     shape.insert(stacked_axis, len(arrays))
-    stacked = np.zeros(shape, arrays[0].dtype)
+    stacked = np.full(shape, fill, arrays[0].dtype)
     for part, array in zip(np.moveaxis(stacked, stacked_axis, 0), arrays, strict=True):
         part[(slice(None),) * axis + (slice(array.shape[axis]),)] = array
     return stacked

@@ -4,11 +4,12 @@ import logging
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from whisper_live.backends.cpu import silence
-from whisper_live.backends.cpu.model import Compiler, CpuModel
+from whisper_live.backends.cpu.model import Compiler, CpuModel, is_small
 from whisper_live.backends.cpu.prefixes import PastWithPrefixes
 from whisper_live.backends.cpu.runner import CpuRunner
 from whisper_live.backends.graphs.cpu_export import export_graphs, progress_steps
@@ -28,16 +29,26 @@ from whisper_live.runtime.memory import return_freed_memory
 
 logger = logging.getLogger(__name__)
 
-_FORMAT_VERSION = 2
-"""The decoder of version 1 took one job at a time."""
+_FORMAT_VERSION = 3
+"""Releases up to 0.2.0 wrote version 1, whose decoder took one job at a time. No release wrote version 2."""
 _MAX_CONTEXTS = 16
 """A tenth of each step holds the GIL, so more contexts would only wait for it. Further cores help with encoding."""
-_JOBS_PER_CALL = 4
+_JOBS_PER_CALL = 2
 """More jobs in a decoder call would save little, and the first would wait longer for the others' encoding."""
 _PAST_BYTES_PER_CONTEXT = 96 << 20
 """Enough for eight streams of whisper-base. A larger model needs more for each stream, but a core serves fewer."""
 _PREFIX_SHARE = 1 / 3
 """The part of that memory that is for the decoder's past. The rest is for the encoder's."""
+
+_ANCHORED_WINDOW_S = 14.0
+"""A longer window costs more attention, and a shorter one starts again more often, which encodes its context anew."""
+_PARTIAL_FRESH_S = 1.0
+"""With less, large models fail on conversation."""
+_SMALL_PARTIAL_FRESH_S = 0.32
+_SMALL_COMMIT_FRESH_S = 1.0
+"""Whisper-base can do with this much for a commit pass, and with _SMALL_PARTIAL_FRESH_S for a partial."""
+_SMALL_PARTIAL_PADDING_S = 0.2
+"""After so little silence the model runs on more often. A partial loses such an end to its filters."""
 
 
 def compute_type_for(backend: str, settings: BackendSettings) -> str:
@@ -57,6 +68,7 @@ def load_graphs(
 ) -> LoadedModel:
     """Export the checkpoint's graphs unless the cache has them, and load them with a runner for each context."""
     compute_type, checkpoint = compute_type_for(backend, settings), Checkpoint(files)
+    small = is_small(checkpoint.shape)
     name = f"{files.fingerprint[:32]}-{compute_type}"
 
     def cached(kind: str, version: int, folder_name: str, build: Callable[[Path], None]) -> Path:
@@ -82,7 +94,7 @@ def load_graphs(
     try:
         folder = cached("silence", silence.FORMAT_VERSION, f"{name}-{backend}", lambda new: _encode_silence(model, new))
         with loading(backend, folder):
-            model.silence = silence.StoredSilence(folder)
+            model.silence = silence.StoredSilence(folder, thinned=small)
     except BaseException:
         model.close()
         raise
@@ -93,11 +105,18 @@ def load_graphs(
         checkpoint.languages,
         checkpoint.translates,
         stores_silence=True,
-        anchored_window_s=10.0,
-        partial_fresh_s=0.5,
-        commit_fresh_s=1.5,
+        anchored_window_s=_ANCHORED_WINDOW_S,
+        partial_fresh_s=_PARTIAL_FRESH_S,
         checks_drafts=True,
     )
+    if small:
+        capabilities = replace(
+            capabilities,
+            partial_padding_s=_SMALL_PARTIAL_PADDING_S,
+            partial_fresh_s=_SMALL_PARTIAL_FRESH_S,
+            commit_fresh_s=_SMALL_COMMIT_FRESH_S,
+            merges_passes=True,
+        )
     vocabulary, past = checkpoint.vocabulary, PastWithPrefixes(model.pages.count, prefix_bytes)
     jobs = settings.batch_max_size or _JOBS_PER_CALL
     runners = [CpuRunner(model, vocabulary, past, jobs) for _ in range(contexts)]

@@ -17,7 +17,7 @@ from whisper_live.backends.cpu.pages import Pages
 from whisper_live.backends.cpu.silence import StoredSilence
 from whisper_live.backends.graphs import cpu_export
 from whisper_live.backends.graphs.builder import Array
-from whisper_live.backends.graphs.cpu_layers import position_axis
+from whisper_live.backends.graphs.cpu_layers import WINDOW_BIAS, position_axis
 from whisper_live.backends.steps.past import NO_VISIT, Visit
 from whisper_live.backends.steps.runner import DecoderInput
 from whisper_live.models.whisper.checkpoint import Shape
@@ -34,12 +34,21 @@ _MAX_CHUNK_POSITIONS = 256
 """The encoder can stop only between chunks, so a longer one would keep an urgent job waiting."""
 _MIN_CHUNK_POSITIONS = 24
 """A shorter chunk would spend most of its time reading weights."""
+_SMALL_MODEL_WIDTH = 512
+"""That of whisper-base."""
+_SMALL_MODEL_CHUNK_POSITIONS = 64
+"""In place of _MIN_CHUNK_POSITIONS for a small model, whose partials are quick enough on one core."""
 _MAX_DECODER_THREADS = 8
 """The matrix products of a decoder step are too small to gain from more threads."""
 _MEL_MARGIN_POSITIONS = 2
 """The spectrogram starts this long before the first encoded position, which then sees no edge in the audio."""
 _MEL_RANGE = DYNAMIC_RANGE_DECADES / 4
 """How far below its peak a spectrogram is cut off, on the scale of `log_mel`'s result."""
+
+
+def is_small(shape: Shape) -> bool:
+    """Whether the model is whisper-base or smaller. Its passes are short, and bear a rougher cache of the past."""
+    return shape.width <= _SMALL_MODEL_WIDTH
 
 
 class EncoderPass:
@@ -52,9 +61,9 @@ class EncoderPass:
         self.job = job
         self.first = visit.kept_positions
         self._model = model
-        length, cores = job.window_frames // 2 - self.first, model.pool.cores
+        length, cores = job.window_frames // 2 - self.first, 1 + model.pool.idle_cores
         chunks_per_core = math.ceil(length / cores / _MAX_CHUNK_POSITIONS)
-        count = min(cores * chunks_per_core, math.ceil(length / _MIN_CHUNK_POSITIONS))
+        count = min(cores * chunks_per_core, max(1, length // model.min_chunk_positions))
         cuts = [self.first + length * at // count for at in range(count + 1)]
         self._remaining = self._chunks = [range(*ends) for ends in pairwise(cuts)]
         self._stage = 0
@@ -63,6 +72,9 @@ class EncoderPass:
         self._mel = log_mel(samples, model.shape.mel_bins, frames)
         self._mel_peak = self._mel.max(initial=model.pages.mel_peaks[visit.kept[-1]] if visit.kept else -np.inf)
         np.maximum(self._mel, self._mel_peak - _MEL_RANGE, out=self._mel)
+        silence = [model.silence.log_weights(job)] if job.stored_frames else []
+        bias = np.concatenate([np.zeros(job.window_frames // 2, np.float32), *silence])
+        self._bias = {WINDOW_BIAS: bias[None, None, None]}
         self._outputs: dict[range, dict[str, Array]] = {}  # Of the latest stage that each chunk went through.
         self._keys_and_values: dict[str, Array] = {}  # Of the whole window, for the next stage to attend to.
         self._unstored: list[tuple[int, str, Array]] = []  # Each stage's outputs, at the encoded positions.
@@ -80,7 +92,7 @@ class EncoderPass:
             self._model.pages.mel_peaks[visit.written] = self._mel_peak
             for stage, name, tensor in self._unstored:
                 self._model.pages.write(visit.written, stage, name, tensor)
-        return self._keys_and_values
+        return self._keys_and_values | self._bias
 
     def stages(self, should_stop: Callable[[], bool] = bool, kept: Sequence[int] = ()) -> Iterator[Tensors]:
         """Yield the keys and values of each remaining stage, until `should_stop` interrupts the work."""
@@ -101,7 +113,7 @@ class EncoderPass:
         if kept:
             parts.insert(0, self._model.pages.read(kept, self._stage, name))
         if self.job.stored_frames:
-            parts.append(self._model.silence.after(self.job, self._stage, name))
+            parts += self._model.silence.after(self.job, self._stage, name)
         return np.concatenate(parts, position_axis(name))
 
     def _run_stage(self, chunk: range) -> None:
@@ -112,7 +124,7 @@ class EncoderPass:
             mel = self._mel[None, :, 2 * (first - self._mel_start) : 2 * (chunk.stop + 1 - self._mel_start)]
             inputs = {"mel": np.ascontiguousarray(mel), "inner": positions - first, "positions": positions[None]}
         else:
-            inputs = self._outputs[chunk] | self._keys_and_values
+            inputs = self._outputs[chunk] | self._keys_and_values | self._bias
         outputs = self._model.stages[self._stage](inputs)
         self._outputs[chunk] = {name.removeprefix(cpu_export.OUTPUT_PREFIX): value for name, value in outputs.items()}
 
@@ -139,11 +151,14 @@ class CpuModel:
         """`page_bytes` is the memory for the encoder's past."""
         self.shape = shape
         self.pool = CorePool(cores)
+        small = is_small(shape)
+        self.min_chunk_positions = _SMALL_MODEL_CHUNK_POSITIONS if small else _MIN_CHUNK_POSITIONS
         stage_files = cpu_export.encoder_files(shape)
         self.stages = [compile_graph(folder / name, 1, max(cores, contexts)) for name in stage_files]
         # A graph's thread count is fixed when it is loaded. So the decoder is loaded twice: with one thread for when
-        # all contexts are busy, and with many for when cores are idle.
-        self._decoder_threads = min(_MAX_DECODER_THREADS, cores)
+        # all contexts are busy, and with many for when cores are idle. In a small model, further threads would
+        # mostly spin.
+        self._decoder_threads = 1 if small else min(_MAX_DECODER_THREADS, cores)
         callers = {self._decoder_threads: 1} | ({1: contexts} if contexts > 1 else {})
         self._decoders = {n: compile_graph(folder / cpu_export.DECODER, n, callers[n]) for n in callers}
         self._tokens = np.load(folder / cpu_export.TOKEN_TABLE, mmap_mode="r").view(np.ndarray)

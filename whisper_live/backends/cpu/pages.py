@@ -1,4 +1,4 @@
-"""The memory behind the page table of `steps/past.py`: the encoder's keys and values for live streams, in 8 bits."""
+"""The memory behind the page table of `steps/past.py`: the encoder's keys and values for live streams."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,10 +7,6 @@ import numpy as np
 
 from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.graphs.cpu_layers import position_axis
-from whisper_live.models.whisper.windows import PAGE_POSITIONS
-
-_STEPS = 127
-"""A vector's largest element is stored as this integer."""
 
 
 class _Paged:
@@ -37,35 +33,16 @@ class Pages:
 
     def __init__(self, stages: Iterable[Mapping[str, Array]], budget_bytes: int) -> None:
         """`stages` are the encoder's keys and values for a window of one page."""
-        fields = {
-            (stage, name): _packed(name, tensor)
-            for stage, tensors in enumerate(stages)
-            for name, tensor in tensors.items()
-        }
-        self.count = budget_bytes and budget_bytes // sum(part.nbytes for parts in fields.values() for part in parts)
-        self._fields = {
-            (stage, name): [_Paged(part, position_axis(name), self.count) for part in parts]
-            for (stage, name), parts in fields.items()
-        }
+        page = {(stage, name): tensor for stage, tensors in enumerate(stages) for name, tensor in tensors.items()}
+        self.count = budget_bytes and budget_bytes // sum(tensor.nbytes for tensor in page.values())
+        self._fields = {key: _Paged(tensor, position_axis(key[1]), self.count) for key, tensor in page.items()}
         self.mel_peaks = np.zeros(self.count, np.float32)
         """For each page, the highest value in its window's spectrogram at the time that it was written."""
 
     def read(self, pages: Sequence[int], stage: int, name: str) -> Array:
         """A stage's output `name`, at the positions of these pages."""
-        stored, *steps = (part.read(pages) for part in self._fields[stage, name])
-        return stored * steps[0] if steps else stored
+        return self._fields[stage, name].read(pages)
 
     def write(self, pages: Sequence[int], stage: int, name: str, tensor: Array) -> None:
-        """Fill the pages from the first positions of a stage's output `name`."""
-        wanted = tensor[(slice(None),) * position_axis(name) + (slice(len(pages) * PAGE_POSITIONS),)]
-        for field, part in zip(self._fields[stage, name], _packed(name, wanted), strict=True):
-            field.write(pages, np.ascontiguousarray(part))
-
-
-def _packed(name: str, tensor: Array) -> list[Array]:
-    """Float keys or values as integers and a step for each vector. Any other tensor stays as it is."""
-    if tensor.dtype != np.float32 or not name.endswith(("keys", "values")):
-        return [tensor]
-    peaks = np.abs(tensor).max(axis=2 if name.endswith("keys") else 3, keepdims=True)
-    steps = np.maximum(peaks / _STEPS, np.finfo(np.float32).tiny)
-    return [np.rint(tensor / steps).astype(np.int8), steps]
+        """Fill the pages from the first positions of a stage's output `name`, which has a whole number of pages."""
+        self._fields[stage, name].write(pages, tensor)

@@ -46,7 +46,7 @@ class PastWithPrefixes(PastCache):
     """
 
     def __init__(self, page_count: int, prefix_bytes: int) -> None:
-        super().__init__(page_count)
+        super().__init__(page_count, fewest_frames=1)
         self._prefix_bytes = prefix_bytes
         self._prefixes: dict[tuple[int, bool], _Held] = {}
         """By stream, and by whether the job needed word times."""

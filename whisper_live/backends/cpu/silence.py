@@ -12,28 +12,21 @@ import numpy as np
 from whisper_live.backends.graphs.builder import Array
 from whisper_live.backends.graphs.cpu_layers import position_axis
 from whisper_live.models.whisper.job import Job
+from whisper_live.models.whisper.windows import FULL_WINDOW_FRAMES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FILE = "silence.npy"
+_NEAR_POSITIONS = 16
+"""Thinned silence is whole for this long after the window."""
+_STRIDE = 13
+"""After that, one position stands for this many. For whisper-base this reads better than 8 s of all positions."""
 _MAX_HEADER_BYTES = 1 << 20
 """The header names every field. For a model with many layers, that is more than NumPy reads by default."""
 
 
 def save_silence(folder: Path, stages: Iterable[Mapping[str, Array]]) -> None:
-    """Write each encoder stage's keys and values for `silence_job`, as the fields of one record.
-
-    Those in float32 are rounded to int8, or the file would be half as large as the model.
-    """
-    fields: dict[str, Array] = {}
-    for stage, tensors in enumerate(stages):
-        for name, tensor in tensors.items():
-            field = f"{stage}/{name}"
-            if tensor.dtype == np.float32 and name.endswith(("keys", "values")):
-                peaks = np.abs(tensor).max(position_axis(name), keepdims=True)
-                fields[f"{field}/step"] = step = np.maximum(peaks / 127, np.finfo(np.float32).tiny)
-                fields[field] = np.rint(tensor / step).astype(np.int8)
-            else:
-                fields[field] = tensor
+    """Write each encoder stage's keys and values for `silence_job`, as the fields of one record."""
+    fields = {f"{stage}/{name}": tensor for stage, tensors in enumerate(stages) for name, tensor in tensors.items()}
     layout = [(field, value.dtype, value.shape) for field, value in fields.items()]
     np.save(folder / _FILE, np.array(tuple(fields.values()), layout))
 
@@ -41,13 +34,25 @@ def save_silence(folder: Path, stages: Iterable[Mapping[str, Array]]) -> None:
 class StoredSilence:
     """The file is mapped into memory, so all copies of a model share it."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, thinned: bool) -> None:
+        """If `thinned`, a window that asks for silence gets all that is left of 30 s, but only samples of it."""
         record = np.load(folder / _FILE, mmap_mode="r", max_header_size=_MAX_HEADER_BYTES).view(np.ndarray)
         self._fields: dict[str, Array] = {field: record[field] for field in record.dtype.names}
+        self._thinned = thinned
 
-    def after(self, job: Job, stage: int, name: str) -> Array:
-        """A stage's output `name`, at the positions of the job's `stored_frames`."""
-        start, field = job.window_frames // 2, f"{stage}/{name}"
-        index = (slice(None),) * position_axis(name) + (slice(start, start + job.stored_frames // 2),)
-        stored, step = self._fields[field][index], self._fields.get(f"{field}/step")
-        return stored if step is None else stored * step
+    def after(self, job: Job, stage: int, name: str) -> list[Array]:
+        """A stage's output `name` for the silence after the job's window, in parts."""
+        stored, before = self._fields[f"{stage}/{name}"], (slice(None),) * position_axis(name)
+        return [stored[(*before, slice(run.start, run.stop, run.step))] for run in self._runs(job)]
+
+    def log_weights(self, job: Job) -> Array:
+        """What to add to the attention scores of those positions, so that each counts for all that it stands for."""
+        return np.concatenate([np.full(len(run), np.log(run.step), np.float32) for run in self._runs(job)])
+
+    def _runs(self, job: Job) -> list[range]:
+        start = job.window_frames // 2
+        if not self._thinned:
+            return [range(start, start + job.stored_frames // 2)]
+        end = FULL_WINDOW_FRAMES // 2
+        far = min(end, start + _NEAR_POSITIONS)
+        return [range(start, far), range(far + _STRIDE // 2, end, _STRIDE)]

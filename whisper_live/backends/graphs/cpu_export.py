@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from whisper_live.backends.graphs.builder import Graph, Value
-from whisper_live.backends.graphs.cpu_layers import CpuLayers
+from whisper_live.backends.graphs.cpu_layers import WINDOW_BIAS, CpuLayers
 from whisper_live.models.whisper.checkpoint import Checkpoint, Shape
 
 OUTPUT_PREFIX = "next_"
@@ -52,14 +52,14 @@ def _encoder_stage(layers: CpuLayers, stage: int) -> None:
         x = layers.add(x, graph.op("Gather", layers.weight("encoder.embed_positions.weight"), positions))
     else:
         x, queries = graph.input("x", np.float32, chunk), graph.input("queries", np.float32, chunk)
-        _, attended = CpuLayers.attend_to_inputs(layers, queries, "")
-        x = layers.encoder_layer_end(x, attended, stage - 1)
+        graph.input(WINDOW_BIAS, np.float32, [1, 1, 1, "window"])
+        x = layers.encoder_layer_end(x, layers.attend_in_encoder(queries), stage - 1)
     if stage < shape.encoder_layers:
         name = f"encoder.layers.{stage}.self_attn"
         normed = layers.norm(x, f"{name}_layer_norm")
         graph.output(x, f"{OUTPUT_PREFIX}x", np.float32, chunk)
         graph.output(layers.linear(normed, f"{name}.q_proj"), f"{OUTPUT_PREFIX}queries", np.float32, chunk)
-        CpuLayers.output_keys_and_values(layers, normed, name, OUTPUT_PREFIX)
+        layers.output_for_encoder(normed, name, OUTPUT_PREFIX)
     else:
         encoded = layers.norm(x, "encoder.layer_norm")
         for layer in range(shape.decoder_layers):
@@ -80,7 +80,7 @@ def _decoder(layers: CpuLayers) -> None:
     by_job = graph.input("by_job", np.int64, ["jobs", "each"])  # Indices into the tokens.
     end_to_end = graph.input("end_to_end", np.int64, [1, "tokens"])  # Indices into the flattened `by_job`.
     mask = graph.input("mask", np.float32, ["jobs", 1, "each", "seen"])
-    window_mask = graph.input("window_mask", np.float32, ["jobs", 1, 1, "window"])
+    graph.input(WINDOW_BIAS, np.float32, ["jobs", 1, 1, "window"])
     parts = graph.input("parts", np.int64, [2])  # The numbers of cache entries and of new tokens, for each job.
     entries: list[Value] = []
     alignment: list[Value] = []
@@ -101,7 +101,7 @@ def _decoder(layers: CpuLayers) -> None:
         return arranged(attended, end_to_end)
 
     def cross_attention(layer: int, queries: Value) -> Value:
-        scores, attended = layers.attend_to_inputs(arranged(queries, by_job), f"cross{layer}_", window_mask)
+        scores, attended = layers.attend_to_inputs(arranged(queries, by_job), f"cross{layer}_", "jobs")
         if heads := [head for number, head in shape.alignment_heads if number == layer]:
             alignment.append(op("Gather", scores, heads, axis=1))
         return arranged(attended, end_to_end)

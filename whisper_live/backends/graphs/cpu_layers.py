@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whisper_live.backends.graphs.builder import CONTRIB, Array, Dimensions, Value
+from whisper_live.backends.graphs.builder import CONTRIB, Array, Dimensions, Value, element_type
 from whisper_live.backends.graphs.layers import NORM_EPSILON, Layers
+
+WINDOW_BIAS = "window_bias"
+"""The graph input that is added to the attention scores of a window's positions."""
 
 _WEIGHT_STEPS = 64
 """Weights use 7 bits. Without VNNI, x86 adds pairs of byte products in 16 bits, which 2 * 255 * 64 just fits."""
@@ -51,17 +54,21 @@ class CpuLayers(Layers):
         values = self.to_heads(self.linear(x, f"{name}.v_proj"))
         self.graph.output(values, f"{prefix}values", np.float32, [1, heads, "run", width])
 
-    def attend_to_inputs(self, queries: Value, prefix: str, mask: Value = "") -> tuple[Value, Value]:
-        """Attend to new graph inputs that hold whole windows' keys and values. Returns the scores and the result.
-
-        With a `mask` for their padding, which is added to the scores, there is a window for each job of a batch.
-        """
-        jobs: int | str = "jobs" if mask else 1
+    def attend_to_inputs(self, queries: Value, prefix: str, jobs: int | str) -> tuple[Value, Value]:
+        """Attend to new graph inputs that hold a window's keys and values for each job. Returns scores and result."""
         heads, width = self.shape.heads, self.head_width
         keys = self.graph.input(f"{prefix}keys", np.float32, (jobs, heads, width, "window"))
         values = self.graph.input(f"{prefix}values", np.float32, (jobs, heads, "window", width))
         scores = self.graph.op("MatMul", self.to_heads(queries), keys)
-        return scores, self.mix(self.add(scores, mask) if mask else scores, values)
+        return scores, self.mix(self.add(scores, WINDOW_BIAS), values)
+
+    def output_for_encoder(self, x: Value, name: str, prefix: str) -> None:
+        """As `output_keys_and_values`, for the encoder's own attention."""
+        self.output_keys_and_values(x, name, prefix)
+
+    def attend_in_encoder(self, queries: Value) -> Value:
+        """Attend to new graph inputs that hold a whole window's `output_for_encoder`."""
+        return self.attend_to_inputs(queries, "", jobs=1)[1]
 
 
 class Quantized(NamedTuple):
@@ -85,6 +92,7 @@ class Int8Layers(CpuLayers):
     _last_input: tuple[Value, Quantized] | None = None  # So that layers with the same input quantize it once.
     _last_gelu: Value = ""
     _norm_divisors: Array = np.ones(1, np.float32)  # What the latest `norm` divided each channel by.
+    _query_steps = 1  # The keys' scales are divided by this, for queries that are quantized.
 
     def norm(self, x: Value, name: str) -> Value:
         """Scale large channels down, as SmoothQuant does. `parameters` scales the next layer's weights up to match."""
@@ -108,6 +116,41 @@ class Int8Layers(CpuLayers):
     def gelu(self, x: Value) -> Value:
         self._last_gelu = super().gelu(x)
         return self._last_gelu
+
+    def output_for_encoder(self, x: Value, name: str, prefix: str) -> None:
+        """Output them in int8. A live pass gathers many times more than it computes, from its past and from silence."""
+        op, output, heads, width = self.graph.op, self.graph.output, self.shape.heads, self.head_width
+        parts: list[tuple[str, list[int], Dimensions, int]] = [
+            ("key", [0, 2, 3, 1], [1, heads, width, "run"], _WEIGHT_STEPS * self._query_steps),
+            ("value", [0, 2, 1, 3], [1, heads, "run", width], _WEIGHT_STEPS),
+        ]
+        for part, order, dimensions, divisor in parts:
+            vectors = op("Reshape", self.linear(x, f"{name}.{part[0]}_proj"), [0, 0, heads, width])
+            quantized = self._quantize(vectors, self._peaks(vectors), 0, _WEIGHT_STEPS, np.int8)
+            output(op("Transpose", quantized.integers, perm=order), f"{prefix}{part}s", np.int8, dimensions)
+            scales = op("Transpose", op("Div", quantized.peaks, np.array(divisor, np.float32)), perm=[0, 2, 3, 1])
+            output(scales, f"{prefix}{part}_scales", np.float32, [1, heads, 1, "run"])
+
+    def attend_in_encoder(self, queries: Value) -> Value:
+        """The weights stay in float32, because they are spread too thinly for 8 bits."""
+        op, (keys, values, key_scales, value_scales) = self.graph.op, self._int8_inputs("", jobs=1)
+        values = op("Mul", self._as_float(values), op("Reshape", value_scales, [0, 0, -1, 1]))
+        return self.mix(self.add(self._int8_scores(self.to_heads(queries), keys, key_scales), WINDOW_BIAS), values)
+
+    def _int8_scores(self, query_heads: Value, keys: Value, key_scales: Value) -> Value:
+        return self.graph.op("MatMul", query_heads, self.graph.op("Mul", self._as_float(keys), key_scales))
+
+    def _as_float(self, integers: Value) -> Value:
+        return self.graph.op("Cast", integers, to=element_type(np.float32))
+
+    def _int8_inputs(self, prefix: str, jobs: int | str) -> list[Value]:
+        """New graph inputs for what `output_for_encoder` gives: keys, values, and the scales of each."""
+        add_input, heads, width = self.graph.input, self.shape.heads, self.head_width
+        return [
+            add_input(f"{prefix}keys", np.int8, (jobs, heads, width, "window")),
+            add_input(f"{prefix}values", np.int8, (jobs, heads, "window", width)),
+            *(add_input(f"{prefix}{part}_scales", np.float32, (jobs, heads, 1, "window")) for part in ("key", "value")),
+        ]
 
     def _quantize_input(self, x: Value) -> Quantized:
         if x != self._last_gelu:
@@ -135,32 +178,22 @@ class Int8Layers(CpuLayers):
 class FusedInt8Layers(Int8Layers):
     """Uses ONNX Runtime's MatMulIntegerToFloat, which can also multiply two activations, as attention does."""
 
+    _query_steps = _INPUT_STEPS
+
     def output_keys_and_values(self, x: Value, name: str, prefix: str) -> None:
         """Output them in int8, which a decoder step reads three times as fast as float32."""
-        op, output, heads, width = self.graph.op, self.graph.output, self.shape.heads, self.head_width
-        parts: list[tuple[str, list[int], Dimensions, int]] = [  # The last item is the other factor's steps.
-            ("key", [0, 2, 3, 1], [1, heads, width, "run"], _INPUT_STEPS),
-            ("value", [0, 2, 1, 3], [1, heads, "run", width], 1),
-        ]
-        for part, order, dimensions, other_steps in parts:
-            vectors = op("Reshape", self.linear(x, f"{name}.{part[0]}_proj"), [0, 0, heads, width])
-            quantized = self._quantize(vectors, self._peaks(vectors), 0, _WEIGHT_STEPS, np.int8)
-            output(op("Transpose", quantized.integers, perm=order), f"{prefix}{part}s", np.int8, dimensions)
-            scales = op("Div", quantized.peaks, np.array(_WEIGHT_STEPS * other_steps, np.float32))
-            scales = op("Transpose", scales, perm=[0, 2, 3, 1])
-            output(scales, f"{prefix}{part}_scales", np.float32, [1, heads, 1, "run"])
+        self.output_for_encoder(x, name, prefix)
 
-    def attend_to_inputs(self, queries: Value, prefix: str, mask: Value = "") -> tuple[Value, Value]:
-        graph, op, heads, width = self.graph, self.graph.op, self.shape.heads, self.head_width
-        keys = graph.input(f"{prefix}keys", np.int8, ["jobs", heads, width, "window"])
-        values = graph.input(f"{prefix}values", np.int8, ["jobs", heads, "window", width])
-        key_scales = graph.input(f"{prefix}key_scales", np.float32, ["jobs", heads, 1, "window"])
-        value_scales = graph.input(f"{prefix}value_scales", np.float32, ["jobs", heads, 1, "window"])
-        queries = self.to_heads(queries)
-        scores = self._multiply(self._quantize(queries, self._peaks(queries), 128, _INPUT_STEPS), keys, key_scales)
-        weights = op("Mul", op("Softmax", self.add(scores, mask), axis=-1), value_scales)
+    def attend_to_inputs(self, queries: Value, prefix: str, jobs: int | str) -> tuple[Value, Value]:
+        op, (keys, values, key_scales, value_scales) = self.graph.op, self._int8_inputs(prefix, jobs)
+        scores = self._int8_scores(self.to_heads(queries), keys, key_scales)
+        weights = op("Mul", op("Softmax", self.add(scores, WINDOW_BIAS), axis=-1), value_scales)
         quantized = self._quantize(weights, op("ReduceMax", weights, axes=[-1]), 0, 255)
         return scores, self.from_heads(self._multiply(quantized, values, np.array(1 / 255, np.float32)))
+
+    def _int8_scores(self, query_heads: Value, keys: Value, key_scales: Value) -> Value:
+        quantized = self._quantize(query_heads, self._peaks(query_heads), 128, _INPUT_STEPS)
+        return self._multiply(quantized, keys, key_scales)
 
     def _multiply(self, x: Quantized, integers: Value | Array, scales: Value | Array) -> Value:
         operands = x.integers, integers, x.peaks, scales, np.array(x.zero, np.uint8)

@@ -68,7 +68,9 @@ def silence_job() -> Job:
 class PastCache:
     """Hands out the pages from 0 to `page_count`. Any thread may call it."""
 
-    def __init__(self, page_count: int) -> None:
+    def __init__(self, page_count: int, fewest_frames: int = SHORTEST_WINDOW_FRAMES) -> None:
+        """A job is left at least `fewest_frames` to encode."""
+        self._fewest_frames = fewest_frames
         self.page_count = page_count
         self._free = list(reversed(range(page_count)))
         self._entries: dict[int, _Entry] = {}
@@ -82,7 +84,7 @@ class PastCache:
         if (past := job.past) is None:
             return NO_VISIT
         heard = len(job.samples) // PAGE_SAMPLES
-        readable = min(heard - past.fresh_pages, (job.window_frames - SHORTEST_WINDOW_FRAMES) // 2 // PAGE_POSITIONS)
+        readable = min(heard - past.fresh_pages, (job.window_frames - self._fewest_frames) // 2 // PAGE_POSITIONS)
         with self._lock:
             entry = self._entries.pop(past.stream, None) or _Entry()
             kept = max(0, min(readable, _usable_pages(entry, past.checksums, past.fresh_pages)))

@@ -54,7 +54,7 @@ def search(job: Job, slot: Slot, vocabulary: Vocabulary) -> Search[Slot]:
     draft = () if width > 1 else job.draft[: job.max_tokens - 1]
     first = DecoderInput(slot, (*forced, *draft), 0, scored=len(draft) + 1, probe=len(job.head) - 1)
     first.candidates = width + 1 if width > 1 else _greedy_candidates(job)
-    first.suppress_first = not job.prefix
+    first.suppress_first = job.goes_on or not job.prefix
     answer = yield [first]
     assert answer[2] is not None
     no_speech_probability = math.exp(answer[2][vocabulary.no_speech - first_probed])

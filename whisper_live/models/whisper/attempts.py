@@ -182,11 +182,13 @@ class _Reader:
                 return counted if counted.reliable and counted.has_words else best
             case Rule.FULL_WINDOW if first.job.prefix and not first.in_full_window and fire(rule):
                 # The context stays, because the word at a cut can be lost without it.
-                full = self._checked((yield from self._attempt(request, full_window=True)), [Rule.LOOP, Rule.ECHO])
+                again = yield from self._attempt(request, full_window=not request.hurried, past=None)
+                full = self._checked(again, [Rule.LOOP, Rule.ECHO])
                 return full if full.reliable and full.has_words else best
             case Rule.NO_CONTEXT if (request.prefix or request.history or not first.in_full_window) and fire(rule):
                 # This is how the model was trained to decode.
-                return self._checked((yield from self._attempt(coverage.without_context(request), full_window=True)))
+                alone = coverage.without_context(request)
+                return self._checked((yield from self._attempt(alone, full_window=not request.hurried)))
             case Rule.REAL_REPEAT if best is not first and not first.in_full_window:
                 # A loop's length is chance. If another window gives as many rounds, and both end, they were spoken.
                 confirmed = len(best.output.tokens) == len(first.output.tokens) and not best.ran_out
@@ -199,7 +201,7 @@ class _Reader:
         """The words that are `kept` of the first hypothesis, followed by those of the parts."""
         again = replace(first, text="".join(word.text for word in kept), words=tuple(kept), reliable=True)
         for start, part in parts.items():
-            heard = yield from replace(self, full_window=True).covered(part, rereadings)
+            heard = yield from replace(self, full_window=self.full_window or not part.hurried).covered(part, rereadings)
             if heard.mean_logprob < quality.UNLIKELY_LOGPROB and self.rules.fire(Rule.GAP_GUESS):
                 continue  # The model is guessing, as it does at a laugh.
             trimmed = heard if part.prefix else coverage.without_overlap(request.prefix + again.text, heard)

@@ -47,6 +47,8 @@ class Job:
     """The client's list of terms. The step loop corrects the text towards them, even with suppressed tokens."""
     stored_frames: int = 0
     """Mel frames of silence after the window, which a model that `stores_silence` attends to without encoding them."""
+    goes_on: bool = False
+    """Whether the step loop applies `Vocabulary.suppressed_first` after a prefix too, so that text must follow."""
     past: Past | None = None
     """With this, `window_frames` and `stored_frames` are whole pages."""
 

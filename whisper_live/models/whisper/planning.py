@@ -2,18 +2,22 @@
 
 import numpy as np
 
+from whisper_live.audio import to_samples
 from whisper_live.audio.level import gains, levelled
 from whisper_live.models.whisper import windows
 from whisper_live.models.whisper.checks import MAX_TEXT_TOKENS
 from whisper_live.models.whisper.hotwords import prompt_tokens
 from whisper_live.models.whisper.job import Job, Past
 from whisper_live.models.whisper.vocabulary import Vocabulary
-from whisper_live.recognition.requests import Kind, Request
+from whisper_live.recognition.requests import Evidence, Kind, Request
+from whisper_live.recognition.sentences import ends_in_stop
 
 _HISTORY_TOKENS = 48
 """How much of the earlier text goes into the prompt."""
 _PARTIAL_HISTORY_TOKENS = 8
 """How much of the earlier text goes into a partial's prompt."""
+_FIRST_WORD_SAMPLES = to_samples(0.35)
+"""This much speech holds a word."""
 
 
 def job_for(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
@@ -45,8 +49,15 @@ def job_for(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
         weigh_ending=request.weigh_ending,
         hotwords=request.hotwords,
         stored_frames=stored_frames,
+        goes_on=_starts_a_sentence(request),
         past=None if full_window or request.second_opinion else _past(request),
     )
+
+
+def _starts_a_sentence(request: Request) -> bool:
+    """Whether a hurried commit pass has speech after a finished sentence, at whose end greedy search often stops."""
+    spoken = sum(map(len, request.voiced)) >= _FIRST_WORD_SAMPLES and request.evidence is Evidence.CLEAR
+    return request.hurried and request.kind is Kind.COMMIT and spoken and ends_in_stop(request.prefix)
 
 
 def _past(request: Request) -> Past | None:

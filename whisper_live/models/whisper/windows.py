@@ -31,8 +31,10 @@ _SHORTEST_READABLE_S = 3
 
 _ENCODED_PADDING_SAMPLES = to_samples(0.5)
 """The silence that is encoded before the stored one. With less, the model more often runs on."""
-_PAGED_PADDING_SAMPLES = to_samples(0.35)
+_PAGED_PADDING_S = 0.35
 """The same for a window of whole pages, whose rounding adds to it."""
+_HURRIED_SHARE = 0.5
+"""A hurried pass encodes this share of the usual audio again."""
 _FEWEST_PAGES = 10
 """The stored silence begins only after this many, because its own window began with a sound."""
 _STORED_S = 8
@@ -53,8 +55,11 @@ def padded(request: Request, capabilities: Capabilities) -> Request:
     padding_s = max(min_padding_s, min_window_s - audio_s)
     stored = capabilities.stores_silence and min_window_s < FULL_WINDOW_S
     if request.stream and capabilities.partial_fresh_s is not None:
-        fresh_s = capabilities.partial_fresh_s if request.kind is Kind.PARTIAL else capabilities.commit_fresh_s
-        return replace(request, stored_silence=True, fresh_s=(fresh_s, capabilities.partial_fresh_s))
+        padding_s, fresh_s = _PAGED_PADDING_S, capabilities.commit_fresh_s * (_HURRIED_SHARE if request.hurried else 1)
+        if request.kind is Kind.PARTIAL:
+            padding_s, fresh_s = min(padding_s, capabilities.partial_padding_s), capabilities.partial_fresh_s
+        fresh = fresh_s, capabilities.partial_fresh_s
+        return replace(request, padding_s=padding_s, stored_silence=True, fresh_s=fresh)
     match request.kind:
         case Kind.PARTIAL:
             padding_s, stored = capabilities.partial_padding_s, capabilities.stores_silence
@@ -76,7 +81,8 @@ def frames(request: Request, full_window: bool) -> tuple[int, int]:
     if request.second_opinion and not partial:  # It gets the usual padding, whatever the load.
         return window_frames(sample_count), 0
     if request.fresh_s:
-        pages = min(_FULL_WINDOW_PAGES, max(_FEWEST_PAGES, -(-(sample_count + _PAGED_PADDING_SAMPLES) // PAGE_SAMPLES)))
+        padded_samples = sample_count + to_samples(request.padding_s or _PAGED_PADDING_S)
+        pages = min(_FULL_WINDOW_PAGES, max(_FEWEST_PAGES, math.ceil(padded_samples / PAGE_SAMPLES)))
         stored = min(_FULL_WINDOW_PAGES - pages, to_pages(_PARTIAL_STORED_S if partial else _STORED_S))
         return 2 * PAGE_POSITIONS * pages, 2 * PAGE_POSITIONS * stored
     if request.stored_silence:
