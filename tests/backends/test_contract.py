@@ -8,12 +8,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from tests.session.fakes import CAPABILITIES
 from tests.support import sample, silence, wer, words
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.engine.registry import import_loader
 from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.models.whisper.attempts import attempts
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.recognition.requests import Kind, Priority, Request
 
 BACKENDS = [
@@ -38,7 +39,7 @@ def request_for(name, **options):
 
 
 def job_for(weights, name, **changes):
-    return replace(next(attempts(request_for(name), weights.vocabulary, full_window=False)), **changes)
+    return replace(next(Whisper(weights.vocabulary, CAPABILITIES).attempts(request_for(name))), **changes)
 
 
 def outputs(scheduler, *jobs):

@@ -28,7 +28,7 @@ from whisper_live.engine.scheduler import Scheduler
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.errors import ModelError
 from whisper_live.models.files import locate
-from whisper_live.models.whisper.attempts import attempts
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.recognition.requests import Kind
 
 
@@ -144,7 +144,7 @@ def test_stored_silence_continues_the_window_that_it_was_taken_from(backend, thi
 def test_stored_silence_stops_a_model_that_would_run_on(backend, tiny_files, cache_path):
     model = import_loader(backend)(tiny_files, BackendSettings(threads=1, cache_path=cache_path))
     names = "yes", "thanks", "sentence"
-    jobs = [next(attempts(request_for(name, stored_silence=True), model.vocabulary, False)) for name in names]
+    jobs = [next(Whisper(model.vocabulary, model.capabilities).attempts(request_for(name))) for name in names]
     outputs = run_jobs(model, *jobs, *(replace(job, stored_frames=0) for job in jobs))
     heard = [words(model.vocabulary.decode(output.tokens)) for output in outputs]
     assert heard[:3] == [words(sample(name).text) for name in names] != heard[3:]

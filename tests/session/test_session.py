@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from tests.session.fakes import CAPABILITIES, Rig, hear, punctuate, speak
-from whisper_live.audio import to_samples, to_seconds
+from whisper_live.audio import to_samples
 from whisper_live.audio.vad import FRAME_SAMPLES
-from whisper_live.models.whisper.windows import padded
+from whisper_live.models.whisper import windows
 from whisper_live.recognition.requests import LOAD_LEVELS, SPARE_LEVEL, Evidence, Hypothesis, Kind, Priority
 from whisper_live.session.events import (
     Final,
@@ -109,15 +109,16 @@ def test_a_slow_model_risks_no_final_on_a_short_pause_just_after_a_commit_pass(d
 
 @pytest.mark.parametrize(
     ("load_level", "commit_padding_s", "commit_s", "final_s"),
-    [(0, 1, 3, 10), (0, None, 10, 10), (SPARE_LEVEL, None, 30, 30)],
+    [(0, 1, 4, 10), (0, None, 10, 10), (SPARE_LEVEL, None, 30, 30)],
 )
 def test_windows_are_padded_as_the_model_and_its_load_allow(load_level, commit_padding_s, commit_s, final_s):
     rig = Rig(model := replace(CAPABILITIES, commit_padding_s=commit_padding_s))
     rig.load_level = load_level
     rig.play(speak(9, 1.0)[0])
-    asked = [padded(request, model) for request in rig.asked]
-    windows_s = [to_seconds(len(request.samples)) + request.padding_s for request in asked if request.word_times]
-    assert windows_s == pytest.approx([commit_s, final_s], abs=0.35)
+    windows_s = [
+        windows.frames(request, model)[0] / windows.FRAMES_PER_S for request in rig.asked if request.word_times
+    ]
+    assert windows_s == [commit_s, final_s]
 
 
 @pytest.mark.parametrize(
@@ -134,9 +135,8 @@ def test_live_passes_use_stored_silence_unless_full_windows_are_affordable(store
     rig.load_level = load_level
     rig.play(speak(9, 1.0)[0])
     rig.finish()
-    asked = [padded(request, model) for request in rig.asked]
-    assert {request.stored_silence for request in asked if not request.word_times} == partials
-    assert {request.stored_silence for request in asked if request.word_times} == others
+    assert {windows.frames(request, model)[1] > 0 for request in rig.asked if not request.word_times} == partials
+    assert {windows.frames(request, model)[1] > 0 for request in rig.asked if request.word_times} == others
 
 
 def test_an_early_final_is_dropped_if_the_speech_goes_on():

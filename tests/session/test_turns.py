@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.session.fakes import CAPABILITIES, Rig, punctuate, speak
-from whisper_live.models.whisper.windows import padded
+from whisper_live.models.whisper.windows import frames
 from whisper_live.recognition.requests import Hypothesis, Kind
 from whisper_live.session.events import TurnEnded, TurnStarted
 from whisper_live.session.options import SemanticTurns
@@ -74,8 +74,11 @@ def test_the_final_has_the_same_beam_and_context_as_under_the_silence_rule():
 def test_the_pass_that_judges_a_pause_encodes_its_own_silence():
     rig = Rig(replace(CAPABILITIES, stores_silence=True), semantic_turns=SemanticTurns())
     rig.play(speak(9, 0.2)[0], punctuate)
-    asked = [padded(request, replace(CAPABILITIES, stores_silence=True)) for request in rig.asked]
-    assert {(request.weigh_ending, request.stored_silence) for request in asked} == {(True, False), (False, True)}
+    model = replace(CAPABILITIES, stores_silence=True)
+    assert {(request.weigh_ending, frames(request, model)[1] > 0) for request in rig.asked} == {
+        (True, False),
+        (False, True),
+    }
 
 
 def test_a_new_pause_does_not_wait_for_the_final_of_an_earlier_one():

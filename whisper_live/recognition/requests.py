@@ -81,14 +81,8 @@ class Request:
     """For a model that pads its windows: the length to which the load allows a final to be padded."""
     min_padding_s: float | None = None
     """Less silence after a final than usual, if the load demands it."""
-    padding_s: float | None = None
-    """Set by the model's family: the silence after the samples. By default a partial gets less than a final."""
-    stored_silence: bool = False
-    """Whether a short window is padded with the model's stored silence, in place of `padding_s`."""
     stream: int = 0
     """Names a live stream whose windows begin alike, so that a model need not encode their start again. 0 is none."""
-    fresh_s: tuple[float, float] | None = None
-    """With `stream`: how much of the newest audio is encoded again, and how much is not worth keeping."""
     hurried: bool = False
     """Whether the model is short of time. It then encodes less audio again, and its retries use stored silence."""
     retry: bool = True
@@ -159,6 +153,8 @@ class Capabilities:
     shortens the padding of neither."""
     stores_silence: bool = False
     """Whether it keeps an encoding of silence. Live passes then encode at most half a second of padding."""
+    stored_silence_s: float = 8.0
+    """How much of it follows a commit pass or a final. With 8 s, even whisper-tiny stops about as in a full window."""
     anchored_window_s: float = 0.0
     """If above 0, a live window keeps its start and grows, until a commit pass or a final finds it longer than this."""
     starts_at_sentences: bool = False

@@ -1,12 +1,15 @@
 """The checks on a pass, with outputs that a model gives when it fails."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from tests.session.fakes import CAPABILITIES
 from tests.support import silence
 from whisper_live.audio import to_samples
 from whisper_live.errors import OptionError
-from whisper_live.models.whisper.attempts import attempts
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.models.whisper.job import Output
 from whisper_live.models.whisper.vocabulary import MAX_POSITIONS
 from whisper_live.recognition.languages import language_code
@@ -24,12 +27,9 @@ def run(tiny_vocabulary):
         A text may come as [text, detected language, probability of that language].
         """
         rules = Rules(frozenset(request.pop("without", ())), request.pop("count", None))
-        plan = attempts(
-            Request(**{"samples": silence(seconds), "languages": ("en",)} | request),
-            tiny_vocabulary,
-            full_window,
-            rules,
-        )
+        model = replace(CAPABILITIES, stores_silence=request.pop("stored_silence", False))
+        asked = Request(**{"samples": silence(seconds), "languages": ("en",)} | request)
+        plan = Whisper(tiny_vocabulary, model, full_window, rules).attempts(asked)
         jobs = [next(plan)]
         for text in texts:
             text, language, sureness = text if isinstance(text, list) else (text, None, 1.0)

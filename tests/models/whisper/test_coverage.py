@@ -7,10 +7,11 @@ from itertools import groupby
 import numpy as np
 import pytest
 
+from tests.session.fakes import CAPABILITIES
 from whisper_live.audio import to_samples
 from whisper_live.models.whisper.alignment import timed_words
-from whisper_live.models.whisper.attempts import attempts
 from whisper_live.models.whisper.coverage import first_gap, without_overlap
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.models.whisper.job import Output
 from whisper_live.recognition.requests import Hypothesis, Request, Word
 
@@ -40,7 +41,7 @@ def speech(word_counts, language="en", **options):
 
 
 def decode(request, vocabulary, skips=lambda job, number: False, logprob=lambda job: -0.2):
-    plan, jobs, output = attempts(request, vocabulary, full_window=False), [], None
+    plan, jobs, output = Whisper(vocabulary, CAPABILITIES).attempts(request), [], None
     try:
         while True:
             jobs.append(job := plan.send(output))
@@ -115,7 +116,9 @@ def test_a_number_or_a_long_word_may_stand_for_more_speech(tiny_vocabulary, text
 
 def test_a_drawn_out_word_at_the_end_of_the_prefix_is_not_doubled(tiny_vocabulary):
     known = {"prefix": " receiving and", "prefix_samples": 16000, "voiced": (range(16000, 48000),), "word_times": True}
-    plan = attempts(Request(np.zeros(48000, np.float32), languages=("en",), **known), tiny_vocabulary, False)
+    plan = Whisper(tiny_vocabulary, CAPABILITIES).attempts(
+        Request(np.zeros(48000, np.float32), languages=("en",), **known)
+    )
 
     def output(text, *starts):
         return Output(tiny_vocabulary.encode(text), -0.2, 0, None, 1, starts, (1,) * (len(starts) - 1))
@@ -166,7 +169,7 @@ def test_no_word_begins_with_a_mark_or_within_a_run_of_latin_letters(tiny_vocabu
 @pytest.mark.parametrize(("language", "text"), [("hi", "ें यह घर है"), ("bn", "ি এটা বাড়ি"), ("th", "้บ้าน")])
 def test_a_mark_that_continues_the_prefix_does_not_begin_the_text(tiny_vocabulary, language, text):
     request = Request(np.zeros(32000, np.float32), languages=(language,), prefix=" x", prefix_samples=8000)
-    plan = attempts(request, tiny_vocabulary, full_window=False)
+    plan = Whisper(tiny_vocabulary, CAPABILITIES).attempts(request)
     job = next(plan)
     with pytest.raises(StopIteration) as done:
         plan.send(Output(tiny_vocabulary.encode(text), -0.2, 0, job.languages[0]))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from whisper_live.audio import to_seconds
+from whisper_live.models.family import Family
 from whisper_live.models.whisper import checks, coverage, filters, quality
 from whisper_live.models.whisper.alignment import BROKEN_CHARACTER, timed_words
 from whisper_live.models.whisper.checks import Attempt
@@ -17,8 +18,8 @@ from whisper_live.models.whisper.planning import job_for
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.recognition.chinese import pieces_in_script
 from whisper_live.recognition.languages import SURE_LANGUAGE_S
-from whisper_live.recognition.requests import Evidence, Hypothesis, Kind, Request, Word
-from whisper_live.recognition.rules import ALL_RULES, Rule, Rules
+from whisper_live.recognition.requests import Capabilities, Evidence, Hypothesis, Kind, Request, Word
+from whisper_live.recognition.rules import Rule, Rules
 from whisper_live.recognition.text import plain
 
 Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
@@ -62,9 +63,9 @@ _MAX_REREADINGS = 4
 """How often the same audio may be decoded again because speech in it got no words."""
 
 
-def attempts(request: Request, vocabulary: Vocabulary, full_window: bool, rules: Rules = ALL_RULES) -> Attempts:
+def attempts(request: Request, model: Family[Vocabulary]) -> Attempts:
     """Yield jobs, and be sent the output of each, until one is good enough or none is left to try."""
-    reader = _Reader(vocabulary, full_window, rules)
+    reader = _Reader(model.vocabulary, model.capabilities, model.full_window, model.rules)
     if request.kind is Kind.PARTIAL:
         return reader.partial(request)
     return reader.second_opinion(request) if request.second_opinion else reader.covered(request, _MAX_REREADINGS)
@@ -75,6 +76,7 @@ class _Reader:
     """Applies the tables to requests."""
 
     vocabulary: Vocabulary
+    capabilities: Capabilities
     full_window: bool
     """Whether even a first pass gets a full window."""
     rules: Rules
@@ -130,7 +132,7 @@ class _Reader:
         return Hypothesis("", language=hypothesis.language)
 
     def _attempt(self, request: Request, full_window: bool = False, **changes: Any) -> _Tries:
-        job = replace(job_for(request, self.vocabulary, full_window or self.full_window), **changes)
+        job = replace(job_for(request, self.vocabulary, self.capabilities, full_window or self.full_window), **changes)
         return Attempt(request, job, (yield job), self.vocabulary)
 
     def _first_attempt(self, request: Request) -> _Tries:

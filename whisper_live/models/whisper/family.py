@@ -11,7 +11,7 @@ from whisper_live.models.whisper.checkpoint import Checkpoint, with_languages
 from whisper_live.models.whisper.hotwords import supported_hotwords
 from whisper_live.models.whisper.job import Job, Output
 from whisper_live.models.whisper.vocabulary import Vocabulary
-from whisper_live.models.whisper.windows import FRAMES_PER_S, padded
+from whisper_live.models.whisper.windows import FRAMES_PER_S
 from whisper_live.recognition.requests import Capabilities, Request
 
 _PROBE_TOKENS = 6
@@ -48,7 +48,7 @@ class Whisper(Family[Vocabulary]):
         return with_languages(self.capabilities, files, self.vocabulary)
 
     def attempts(self, request: Request) -> Attempts:
-        return attempts(padded(request, self.capabilities), self.vocabulary, self.full_window, self.rules)
+        return attempts(request, self)
 
     def cost_s(self, job: Job) -> float:
         return job.window_frames / FRAMES_PER_S

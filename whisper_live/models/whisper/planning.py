@@ -9,7 +9,7 @@ from whisper_live.models.whisper.checks import MAX_TEXT_TOKENS
 from whisper_live.models.whisper.hotwords import prompt_tokens
 from whisper_live.models.whisper.job import Job, Past
 from whisper_live.models.whisper.vocabulary import Vocabulary
-from whisper_live.recognition.requests import Evidence, Kind, Request
+from whisper_live.recognition.requests import Capabilities, Evidence, Kind, Request
 from whisper_live.recognition.sentences import ends_in_stop
 
 _HISTORY_TOKENS = 48
@@ -18,9 +18,11 @@ _PARTIAL_HISTORY_TOKENS = 8
 """How much of the earlier text goes into a partial's prompt."""
 _FIRST_WORD_SAMPLES = to_samples(0.35)
 """This much speech holds a word."""
+_HURRIED_SHARE = 0.5
+"""A hurried pass encodes this share of the usual audio again."""
 
 
-def job_for(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
+def job_for(request: Request, vocabulary: Vocabulary, capabilities: Capabilities, full_window: bool) -> Job:
     prompt = prompt_tokens(request.hotwords, request.prompt, vocabulary) if request.prompted else ()
     partial = request.kind is Kind.PARTIAL
     prompt += vocabulary.encode(request.history)[-(_PARTIAL_HISTORY_TOKENS if partial else _HISTORY_TOKENS) :]
@@ -33,7 +35,7 @@ def job_for(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
     written = {"en"} if request.translate or not vocabulary.multilingual else set(request.languages)
     limit = windows.token_limit(len(request.samples) - request.prefix_samples, written, partial)
     prefix = vocabulary.encode(request.prefix)
-    frames, stored_frames = windows.frames(request, full_window)
+    frames, stored_frames = (windows.FULL_WINDOW_FRAMES, 0) if full_window else windows.frames(request, capabilities)
     draft = vocabulary.encode(request.draft) if isinstance(request.draft, str) else request.draft
     return Job(
         samples=levelled(request.samples),
@@ -50,7 +52,7 @@ def job_for(request: Request, vocabulary: Vocabulary, full_window: bool) -> Job:
         hotwords=request.hotwords,
         stored_frames=stored_frames,
         goes_on=_starts_a_sentence(request),
-        past=None if full_window or request.second_opinion else _past(request),
+        past=_past(request, capabilities) if windows.keeps_past(request, capabilities) and not full_window else None,
     )
 
 
@@ -60,13 +62,13 @@ def _starts_a_sentence(request: Request) -> bool:
     return request.hurried and request.kind is Kind.COMMIT and spoken and ends_in_stop(request.prefix)
 
 
-def _past(request: Request) -> Past | None:
-    if not request.stream or not request.fresh_s or not len(samples := request.samples):
-        return None
-    fresh_pages, unstored_pages = map(windows.to_pages, request.fresh_s)
+def _past(request: Request, capabilities: Capabilities) -> Past:
+    samples, unstored_pages = request.samples, windows.to_pages(capabilities.partial_fresh_s or 0)
+    commit_fresh_s = capabilities.commit_fresh_s * (_HURRIED_SHARE if request.hurried else 1)
+    fresh_pages = unstored_pages if request.kind is Kind.PARTIAL else windows.to_pages(commit_fresh_s)
     pages = max(0, len(samples) // windows.PAGE_SAMPLES - unstored_pages)
     # A checksum is compared only with those of its own stream, so a sum of the bits is enough.
     bits = samples[: pages * windows.PAGE_SAMPLES].view(np.uint32).reshape(pages, windows.PAGE_SAMPLES)
     # Quiet audio is amplified by its peak. Once that has about doubled, the kept pages are too loud.
-    gain = round(float(np.log2(gains(max(samples.max(), -samples.min())))))
+    gain = round(float(np.log2(gains(max(samples.max(initial=0), -samples.min(initial=0))))))
     return Past(request.stream, tuple((bits.sum(axis=1, dtype=np.int64) + gain).tolist()), fresh_pages)
