@@ -9,6 +9,7 @@ from whisper_live.recognition.text import overlap_errors, plain
     [
         ("en", "I met Mr. Smith.| Ask Tom.| J. K. Rowling paid $3.50.| See No. 5 now.| No.| Well... Maybe"),
         ("en", 'He said "Stop."| Did he?| Acme Inc. is at example.com.| So am I.| Yes'),
+        ("en", "It is 4539. 1488.| Thanks"),
         ("de", "Am 3. Oktober kam z.B. Dr. Müller.| Das ist Nr. 5 hier.| Gut"),
         ("fr", "M. Dupont est là.| Oui !| Il dit « Bon. »| Mme. Durand part"),
         ("es", "El Sr. Pérez y la Lic. Gómez.| ¿Qué?| Sí"),

@@ -43,6 +43,8 @@ def ends_sentence(text: str, following: str = " The", language: str = "en") -> b
     last = text.rsplit(maxsplit=1)[-1]
     if not last.endswith("."):
         return True
+    if last[-2:-1].isdecimal() and word[0].isdecimal():  # The model puts stops between the groups of a number.
+        return False
     # The splitter knows the abbreviations of many languages, but not all those that the subtitles keep with a name.
     return not is_abbreviation(last, word, language) and len(sentencex.segment(language, last + following)) > 1
 
