@@ -40,7 +40,7 @@ def live(scheduler, speech):
     for audio in speech:
         partial = Request(audio[: to_samples(7)], Kind.PARTIAL, ("en",))
         heard = scheduler.submit(partial).result()
-        partials.append(replace(partial, draft=heard.tokens[:-3]))
+        partials.append(replace(partial, draft=heard.text.rsplit(" ", 2)[0]))
         known = {"prefix": heard.text.rpartition(" ")[0], "prefix_samples": to_samples(6)}
         finals.append(Request(audio[: to_samples(15)], languages=("en",), beam_size=5, **known))
     figures = {}

@@ -71,8 +71,8 @@ class Request:
     prefix_samples: int = 0
     voiced: tuple[range, ...] = field(default=(), repr=False)
     """The stretches after the prefix in which the voice detector found speech. Words must cover them."""
-    draft: str | tuple[int, ...] = ()
-    """The text or the tokens of an earlier hypothesis, which greedy decoding checks in one step."""
+    draft: str = ""
+    """The text of an earlier hypothesis, which greedy decoding checks in one step."""
     beam_size: int = 1
     word_times: bool = False
     weigh_ending: bool = False

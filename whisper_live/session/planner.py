@@ -183,7 +183,7 @@ class RequestBuilder:
         built.request = replace(
             built.request,
             history=built.request.history if follows else "",
-            draft=(),
+            draft="",
             languages=self._language.candidates,
         )
         return built

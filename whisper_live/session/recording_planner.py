@@ -1,7 +1,7 @@
 """Decides what to decode next of a recording or a backlog: packed windows, many of them in flight at once."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from whisper_live.recognition.requests import Evidence, Hypothesis
 from whisper_live.recognition.rules import Rule, Rules
@@ -14,42 +14,33 @@ from whisper_live.session.planner import Pass, RequestBuilder
 from whisper_live.session.utterance import Utterance
 
 
+@dataclass(frozen=True, slots=True)
 class RecordingPlanner:
     """Keeps up to `windows` finals in flight, and divides the text of each among its utterances."""
 
-    def __init__(
-        self,
-        windows: int,
-        live: bool,
-        backlog: Backlog,
-        builder: RequestBuilder,
-        language: LanguageTracker,
-        committer: Committer,
-        rules: Rules,
-    ) -> None:
-        """With `live`, the audio is the backlog of a live stream, so the first window does not wait to be full."""
-        self._windows = windows
-        self._live = live
-        self._backlog = backlog
-        self._builder = builder
-        self._language = language
-        self._committer = committer
-        self._rules = rules
+    windows: int
+    live: bool
+    """Whether the audio is the backlog of a live stream, whose first window does not wait to be full."""
+    backlog: Backlog
+    builder: RequestBuilder
+    language: LanguageTracker
+    committer: Committer
+    rules: Rules
 
     def plan(self, finals: Sequence[Pass], left_over: Utterance | None, floor_sample: int, ended: bool) -> list[Pass]:
         """The finals to start after these undelivered ones. Until the language is known, they run one at a time."""
-        independent = self._language.current or self._language.per_turn
-        room = self._windows - sum(each.hypothesis is None for each in finals) if independent else int(not finals)
+        independent = self.language.current or self.language.per_turn
+        room = self.windows - sum(each.hypothesis is None for each in finals) if independent else int(not finals)
         new: list[Pass] = []
         while len(new) < room:
             follows = not finals and not new
             # Where unbroken speech was cut, a recording does not wait to learn which words are final. It overlaps.
-            lead = left_over if follows and self._committer.stable else self._backlog.overlap
+            lead = left_over if follows and self.committer.stable else self.backlog.overlap
             # A recording waits for a full window, and so gets the same text however fast it comes.
-            only_full = not ended and not (self._live and follows)
-            if not (pack := self._backlog.take_pack(lead, floor_sample, only_full)):
+            only_full = not ended and not (self.live and follows)
+            if not (pack := self.backlog.take_pack(lead, floor_sample, only_full)):
                 break
-            new.append(self._builder.file_final(pack, follows))
+            new.append(self.builder.file_final(pack, follows))
         return new
 
     def unpack(self, packed: Pass, hypothesis: Hypothesis, follows: bool) -> list[Pass]:
@@ -64,7 +55,7 @@ class RecordingPlanner:
             return Pass(packed.request, [text.utterance], forced, text.utterance.start_sample, part)
 
         def again(group: range) -> Pass:
-            final = self._builder.file_final(pack[group.start : group.stop], follows and not group.start)
+            final = self.builder.file_final(pack[group.start : group.stop], follows and not group.start)
             # A group may be too short to show its language, and what got no words may be a noise.
             heard = not hypothesis.reliable or final.forced or any(texts[at].words for at in group)
             final.request = replace(
@@ -76,7 +67,7 @@ class RecordingPlanner:
             return final
 
         finals: list[Pass] = []
-        failed = not hypothesis.reliable and self._rules.fire(Rule.PACK_FAILED)
-        for group, in_doubt in halves(pack) if failed else groups(texts, bool(packed.forced), self._rules):
+        failed = not hypothesis.reliable and self.rules.fire(Rule.PACK_FAILED)
+        for group, in_doubt in halves(pack) if failed else groups(texts, bool(packed.forced), self.rules):
             finals += [again(group)] if in_doubt else map(answered, group)
         return finals

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from whisper_live.audio import to_seconds
 from whisper_live.models.family import Family
-from whisper_live.models.whisper import checks, coverage, filters, quality
+from whisper_live.models.whisper import checks, coverage, filters
 from whisper_live.models.whisper.alignment import BROKEN_CHARACTER, timed_words
 from whisper_live.models.whisper.checks import Attempt
 from whisper_live.models.whisper.endings import full_stop_probability
@@ -204,7 +204,7 @@ class _Reader:
         again = replace(first, text="".join(word.text for word in kept), words=tuple(kept), reliable=True)
         for start, part in parts.items():
             heard = yield from replace(self, full_window=self.full_window or not part.hurried).covered(part, rereadings)
-            if heard.mean_logprob < quality.UNLIKELY_LOGPROB and self.rules.fire(Rule.GAP_GUESS):
+            if heard.mean_logprob < checks.UNLIKELY_LOGPROB and self.rules.fire(Rule.GAP_GUESS):
                 continue  # The model is guessing, as it does at a laugh.
             trimmed = heard if part.prefix else coverage.without_overlap(request.prefix + again.text, heard)
             if trimmed is not heard and self.rules.fire(Rule.GAP_OVERLAP):

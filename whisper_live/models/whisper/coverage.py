@@ -14,8 +14,8 @@ import numpy as np
 
 from whisper_live.audio import to_samples
 from whisper_live.models.whisper.checks import Attempt
+from whisper_live.models.whisper.filters import without_loops
 from whisper_live.models.whisper.job import Output
-from whisper_live.models.whisper.quality import trim_loops
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.recognition.requests import Hypothesis, Request, Word
 from whisper_live.recognition.rules import Rule
@@ -42,9 +42,7 @@ _BRIDGE_SAMPLES = to_samples(2)
 
 def gap_in(attempt: Attempt) -> int | None:
     """Where the first speech begins that has no words. Without word times, we know only whether the tokens ran out."""
-    request, output = attempt.request, attempt.output
-    if not attempt.reliable:
-        output = trim_loops(output, attempt.ran_out)
+    request, output = attempt.request, without_loops(attempt)
     if (output.tokens and not output.token_starts) or request.translate:
         return request.prefix_samples if attempt.ran_out else None
     gap = first_gap(request, output, attempt.vocabulary)
@@ -137,7 +135,7 @@ def part_of(request: Request, start_sample: int, end_sample: int) -> Request:
         history="",
         prefix="",
         prefix_samples=0,
-        draft=(),
+        draft="",
         stream=0,
     )
 

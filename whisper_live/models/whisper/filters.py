@@ -4,8 +4,8 @@ import re
 import unicodedata
 from dataclasses import replace
 
-from whisper_live.audio import to_samples, to_seconds
-from whisper_live.models.whisper import checks, quality
+from whisper_live.audio import to_samples
+from whisper_live.models.whisper import checks
 from whisper_live.models.whisper.alignment import whole_characters
 from whisper_live.models.whisper.checks import Attempt
 from whisper_live.models.whisper.job import Output
@@ -13,6 +13,14 @@ from whisper_live.recognition.languages import UNSPACED_LANGUAGES
 from whisper_live.recognition.requests import Evidence
 from whisper_live.recognition.sentences import STOPS
 
+_NO_SPEECH_PROBABILITY = 0.6
+"""Above this, the model doubts that there is speech. Turbo never does, whatever it hears."""
+_STOCK_PHRASE_TOKENS = 5
+"""What the model makes of noise is nearly always a phrase of at most this many tokens, such as "Thank you"."""
+_SHORT_SOUND_SAMPLES = to_samples(3.5)
+"""A sound of at most this length is judged by its text alone."""
+_SHORT_SOUND_LOGPROBS = {Evidence.WEAK: -0.65, Evidence.CLEAR: -1.5}
+"""By the detector's evidence: the least mean log-probability of a short sound's text."""
 _GUESS_PROBABILITY = 0.15
 """A partial holds back its last words from one that is less likely than this."""
 _GUESSED_WORDS = 2
@@ -45,7 +53,7 @@ def without_echo(attempt: Attempt) -> Output:
 def without_stutter(attempt: Attempt) -> Output:
     """Drop the text from where it first repeats a few tokens."""
     prefix, output = attempt.job.prefix, attempt.output
-    at = quality.find_stutter(prefix + output.tokens, len(prefix), attempt.language)
+    at = checks.find_stutter(prefix + output.tokens, len(prefix), attempt.language)
     return output if at is None else output.without(range(at - len(prefix), len(output.tokens)))
 
 
@@ -67,15 +75,25 @@ def without_guess(attempt: Attempt) -> Output:
 def without_hallucination(attempt: Attempt) -> Output:
     """Drop a text that the model made up from noise, or that is only punctuation."""
     request, output = attempt.request, attempt.output
-    # The words that continue clear speech may be few and hard, so the prefix counts as a part of their sound.
-    seconds = to_seconds(len(request.samples) - (0 if request.evidence is Evidence.CLEAR else request.prefix_samples))
-    invented = not attempt.has_words or quality.is_invented(output, request.evidence, seconds)
-    return replace(output, tokens=()) if invented else output
+    no_speech = output.no_speech_probability > _NO_SPEECH_PROBABILITY
+    unlikely = output.mean_logprob < checks.UNLIKELY_LOGPROB
+    if request.evidence is Evidence.NONE:
+        invented = no_speech or unlikely or len(set(output.tokens)) <= _STOCK_PHRASE_TOKENS
+    else:
+        # The words that continue clear speech may be few and hard, so the prefix counts as a part of their sound.
+        sound = len(request.samples) - (0 if request.evidence is Evidence.CLEAR else request.prefix_samples)
+        doubted = sound <= _SHORT_SOUND_SAMPLES and output.mean_logprob < _SHORT_SOUND_LOGPROBS[request.evidence]
+        invented = (no_speech and unlikely) or doubted
+    return replace(output, tokens=()) if invented or not attempt.has_words else output
 
 
 def without_loops(attempt: Attempt) -> Output:
     """Keep one round of each loop, unless the attempt is reliable: its repeats were then really spoken."""
-    return attempt.output if attempt.reliable else quality.trim_loops(attempt.output, attempt.ran_out)
+    output, ran_on = attempt.output, attempt.ran_out
+    while not attempt.reliable and (loop := checks.find_loop(output.tokens, ran_on)):
+        ran_on = ran_on and loop.stop < len(output.tokens)
+        output = output.without(loop)
+    return output
 
 
 def without_prefix_ending(attempt: Attempt) -> Output:

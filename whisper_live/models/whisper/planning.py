@@ -36,7 +36,6 @@ def job_for(request: Request, vocabulary: Vocabulary, capabilities: Capabilities
     limit = windows.token_limit(len(request.samples) - request.prefix_samples, written, partial)
     prefix = vocabulary.encode(request.prefix)
     frames, stored_frames = (windows.FULL_WINDOW_FRAMES, 0) if full_window else windows.frames(request, capabilities)
-    draft = vocabulary.encode(request.draft) if isinstance(request.draft, str) else request.draft
     return Job(
         samples=levelled(request.samples),
         window_frames=frames,
@@ -45,7 +44,7 @@ def job_for(request: Request, vocabulary: Vocabulary, capabilities: Capabilities
         tail=tail,
         max_tokens=max(1, min(limit, MAX_TEXT_TOKENS - len(prefix))),
         prefix=prefix[-(MAX_TEXT_TOKENS - 1) :],
-        draft=draft if request.beam_size == 1 else (),
+        draft=vocabulary.encode(request.draft) if request.beam_size == 1 else (),
         beam_size=request.beam_size,
         align=request.word_times,
         weigh_ending=request.weigh_ending,
