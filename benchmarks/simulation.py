@@ -3,8 +3,7 @@
     python -m benchmarks.simulation FOLDER --model base --prefix read --levels 0 1 2 3 file --cache passes.db
 
 Prints a JSON line for each load level, or for `file`. The model is real, but the time that a pass takes comes from a
-cost model. Errors are given for each subfolder. In other languages than English, they count characters. The level
-`offline` is the yardstick: transformers' own decoding of each whole recording, with a beam of 5 for Whisper.
+cost model. Errors are given for each subfolder. In other languages than English, they count characters.
 
 `--without RULE...` switches rules off. `--ablate` then adds a line for each other rule, or for those that it names: how
 often the rule fired, how many transcripts change without it, and by how much each figure then rises. A recording on
@@ -26,19 +25,17 @@ import numpy as np
 
 from benchmarks import corpus
 from benchmarks.passes import Batcher, CachedModel, RemoteBatcher
-from benchmarks.support import diffs_of, errors, forking_context
+from benchmarks.support import diffs_of, forking_context
 from tests.harness import silence
-from whisper_live.audio import SAMPLE_RATE, to_samples, to_seconds
+from whisper_live.audio import to_samples, to_seconds
 from whisper_live.audio.vad import FRAME_SAMPLES, Vad, VadStream
 from whisper_live.client import lag
 from whisper_live.engine.registry import default_backend, import_loader
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.models.family import Plan, family_of
+from whisper_live.models.family import Plan
 from whisper_live.models.files import locate
-from whisper_live.models.parakeet.family import Parakeet
 from whisper_live.models.whisper.job import Job
-from whisper_live.models.whisper.vocabulary import Vocabulary
-from whisper_live.models.whisper.windows import FRAMES_PER_S, FULL_WINDOW_S
+from whisper_live.models.whisper.windows import FRAMES_PER_S
 from whisper_live.recognition.requests import Hypothesis
 from whisper_live.recognition.rules import Rule, Rules
 from whisper_live.session.events import Final, Partial
@@ -207,45 +204,13 @@ def load_model(arguments):
     return CachedModel(loaded, Batcher(loaded.contexts[0]), arguments.cache)
 
 
-def offline_texts(speech, arguments):
-    files = locate(arguments.model, BackendSettings().cache_path)
-    return {"whisper": _offline_whisper, "parakeet": _offline_parakeet}[family_of(files).name](
-        speech, files.folder, arguments
-    )
-
-
-def _offline_parakeet(speech, folder, arguments):
-    from transformers import ParakeetFeatureExtractor, ParakeetForTDT
-
-    model = ParakeetForTDT.from_pretrained(folder).to(arguments.device)
-    features = ParakeetFeatureExtractor(model.config.encoder_config.num_mel_bins)
-    inputs = features([one.audio for one in speech], sampling_rate=SAMPLE_RATE, return_tensors="pt")
-    tokens = model.generate(**inputs.to(arguments.device)).sequences
-    return list(map(Parakeet.read_vocabulary(folder / "tokenizer.json").decode, tokens.tolist()))
-
-
-def _offline_whisper(speech, folder, arguments):
-    import torch
-    from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
-
-    dtype = torch.half if arguments.device == "cuda" else None
-    model = WhisperForConditionalGeneration.from_pretrained(folder, dtype=dtype).to(arguments.device)
-    features, vocabulary = WhisperFeatureExtractor(model.config.num_mel_bins), Vocabulary(folder / "tokenizer.json")
-    audio = [one.audio for one in speech]
-    padding = "longest" if max(map(len, audio)) > to_samples(FULL_WINDOW_S) else "max_length"
-    whole = {"truncation": False, "padding": padding, "return_attention_mask": True}
-    inputs = features(audio, sampling_rate=SAMPLE_RATE, return_tensors="pt", **whole).to(arguments.device, model.dtype)
-    tokens = model.generate(**inputs, language=[one.language for one in speech], return_timestamps=True, num_beams=5)
-    return list(map(vocabulary.decode, tokens.tolist()))
-
-
 def rates(speech, counts, by_language=False):
     """For each set: its errors in percent, or the number of words if it is noise."""
     sums = defaultdict(lambda: np.zeros(2))
     for recording, count in zip(speech, counts, strict=True):
         for name in recording.set or "errors", *[recording.language] * by_language:
             sums[name] += count
-    return {name: round(100 * wrong / length, 2) if length else wrong for name, (wrong, length) in sums.items()}
+    return {name: float(round(100 * wrong / length, 2) if length else wrong) for name, (wrong, length) in sums.items()}
 
 
 class Outcome(NamedTuple):
@@ -348,7 +313,7 @@ def _fields(text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_arguments(parser)
-    parser.add_argument("--levels", nargs="+", default=["0"], help="load levels from -1, `file` or `offline`")
+    parser.add_argument("--levels", nargs="+", default=["0"], help="load levels from -1, or `file`")
     parser.add_argument("--latency", choices=LATENCIES)
     parser.add_argument("--wait", type=float, default=0, help="seconds that each request spends in the queue")
     parser.add_argument("--full_window", action="store_true")
@@ -361,16 +326,12 @@ def main():
     parser.add_argument("--without", nargs="+", default=[], help=f"rules to switch off: {', '.join(Rule)}", **rules)
     parser.add_argument("--ablate", nargs="*", help="switch off each of these rules in turn, or each of all", **rules)
     arguments = parser.parse_args()
-    if "offline" in arguments.levels and (arguments.without or arguments.ablate is not None):
-        parser.error("the level `offline` has no rules to switch off")
     speech = corpus.recordings(arguments.folder, arguments.prefix)
-    if "offline" in arguments.levels:
-        found = errors(speech, offline_texts(speech, arguments), arguments.by_language)
-        print(json.dumps({"level": "offline"} | found), flush=True)
     settings = {"latency": arguments.latency}, tuple(arguments.without), Costs(wait_s=arguments.wait)
-    levels = [level for level in arguments.levels if level != "offline"]
     trials = [
-        Trial(level, *settings, arguments.full_window, some) for some in arguments.capabilities for level in levels
+        Trial(level, *settings, arguments.full_window, some)
+        for some in arguments.capabilities
+        for level in arguments.levels
     ]
     if arguments.ablate is not None:
         trials += [trial.ablated(rule) for trial in trials for rule in arguments.ablate or Rule]

@@ -22,6 +22,7 @@ class Rule(StrEnum):
     NO_CONTEXT = auto()
     REAL_REPEAT = auto()
     RECOUNT = auto()
+    TERM_PROMPT = auto()
     GAP_RESUME = auto()
     GAP_NO_PROMPT = auto()
     GAP_HALVES = auto()

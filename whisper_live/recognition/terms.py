@@ -18,7 +18,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
 from whisper_live.recognition.hotwords import weighted_terms
-from whisper_live.recognition.text import is_letter, is_unspaced
+from whisper_live.recognition.text import is_letter, is_unspaced, plain
 
 # These were tuned on whisper-base, with the hotword scripts in benchmarks/. Bonuses are log-probabilities.
 _BONUS_PER_LETTER = 1.6
@@ -108,6 +108,11 @@ class TermList:
         names = ", ".join(unwanted[:_MAX_NAMED_TERMS]) + ", ..." * (len(unwanted) > _MAX_NAMED_TERMS)
         reason = "Hotwords with a weight of 0 or less are left out, since a word cannot be suppressed"
         return f"{reason}: {names}" if unwanted else None
+
+    def count_in(self, text: str) -> int:
+        """How often the terms stand in a text as whole words, in any case."""
+        words = f" {plain(text)} "
+        return sum(words.count(f" {plain(term)} ") for term in self._spaced)
 
     def candidates(
         self,

@@ -282,3 +282,12 @@ def test_a_rule_is_counted_when_it_takes_effect_and_can_be_switched_off(run, tex
     counted = []
     _, hypothesis = run(*texts, without=map(Rule, without), count=counted.append)
     assert (counted, hypothesis.text) == (fired, text)
+
+
+@pytest.mark.parametrize(
+    ("prompted", "text"), [(" We use Vuetify, now", " We use Vuetify, now"), (" We use, view it, now", " We use it.")]
+)
+def test_a_recording_takes_the_text_of_a_list_in_the_prompt_only_if_that_has_more_terms(run, prompted, text):
+    (first, second), hypothesis = run(" We use it.", prompted, kind=Kind.FILE, hotwords="Vuetify")
+    assert (len(first.head), len(second.head) > 1, hypothesis.text) == (1, True, text)
+    assert len(run(" We use it.", hotwords="Vuetify")[0][0].head) > 1

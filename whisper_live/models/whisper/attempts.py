@@ -14,12 +14,13 @@ from whisper_live.models.whisper.alignment import BROKEN_CHARACTER, timed_words
 from whisper_live.models.whisper.checks import Attempt
 from whisper_live.models.whisper.endings import full_stop_probability
 from whisper_live.models.whisper.job import Job, Output
-from whisper_live.models.whisper.planning import job_for
+from whisper_live.models.whisper.planning import head_for, job_for
 from whisper_live.models.whisper.vocabulary import Vocabulary
 from whisper_live.recognition.chinese import pieces_in_script
 from whisper_live.recognition.languages import SURE_LANGUAGE_S
 from whisper_live.recognition.requests import Capabilities, Evidence, Hypothesis, Kind, Request, Word
 from whisper_live.recognition.rules import Rule, Rules
+from whisper_live.recognition.terms import term_list
 from whisper_live.recognition.text import plain
 
 Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
@@ -88,6 +89,7 @@ class _Reader:
     def covered(self, request: Request, rereadings: int) -> Attempts:
         """Decode the request, and then decode again any of its speech that got no words."""
         best = yield from self._mended((yield from self._first_attempt(request)))
+        best = yield from self._with_terms(best)
         skipped_samples = len(request.samples) - len(best.request.samples)
         hypothesis = self._hypothesis(best, skipped_samples)
         may_reread = rereadings and request.evidence is not Evidence.NONE and (best.reliable or request.retry)
@@ -173,6 +175,19 @@ class _Reader:
             if (best := (yield from self._retry(rule, first, best))).reliable:
                 break
         return replace(best, output=replace(best.output, language_probability=first.output.language_probability))
+
+    def _with_terms(self, first: Attempt) -> _Tries:
+        """Decode again with the hotwords in the prompt, if they were not. Keep that text only if it has more of them.
+
+        Nothing in the first text shows which windows need this: a missed term looks like any doubtful word.
+        """
+        request, terms = first.request, term_list(first.request.hotwords)
+        head = head_for(request, self.vocabulary, all_terms=True)
+        if head == first.job.head or not first.reliable or not self.rules.fire(Rule.TERM_PROMPT):
+            return first
+        again = yield from self._attempt(request, first.in_full_window, head=head)
+        better = terms.count_in(again.text) > terms.count_in(first.text)
+        return again if better and not self._fault(again, [Rule.LOOP, Rule.ECHO]) else first
 
     def _retry(self, rule: Rule, first: Attempt, best: Attempt) -> _Tries:
         """The best attempt after this retry. A retry that does not suit the first attempt leaves `best` as it is."""

@@ -10,13 +10,13 @@ MAX_PROMPT_TOKENS = 160
 """For the hotwords and the user's prompt together."""
 
 
-def prompt_tokens(hotwords: str, prompt: str, vocabulary: Vocabulary) -> tuple[int, ...]:
+def prompt_tokens(hotwords: str, prompt: str, vocabulary: Vocabulary, all_terms: bool = True) -> tuple[int, ...]:
     """The hotwords and then the end of the user's prompt, in at most MAX_PROMPT_TOKENS.
 
-    Of a list that does not fit, only the terms that the search cannot correct go into the prompt.
+    Without `all_terms`, or if they do not fit, only the terms that the search cannot correct go into the prompt.
     """
     terms, room = term_list(hotwords), _room(prompt, vocabulary)
-    fits = len(_leading(terms.terms, room, vocabulary)) == len(terms.terms)
+    fits = all_terms and len(_leading(terms.terms, room, vocabulary)) == len(terms.terms)
     chosen = terms.terms if fits else _leading(terms.unspaced, room, vocabulary)
     # After a list that does not end as a sentence does, the model takes the speech for more of it, and misreads it.
     tokens, rest = _encode(", ".join(chosen) + "." * bool(chosen), vocabulary), _encode(prompt, vocabulary)

@@ -22,18 +22,24 @@ _HURRIED_SHARE = 0.5
 """A hurried pass encodes this share of the usual audio again."""
 
 
+def head_for(request: Request, vocabulary: Vocabulary, all_terms: bool) -> tuple[int, ...]:
+    """The prompt, if there is any, and the start-of-transcript token."""
+    prompt = prompt_tokens(request.hotwords, request.prompt, vocabulary, all_terms) if request.prompted else ()
+    history_tokens = _PARTIAL_HISTORY_TOKENS if request.kind is Kind.PARTIAL else _HISTORY_TOKENS
+    prompt += vocabulary.encode(request.history)[-history_tokens:]
+    return (vocabulary.previous, *prompt, vocabulary.start) if prompt else (vocabulary.start,)
+
+
 def job_for(request: Request, vocabulary: Vocabulary, capabilities: Capabilities, full_window: bool) -> Job:
-    prompt = prompt_tokens(request.hotwords, request.prompt, vocabulary) if request.prompted else ()
-    partial = request.kind is Kind.PARTIAL
-    prompt += vocabulary.encode(request.history)[-(_PARTIAL_HISTORY_TOKENS if partial else _HISTORY_TOKENS) :]
-    head = (vocabulary.previous, *prompt, vocabulary.start) if prompt else (vocabulary.start,)
+    # The model imitates a list's style, so a recording is first read without the list. TERM_PROMPT adds it.
+    head = head_for(request, vocabulary, all_terms=request.kind is not Kind.FILE or not capabilities.checks_drafts)
     known = vocabulary.language_tokens
     languages = tuple(known[code] for code in request.languages if code in known) or tuple(known.values())
     task = vocabulary.translate if request.translate else vocabulary.transcribe
     tail = (task, vocabulary.no_timestamps) if vocabulary.multilingual else (vocabulary.no_timestamps,)
 
     written = {"en"} if request.translate or not vocabulary.multilingual else set(request.languages)
-    limit = windows.token_limit(len(request.samples) - request.prefix_samples, written, partial)
+    limit = windows.token_limit(len(request.samples) - request.prefix_samples, written, request.kind is Kind.PARTIAL)
     prefix = vocabulary.encode(request.prefix)
     frames, stored_frames = (windows.FULL_WINDOW_FRAMES, 0) if full_window else windows.frames(request, capabilities)
     return Job(
