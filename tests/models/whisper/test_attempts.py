@@ -27,7 +27,7 @@ def run(tiny_vocabulary):
         A text may come as [text, detected language, probability of that language].
         """
         rules = Rules(frozenset(request.pop("without", ())), request.pop("count", None))
-        model = replace(CAPABILITIES, stores_silence=request.pop("stored_silence", False))
+        model = replace(CAPABILITIES, stores_silence=request.pop("stored_silence", False), partial_fresh_s=0.3)
         asked = Request(**{"samples": silence(seconds), "languages": ("en",)} | request)
         plan = Whisper(tiny_vocabulary, model, full_window, rules).attempts(asked)
         jobs = [next(plan)]
@@ -86,9 +86,9 @@ def test_a_final_in_mid_sentence_gives_up_its_context_only_if_a_full_window_echo
 
 def test_a_hurried_request_is_tried_again_before_stored_silence_and_without_its_past(run):
     echo = " the old stone bridge. A farmer watched it from the old stone bridge."
-    request = {"prefix": " A farmer watched it from", "prefix_samples": 32000, "stream": 1, "fresh_s": (0.5, 0.3)}
+    request = {"prefix": " A farmer watched it from", "prefix_samples": 32000, "stream": 1, "stored_silence": True}
     jobs, hypothesis = run(echo, echo, " the old stone bridge.", hurried=True, **request)
-    assert [(job.window_frames, bool(job.past)) for job in jobs] == [(448, True), (448, False), (240, False)]
+    assert [(job.window_frames, bool(job.past)) for job in jobs] == [(448, True), (448, False), (250, False)]
     assert all(job.stored_frames for job in jobs)
     assert hypothesis.text == " the old stone bridge."
 
