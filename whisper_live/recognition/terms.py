@@ -110,9 +110,9 @@ class TermList:
         return f"{reason}: {names}" if unwanted else None
 
     def count_in(self, text: str) -> int:
-        """How often the terms stand in a text as whole words, in any case."""
-        words = f" {plain(text)} "
-        return sum(words.count(f" {plain(term)} ") for term in self._spaced)
+        """How often the terms stand in a text, in any case and with any ending."""
+        words = f" {plain(text)}"
+        return sum(words.count(f" {plain(term)}") for term in self._spaced)
 
     def candidates(
         self,

@@ -88,10 +88,10 @@ class _Reader:
 
     def covered(self, request: Request, rereadings: int) -> Attempts:
         """Decode the request, and then decode again any of its speech that got no words."""
-        best = yield from self._mended((yield from self._first_attempt(request)))
-        best = yield from self._with_terms(best)
-        skipped_samples = len(request.samples) - len(best.request.samples)
-        hypothesis = self._hypothesis(best, skipped_samples)
+        first = yield from self._first_attempt(request)
+        best = yield from self._with_terms((yield from self._mended(first)))
+        hypothesis = self._hypothesis(best, skipped_samples=len(request.samples) - len(best.request.samples))
+        hypothesis = replace(hypothesis, language_probability=first.output.language_probability)  # Retries detect none.
         may_reread = rereadings and request.evidence is not Evidence.NONE and (best.reliable or request.retry)
         if not may_reread or not self._fault(best, [Rule.GAP]):
             return hypothesis
@@ -174,7 +174,7 @@ class _Reader:
         for rule in RETRIES[fault] if fault else ():
             if (best := (yield from self._retry(rule, first, best))).reliable:
                 break
-        return replace(best, output=replace(best.output, language_probability=first.output.language_probability))
+        return best
 
     def _with_terms(self, first: Attempt) -> _Tries:
         """Decode again with the hotwords in the prompt, if they were not. Keep that text only if it has more of them.
@@ -253,13 +253,10 @@ class _Reader:
         text = attempt.text.replace(BROKEN_CHARACTER, "")
         words = timed_words(output, self.vocabulary, filters.is_spaced(attempt)) if output.token_starts else ()
         if language == "zh" and request.chinese_script:
-            _, *pieces = pieces_in_script(
-                [request.prefix, *([word.text for word in words] or [text])], request.chinese_script
-            )
-            text, words = (
-                "".join(pieces),
-                tuple(replace(word, text=new) for word, new in zip(words, pieces, strict=False)),
-            )
+            texts = [word.text for word in words] or [text]
+            _, *pieces = pieces_in_script([request.prefix, *texts], request.chinese_script)
+            text = "".join(pieces)
+            words = tuple(replace(word, text=new) for word, new in zip(words, pieces, strict=False))
         return Hypothesis(
             text=text,
             tokens=output.tokens,
