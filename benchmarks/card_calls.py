@@ -10,8 +10,9 @@ a file. Every partial, final and word is searched for three successive digits of
 year. `--control` leaves redaction off, which shows how much the search finds when there is something to find.
 
 `--audio` writes each call with `transcribe --redacted_audio`, mixed and on two channels by turns, and transcribes that
-again with no redaction. It counts the digits that are left, and the other words that are: those of the first, redacted
-transcript. Since it knows where the groups of the card were said, it also gives how much of their sound is left.
+again with no redaction. It counts the digits that are left, and the other words that are: those that the first,
+redacted transcript has right. Since it knows where the groups of the card were said, it also gives how much of their
+sound is left.
 
 `--money` transcribes the calls in the folder's conversations.jsonl with `pci` in all four ways, and counts the
 words that are removed. They hold sums of money and no card data. Flags that are not listed here go to the server.
@@ -123,6 +124,8 @@ class Call(NamedTuple):
     """[samples, 2], with the agent first."""
     group_spans: list
     """The samples in which each group is said."""
+    other_words: list
+    """All that is said, but for the card's data."""
 
 
 @cache
@@ -189,7 +192,9 @@ def make_call(index):
     edges = pairwise(accumulate((len(audio) for _, audio in turns), initial=0))
     said = {spoken(group) + "." for group in groups}
     spans = [slice(*edge) for edge, (_, text, _) in zip(edges, lines, strict=True) if text in said]
-    return Call(language, groups, month, year, code, audio.astype(np.float32), spans)
+    harmless = [text for side, text, _ in lines if side == 0] + [re.sub(r"\S*\{\w+\}", "", expiry + " " + answer)]
+    other_words = re.findall(r"\w+", " ".join(harmless).lower())
+    return Call(language, groups, month, year, code, audio.astype(np.float32), spans, other_words)
 
 
 def leaks(call, heard):
@@ -285,6 +290,7 @@ def redact_and_listen(index, url, folder):
     rest = re.sub(rf"\b{PRICE}\b|(3|three|tres) d[ií]git|v\W*(2|two)", "", again.lower())  # The agent says these.
     digits = re.findall(rf"\d|\b(?:{SCRIPTS[call.language].digits.replace(' ', '|')})\b", rest)
     before, after = (Counter(re.findall(r"\w+", text.replace("[REDACTED]", "").lower())) for text in (first, again))
+    before &= Counter(call.other_words)  # A digit that the model misspelled is no other word.
     audible = sum(np.abs(clean[span]).max() > 0.01 for span in call.group_spans)
     print(f"{index} {'two channels' if separate else 'mixed'}, {len(digits)} digits, {audible} groups with sound")
     print(f"  {first}\n  {again}", flush=True)

@@ -45,6 +45,12 @@ def test_a_lost_digit_in_the_time_of_a_neighbour_is_silenced():
     assert share(0, 1.5, 5.5) == 1
 
 
+def test_a_doubtful_word_near_a_number_is_silenced():
+    words = (" [REDACTED]", 1, 2), (" und", 2, 2.5), (" treißig", 2.5, 3.4, 0.3), (" bitte", 3.4, 4), (" sehr", 4, 4.6)
+    share = silenced([[(1, 4.6)]], (0, 1, 4.6, *words))
+    assert (share(0, 1, 3.4), share(0, 4.1, 4.6)) == (1, 0)
+
+
 def test_speech_without_text_near_a_number_is_silenced_but_the_other_sides_words_stay():
     agent, caller = [(6, 8)], [(1, 2), (4, 5), (6, 8), (50, 51)]
     share = silenced([agent, caller], (1, 1, 2, (" [REDACTED]", 1, 1.5)), (0, 6, 8, (" Go on", 6, 8)))

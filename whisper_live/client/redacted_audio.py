@@ -8,7 +8,7 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby, pairwise, product
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,6 +42,8 @@ _LEAST_PAUSE_S = 0.09
 """A shorter dip in the level may be inside a word, as in "six"."""
 _WORD_S, _LETTER_S = 0.3, 0.08
 """A word takes at most _WORD_S, and _LETTER_S for each letter. If it is timed as longer, it may hide a lost digit."""
+_DOUBT_REACH_WORDS = 2
+"""A doubtful word this near a redacted one is silenced with it."""
 _UNCHECKED_REACH_S = 20.0
 """Speech that got no text is silenced within this time of redacted speech, since it may be more of the number.
 
@@ -105,10 +107,10 @@ def _with_misheard_answers_marked(finals: Sequence[Segment]) -> list[Segment]:
         answers = {at: marked[at].words[asked if at == first else 0 :] for at in near}
         if any(MARK in word.text for words in answers.values() for word in words):
             continue
-        for at, words in answers.items():
-            if any(word.probability < DOUBTFUL_BELOW for word in words):
-                hidden = (replace(word, text=MARK) for word in words)
-                marked[at] = replace(marked[at], words=(*marked[at].words[: -len(words)], *hidden))
+        doubtful = [at for at, words in answers.items() if any(word.probability < DOUBTFUL_BELOW for word in words)]
+        for at in [at for at in doubtful if marked[at].channel != asking.channel] or doubtful:
+            hidden = [replace(word, text=MARK) for word in answers[at]]
+            marked[at] = replace(marked[at], words=(*marked[at].words[: -len(hidden)], *hidden))
     return marked
 
 
@@ -127,7 +129,7 @@ def _redacted_spans(segments: Sequence[Segment]) -> Iterator[Span]:
         utterances[-1].append(segment)
     for utterance in utterances:
         words = [word for segment in utterance for word in _words(segment)]
-        for is_redacted, run in groupby(range(len(words)), key=lambda at: MARK in words[at].text):
+        for is_redacted, run in groupby(range(len(words)), key=_hidden(words).__contains__):
             if is_redacted:
                 first, last = (indices := list(run))[0], indices[-1]
                 start, end = utterance[0].start, utterance[-1].end
@@ -138,6 +140,14 @@ def _redacted_spans(segments: Sequence[Segment]) -> Iterator[Span]:
                     after = words[last + 1]
                     end = max(words[last].end + _EARLY_END_S - _MARGIN_S, after.start, after.end - _longest_s(after))
                 yield Span(start - _MARGIN_S, end + _MARGIN_S)
+
+
+def _hidden(words: Sequence[Word]) -> set[int]:
+    """Return the places of the redacted words, and of all up to a doubtful one nearby: it may be a misspelled digit."""
+    marks = {at for at, word in enumerate(words) if MARK in word.text}
+    doubts = [at for at, word in enumerate(words) if word.probability < DOUBTFUL_BELOW]
+    pairs = [sorted(pair) for pair in product(marks, doubts) if abs(pair[0] - pair[1]) <= _DOUBT_REACH_WORDS]
+    return marks.union(*(range(first, last + 1) for first, last in pairs))
 
 
 def _words(segment: Segment) -> Sequence[Word]:
