@@ -177,7 +177,7 @@ def _sense(run: list[_Part], plain: str, language: str, is_time: bool) -> Sense:
     is_short, is_labelled = len(digits) <= MAX_ORDINARY_DIGITS, follows(_before("label", language, fillers=True))
     if len(run) <= 2 and len(digits) <= _MAX_AMOUNT_DIGITS:
         if _has_sign(run[0], plain):
-            is_price = re.fullmatch(r"\d\d?\.\d\d", plain[start:end]) and not is_labelled
+            is_price = re.fullmatch(r"\d\d?\.\d\d?", plain[start:end]) and not is_labelled
             return Sense.PRICE if is_price else Sense.AMOUNT
         if _after("currency", language).match(plain, end):
             return Sense.AMOUNT
