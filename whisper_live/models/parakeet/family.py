@@ -64,10 +64,6 @@ class Parakeet(Family[Vocabulary]):
     def cost_s(self, job: Job) -> float:
         return to_seconds(len(job.samples))
 
-    @property
-    def update_cost_s(self) -> float:
-        return 7.0
-
     def supported_hotwords(self, hotwords: str, prompt: str) -> tuple[str, str | None]:
         terms = term_list(hotwords)
         unspaced = terms.unspaced and "Hotwords in scripts without spaces are left out, since the model takes no prompt"
