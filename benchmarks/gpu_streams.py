@@ -285,9 +285,9 @@ def measure(server, pool, manager, count, extras, hours, arguments):
 @contextmanager
 def started_server(arguments, flags):
     if not arguments.peer_python:
-        with process_server(
-            command=[sys.executable, arguments.source / "run_server.py", "--port", "0", *flags]
-        ) as server:
+        command = [sys.executable, arguments.source / "run_server.py", "--port", "0", *flags]
+        path = os.pathsep.join([str(arguments.source), os.environ.get("PYTHONPATH", "")])
+        with process_server(command=command, env=os.environ | {"PYTHONPATH": path}) as server:
             try:
                 yield server
             finally:

@@ -32,10 +32,10 @@ _SHORT_PARTIAL_CONTEXT_S = 0.7
 """Before seconds of stored silence the model hardly loops, so this is enough."""
 _ANCHORED_CONTEXT_S = 3.0
 """The context with which an anchored window starts again. It has more as it grows."""
-_MAX_PARTIAL_PREFIX_TOKENS = 160
-"""An anchored partial may have more than other passes, because a new start would have all its audio encoded again."""
 _HURRIED_CONTEXT_S = 2.0
 """The same for hurried passes, which leave more words uncommitted."""
+_MAX_PARTIAL_PREFIX_TOKENS = 160
+"""An anchored partial may have more than other passes, because a new start would have all its audio encoded again."""
 _MAX_ANCHORED_CONTEXT_S = 16.0
 """An anchored commit pass never has more context than this, even if no sentence has ended."""
 

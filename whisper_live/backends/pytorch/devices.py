@@ -13,6 +13,7 @@ from whisper_live.engine.settings import TORCH_COMPUTE_TYPES, BackendSettings
 from whisper_live.errors import ModelError
 from whisper_live.models.whisper.checkpoint import Shape, can_translate
 from whisper_live.models.whisper.vocabulary import Vocabulary
+from whisper_live.models.whisper.windows import FULL_WINDOW_S
 from whisper_live.recognition.requests import Capabilities
 from whisper_live.runtime.nvidia_driver import driver_fault
 
@@ -130,5 +131,9 @@ def capabilities(
         return found
     padded = replace(found, partial_padding_s=1, commit_padding_s=None)
     return replace(
-        padded, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False, partials_per_commit=_PARTIALS_PER_COMMIT
+        padded,
+        file_windows=_GPU_FILE_WINDOWS,
+        beams_under_load=False,
+        partials_per_commit=_PARTIALS_PER_COMMIT,
+        stored_silence_s=FULL_WINDOW_S,
     )
