@@ -7,12 +7,7 @@ from importlib.resources import files
 
 import msgspec
 
-from whisper_live.recognition.text import plain
-
-
-def _joined(text: str) -> str:
-    """Leave out the spaces too, so that "New-line," is the same as "new line"."""
-    return plain(text).replace(" ", "")
+from whisper_live.recognition.text import letters
 
 
 class Commands(msgspec.Struct, forbid_unknown_fields=True):
@@ -30,17 +25,17 @@ class Commands(msgspec.Struct, forbid_unknown_fields=True):
 
     def named(self, said: str) -> str | None:
         """Return the command that these words are."""
-        return next((command for command in (*self.marks, *self.scratch) if _joined(command) == _joined(said)), None)
+        return next((command for command in (*self.marks, *self.scratch) if letters(command) == letters(said)), None)
 
     def may_begin_with(self, said: str) -> bool:
-        return any(_joined(command).startswith(_joined(said)) for command in (*self.marks, *self.scratch))
+        return any(letters(command).startswith(letters(said)) for command in (*self.marks, *self.scratch))
 
     def is_literal(self, command: str, before: Sequence[str], following: str) -> bool:
         """Whether the words around a command, in its own clause, show that it is meant as words."""
         for phrase in (*self.literal.get("*", ()), *self.literal.get(command, ())):
             left, _, right = phrase.partition("*")
             last_words = before[len(before) - len(left.split()) :]
-            if _joined("".join(last_words)) == _joined(left) and _joined(right) in ("", _joined(following)):
+            if letters("".join(last_words)) == letters(left) and letters(right) in ("", letters(following)):
                 return True
         return False
 

@@ -14,6 +14,7 @@ from whisper_live.enrich.numbers import MAX_ORDINARY_DIGITS, Number, Sense, find
 from whisper_live.enrich.wording import WORDINGS, folded, pattern
 from whisper_live.errors import OptionError
 from whisper_live.recognition.languages import UNSPACED_LANGUAGES, language_name
+from whisper_live.recognition.sentences import STOPS
 from whisper_live.session.events import Event, Final, Flushed, Notice, Partial, Progress, Segment
 from whisper_live.session.options import SessionOptions
 
@@ -326,7 +327,7 @@ class Redactor:
 def _possible_numbers(text: str, language: str) -> list[tuple[int, int]]:
     """The spans of an unfinished text's numbers, and of last words such as "double" that a digit would make one."""
     numbers, _ = find_numbers(f"{text} 0", language)
-    last_end = len(text.rstrip(" .,?!\u3002"))
+    last_end = len(text.rstrip(" ," + STOPS))
     return [(number.start, min(number.end, last_end)) for number in numbers if number.start < len(text)]
 
 

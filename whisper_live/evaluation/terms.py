@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from functools import cache
 
 from whisper_live.evaluation.scoring import Diff, normalised
+from whisper_live.recognition.text import UNSPACED
 from whisper_live.transcripts.breaks import columns
 
 _KATAKANA_WORD = r"[\u30a1-\u30fa\u30fc]{2,}"
 """Japanese writes foreign names and terms so."""
 _HAN_WORD = r"(?<![\u3400-\u9fff])[\u3400-\u9fff]{2,4}(?![\u3400-\u9fff])"
 """A short run of Chinese characters. In a longer one, nothing shows where a word ends."""
-_SPACED_WORD = r"[^\s\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uff65\u2013\u2014/]+"
+_SPACED_WORD = rf"[^\s{UNSPACED}\u3000-\u3040\u2013\u2014/]+"
 _CANDIDATE = re.compile(rf"{_KATAKANA_WORD}|{_HAN_WORD}|{_SPACED_WORD}")
 _NOT_SPOKEN = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")
 """Remarks in brackets, which the normaliser drops."""

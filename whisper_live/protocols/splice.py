@@ -8,7 +8,7 @@ from itertools import accumulate, groupby
 from rapidfuzz.distance import Levenshtein
 
 from whisper_live.recognition.languages import UNSPACED_LANGUAGES
-from whisper_live.recognition.text import overlap_errors, plain
+from whisper_live.recognition.text import letters, overlap_errors
 from whisper_live.transcripts import Partial, Segment, Word
 
 
@@ -114,8 +114,8 @@ class Splice:
         errors = overlap_errors(old, words, self._split(self.shown.segment.text[self.shown.committed :]))
 
         def misfit(count: int) -> tuple[int, int, int]:
-            letters = Levenshtein.distance(*(plain("".join(some)).replace(" ", "") for some in (old, words[:count])))
-            return errors[count], letters, abs(count - len(old))
+            spelling = Levenshtein.distance(letters("".join(old)), letters("".join(words[:count])))
+            return errors[count], spelling, abs(count - len(old))
 
         count = min(range(len(words) + 1), key=misfit)
         # Texts in two languages cannot be aligned, and dropping words by a guess would lose them.

@@ -40,6 +40,11 @@ def plain(text: str) -> str:
     return "".join(character for character in text.casefold() if character == " " or is_letter(character))
 
 
+def letters(text: str) -> str:
+    """The plain text without its spaces, so that "New-line," is the same as "new line"."""
+    return plain(text).replace(" ", "")
+
+
 def caseless(text: str) -> str:
     """Lower case in which each character keeps its position. Greek's two sigmas are one, and so are Turkish's i's."""
     return text.replace("\u0130", "i").lower().replace("\u03c2", "\u03c3").replace("\u0131", "i")

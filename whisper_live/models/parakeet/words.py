@@ -12,6 +12,7 @@ from whisper_live.audio import to_samples
 from whisper_live.models.parakeet.job import FRAME_SAMPLES, Output
 from whisper_live.models.parakeet.vocabulary import Vocabulary
 from whisper_live.recognition.requests import Word
+from whisper_live.recognition.text import letters
 
 _MAX_LAST_TOKEN_FRAMES = 3
 """A token's duration also covers the pause after it, so a word ends at most this long after its last token began."""
@@ -99,7 +100,7 @@ def after(pieces: Sequence[Piece], known: str, position: int) -> list[Piece]:
 
     This window may spell and time that text differently, or lack it, so the cut goes where text and time fit best.
     """
-    ending = _letters(known)[-_COMPARED_LETTERS:]
+    ending = letters(known)[-_COMPARED_LETTERS:]
     texts, spoken = [piece.text for piece in pieces], [at for at, piece in enumerate(pieces) if piece.is_spoken]
 
     def misfit(count: int) -> float:
@@ -108,7 +109,7 @@ def after(pieces: Sequence[Piece], known: str, position: int) -> list[Piece]:
         latest = pieces[spoken[before]].start_sample if before < len(spoken) else math.inf
         if (distance := max(0, earliest - position, position - latest)) > _REACH_SAMPLES:
             return distance
-        written = _letters("".join(texts[max(0, count - _COMPARED_LETTERS) : count]))[-_COMPARED_LETTERS:]
+        written = letters("".join(texts[max(0, count - _COMPARED_LETTERS) : count]))[-_COMPARED_LETTERS:]
         similarity = Indel.normalized_similarity(written, ending)
         inside_word = 0 < count < len(texts) and texts[count][0] != " "
         # It is cubed, so that only nearly the same text outweighs the time.
@@ -136,7 +137,3 @@ def _cuts(pieces: Sequence[Piece]) -> list[int]:
 
 def _is_wide(character: str) -> bool:
     return not character.isascii() and unicodedata.east_asian_width(character) == "W"
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.lower()))

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import re
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -15,6 +14,7 @@ from whisper_live.protocols.fields import Message
 from whisper_live.protocols.segments import parse_segment
 from whisper_live.protocols.shown import MAX_SHOWN_FINALS, Shown
 from whisper_live.protocols.splice import Splice
+from whisper_live.recognition.text import letters
 from whisper_live.server.broadcast.broadcasts import HEARTBEAT_S, Broadcast, Broadcasts, link_id, trimmed
 from whisper_live.session.events import speaker_label, speaker_number
 from whisper_live.transcripts import Partial, Segment
@@ -238,7 +238,7 @@ class _Join:
 def _repeats(final: Segment, old: Message) -> bool:
     """Whether a final has the words of an earlier one at the same time, as when a program starts its audio again."""
     overlaps = old.get("channel") == final.channel and old["start"] < final.end and final.start < old["end"]
-    return bool(overlaps and re.findall(r"\w+", old["text"].lower()) == re.findall(r"\w+", final.text.lower()))
+    return bool(overlaps and letters(old["text"]) == letters(final.text))
 
 
 def _partial(fields: Message) -> Partial:
