@@ -35,8 +35,8 @@ _MAX_CONTEXTS = 16
 """A tenth of each step holds the GIL, so more contexts would only wait for it. Further cores help with encoding."""
 _JOBS_PER_CALL = 2
 """More jobs in a decoder call would save little, and the first would wait longer for the others' encoding."""
-_PAST_BYTES_PER_CONTEXT = 96 << 20
-"""Enough for eight streams of whisper-base. A larger model needs more for each stream, but a core serves fewer."""
+_PAST_BYTES_PER_CONTEXT = 128 << 20
+"""Enough for ten streams of whisper-base. A larger model needs more for each stream, but a core serves fewer."""
 _PREFIX_SHARE = 1 / 3
 """The part of that memory that is for the decoder's past. The rest is for the encoder's."""
 
