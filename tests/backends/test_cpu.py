@@ -130,10 +130,11 @@ def test_stored_silence_continues_the_window_that_it_was_taken_from(backend, thi
     context = import_loader(backend)(tiny_files, BackendSettings(threads=1, cache_path=cache_path)).contexts[0]
     with closing(context):
         model, whole = context.runner._model, silence_job()
-        model.silence._thinned = thinned
+        if not thinned:
+            model.silence._samples = {}
         expected = model.encode(whole, bool)
         joined = model.encode(replace(whole, window_frames=400, stored_frames=800), bool)
-    positions = [*range(200, 216), *range(222, 1500, 13)] if thinned else range(200, 600)
+    positions = [*range(200, 221), *range(227, 1500, 13)] if thinned else range(200, 600)
     assert np.exp(joined.pop(WINDOW_BIAS)).sum() == pytest.approx(1500 if thinned else 600, abs=13)
     for name, value in joined.items():
         stored, exact = (np.moveaxis(each, position_axis(name), 0) for each in (value, expected[name]))

@@ -45,7 +45,7 @@ _ANCHORED_WINDOW_S = 14.0
 _PARTIAL_FRESH_S = 1.0
 """With less, large models fail on conversation."""
 _SMALL_PARTIAL_FRESH_S = 0.32
-_SMALL_COMMIT_FRESH_S = 1.0
+_SMALL_COMMIT_FRESH_S = 1.5
 """Whisper-base can do with this much for a commit pass, and with _SMALL_PARTIAL_FRESH_S for a partial."""
 _SMALL_PARTIAL_PADDING_S = 0.2
 """After so little silence the model runs on more often. A partial loses such an end to its filters."""

@@ -16,8 +16,8 @@ from whisper_live.models.whisper.windows import FULL_WINDOW_FRAMES
 
 FORMAT_VERSION = 2
 _FILE = "silence.npy"
-_NEAR_POSITIONS = 16
-"""Thinned silence is whole for this long after the window."""
+_NEAR_POSITIONS = 24
+"""Thinned silence is whole for up to this long after the window."""
 _STRIDE = 13
 """After that, one position stands for this many. For whisper-base this reads better than 8 s of all positions."""
 _MAX_HEADER_BYTES = 1 << 20
@@ -38,21 +38,32 @@ class StoredSilence:
         """If `thinned`, a window that asks for silence gets all that is left of 30 s, but only samples of it."""
         record = np.load(folder / _FILE, mmap_mode="r", max_header_size=_MAX_HEADER_BYTES).view(np.ndarray)
         self._fields: dict[str, Array] = {field: record[field] for field in record.dtype.names}
-        self._thinned = thinned
+        # Picking the samples in each pass would read all of the file, and push the weights out of the CPU's cache.
+        self._samples = {
+            field: _at(tensor, field, slice(_STRIDE // 2, None, _STRIDE)).copy()
+            for field, tensor in self._fields.items()
+            if thinned
+        }
 
     def after(self, job: Job, stage: int, name: str) -> list[Array]:
         """A stage's output `name` for the silence after the job's window, in parts."""
-        stored, before = self._fields[f"{stage}/{name}"], (slice(None),) * position_axis(name)
-        return [stored[(*before, slice(run.start, run.stop, run.step))] for run in self._runs(job)]
+        field, (whole, sampled) = f"{stage}/{name}", self._parts(job)
+        parts = [_at(self._fields[field], name, whole)]
+        return [*parts, _at(self._samples[field], name, sampled)] if self._samples else parts
 
     def log_weights(self, job: Job) -> Array:
         """What to add to the attention scores of those positions, so that each counts for all that it stands for."""
-        return np.concatenate([np.full(len(run), np.log(run.step), np.float32) for run in self._runs(job)])
+        counts = [part.stop - part.start for part in self._parts(job)]
+        return np.repeat(np.log([1, _STRIDE], dtype=np.float32), counts)
 
-    def _runs(self, job: Job) -> list[range]:
-        start = job.window_frames // 2
-        if not self._thinned:
-            return [range(start, start + job.stored_frames // 2)]
-        end = FULL_WINDOW_FRAMES // 2
-        far = min(end, start + _NEAR_POSITIONS)
-        return [range(start, far), range(far + _STRIDE // 2, end, _STRIDE)]
+    def _parts(self, job: Job) -> tuple[slice, slice]:
+        """The positions that the job attends to one by one, and the samples that stand for the later ones."""
+        start, end = job.window_frames // 2, FULL_WINDOW_FRAMES // 2
+        if not self._samples:
+            return slice(start, start + job.stored_frames // 2), slice(0, 0)
+        first_sample = min(start + _NEAR_POSITIONS, end) // _STRIDE
+        return slice(start, max(start, first_sample * _STRIDE)), slice(first_sample, end // _STRIDE)
+
+
+def _at(tensor: Array, name: str, positions: slice) -> Array:
+    return tensor[(slice(None),) * position_axis(name) + (positions,)]

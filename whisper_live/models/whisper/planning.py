@@ -18,7 +18,7 @@ _PARTIAL_HISTORY_TOKENS = 8
 """How much of the earlier text goes into a partial's prompt."""
 _FIRST_WORD_SAMPLES = to_samples(0.35)
 """This much speech holds a word."""
-_HURRIED_SHARE = 0.5
+_HURRIED_SHARE = 1 / 3
 """A hurried pass encodes this share of the usual audio again."""
 
 
