@@ -12,10 +12,7 @@ from whisper_live.session.segmenter import Segmenter
 from whisper_live.session.utterance import Utterance
 
 _INTERVAL_AFTER_NEW_WORD = 1.5
-"""Just after a word has appeared, the next needs some time to be spoken, so the interval is this much longer.
-
-That does not hold for a model that stores silence, whose partials are cheap enough.
-"""
+"""Just after a word has appeared, the next needs some time to be spoken, so the interval is this much longer."""
 _INTERVAL_PER_DELAY = 2
 """The interval is at least this multiple of the time that the last partial took, or a slow machine would never rest."""
 _FIRST_PARTIAL_SAMPLES = to_samples(0.25)
@@ -78,8 +75,7 @@ class LivePlanner:
         self._drop_stale(unstarted)
         endpointer, builder, budget = self._endpointer, self._builder, self._builder.budget
         builder.is_late = endpointer.open_end < self._late_until_sample
-        rests = self._committer.grew and not builder.stores_silence
-        stretch = max(partial_stretch, _INTERVAL_AFTER_NEW_WORD if rests else 1)
+        stretch = max(partial_stretch, _INTERVAL_AFTER_NEW_WORD if self._committer.grew else 1)
         interval_s = max(self._timing.partial_interval_ms / 1000 * stretch, budget.min_partial_interval_s)
         self._interval_samples = max(to_samples(interval_s), round(self._delay_samples * _INTERVAL_PER_DELAY))
         if self.current and self.current.kind is Kind.FINAL:

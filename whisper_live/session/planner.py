@@ -119,7 +119,6 @@ class RequestBuilder:
         self._context = context
         self._committer = committer
         self.budget = BUDGETS[0]
-        self.stores_silence = capabilities.stores_silence
         self.splits_by_words = capabilities.word_times and not options.translate
         """Whether a text can be divided by time. The words of a translation come in another order."""
         self._stream = 1 + secrets.randbits(62)
@@ -152,7 +151,7 @@ class RequestBuilder:
     def partial(self, utterance: Utterance) -> Pass:
         forced = len(self._committer.stable)
         last = phrases(utterance, self._committer.stable, self._committer.end_of(forced, utterance))[-1:]
-        context_s = _SHORT_PARTIAL_CONTEXT_S if self.stores_silence else _PARTIAL_CONTEXT_S
+        context_s = _SHORT_PARTIAL_CONTEXT_S if self._capabilities.stores_silence else _PARTIAL_CONTEXT_S
         context_samples = max([to_samples(context_s), *(len(phrase.samples) for phrase in last)])
         built = self._continuation(Kind.PARTIAL, [utterance], forced, context_samples * self.splits_by_words)
         built.request = replace(

@@ -28,6 +28,7 @@ def run(tiny_vocabulary):
         """
         rules = Rules(frozenset(request.pop("without", ())), request.pop("count", None))
         model = replace(CAPABILITIES, stores_silence=request.pop("stored_silence", False), partial_fresh_s=0.3)
+        model = replace(model, merges_passes="hurried" in request)
         asked = Request(**{"samples": silence(seconds), "languages": ("en",)} | request)
         plan = Whisper(tiny_vocabulary, model, full_window, rules).attempts(asked)
         jobs = [next(plan)]
@@ -101,9 +102,10 @@ def test_a_hurried_request_is_tried_again_before_stored_silence_and_without_its_
         ({"voiced": (range(56000, 58000),)}, False),
         ({"kind": Kind.FINAL}, False),
         ({"hurried": False}, False),
+        ({"hurried": False, "kind": Kind.PARTIAL}, True),
     ],
 )
-def test_a_hurried_commit_pass_may_not_stop_before_a_new_sentence(run, changes, goes_on):
+def test_a_pass_that_shows_new_words_may_not_stop_before_a_new_sentence(run, changes, goes_on):
     request = {"kind": Kind.COMMIT, "prefix": SENTENCE, "prefix_samples": 48000, "voiced": (range(56000, 64000),)}
     (job,), _ = run(" It is", **request | {"hurried": True} | changes)
     assert job.goes_on is goes_on

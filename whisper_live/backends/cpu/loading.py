@@ -47,8 +47,6 @@ _PARTIAL_FRESH_S = 1.0
 _SMALL_PARTIAL_FRESH_S = 0.32
 _SMALL_COMMIT_FRESH_S = 1.5
 """Whisper-base can do with this much for a commit pass, and with _SMALL_PARTIAL_FRESH_S for a partial."""
-_SMALL_PARTIAL_PADDING_S = 0.2
-"""After so little silence the model runs on more often. A partial loses such an end to its filters."""
 
 
 def compute_type_for(backend: str, settings: BackendSettings) -> str:
@@ -112,7 +110,6 @@ def load_graphs(
     if small:
         capabilities = replace(
             capabilities,
-            partial_padding_s=_SMALL_PARTIAL_PADDING_S,
             partial_fresh_s=_SMALL_PARTIAL_FRESH_S,
             commit_fresh_s=_SMALL_COMMIT_FRESH_S,
             merges_passes=True,

@@ -16,7 +16,7 @@ _HISTORY_TOKENS = 48
 """How much of the earlier text goes into the prompt."""
 _PARTIAL_HISTORY_TOKENS = 8
 """How much of the earlier text goes into a partial's prompt."""
-_FIRST_WORD_SAMPLES = to_samples(0.35)
+_FIRST_WORD_SAMPLES = to_samples(0.25)
 """This much speech holds a word."""
 _HURRIED_SHARE = 1 / 3
 """A hurried pass encodes this share of the usual audio again."""
@@ -56,15 +56,16 @@ def job_for(request: Request, vocabulary: Vocabulary, capabilities: Capabilities
         weigh_ending=request.weigh_ending,
         hotwords=request.hotwords,
         stored_frames=stored_frames,
-        goes_on=_starts_a_sentence(request),
+        goes_on=capabilities.merges_passes and _starts_a_sentence(request),
         past=_past(request, capabilities) if windows.keeps_past(request, capabilities) and not full_window else None,
     )
 
 
 def _starts_a_sentence(request: Request) -> bool:
-    """Whether a hurried commit pass has speech after a finished sentence, at whose end greedy search often stops."""
+    """Whether a partial or its hurried stand-in has speech after a finished sentence, where greedy search may stop."""
     spoken = sum(map(len, request.voiced)) >= _FIRST_WORD_SAMPLES and request.evidence is Evidence.CLEAR
-    return request.hurried and request.kind is Kind.COMMIT and spoken and ends_in_stop(request.prefix)
+    shows_words = request.kind is Kind.PARTIAL or (request.hurried and request.kind is Kind.COMMIT)
+    return shows_words and spoken and ends_in_stop(request.prefix)
 
 
 def _past(request: Request, capabilities: Capabilities) -> Past:

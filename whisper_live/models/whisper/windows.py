@@ -48,8 +48,7 @@ def frames(request: Request, capabilities: Capabilities) -> tuple[int, int]:
         return window_frames(sample_count), 0
     stored_s = _PARTIAL_STORED_S if partial else capabilities.stored_silence_s
     if keeps_past(request, capabilities):
-        padding_s = min(_PAGED_PADDING_S, capabilities.partial_padding_s) if partial else _PAGED_PADDING_S
-        needed = math.ceil((sample_count + to_samples(padding_s)) / PAGE_SAMPLES)
+        needed = math.ceil((sample_count + to_samples(_PAGED_PADDING_S)) / PAGE_SAMPLES)
         pages = min(_FULL_WINDOW_PAGES, max(_FEWEST_PAGES, needed))
         return 2 * PAGE_POSITIONS * pages, 2 * PAGE_POSITIONS * min(_FULL_WINDOW_PAGES - pages, to_pages(stored_s))
     # A recording's windows are mostly full, so it would gain little from stored silence. And before that silence, the
