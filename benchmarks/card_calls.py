@@ -287,7 +287,7 @@ def redact_and_listen(index, url, folder):
 
     first = text_of("call.wav", "--redact", "pci", "--redacted_audio", str(folder / "clean.wav"))
     again, clean = text_of("clean.wav"), soundfile.read(folder / "clean.wav")[0]
-    rest = re.sub(rf"\b{PRICE}\b|(3|three|tres) d[ií]git|v\W*(2|two)", "", again.lower())  # The agent says these.
+    rest = re.sub(r"\b2[.,]?50\b|(3|three|tres) d[ií]git|v\W*(2|two)", "", again.lower())  # The agent says these.
     digits = re.findall(rf"\d|\b(?:{SCRIPTS[call.language].digits.replace(' ', '|')})\b", rest)
     before, after = (Counter(re.findall(r"\w+", text.replace("[REDACTED]", "").lower())) for text in (first, again))
     before &= Counter(call.other_words)  # A digit that the model misspelled is no other word.

@@ -59,16 +59,17 @@ def test_speech_without_text_near_a_number_is_silenced_but_the_other_sides_words
 
 
 @pytest.mark.parametrize(("number", "misspelled_share"), [(" Dieben", 1), (" [REDACTED]", 0)])
-def test_a_doubtful_answer_is_silenced_if_a_request_got_no_number(number, misspelled_share):
+def test_a_doubtful_answer_to_a_request_is_silenced(number, misspelled_share):
     finals = (
         (0, 1, 2, (" Security", 1, 1.5, 0.4), (" code?", 1.5, 2)),
         (0, 3, 4, (" Sure.", 3, 4)),
         (0, 5, 6, (number, 5, 6, 0.3)),
         (0, 7, 8, (" dieben", 7, 7.5, 0.3), (" dieben", 7.5, 8)),
+        (0, 9, 10, (" nuin", 9, 9.5, 0.3), (" fier", 9.5, 10, 0.3)),
         (0, 40, 41, (" Bye", 40, 41, 0.3)),
     )
     share = silenced([[final[1:3] for final in finals]], *finals)
-    assert [share(0, *final[1:3]) for final in finals] == [0, 0, 1, misspelled_share, 0]
+    assert [share(0, *final[1:3]) for final in finals] == [0, 0, 1, misspelled_share, 1, 0]
 
 
 def test_a_segment_whose_words_lack_the_mark_is_silenced_whole():

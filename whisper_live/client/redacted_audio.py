@@ -42,8 +42,8 @@ _LEAST_PAUSE_S = 0.09
 """A shorter dip in the level may be inside a word, as in "six"."""
 _WORD_S, _LETTER_S = 0.3, 0.08
 """A word takes at most _WORD_S, and _LETTER_S for each letter. If it is timed as longer, it may hide a lost digit."""
-_DOUBT_REACH_WORDS = 2
-"""A doubtful word this near a redacted one is silenced with it."""
+_DOUBT_REACH_WORDS = 4
+"""A doubtful word this near a redacted one may be of the same group of digits, and is silenced with it."""
 _UNCHECKED_REACH_S = 20.0
 """Speech that got no text is silenced within this time of redacted speech, since it may be more of the number.
 
@@ -94,7 +94,7 @@ def silenced_steps(finals: Sequence[Segment], activity: Activity) -> _Mask:
 
 
 def _with_misheard_answers_marked(finals: Sequence[Segment]) -> list[Segment]:
-    """Where private data is asked for and nothing is then redacted, mark the doubtful speech that follows.
+    """Mark the doubtful speech that follows a request for private data.
 
     A number that the model misspells is no number in the text, but a listener would still understand it.
     """
@@ -103,14 +103,20 @@ def _with_misheard_answers_marked(finals: Sequence[Segment]) -> list[Segment]:
     for (first, request_end), (after, _) in pairwise([*requests, (len(marked), 0)]):
         asking = marked[first]
         asked = sum(start < request_end for start in accumulate((len(word.text) for word in asking.words), initial=0))
-        near = (at for at in range(first, after) if marked[at].start < asking.end + _UNCHECKED_REACH_S)
-        answers = {at: marked[at].words[asked if at == first else 0 :] for at in near}
-        if any(MARK in word.text for words in answers.values() for word in words):
-            continue
-        doubtful = [at for at, words in answers.items() if any(word.probability < DOUBTFUL_BELOW for word in words)]
-        for at in [at for at in doubtful if marked[at].channel != asking.channel] or doubtful:
-            hidden = [replace(word, text=MARK) for word in answers[at]]
-            marked[at] = replace(marked[at], words=(*marked[at].words[: -len(hidden)], *hidden))
+        numbers = [final for final in marked[first + 1 : after] if MARK in final.text]
+        until = max(final.end for final in (asking, *numbers)) + _UNCHECKED_REACH_S
+        answers = {
+            at: marked[at].words[asked * (at == first) :] for at in range(first, after) if marked[at].start < until
+        }
+        # Once a number has come, one doubtful word is too weak a sign: a listener's "OK" is often one.
+        least = 2 if numbers or MARK in asking.text[request_end:] else 1
+        doubtful = [at for at, words in answers.items() if sum(map(_is_doubtful, words)) >= least]
+        # The side that asks is spared if the other side answers.
+        answering = {final.channel for final in (*numbers, *(marked[at] for at in doubtful))} - {asking.channel}
+        for at in doubtful:
+            if not answering or marked[at].channel in answering:
+                hidden = [replace(word, text=MARK) for word in answers[at]]
+                marked[at] = replace(marked[at], words=(*marked[at].words[: -len(hidden)], *hidden))
     return marked
 
 
@@ -145,9 +151,13 @@ def _redacted_spans(segments: Sequence[Segment]) -> Iterator[Span]:
 def _hidden(words: Sequence[Word]) -> set[int]:
     """Return the places of the redacted words, and of all up to a doubtful one nearby: it may be a misspelled digit."""
     marks = {at for at, word in enumerate(words) if MARK in word.text}
-    doubts = [at for at, word in enumerate(words) if word.probability < DOUBTFUL_BELOW]
+    doubts = [at for at, word in enumerate(words) if _is_doubtful(word)]
     pairs = [sorted(pair) for pair in product(marks, doubts) if abs(pair[0] - pair[1]) <= _DOUBT_REACH_WORDS]
     return marks.union(*(range(first, last + 1) for first, last in pairs))
+
+
+def _is_doubtful(word: Word) -> bool:
+    return word.probability < DOUBTFUL_BELOW and MARK not in word.text
 
 
 def _words(segment: Segment) -> Sequence[Word]:
