@@ -32,6 +32,8 @@ _LATE_SAMPLES = to_samples(0.9)
 _STILL_LATE_SAMPLES = to_samples(0.6)
 _LATE_FOR_SAMPLES = to_samples(5)
 """It stays late until no more than _STILL_LATE_SAMPLES have waited for _LATE_FOR_SAMPLES."""
+_HURRIED_INTERVAL_S = 0.5
+"""The interval of hurried passes at every load level. The queue lengthens it no more than it must."""
 _MAX_DELAY_SAMPLES = to_samples(0.5)
 _MAX_OVERDUE_SAMPLES = to_samples(3)
 
@@ -76,7 +78,8 @@ class LivePlanner:
         endpointer, builder, budget = self._endpointer, self._builder, self._builder.budget
         builder.is_late = endpointer.open_end < self._late_until_sample
         stretch = max(partial_stretch, _INTERVAL_AFTER_NEW_WORD if self._committer.grew else 1)
-        interval_s = max(self._timing.partial_interval_ms / 1000 * stretch, budget.min_partial_interval_s)
+        least_s = _HURRIED_INTERVAL_S if builder.hurried else budget.min_partial_interval_s
+        interval_s = max(self._timing.partial_interval_ms / 1000 * stretch, least_s)
         self._interval_samples = max(to_samples(interval_s), round(self._delay_samples * _INTERVAL_PER_DELAY))
         if self.current and self.current.kind is Kind.FINAL:
             awaited = self.current.hypothesis is None and not (self._judges_pauses and endpointer.pausing)

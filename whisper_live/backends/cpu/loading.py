@@ -23,6 +23,7 @@ from whisper_live.models.cache import cached_folder
 from whisper_live.models.files import ModelFiles
 from whisper_live.models.whisper.checkpoint import Checkpoint
 from whisper_live.models.whisper.family import Whisper
+from whisper_live.models.whisper.windows import FULL_WINDOW_S
 from whisper_live.progress import progress_bar
 from whisper_live.recognition.requests import Capabilities
 from whisper_live.runtime.memory import return_freed_memory
@@ -103,6 +104,7 @@ def load_graphs(
         checkpoint.languages,
         checkpoint.translates,
         stores_silence=True,
+        stored_silence_s=FULL_WINDOW_S,
         anchored_window_s=_ANCHORED_WINDOW_S,
         partial_fresh_s=_PARTIAL_FRESH_S,
         checks_drafts=True,

@@ -19,7 +19,7 @@ _FILE = "silence.npy"
 _NEAR_POSITIONS = 24
 """Thinned silence is whole for up to this long after the window."""
 _STRIDE = 13
-"""After that, one position stands for this many. For whisper-base this reads better than 8 s of all positions."""
+"""After that, one position stands for this many. It suits whisper-base, but makes turbo less sure of its words."""
 _MAX_HEADER_BYTES = 1 << 20
 """The header names every field. For a model with many layers, that is more than NumPy reads by default."""
 
