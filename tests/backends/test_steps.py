@@ -183,14 +183,18 @@ def test_a_cancelled_row_frees_its_slot_at_the_next_step(serving):
     assert runner.calls[2:4] == [("decode", [0]), ("encode", [1])]
 
 
-@pytest.mark.parametrize(("slots", "during", "encodes"), [(8, "decode", 1), (1, "decode", 2), (8, "encode", 2)])
-def test_a_final_does_not_wait_for_a_partial(serving, slots, during, encodes):
+@pytest.mark.parametrize(
+    ("slots", "spare", "during", "encodes"),
+    [(8, 0, "decode", 1), (1, 0, "decode", 2), (1, 1, "decode", 1), (8, 0, "encode", 2)],
+)
+def test_a_final_does_not_wait_for_a_partial(serving, slots, spare, during, encodes):
     def interrupt(call, jobs):
         if call == during and not finals:
             runner.calls.append(("final", []))
             finals.extend(submit(job(1)))
 
-    runner, finals = FakeRunner(replace(LIMITS, jobs=slots, steps_per_encode=50, finals_first=True), interrupt), []
+    limits = replace(LIMITS, jobs=slots, spare_slots=spare, steps_per_encode=50, finals_first=True)
+    runner, finals = FakeRunner(limits, interrupt), []
     submit, partial = serving(runner), job(0, max_tokens=100)
     assert submit(partial, priority=Priority.PARTIAL)[0].result(60).tokens == plain_search(partial)
     after = [seeds for _, seeds in runner.calls[runner.calls.index(("final", [])) + 1 :]]

@@ -73,7 +73,9 @@ class CpuRunner:
 
     def __init__(self, model: CpuModel, vocabulary: Vocabulary, past: PastWithPrefixes, jobs: int) -> None:
         """`jobs` is the most that one decoder call serves."""
-        self.limits = Limits(jobs, encode_frames=0, decode_tokens=MAX_POSITIONS, steps_per_encode=0, finals_first=True)
+        self.limits = Limits(
+            jobs, encode_frames=0, decode_tokens=MAX_POSITIONS, steps_per_encode=0, finals_first=True, spare_slots=jobs
+        )
         self.past = past
         self._model = model
         self._rank = Ranking(vocabulary, model.shape.vocabulary_size)

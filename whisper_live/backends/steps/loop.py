@@ -116,7 +116,8 @@ class StepContext(Generic[Slot]):
                 break
             if self._steps_before_encode > 0 and len(self._tasks) > len(admitted) + len(overtaken):
                 break
-            slot = self.runner.reserve(job) if len(self._tasks) < limits.jobs else None
+            most = limits.jobs + (limits.spare_slots if overtaken else 0)
+            slot = self.runner.reserve(job) if len(self._tasks) < most else None
             if slot is None and overtaken and not admitted:
                 self._put_back(overtaken[-1])
             elif slot is None and self._tasks:

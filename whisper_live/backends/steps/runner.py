@@ -54,6 +54,8 @@ class Limits:
     finals_first: bool = False
     """Whether a final preempts other jobs, which suits a device on which every row adds time. The final interrupts
     their encoding, pauses their rows and may take their slots, unless they have waited long enough to be due first."""
+    spare_slots: int = 0
+    """Slots beyond `jobs` that only a preempting final gets, so that the jobs that it pauses keep their work."""
 
 
 @dataclass(slots=True)
