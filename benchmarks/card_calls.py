@@ -40,7 +40,8 @@ import soxr
 from huggingface_hub import hf_hub_download
 from text_to_num import alpha2digit
 
-from tests.harness import process_server, silence, talk
+from benchmarks.listening import at_speed, stream
+from tests.harness import process_server, silence
 from whisper_live.audio import SAMPLE_RATE
 from whisper_live.cli.main import main as command
 
@@ -197,10 +198,9 @@ def make_call(index):
     return Call(language, groups, month, year, code, audio.astype(np.float32), spans, other_words)
 
 
-def leaks(call, heard):
+def leaks(call, segments):
     """Which secrets are in some text. This shares no code with the redactor."""
-    segments = [segment for message in heard.messages for segment in message.get("segments", ())]
-    texts = {segment["text"] for segment in segments} | {"".join(final["text"] for final in finals_of(heard))}
+    texts = {segment["text"] for segment in segments} | {"".join(final["text"] for final in finals_of(segments))}
     texts |= {"".join(word["word"] for word in segment.get("words", ())) for segment in segments}
     found = set()
     for text in texts:
@@ -214,20 +214,19 @@ def leaks(call, heard):
     return found
 
 
-def finals_of(heard):
-    segments = (segment for message in heard.messages for segment in message.get("segments", ()))
+def finals_of(segments):
     return list({(s["start"], s.get("channel")): s for s in segments if s["completed"]}.values())
 
 
 async def send(url, audio, way, arguments, **options):
-    """`audio` has two channels."""
+    """Return every segment of every message. `audio` has two channels."""
     separate, live = way[0] != "mixed", way[1] == "live"
     options |= {"channels": 2, "separate_channels": True} if separate else {}
     options |= {"live": live, "word_timestamps": True, "redact": [] if arguments.control else ["pci"]}
     speed = arguments.speed * (1 + separate) if live else None
-    heard = await talk(url, audio if separate else audio.sum(axis=1), 12_800, speed, **options)
-    assert (heard.close_code, heard.statuses("ERROR")) == (1000, []), heard.messages[-1:]
-    return heard
+    frames = at_speed((audio if separate else audio.sum(axis=1)).ravel(), speed)
+    await stream(url, frames, (messages := []).append, **options)
+    return [segment for message in messages for segment in message.get("segments", ())]
 
 
 async def measure_cards(url, arguments):
@@ -240,7 +239,9 @@ async def measure_cards(url, arguments):
         finally:
             places.release()
         found, text = leaks(call, heard), "|".join(final["text"] for final in finals_of(heard))
-        counts[way].update([*found, "calls", *["price kept"] * (PRICE in text)], partials=len(heard.partials))
+        counts[way].update(
+            [*found, "calls", *["price kept"] * (PRICE in text)], partials=sum(not each["completed"] for each in heard)
+        )
         secrets = f"{' '.join(call.groups)} {call.month} {call.year} {call.code}"
         print(f"{index} {', '.join(way)} ({secrets}) {f'LEAK {sorted(found)}' if found else ''}\n  {text}", flush=True)
 
