@@ -3,7 +3,7 @@
     python -m benchmarks.accuracy FOLDER --model base --runs default faster_whisper
     python -m benchmarks.accuracy FOLDER --model turbo --device cuda --runs float16 fp8 transformers
 
-Each run prints a JSON line. It is one of YARDSTICKS, which take only Whisper, or this project in a compute type or by
+Each run prints a JSON line. It is one of YARDSTICKS, each for one family, or this project in a compute type or by
 `default`. Errors are counted as by `whisper-live evaluate`, but by character outside English. After the first run,
 `p_values` says for each set how often chance would give as large a difference from that run.
 """
@@ -24,6 +24,7 @@ from whisper_live.audio import SAMPLE_RATE, to_seconds
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.evaluation import p_value
 from whisper_live.models.files import locate
+from whisper_live.models.parakeet.family import Parakeet
 
 FILES_AT_ONCE = 16
 
@@ -72,10 +73,28 @@ def transformers(arguments):
     yield transcribe
 
 
+@contextmanager
+def transformers_parakeet(arguments):
+    """Its own greedy decoding of each whole recording."""
+    from transformers import ParakeetFeatureExtractor, ParakeetForTDT
+
+    folder = locate(arguments.model, BackendSettings().cache_path).folder
+    model = ParakeetForTDT.from_pretrained(folder).to(arguments.device)
+    features = ParakeetFeatureExtractor(model.config.encoder_config.num_mel_bins)
+    vocabulary = Parakeet.read_vocabulary(folder / "tokenizer.json")
+
+    def transcribe(speech):
+        inputs = features([one.audio for one in speech], sampling_rate=SAMPLE_RATE, return_tensors="pt")
+        return map(vocabulary.decode, model.generate(**inputs.to(model.device)).sequences.tolist())
+
+    yield transcribe
+
+
 YARDSTICKS = {
     "faster_whisper": faster_whisper,
     "faster_whisper_batched": partial(faster_whisper, batched=True),
     "transformers": transformers,
+    "transformers_parakeet": transformers_parakeet,
 }
 
 
