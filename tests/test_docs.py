@@ -8,7 +8,7 @@ from tests.release.helps import all_flags
 from tests.servers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-FLAGS_OF_OTHER_PROGRAMS = {"--copy_files", "--first_seed"}
+FLAGS_OF_OTHER_PROGRAMS = {"--copy_files", "--by_language"}
 
 
 def links(page):
