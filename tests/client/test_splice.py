@@ -117,6 +117,18 @@ def test_committed_text_of_several_people_is_split_among_them_after_a_reconnecti
         assert final.start <= final.words[0].start <= final.words[-1].end <= final.end
 
 
+def test_commits_that_end_in_a_space_do_not_move_the_end_of_a_turn():
+    reader, turns = Reader(speakers=True), ["今日は、天気 OK です。", "はい Ada さん、Ben さん。"]
+    reader.read(guess("今日は天気", "", 0, 1, language="ja"))
+    reader.reconnect()
+    text = "".join(turns)
+    for committed in (at + 1 for at, character in enumerate(text) if character == " "):
+        reader.read(guess(text[:committed], text[committed:], 0, 4, language="ja"))
+    for at, turn in enumerate(turns):
+        reader.read(segment(turn, 2 * at, 2 * at + 2, speaker=f"SPEAKER_0{at}", language="ja"))
+    assert [final.text for final in reader.finals] == ["今日は天気 OK です。", turns[1]]
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_any_reconnections_lose_and_double_no_word(seed):
     """Each connection spells the words in its own way, and ends its segments in other places."""

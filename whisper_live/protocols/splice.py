@@ -33,7 +33,11 @@ class Splice:
     def partial(self, new: Partial) -> Partial:
         """Return the partial to show in place of `new`."""
         heard = _joined([*self._held, new.segment])
-        spliced, kept_length = self._spliced(heard)
+        if self._shift is None:
+            spliced, kept_length = self._spliced(heard)
+        else:  # The place is known, since the new connection's committed text stays too. Aligning again could move it.
+            rest, start = heard.text[self.shown.committed - self._shift :], min(heard.start, self.shown.segment.start)
+            spliced, kept_length = replace(heard, text=self._committed + rest, start=start, words=()), len(rest)
         if kept_length:  # Until the new text passes the committed words, the old guess is the better one.
             held_length, shift = len(heard.text) - len(new.segment.text), len(spliced.text) - len(heard.text)
             committed, settled = (

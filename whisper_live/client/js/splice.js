@@ -25,7 +25,7 @@ export class Splice {
   /** Returns the partial to show in place of `next`. */
   partial(next) {
     const heard = joined([...this.#held, next]);
-    const [spliced, rest] = this.#spliced(heard);
+    const [spliced, rest] = Number.isNaN(this.#shift) ? this.#spliced(heard) : this.#continued(heard);
     if (!rest) return this.shown; // Until the new text passes the committed words, the old guess is the better one.
     const committed = Math.max(this.shown.committed, (next.committed ?? 0) + length(spliced.text) - length(next.text));
     if (committed > this.shown.committed) [this.#language, this.#shift] = [textLanguage(heard), length(spliced.text) - length(heard.text)];
@@ -62,6 +62,12 @@ export class Splice {
     const rest = words.slice(count).join("");
     const retimed = timed && [...this.#timed(committed, timed.slice(0, count), { ...heard, start, end: timed[0].start }), ...timed.slice(count)];
     return [{ ...heard, start, text: committed + rest, words: retimed }, rest];
+  }
+
+  /** The same once `#shift` is known. The new connection's committed text stays too, and aligning again could move it. */
+  #continued(heard) {
+    const rest = [...heard.text].slice(this.shown.committed - this.#shift).join("");
+    return [{ ...heard, start: Math.min(heard.start, this.shown.start), text: this.#committed + rest, words: undefined }, rest];
   }
 
   /** Splices `whole`, which joins the new finals, and cuts it where their speaker changes. */
