@@ -13,17 +13,16 @@ from whisper_live.engine.settings import TORCH_COMPUTE_TYPES, BackendSettings
 from whisper_live.errors import ModelError
 from whisper_live.models.whisper.checkpoint import Shape, can_translate
 from whisper_live.models.whisper.vocabulary import Vocabulary
-from whisper_live.models.whisper.windows import FULL_WINDOW_S
 from whisper_live.recognition.requests import Capabilities
 from whisper_live.runtime.nvidia_driver import driver_fault
 
 logger = logging.getLogger(__name__)
 
 _GPU_FILE_WINDOWS = 64
-_ANCHORED_WINDOW_S = 11.0
-"""A longer window reads better at the same cost, but a stream's pages grow with it."""
+_ANCHORED_WINDOW_S = 9.0
+"""A stream's pages grow with its window. At this length, those of 1,100 streams of turbo take 38 GB."""
 _PARTIAL_FRESH_S = 1.0
-_PARTIALS_PER_COMMIT = 6
+_PARTIALS_PER_COMMIT = 5
 """With fewer, words are committed a little sooner, and more of them are wrong."""
 _TRITON_CAPABILITY = 8, 0
 """The compute capability of Ampere, the oldest GPUs that our Triton kernels run on."""
@@ -131,9 +130,5 @@ def capabilities(
         return found
     padded = replace(found, partial_padding_s=1, commit_padding_s=None)
     return replace(
-        padded,
-        file_windows=_GPU_FILE_WINDOWS,
-        beams_under_load=False,
-        partials_per_commit=_PARTIALS_PER_COMMIT,
-        stored_silence_s=FULL_WINDOW_S,
+        padded, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False, partials_per_commit=_PARTIALS_PER_COMMIT
     )
