@@ -41,6 +41,14 @@ def test_each_session_names_another_stream():
     assert played(ANCHORED)[0].stream != played(ANCHORED)[0].stream
 
 
+def test_the_cache_is_used_only_once_the_language_is_known():
+    asked = played(ANCHORED, languages=())
+    assert {(bool(request.expected_language), bool(request.stream)) for request in asked} == {
+        (False, False),
+        (True, True),
+    }
+
+
 def test_with_much_to_spare_the_windows_are_those_of_a_model_without_a_cache():
     asked = played(ANCHORED, load_level=SPARE_LEVEL)
     assert windows(asked) == windows(played(CAPABILITIES, load_level=SPARE_LEVEL))

@@ -206,7 +206,8 @@ class RequestBuilder:
         beam_size = min(self._timing.beam_size, self.budget.max_beam_size, self._capabilities.max_beam_size)
         hurried = self.hurried and kind is not Kind.FILE
         evidence = Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack)
-        cached = self.anchored if kind is Kind.PARTIAL else self._may_anchor
+        # The language is first detected without the cache, because a wrong guess spoils all that follows.
+        cached = language.current and (self.anchored if kind is Kind.PARTIAL else self._may_anchor)
         request = Request(
             samples=samples,
             kind=kind,
