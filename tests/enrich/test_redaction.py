@@ -129,6 +129,8 @@ def test_card_data_is_removed(script):
         " Bring your card at nine thirty a.m., or at 5:30 p.m. to room 204.",
         CARD + "| Thank you, one moment.| That is $45.99 for 2 tickets, and the total is 250.| Which one is it?",
         " What are the three digits on the back?| That would be ${55.3}. I think.| That comes to $250.",
+        " What are the three digits on the back?| That would be ${553}.| That comes to $250.",
+        " The card number, please.| {4539}, ${1488}, {0343}.| Thank you, one moment.| That comes to $1250.",
         " The security code is {739}, $250 please.| The code is {739}, 250 dollars.",
         " Between 1995 and 2003 it rained.| We sold out of them.| I have two cards.",
         " It costs $250.| Are you really sure about that?| Yes, in 2024.",

@@ -48,11 +48,11 @@ _WHICH_ONE = re.compile(r"\b(new|old|which|this|that|the|other|another|no) \Z")
 class Sense(Enum):
     UNKNOWN = auto()
     AMOUNT = auto()
-    """It has a currency or a unit: "$250", "three days"."""
+    """It has a currency or a unit: "$25", "three days"."""
     PRICE = auto()
-    """A small amount such as "$45.39", which is also how Whisper may write "forty-five, thirty-nine"."""
+    """An amount such as "$45.39" or "$4539", which is also how Whisper may write "forty-five, thirty-nine"."""
     NAMED = auto()
-    """The words before it say what it is: "flight 417", "the balance is 134", "since 2019"."""
+    """The words or the sign before it say what it is: "flight 417", "the balance is 134", "since 2019", "$250"."""
     TIME = auto()
     """A year or a date that could be an expiry date: "in 2028"."""
     ONE = auto()
@@ -177,8 +177,10 @@ def _sense(run: list[_Part], plain: str, language: str, is_time: bool) -> Sense:
     is_short, is_labelled = len(digits) <= MAX_ORDINARY_DIGITS, follows(_before("label", language, fillers=True))
     if len(run) <= 2 and len(digits) <= _MAX_AMOUNT_DIGITS:
         if _has_sign(run[0], plain):
-            is_price = re.fullmatch(r"\d\d?\.\d\d?", plain[start:end]) and not is_labelled
-            return Sense.PRICE if is_price else Sense.AMOUNT
+            if is_labelled or not re.fullmatch(r"\d\d?\.\d\d?|\d{3,4}", written := plain[start:end]):
+                return Sense.AMOUNT
+            # Three digits are no group of a card number, so they are suspect only as the answer to a request.
+            return Sense.NAMED if len(written) == 3 and written.isdecimal() else Sense.PRICE
         if _after("currency", language).match(plain, end):
             return Sense.AMOUNT
         if len(digits) == 2 and follows(_before("currency", language)):  # "twelve euros fifty"
