@@ -18,6 +18,7 @@ LIGHT_ROUNDS = 4, 12, 40
 PLOTTED = {
     "default": "torch (the default)",
     "tensorrt": "tensorrt",
+    "parakeet": "torch, Parakeet",
     "faster_whisper": "faster_whisper",
     "whisperlive": "WhisperLive 0.10.0",
 }
@@ -28,17 +29,18 @@ def stages(model, ctranslate2, engines, peer_python):
     """By name: the script, and its arguments after the folder. The servers run at default settings."""
 
     def live(*flags, rounds):
-        return "gpu_streams", "--join_s", 3, "--seconds", 30, *flags, "--streams", *rounds
+        return "gpu_streams", "--join_s", 3, "--seconds", 25, *flags, "--streams", *rounds
 
     among_others = "--background", 100, "--clients", 24, "--seconds", 33
     return {
-        # The last round of these two offers about twice as many streams as are admitted.
-        "default": live("--model", model, rounds=[*["0+file"] * 3, *LIGHT_ROUNDS, 600, 1700]),
+        "default": live("--model", model, rounds=[*LIGHT_ROUNDS, "12+others", "240+agents", 550, "1030+others"]),
+        "float16": live("--model", model, "--compute_type", "float16", rounds=["0+file", 800]),
+        "small_cache": live("--model", model, "--gpu_memory", 11, rounds=[600]),
+        "parakeet": live("--model", "parakeet", rounds=["0+file", 1300]),
         "faster_whisper": live("-fw", ctranslate2, rounds=[*LIGHT_ROUNDS, 64, 130]),
-        "ctranslate2": live("--model", ctranslate2, rounds=[600]),
         "no_triton": live("--model", model, rounds=[380]),
         "whisperlive": live("--peer_python", peer_python, "--peer_model", ctranslate2, rounds=[8, 16]),
-        "tensorrt": live("-trt", engines, rounds=[235]),
+        "tensorrt": live("-trt", engines, rounds=[500]),
         "turns": ("turns", "--live", "--device", "cuda", "--model", model, *among_others),
         "precision": ("accuracy", "--model", model, "--device", "cuda", "--runs", "float16", "fp8", "transformers"),
     }
@@ -68,7 +70,7 @@ def plot(rows, file):
     axes.set(xlabel="Live streams", ylabel="Seconds until a word is shown, p95", xscale="log", ylim=0)
     axes.set_xticks(ticks, map(str, ticks))
     axes.grid(alpha=0.3)
-    axes.figure.legend(loc="outside upper center", frameon=False, ncols=len(PLOTTED))
+    axes.figure.legend(loc="outside upper center", frameon=False, ncols=3)
     axes.figure.savefig(file, dpi=130)
 
 
