@@ -117,6 +117,15 @@ def test_committed_text_of_several_people_is_split_among_them_after_a_reconnecti
         assert final.start <= final.words[0].start <= final.words[-1].end <= final.end
 
 
+def test_the_end_of_a_turn_within_the_committed_text_doubles_nothing():
+    reader, turns = Reader(speakers=True), [" Did he?", " Yes, he did."]
+    reader.read(guess("".join(turns), "", 0, 5))
+    reader.reconnect()
+    for at, text in enumerate(turns):
+        reader.read(segment(text, 3 * at, 3 * at + 2, speaker=f"SPEAKER_0{at}"), end_of_turn=True)
+    assert [final.text for final in reader.finals] == turns
+
+
 def test_commits_that_end_in_a_space_do_not_move_the_end_of_a_turn():
     reader, turns = Reader(speakers=True), ["今日は、天気 OK です。", "はい Ada さん、Ben さん。"]
     reader.read(guess("今日は天気", "", 0, 1, language="ja"))

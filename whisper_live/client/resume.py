@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import math
 import time
 import uuid
 from collections import deque
@@ -23,7 +22,7 @@ from whisper_live.client.events import Event, ServerError
 from whisper_live.client.options import MAX_BUFFERED_SECONDS, RETRY_SECONDS, SAMPLE_BYTES, Options
 from whisper_live.errors import OptionError
 from whisper_live.protocols.segments import parse_segment
-from whisper_live.protocols.splice import Splice
+from whisper_live.protocols.splice import TURN_PAUSE_S, Splice
 from whisper_live.recognition.languages import language_tag
 from whisper_live.transcripts import Segment, printable
 from whisper_live.transcripts.naming import Namer
@@ -149,7 +148,7 @@ class ReplayBuffer:
                 yield from self._take_final(segment)
         for channel in list(self._splices):
             turn_ended = message.get("end_of_turn") and message.get("channel") == channel
-            yield from self._end_splice(channel, math.inf if turn_ended else final_until)
+            yield from self._end_splice(channel, final_until + (TURN_PAUSE_S if turn_ended else 0))
         for fields in message.get("translated_segments") or ():
             yield from self._take_translation(parse_segment({**fields, "language": fields["target_language"]}))
         if held_until := message.get("transcribed_until"):

@@ -11,6 +11,9 @@ from whisper_live.recognition.languages import UNSPACED_LANGUAGES
 from whisper_live.recognition.text import letters, overlap_errors
 from whisper_live.transcripts import Partial, Segment, Word
 
+TURN_PAUSE_S = 0.3
+"""The shortest pause that ends a turn. Committed text may hold later turns, so a turn's end passes only this much."""
+
 
 class Splice:
     """Puts the committed text in place of the new connection's words for the same speech, until a final covers it.

@@ -4,6 +4,8 @@ import { Splice, textLanguage } from "./splice.js";
 
 /** So much of the final text is given to a new connection as its context. */
 const CONTEXT_CHARACTERS = 1000;
+/** The shortest pause that ends a turn. Committed text may hold later turns, so a turn's end passes only this much. */
+const TURN_PAUSE_SECONDS = 0.3;
 
 export class ReplayBuffer {
   /** The blocks of samples from `#finalSample` to `#endSample`. */
@@ -91,7 +93,7 @@ export class ReplayBuffer {
     const until = Math.max(Number(message.final_until), ...ends);
     this.#channels.forEach((channel, index) => {
       const isOwn = ({ channel: own = 0 }) => own === index;
-      finals.push(...channel.passed(message.end_of_turn && isOwn(message) ? Infinity : until));
+      finals.push(...channel.passed(message.end_of_turn && isOwn(message) ? until + TURN_PAUSE_SECONDS : until));
       if (!segments.some(isOwn)) channel.withdraw(until);
     });
     this.#context = [...(this.#context + finals.map(({ text }) => text).join(""))].slice(-CONTEXT_CHARACTERS).join("");

@@ -13,7 +13,7 @@ from whisper_live.protocols.base import Setup
 from whisper_live.protocols.fields import Message
 from whisper_live.protocols.segments import parse_segment
 from whisper_live.protocols.shown import MAX_SHOWN_FINALS, Shown
-from whisper_live.protocols.splice import Splice
+from whisper_live.protocols.splice import TURN_PAUSE_S, Splice
 from whisper_live.recognition.text import letters
 from whisper_live.server.broadcast.broadcasts import HEARTBEAT_S, Broadcast, Broadcasts, link_id, trimmed
 from whisper_live.session.events import speaker_label, speaker_number
@@ -149,7 +149,7 @@ class Publisher:
             yield from map(self._completed, join.final(segment) if join else [segment])
         for channel in list(self._joins):
             turn_ended = message.get("end_of_turn") and message.get("channel") == channel
-            yield from self._end_join(channel, until_s, bool(turn_ended))
+            yield from self._end_join(channel, until_s + (TURN_PAUSE_S if turn_ended else 0))
 
     def _as_shown(self, segment: Segment) -> Segment:
         """Return the segment with the speaker's own number for its voice, and the language that its text is in."""
@@ -158,9 +158,9 @@ class Publisher:
             segment = replace(segment, speaker=speaker_label(number + self._shown.first_speaker))
         return replace(segment, language="en") if self._setup.options.translate else segment
 
-    def _end_join(self, channel: int | None, passed_s: float, turn_ended: bool = False) -> Iterator[Segment]:
+    def _end_join(self, channel: int | None, passed_s: float) -> Iterator[Segment]:
         if join := self._joins.get(channel):
-            yield from map(self._completed, join.passed(passed_s, turn_ended))
+            yield from map(self._completed, join.passed(passed_s))
 
     def _completed(self, final: Segment) -> Segment:
         self._joins.pop(final.channel, None)
@@ -220,9 +220,9 @@ class _Join:
         """Return the finals that end the join, whose texts may be empty, or none if the join goes on."""
         return [] if (new.start + new.end) / 2 < self._sent_from_s else self._unsent(self._splice.final(new))
 
-    def passed(self, passed_s: float, turn_ended: bool) -> list[Segment]:
+    def passed(self, passed_s: float) -> list[Segment]:
         """Return the committed text as finals, once the new connection has passed it without covering it."""
-        if passed_s >= self._splice.shown.segment.end or (turn_ended and not self._sent_characters):
+        if passed_s >= self._splice.shown.segment.end:
             return self._unsent(self._splice.unconfirmed_finals(with_words=False))
         return []
 
