@@ -159,6 +159,8 @@ class Capabilities:
     """If above 0, a live window keeps its start and grows, until a commit pass or a final finds it longer than this."""
     starts_at_sentences: bool = False
     """Whether a window should start where a sentence does, even if it then has more or less context than usual."""
+    keeps_context: bool = False
+    """Whether earlier speech is context even after a long silence, because a short window alone is misread."""
     needless_rules: frozenset[Rule] = frozenset()
     """The session's rules that mend faults which this model does not have."""
     partial_fresh_s: float | None = None

@@ -58,6 +58,7 @@ class Session:
         self._pace = Pace()
         self._judge = TurnJudge(options.semantic_turns, options.translate)
         self._language = language = LanguageTracker(options.languages, options.language_per_turn)
+        self._keeps_context = capabilities.keeps_context
         self._context = DecodeContext(kept_context_s(timing, capabilities), options.history)
         self._committer = Committer(timing, options.word_times, rules)
         self._builder = RequestBuilder(options, timing, capabilities, language, self._context, self._committer)
@@ -285,7 +286,7 @@ class Session:
         if until - self._reported_sample >= (1 if self._ended else _PROGRESS_SAMPLES):
             self._reported_sample = until
             self._events.append(Progress(until))
-            if until - self._spoken_sample > _RECALL_SAMPLES:
+            if until - self._spoken_sample > _RECALL_SAMPLES and not self._keeps_context:
                 self._context.forget_audio()
 
     def _pass_events(self) -> None:

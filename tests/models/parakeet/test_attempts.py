@@ -108,6 +108,19 @@ def test_speech_that_no_retry_reads_is_counted_and_unreliable(vocabulary):
     assert {Rule.GAP_GUESS, Rule.GAP_LEFT} <= set(fired)
 
 
+def test_a_window_is_also_tried_without_what_follows_its_longest_pause(vocabulary):
+    request = request_for("we are done - so", voiced=(range(19200), range(25600, 32000)))
+    hypothesis, jobs, _ = decode(vocabulary, request, *[Output()] * 3, heard(vocabulary, "we are done.", 0.4))
+    assert (hypothesis.text, len(jobs[3].samples)) == (" we are done.", 22400 + to_samples(0.8))
+
+
+@pytest.mark.parametrize("written", ["", "the quick brown"])
+def test_words_that_were_shown_stay_if_no_retry_finds_them(vocabulary, written):
+    request = request_for(SENTENCE, draft=f" {SENTENCE}")
+    hypothesis, _, fired = decode(vocabulary, request, heard(vocabulary, written))
+    assert (hypothesis.text, hypothesis.reliable, fired[-1]) == (f" {SENTENCE}", True, Rule.GAP_DRAFT)
+
+
 def test_a_pause_a_partial_and_a_rule_that_is_off_get_no_retry(vocabulary):
     paused = request_for("one - - - - two", voiced=(range(6400), range(32000, 38400)))
     assert len(decode(vocabulary, paused, heard(vocabulary, "one - - - - two"))[1]) == 1

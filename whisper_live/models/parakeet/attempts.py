@@ -10,7 +10,7 @@ import numpy as np
 
 from whisper_live.audio import Samples, to_samples
 from whisper_live.audio.level import levelled
-from whisper_live.models.parakeet.gaps import Rereading, filling, gaps_in
+from whisper_live.models.parakeet.gaps import Rereading, filling, from_draft, gaps_in
 from whisper_live.models.parakeet.job import FRAME_SAMPLES, Job, Output
 from whisper_live.models.parakeet.languages import language_of
 from whisper_live.models.parakeet.vocabulary import Vocabulary
@@ -27,6 +27,7 @@ _SILENCE_SAMPLES = 4 * FRAME_SAMPLES
 RETRIES = {
     Rule.GAP_IN_SILENCE: Rereading(context_s=2.0, silence_s=(0.4, 0.4)),
     Rule.GAP_IN_NOISE: Rereading(context_s=2.0, silence_s=(0.5, 0.5), noise=0.25),
+    Rule.GAP_UNTIL_PAUSE: Rereading(context_s=6.0, silence_s=(0.4, 0.4), until_pause=True),
     Rule.GAP_ALONE: Rereading(context_s=0.2, silence_s=(0.2, 1.8)),
 }
 """For the check `gap`, in order. Each is tried on the gaps that those before it have left."""
@@ -98,6 +99,9 @@ def attempts(request: Request, vocabulary: Vocabulary, languages: Collection[str
                     found = filling(request, pieces, gap, (yield from decode(*rereading.window(samples, gap))))
                     if mean_logprob(found) >= _LEAST_FILLING_LOGPROB or not rules.fire(Rule.GAP_GUESS):
                         pieces[gap.index : gap.index] = found
+        for gap in gaps_in(request, pieces)[-1:]:
+            if (shown := from_draft(request, pieces, gap, vocabulary)) and rules.fire(Rule.GAP_DRAFT):
+                pieces += shown
         unread = any(gap.voiced_samples >= _UNREAD_SAMPLES for gap in gaps_in(request, pieces))
         reliable = not (unread and rules.fire(Rule.GAP_LEFT))
 

@@ -79,6 +79,7 @@ def capabilities(backend: str, device: str, vocabulary: Vocabulary, **particular
         translates=False,
         max_beam_size=1,
         starts_at_sentences=True,
+        keeps_context=True,
         needless_rules=_NEEDLESS_RULES,
     )
     return replace(shared, **particular)

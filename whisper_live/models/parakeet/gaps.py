@@ -11,7 +11,9 @@ from itertools import pairwise
 import numpy as np
 
 from whisper_live.audio import Samples, to_samples
-from whisper_live.models.parakeet.words import Piece, after, by_word, text_of
+from whisper_live.models.parakeet.job import FRAME_SAMPLES, Output
+from whisper_live.models.parakeet.vocabulary import Vocabulary
+from whisper_live.models.parakeet.words import Piece, after, by_word, pieces_of, text_of
 from whisper_live.recognition.requests import Request
 from whisper_live.recognition.text import plain
 
@@ -23,6 +25,8 @@ _UNFINISHED_SAMPLES = to_samples(0.5)
 """The end of a window of speech that goes on. Its last word may be too short yet to be read."""
 _SAME_WORD_SAMPLES = to_samples(0.3)
 """Two windows' words are the same one if they read alike and start this near to each other."""
+_DRAFT_PROBABILITY = 0.5
+"""Of a word that one pass gave and a later one did not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,8 @@ class Gap:
     speech: range
     """From the first of its speech to the last."""
     voiced_samples: int
+    pause_sample: int
+    """The middle of its longest pause, or of its speech if it has none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +54,14 @@ class Rereading:
     """The silence that is put before and after that audio."""
     noise: float = 0.0
     """The level of the white noise that is added, as a share of the audio's."""
+    until_pause: bool = False
+    """Whether the audio ends at the gap's longest pause. A few words of a new sentence can silence a whole window."""
 
     def window(self, samples: Samples, gap: Gap) -> tuple[Samples, int]:
         """The audio to decode, and the position in `samples` at which it would start."""
         context, (before, behind) = to_samples(self.context_s), map(to_samples, self.silence_s)
         start = max(0, gap.speech.start - context)
-        heard = samples[start : gap.speech.stop + context]
+        heard = samples[start : gap.pause_sample if self.until_pause else gap.speech.stop + context]
         window = np.pad(heard, (before, behind))
         if self.noise:  # It is seeded, so that the same audio always gives the same text.
             window += np.random.default_rng(0).standard_normal(len(window), np.float32) * (self.noise * heard.std())
@@ -74,7 +82,9 @@ def gaps_in(request: Request, pieces: Sequence[Piece]) -> list[Gap]:
         if request.kind.is_final and not pieces:
             limit = 0
         if (voiced_samples := sum(map(len, voiced))) > limit:
-            gaps.append(Gap(index, range(start, stop), range(voiced[0].start, voiced[-1].stop), voiced_samples))
+            speech = range(voiced[0].start, voiced[-1].stop)
+            pause = max((range(one.stop, other.start) for one, other in pairwise(voiced)), key=len, default=speech)
+            gaps.append(Gap(index, range(start, stop), speech, voiced_samples, (pause.start + pause.stop) // 2))
     return gaps
 
 
@@ -87,6 +97,16 @@ def filling(request: Request, pieces: Sequence[Piece], gap: Gap, reread: Sequenc
             break
         kept += word
     return kept
+
+
+def from_draft(request: Request, pieces: Sequence[Piece], gap: Gap, vocabulary: Vocabulary) -> list[Piece]:
+    """The words that an earlier pass gave for a gap at the end of the text, spread evenly over its speech."""
+    if gap.index < len(pieces) or gap.voiced_samples <= _GAP_SAMPLES or not isinstance(request.draft, str):
+        return []
+    tokens = vocabulary.encode(" ".join(request.draft.split()[len(by_word(pieces)) :]))
+    frames = tuple(len(gap.speech) * at // len(tokens) // FRAME_SAMPLES for at in range(len(tokens)))
+    output = Output(tokens, frames, (1,) * len(tokens), (_DRAFT_PROBABILITY,) * len(tokens))
+    return [piece for word in by_word(pieces_of(output, vocabulary, gap.speech.start)) for piece in word]
 
 
 def _has_reached(word: Sequence[Piece], known: Sequence[Piece]) -> bool:
