@@ -14,7 +14,7 @@ from tests.support import sample, silence
 from whisper_live.audio.activity import STEP_S, Activity, steps
 from whisper_live.cli.main import main
 from whisper_live.client import Segment, Word
-from whisper_live.client.redacted_audio import silenced_steps
+from whisper_live.client.redacted_audio import missed_steps, silenced_steps
 
 
 def silenced(speech, *finals):
@@ -70,6 +70,17 @@ def test_a_doubtful_answer_to_a_request_is_silenced(number, misspelled_share):
     )
     share = silenced([[final[1:3] for final in finals]], *finals)
     assert [share(0, *final[1:3]) for final in finals] == [0, 0, 1, misspelled_share, 1, 0]
+
+
+def test_the_second_hearing_silences_digits_that_were_taken_for_words_but_not_a_price_that_was_kept():
+    activity = Activity()
+    activity.levels = activity.probabilities = np.zeros((1, round(20 / STEP_S)), np.float32)
+
+    def finals(*texts):
+        return [Segment(text, at, at + 2, (Word(text, at, at + 2),)) for text, at in zip(texts, (1, 6), strict=True)]
+
+    missed = missed_steps(finals(" Thanks", " $250"), finals(" [REDACTED]", " [REDACTED]"), activity)
+    assert (missed[steps(1, 3)].all(), missed[steps(4, 20)].any()) == (True, False)
 
 
 def test_a_segment_whose_words_lack_the_mark_is_silenced_whole():

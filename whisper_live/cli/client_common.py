@@ -41,8 +41,10 @@ def choose_server(
     display: Display,
     kind: type[_Transcriber],
     traces: list[Trace] | None = None,
-) -> Iterator[Callable[[AudioFile | None], _Transcriber]]:
+) -> Iterator[Callable[..., _Transcriber]]:
     """Yield a function that makes a transcriber for a file, or for the microphone if it is given None.
+
+    Its second argument may give other options.
 
     With `traces`, the model runs in this process, and adds a Trace for each channel.
     """
@@ -50,7 +52,7 @@ def choose_server(
         display.note(hotwords.summary)
     with _endpoint(arguments, options, display, traces) as endpoint:
 
-        def connect(file: AudioFile | None) -> _Transcriber:
+        def connect(file: AudioFile | None, options: Options = options) -> _Transcriber:
             channels = file.channel_count if file and options.separate_channels else options.channels
             return kind(endpoint, replace(options, channels=channels), retry_seconds=arguments.retry_seconds)
 

@@ -2,13 +2,13 @@
 
 import argparse
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from whisper_live.audio import Samples
 from whisper_live.audio.activity import STEP_S, Activity
 from whisper_live.cli.client_flags import AUDIO_FLAGS
-from whisper_live.client import AudioFile, Options
+from whisper_live.client import AudioFile, Final, Options, Transcriber
 from whisper_live.client.display import Display
 from whisper_live.client.explain.page import Explanation
 from whisper_live.client.outcome import Outcome
@@ -16,7 +16,10 @@ from whisper_live.client.outputs import OutputFile, check_writable
 from whisper_live.client.redacted_audio import (
     check_redacted_audio,
     check_redaction,
+    missed_steps,
+    second_hearing,
     silenced_audio,
+    silenced_chunks,
     silenced_steps,
     write_redacted_audio,
 )
@@ -57,18 +60,24 @@ class ExtraOutputs:
     def hear(self, chunks: Iterable[Samples]) -> Iterable[Samples]:
         return self._activity.hear(chunks) if self._audio_path or self._page_path else chunks
 
-    def write(self, outcome: Outcome, display: Display) -> None:
+    def write(self, outcome: Outcome, display: Display, connect: Callable[..., Transcriber]) -> None:
         """Raises WhisperLiveError."""
         if not (self._audio_path or self._page_path):
             return
         silenced = silenced_steps(outcome.finals, self._activity)
+        traces = self.traces and list(self.traces)  # A second hearing adds its own.
+        if outcome.options.redact:
+            chunks = silenced_chunks(self._file, silenced, outcome.options.separate_channels)
+            with connect(self._file, second_hearing(outcome.options)) as transcriber:
+                again = [event.segment for event in transcriber.stream(chunks) if isinstance(event, Final)]
+            silenced |= missed_steps(outcome.finals, again, self._activity)
         if self._audio_path:
             write_redacted_audio(self._audio_path, self._file, silenced, display.warn)
             display.note(f"{silenced.any(axis=0).sum() * STEP_S:.1f} s are silenced in {self._audio_path}.")
-        if self.traces is not None:
+        if traces is not None:
             self._activity.levels[silenced] = self._activity.probabilities[silenced] = 0
             warnings = [*outcome.notices, *self._file.warnings]
-            explanation = Explanation(outcome.origin, outcome.finals, self.traces, self._activity, warnings)
+            explanation = Explanation(outcome.origin, outcome.finals, traces, self._activity, warnings)
             with self._file.reopened(None) as file:
                 page = explanation.page(silenced_audio(file, silenced, outcome.options.separate_channels))
             # As bytes, because another line ending would change the hash by which the page's script may run.

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,9 @@ from whisper_live.client.redacted_audio import (
     AUDIO_FORMATS,
     check_redacted_audio,
     check_redaction,
+    missed_steps,
+    second_hearing,
+    silenced_chunks,
     silenced_steps,
     write_redacted_audio,
 )
@@ -154,9 +158,7 @@ class _Batch:
         extension = recording.path.suffix[1:].lower()
         return Path(folder, f"{name}.{extension if extension in AUDIO_FORMATS else 'wav'}")
 
-    async def transcribe_all(
-        self, names: dict[Recording, str], connect: Callable[[AudioFile], AsyncTranscriber]
-    ) -> None:
+    async def transcribe_all(self, names: dict[Recording, str], connect: Callable[..., AsyncTranscriber]) -> None:
         # The largest go first, so that the run does not end with one long file that cannot fill the hardware.
         queue = iter(sorted(names, key=lambda recording: -recording.size_bytes))
         self._total_count = len(names)
@@ -169,7 +171,7 @@ class _Batch:
         await asyncio.gather(*(work() for _ in range(min(self._arguments.jobs or DEFAULT_JOBS, len(names)))))
 
     async def _transcribe_and_save(
-        self, recording: Recording, name: str, connect: Callable[[AudioFile], AsyncTranscriber]
+        self, recording: Recording, name: str, connect: Callable[..., AsyncTranscriber]
     ) -> None:
         accepted, counted_share = False, 0.0
 
@@ -189,14 +191,15 @@ class _Batch:
                         audio_path.parent.mkdir(parents=True, exist_ok=True)
                     check_redacted_audio(audio_path, file)
                     chunks = activity.hear(chunks)
-                while (outcome := await self._transcribe(file, chunks, connect(file), advance)) is None:
-                    if self._open_streams:
-                        self._stream_ended.clear()
-                        await self._stream_ended.wait()
+                outcome = await self._transcribe_in_turn(file, chunks, partial(connect, file), advance)
             for warning in file.warnings:
                 self._display.warn(warning)
             if audio_path:  # It comes first, since the transcripts mark the recording as done.
                 silenced = silenced_steps(outcome.finals, activity)
+                chunks = silenced_chunks(file, silenced, self._options.separate_channels)
+                connect_again = partial(connect, file, second_hearing(self._options))
+                again = await self._transcribe_in_turn(file, chunks, connect_again, advance)
+                silenced |= missed_steps(outcome.finals, again.finals, activity)
                 await asyncio.to_thread(write_redacted_audio, audio_path, file, silenced, self._display.warn)
             for report in await asyncio.to_thread(self._folder.save, recording, name, outcome):
                 self._display.note(report)
@@ -212,6 +215,20 @@ class _Batch:
             remark = "" if outcome.finals else " (no speech was heard)"
             self._display.note(f"[{self._finished_count}/{self._total_count}] {recording.path}{remark}")
         advance(1)
+
+    async def _transcribe_in_turn(
+        self,
+        file: AudioFile,
+        chunks: Iterator[Samples],
+        connect: Callable[[], AsyncTranscriber],
+        advance: Callable[[float], None],
+    ) -> Outcome:
+        """While the server is full, wait for one of this run's other files to end."""
+        while (outcome := await self._transcribe(file, chunks, connect(), advance)) is None:
+            if self._open_streams:
+                self._stream_ended.clear()
+                await self._stream_ended.wait()
+        return outcome
 
     async def _transcribe(
         self,

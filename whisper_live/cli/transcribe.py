@@ -89,6 +89,6 @@ def run(arguments: argparse.Namespace) -> int:
                 file.name if file.live else None,
                 style,
             )
-    if not status:
-        extras.write(outcome, display)
+            if not status:
+                extras.write(outcome, display, connect)
     return status

@@ -10,13 +10,13 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise, product
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import numpy.typing as npt
 import soundfile
 
-from whisper_live.audio import SAMPLE_RATE, Channels
+from whisper_live.audio import SAMPLE_RATE, Channels, Samples
 from whisper_live.audio.activity import STEP_S, Activity, Span, steps
 from whisper_live.audio.files import AudioFile
 from whisper_live.client.options import Options
@@ -91,6 +91,43 @@ def silenced_steps(finals: Sequence[Segment], activity: Activity) -> _Mask:
     # Unchecked speech on one channel may be the echo of another, whose words must stay.
     everywhere = redacted.any(axis=0) | (unchecked.any(axis=0) & ~has_text.any(axis=0))
     return np.asarray(unchecked | everywhere)
+
+
+def second_hearing(options: Options) -> Options:
+    """The options for transcribing the silenced recording. They leave out what only adds to a text."""
+    speakers: dict[str, Any] = {"speakers": False, "max_speakers": None, "diarization_threshold": None}
+    return replace(options, known_speakers={}, translate_to=(), broadcast=False, **speakers)
+
+
+def silenced_chunks(file: AudioFile, silenced: _Mask, separate: bool) -> Iterator[Samples]:
+    """Read the file again for its second hearing."""
+    with file.reopened(None) as again:
+        for chunk in silenced_audio(again, silenced, separate):
+            yield chunk.T if separate else chunk[0]
+
+
+def missed_steps(finals: Sequence[Segment], again: Sequence[Segment], activity: Activity) -> _Mask:
+    """Return the steps that only the second hearing redacts, since the first took their digits for other words.
+
+    A number that the first hearing read and kept is left alone. The second lacks the answers that made it harmless.
+    """
+    missed, kept = np.zeros((2, activity.levels.shape[1]), bool)
+    for word in (word for final in finals for word in final.words if any(map(str.isdecimal, word.text))):
+        kept[steps(word.start, word.end)] = True
+    for channel in range(len(activity.levels)):
+        segments = [
+            replace(final, text="", words=tuple(_unless_kept(word, kept) for word in _words(final)))
+            for final in again
+            if (final.channel or 0) == channel and final.text.strip()
+        ]
+        for span in _redacted_spans(segments):
+            missed[steps(*_to_edges(span, activity, channel))] = True
+    return missed
+
+
+def _unless_kept(word: Word, kept: _Mask) -> Word:
+    within = kept[steps(word.start, word.end)]
+    return replace(word, text=word.text.replace(MARK, "")) if 2 * within.sum() > len(within) else word
 
 
 def _with_misheard_answers_marked(finals: Sequence[Segment]) -> list[Segment]:
