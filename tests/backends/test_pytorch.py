@@ -114,7 +114,7 @@ def test_a_full_batch_of_the_shortest_windows_is_encoded_as_each_alone(tiny_file
     tokens, count = job.forced_tokens(job.languages[0]), max(runner.limits.encode_frames, 3000) // job.window_frames
 
     def last_scores(slots):
-        runner.encode(slots, bool)
+        runner.encode(slots, bool, [NO_VISIT] * len(slots))
         return runner.decode([DecoderInput(slots[-1], tokens, 0, 1, 4)]).logprobs.copy()
 
     slots = [runner.reserve(job) for _ in range(count + 1)]
@@ -203,7 +203,7 @@ def test_the_cache_gets_what_the_budget_leaves(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (21 * 10**9, 24 * 10**9))
     sizes = {"weights": 2 * 10**9, "work": 10**9, "least": 10**8}
     assert 4e9 < memory.cache_bytes("cuda:0", 8, **sizes) < 5e9
-    assert memory.cache_bytes("cuda:0", None, **sizes) == 10e9
+    assert memory.cache_bytes("cuda:0", None, **sizes) == 12e9
     assert 18e9 < memory.cache_bytes("cuda:0", 80, **sizes) < 20e9
     with pytest.raises(ModelError, match=r"--gpu_memory 3 is too little: this model needs 4\.\d GB"):
         memory.cache_bytes("cuda:0", 3, **sizes)

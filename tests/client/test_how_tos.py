@@ -56,6 +56,7 @@ def _the_files_and_devices_that_the_pages_name(tmp_path, monkeypatch):
     for folder in "recordings/2026", "calls":
         Path(folder).mkdir(parents=True)
     Path("api.key").write_text("YOUR_KEY\n")
+    Path("script.txt").write_text("Thank you.\n")
     Path("talk.mp4").write_bytes(encode(SPEECH, "mp4", "aac", video_seconds=1))
     soundfile.write("recordings/2026/monday.mp3", SPEECH, 16_000)
     soundfile.write("calls/order.wav", np.stack([np.zeros_like(SPEECH), SPEECH], axis=1), 16_000)

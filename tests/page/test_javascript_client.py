@@ -28,19 +28,21 @@ NODE = "node", "--experimental-websocket", "--no-warnings"
 """Node 20 needs the first flag, and later versions accept it."""
 
 INTERRUPTED = """async (transcribe, url, samples, midSpeech) => {
-    // The first 5 s end within a sentence. The rest is spoken once the test has killed the server.
+    // The first 5 s end within a sentence. The rest is spoken once the test has killed the server. Meanwhile single
+    // samples trickle in, or a slow server would take the audio to have stopped, and complete the text in mid-word.
     const events = [];
-    let goOn, reported;
+    let killed, reported;
     async function* audio() {
-        for (let at = 0; at < samples.length; at += 1600) {
-            if (at === 80000) await new Promise((resolve) => (goOn = resolve));
-            yield Int16Array.from(samples.slice(at, at + 1600));
+        for (let at = 0; at < samples.length; ) {
+            const waits = at >= 80000 && !killed;
+            if (waits) await new Promise((resolve) => setTimeout(resolve, 100));
+            yield Int16Array.from(samples.slice(at, (at += waits ? 1 : 1600)));
         }
     }
     for await (const event of transcribe(url, audio(), { language: "en", word_timestamps: true })) {
         events.push(event);
-        if (event.committed && !reported) reported = midSpeech() ?? true;
-        if (event.state === "reconnecting") goOn();
+        if ((event.committed || event.type === "final") && !reported) reported = midSpeech() ?? true;
+        if (event.state === "reconnecting") killed = true;
     }
     return events;
 }"""
