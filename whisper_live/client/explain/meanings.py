@@ -9,7 +9,7 @@ MEANINGS = {
     "no_context": "Tried again without the speech before it.",
     "real_repeat": "Kept the repeat, since two passes agree on it.",
     "recount": "Tried again with a greedy search.",
-    "term_prompt": "Tried again with the hotwords in the prompt. That text is kept if it has more of them.",
+    "term_prompt": "Tried again with the hotwords in the prompt. That text is kept if it has some, and no fewer.",
     "gap_resume": "Tried again from the last pause before the missing words.",
     "gap_no_prompt": "Tried again without the prompt.",
     "gap_halves": "Tried again in two halves.",

@@ -177,7 +177,7 @@ class _Reader:
         return best
 
     def _with_terms(self, first: Attempt) -> _Tries:
-        """Decode again with the hotwords in the prompt, if they were not. Keep that text only if it has more of them.
+        """Decode again with the hotwords in the prompt, if they were not. Keep that text if it has some, and no fewer.
 
         Nothing in the first text shows which windows need this: a missed term looks like any doubtful word.
         """
@@ -186,7 +186,7 @@ class _Reader:
         if head == first.job.head or not first.reliable or not self.rules.fire(Rule.TERM_PROMPT):
             return first
         again = yield from self._attempt(request, first.in_full_window, head=head)
-        better = terms.count_in(again.text) > terms.count_in(first.text)
+        better = terms.count_in(again.text) >= max(1, terms.count_in(first.text))
         return again if better and not self._fault(again, [Rule.LOOP, Rule.ECHO]) else first
 
     def _retry(self, rule: Rule, first: Attempt, best: Attempt) -> _Tries:
