@@ -29,6 +29,8 @@ def segment(text, start, end, completed=True, **more):
 
 
 def cut(socket):
+    """Drop the link once the client has read all that was said. A reset would otherwise take some of that with it."""
+    socket.ping().wait(10)
     socket.socket.shutdown(SHUT_RDWR)
 
 
