@@ -10,9 +10,9 @@ a file. Every partial, final and word is searched for three successive digits of
 year. `--control` leaves redaction off, which shows how much the search finds when there is something to find.
 
 `--audio` writes each call with `transcribe --redacted_audio`, mixed and on two channels by turns, and transcribes that
-again with no redaction. It counts the digits that are left, and the other words that are: those that the first,
-redacted transcript has right. Since it knows where the groups of the card were said, it also gives how much of their
-sound is left.
+again with no redaction. It counts the digits that are left, and how many of them are timed within the price. It also
+counts the other words that are left: those that the first, redacted transcript has right.
+Since it knows where the groups of the card were said, it also counts those that still have sound.
 
 `--money` transcribes the calls in the folder's conversations.jsonl with `pci` in all four ways, and counts the
 words that are removed. They hold sums of money and no card data. Flags that are not listed here go to the server.
@@ -49,6 +49,7 @@ PIPER_VOICES = "en_US-ljspeech-medium", "en_US-john-medium"
 ESPEAK_VOICES = "m1", "m3", "m7"
 """These speak the languages other than English."""
 PRICE = "250"
+AGENTS_NUMBERS = r"\b2[.,]?50\b|(3|three|tres) d[ií]git|v\W*(2|two)"
 WAYS = list(product(("mixed", "two channels"), ("file", "live")))
 
 
@@ -125,6 +126,8 @@ class Call(NamedTuple):
     """[samples, 2], with the agent first."""
     group_spans: list
     """The samples in which each group is said."""
+    price_s: float
+    """When the agent names the price. All of the card has been said by then."""
     other_words: list
     """All that is said, but for the card's data."""
 
@@ -195,7 +198,8 @@ def make_call(index):
     spans = [slice(*edge) for edge, (_, text, _) in zip(edges, lines, strict=True) if text in said]
     harmless = [text for side, text, _ in lines if side == 0] + [re.sub(r"\S*\{\w+\}", "", expiry + " " + answer)]
     other_words = re.findall(r"\w+", " ".join(harmless).lower())
-    return Call(language, groups, month, year, code, audio.astype(np.float32), spans, other_words)
+    price_s = (len(audio) - len(turns[-1][1])) / SAMPLE_RATE
+    return Call(language, groups, month, year, code, audio.astype(np.float32), spans, price_s, other_words)
 
 
 def leaks(call, segments):
@@ -264,7 +268,7 @@ async def measure_audio(url, arguments):
             with tempfile.TemporaryDirectory() as folder:
                 totals += redact_and_listen(index, url, Path(folder))
     share = totals["words kept"] / totals["words"]
-    names = "calls", "digits", "groups with sound", "words"
+    names = "calls", "digits", "digits in the misheard price", "groups with sound", "words"
     print(", ".join(f"{name}: {totals[name]}" for name in names), f"of which {share:.1%} are kept")
 
 
@@ -288,15 +292,17 @@ def redact_and_listen(index, url, folder):
 
     first = text_of("call.wav", "--redact", "pci", "--redacted_audio", str(folder / "clean.wav"))
     again, clean = text_of("clean.wav"), soundfile.read(folder / "clean.wav")[0]
-    rest = re.sub(r"\b2[.,]?50\b|(3|three|tres) d[ií]git|v\W*(2|two)", "", again.lower())  # The agent says these.
-    digits = re.findall(rf"\d|\b(?:{SCRIPTS[call.language].digits.replace(' ', '|')})\b", rest)
+    digit = re.compile(rf"\d|\b(?:{SCRIPTS[call.language].digits.replace(' ', '|')})\b")
+    segments = json.loads((folder / "clean.wav.json").read_bytes())["segments"]
+    price = "".join(word["word"] for each in segments for word in each["words"] if word["start"] >= call.price_s)
+    digits, of_price = (digit.findall(re.sub(AGENTS_NUMBERS, "", text.lower())) for text in (again, price))
     before, after = (Counter(re.findall(r"\w+", text.replace("[REDACTED]", "").lower())) for text in (first, again))
     before &= Counter(call.other_words)  # A digit that the model misspelled is no other word.
     audible = sum(np.abs(clean[span]).max() > 0.01 for span in call.group_spans)
     print(f"{index} {'two channels' if separate else 'mixed'}, {len(digits)} digits, {audible} groups with sound")
     print(f"  {first}\n  {again}", flush=True)
     counts = {"digits": len(digits), "groups with sound": int(audible), "words kept": (before & after).total()}
-    return Counter(calls=1, words=before.total(), **counts)
+    return Counter(counts | {"digits in the misheard price": len(of_price)}, calls=1, words=before.total())
 
 
 async def measure_money(url, arguments):

@@ -79,8 +79,23 @@ def test_the_second_hearing_silences_digits_that_were_taken_for_words_but_not_a_
     def finals(*texts):
         return [Segment(text, at, at + 2, (Word(text, at, at + 2),)) for text, at in zip(texts, (1, 6), strict=True)]
 
-    missed = missed_steps(finals(" Thanks", " $250"), finals(" [REDACTED]", " [REDACTED]"), activity)
-    assert (missed[steps(1, 3)].all(), missed[steps(4, 20)].any()) == (True, False)
+    missed = missed_steps(finals(" Thanks", " $250"), finals(" [REDACTED]", " [REDACTED]"), activity)[0]
+    assert (missed[steps(1, 3)].all(), missed[steps(4, 5.4)].any(), missed[steps(6, 8)].any()) == (True, False, False)
+
+
+def test_near_private_data_only_words_on_which_both_hearings_agree_stay_audible():
+    activity = Activity()
+    activity.levels = activity.probabilities = np.zeros((2, round(60 / STEP_S)), np.float32)
+
+    def finals(*words):
+        return [Segment(text, at, at + 1, (Word(text, at, at + 1),), channel=channel) for channel, at, text in words]
+
+    first = finals((1, 1, " [REDACTED]"), (1, 4, " treise"), (0, 4, " Okay."), (1, 7, " Thanks"), (1, 50, " Bye"))
+    again = finals((1, 4, " say"), (0, 4.2, " okay"), (1, 7, " thanks!"), (1, 10, " Thanks"), (1, 50, " Buy"))
+    missed = missed_steps(first, again, activity)
+    assert [missed[1, steps(at, at + 1)].mean() for at in (4, 7, 10, 50)] == [1, 0, 1, 0]
+    # The other channel may have an echo of it, but keeps its own words.
+    assert [missed[0, steps(at, at + 1)].mean() for at in (4, 10)] == [0, 1]
 
 
 def test_a_segment_whose_words_lack_the_mark_is_silenced_whole():

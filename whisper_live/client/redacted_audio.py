@@ -5,10 +5,11 @@ takes a neighbouring word with it.
 """
 
 import io
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import accumulate, groupby, pairwise, product
+from itertools import accumulate, groupby, pairwise, permutations, product
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,6 +25,7 @@ from whisper_live.client.outputs import back_up, check_writable, replacing
 from whisper_live.enrich.redaction import KINDS, MARK
 from whisper_live.enrich.wording import folded, pattern
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
+from whisper_live.recognition.text import letters
 from whisper_live.transcripts import Segment, Word
 from whisper_live.transcripts.segments import DOUBTFUL_BELOW
 
@@ -81,7 +83,7 @@ def silenced_steps(finals: Sequence[Segment], activity: Activity) -> _Mask:
     redacted, has_text = np.zeros((2, *activity.levels.shape), bool)
     finals = _with_misheard_answers_marked(finals)
     for channel in range(len(redacted)):
-        segments = [final for final in finals if (final.channel or 0) == channel and final.text.strip()]
+        segments = _on_channel(finals, channel)
         for span in _redacted_spans(segments):
             redacted[channel, steps(*_to_edges(span, activity, channel))] = True
         for segment in segments:
@@ -107,22 +109,50 @@ def silenced_chunks(file: AudioFile, silenced: _Mask, separate: bool) -> Iterato
 
 
 def missed_steps(finals: Sequence[Segment], again: Sequence[Segment], activity: Activity) -> _Mask:
-    """Return the steps that only the second hearing redacts, since the first took their digits for other words.
+    """Return the further steps to silence after the second hearing, in the shape of `activity`.
 
-    A number that the first hearing read and kept is left alone. The second lacks the answers that made it harmless.
+    It may redact digits that the first took for other words. But a number that the first hearing read and kept is left
+    alone, because the second lacks the answers that made it harmless.
     """
-    missed, kept = np.zeros((2, activity.levels.shape[1]), bool)
+    kept = np.zeros(activity.levels.shape[1], bool)
     for word in (word for final in finals for word in final.words if any(map(str.isdecimal, word.text))):
         kept[steps(word.start, word.end)] = True
-    for channel in range(len(activity.levels)):
-        segments = [
-            replace(final, text="", words=tuple(_unless_kept(word, kept) for word in _words(final)))
-            for final in again
-            if (final.channel or 0) == channel and final.text.strip()
-        ]
-        for span in _redacted_spans(segments):
-            missed[steps(*_to_edges(span, activity, channel))] = True
+    again = [
+        replace(final, text="", words=tuple(_unless_kept(word, kept) for word in _words(final)))
+        for final in again
+        if final.text.strip()
+    ]
+    missed = _disputed_steps(finals, again, kept, activity)
+    for channel in range(len(missed)):
+        for span in _redacted_spans(_on_channel(again, channel)):
+            missed[:, steps(*_to_edges(span, activity, channel))] = True
     return missed
+
+
+def _disputed_steps(finals: Sequence[Segment], again: Sequence[Segment], kept: _Mask, activity: Activity) -> _Mask:
+    """Return the steps near private data in which the two hearings have different words, other than `kept` ones.
+
+    The model can be sure of a word that it makes of a digit, but it seldom makes the same one twice.
+    """
+    agreed, disputed, private = np.zeros((3, *activity.levels.shape), bool)
+    for channel in range(len(agreed)):
+        hearings = [[word for final in _on_channel(each, channel) for word in final.words] for each in (finals, again)]
+        for words, others in permutations(hearings):
+            middles = defaultdict(list)
+            for other in others:
+                middles[letters(other.text)].append((other.start + other.end) / 2)
+            for word in (word for word in words if MARK not in word.text):
+                earliest, latest, own = word.start - _EARLY_END_S, word.end + _EARLY_END_S, steps(word.start, word.end)
+                is_alike = any(earliest <= middle <= latest for middle in middles[letters(word.text)])
+                (agreed if is_alike or kept[own].any() else disputed)[channel, own] = True
+    for final in finals:
+        private[:, steps(final.start, final.end)] |= MARK in final.text or _request_end(final.text) is not None
+    is_near = _widened(private, _UNCHECKED_REACH_S)
+    return _widened(is_near & disputed.any(axis=0), _EARLY_END_S) & ~_widened(agreed, _MARGIN_S)
+
+
+def _on_channel(finals: Sequence[Segment], channel: int) -> list[Segment]:
+    return [final for final in finals if (final.channel or 0) == channel and (final.words or final.text.strip())]
 
 
 def _unless_kept(word: Word, kept: _Mask) -> Word:
