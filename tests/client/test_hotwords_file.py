@@ -37,8 +37,11 @@ def test_the_server_reads_the_entries_as_the_same_terms():
     assert TermList(", ".join(WEIGHTED)).terms == ["Zoë", "Smith, John", "C#"]
 
 
-@pytest.mark.parametrize(("content", "cause"), [(b"# none\n,,\n", "has no terms"), (b"PK\3\4\0\0", "is not text")])
-def test_a_file_without_terms_is_refused(tmp_path, content, cause):
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"# none\n,,\n", "has no terms"), (b"PK\3\4\0\0", "is not text"), ("Иванов".encode("cp1251"), "code page")],
+)
+def test_a_file_without_readable_terms_is_refused(tmp_path, content, cause):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(OptionError, match=cause):
         read_hotwords(str(tmp_path / "a.csv"))

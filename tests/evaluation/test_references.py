@@ -25,6 +25,10 @@ CUES = "1\n00:00:01,000 --> 00:00:02,000\n{}\n\n2\n00:00:02,500 --> 00:00:04,000
             ("a.txt", "Ada [00:01]: Is the café open?\n\nBo (00:03):\nIt isn't, but ours is."),
             ("a.txt", "Ada Byron  0:01\nIs the café open?\n\nBo  0:03\nIt isn't, but ours is."),
             ("a.txt", "0:01\nIs the café open?\n0:03\nIt isn't, but ours is."),
+            ("a.txt", "# A call\n\n| Time | **Speaker** | Text |\n|---|---|---|\n| 0:01 | Ada | Is the café open? |\n"
+                      "| 0:03 | Bo | It isn't, but ours is. |"),
+            ("a.txt", "Text\tSpeaker\nIs the café open?\tAda\n\"It isn't\", but ours is.\tBo"),
+            ("a.txt", 'start,end,speaker,text\n1,2,"Room, Ada",Is the café open?\n2,4,,It isn\'t, but ours is.'),
             ("a.txt", CUES.format("Is the café open?", "It isn't, but ours is.")),
             ("a.SRT", CUES.format("- ADA: <i>Is the café</i>\nopen?", "- BO: It isn't,\n(sighs) but ours is. ♪")),
             ("a.srt", "0:0:1,0 --> 0:0:3,0\nIs the\n\n0:0:2,0 --> 0:0:4,0\ncafé open? It\n\n"
@@ -42,6 +46,7 @@ def test_a_transcript_as_people_save_it_has_only_the_spoken_words(tmp_path, name
     "text",
     [
         "Remember: we close early.",
+        "Text, call or write.\nAny time, Ada.",
         "10:30 suits me.\nAnd you?",
         "He said:\nno.\nShe said:\nyes.",
         "他说：不。\n好。\n她说：是。\n走吧。",

@@ -102,3 +102,9 @@ def test_no_cell_becomes_a_formula(delimiter):
     cells = [cell for text in texts for cell in rows([Segment(text, 0, 1, speaker=text)], delimiter=delimiter)[1]]
     assert not [cell for cell in cells if cell.strip().startswith(tuple("=+-@＝"))]
     assert rows([Segment(" -5 degrees", 0, 1)])[1][3] == "'-5 degrees"
+
+
+@pytest.mark.parametrize("form", ["md", "csv", "json"])
+@pytest.mark.parametrize(("first", "second", "joined"), [(" Come", "in.", "Come in."), ("请", "OK进。", "请OK进。")])
+def test_a_corrected_text_that_lacks_its_leading_space_does_not_join_the_word_before(form, first, second, joined):
+    assert joined in render([Segment(first, 0, 1), Segment(second, 1, 2)], form)

@@ -86,7 +86,7 @@ def test_a_file_is_cut_anew_however_it_was_saved(content):
 def test_our_own_files_give_their_text_back(text, form):
     segment = replace(spoken(re.sub("[{}]", "", text)), speaker="SPEAKER_01")
     (path := Path(f"a.{form}")).write_text(render([segment], form), "utf-8")
-    found = read_transcript(path).segments
+    found = read_transcript(path, print).segments
     assert "".join(each.text for each in found).strip() == segment.text.strip()
     assert set(map(label, found)) == {"Speaker 2"}
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from whisper_live.errors import OptionError, file_errors
+from whisper_live.errors import OptionError
 from whisper_live.recognition.hotwords import in_quotes, quoted
+from whisper_live.transcripts.decoding import decode_text, parse_file
 
 _TERM_HEADING = re.compile(
     r"(hot|key|custom |boosted )?[ _-]?(word|term|phrase|name)s?|vocab(ulary)?|glossary|text"
@@ -61,14 +62,8 @@ class HotwordsFile:
 
 def read_hotwords(path: str) -> HotwordsFile:
     """Raises OptionError if the file cannot be read, or has no terms."""
-    from bs4 import UnicodeDammit  # It takes a while to import, and few commands need it.
-
-    with file_errors(f"cannot read {path}"):
-        content = Path(path).expanduser().read_bytes()
-    # It goes by the byte order mark, and then by this order. Detection by statistics garbles short lists of rare names.
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None or "\0" in text:
-        raise OptionError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as UTF-8 text or CSV")
+    # The summary shows whether a guessed encoding was right, so that needs no warning.
+    text = parse_file(Path(path).expanduser(), decode_text, lambda _: None)
     header, terms = _terms("\n".join(text.splitlines()), Path(path).suffix.lower() in (".csv", ".tsv"))
     if not (entries := tuple(dict.fromkeys(term.entry for term in terms if any(map(str.isalnum, term.text))))):
         raise OptionError(f"{path} has no terms")

@@ -4,7 +4,6 @@ An output is listed as done only after it is complete, so the `-o` file of a kil
 """
 
 import json
-import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from filelock import FileLock
 
 from whisper_live.client.outputs import check_writable
 from whisper_live.errors import WhisperLiveError, file_errors
+from whisper_live.recognition.text import file_name_key
 
 JOURNAL_NAME = ".whisper-live.jsonl"
 JOURNAL_VERSION = 2
@@ -47,16 +47,11 @@ class Entry:
     version: int = JOURNAL_VERSION
 
 
-def name_key(name: str) -> str:
-    """Names with the same key are one file on macOS or Windows."""
-    return unicodedata.normalize("NFC", name).casefold()
-
-
 class Journal:
     def __init__(self, folder: Path) -> None:
         """Create the folder. Raises OptionError if the journal cannot be written."""
         self.entries: dict[str, Entry] = {}
-        """By `name_key`, as they stood when the journal was last locked."""
+        """By `file_name_key`, as they stood when the journal was last locked."""
         self._path = folder / JOURNAL_NAME
         self._read_bytes = 0
         with file_errors(f"cannot write to {folder}"):
@@ -64,7 +59,7 @@ class Journal:
         check_writable(self._path)
 
     def get(self, name: str) -> Entry | None:
-        return self.entries.get(name_key(name))
+        return self.entries.get(file_name_key(name))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -83,13 +78,13 @@ class Journal:
         with self._path.open("a", encoding="ascii") as file:
             # The newline comes first, so that a line that was cut short does not swallow this one.
             file.write("\n" + json.dumps(msgspec.to_builtins(entry)))
-        self.entries[name_key(entry.name)] = entry
+        self.entries[file_name_key(entry.name)] = entry
 
     def _take(self, fields: dict[str, Any]) -> None:
         if fields["version"] > JOURNAL_VERSION:
             raise WhisperLiveError(f"{self._path.parent} was written by a newer version of whisper-live")
         entry = msgspec.convert(self._upgraded(fields) if fields["version"] == 1 else fields, Entry)
-        self.entries[name_key(entry.name)] = entry
+        self.entries[file_name_key(entry.name)] = entry
 
     def _upgraded(self, fields: dict[str, Any]) -> dict[str, Any]:
         """A line of version 1 has only the sizes of the outputs that its own options made."""

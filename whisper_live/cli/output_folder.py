@@ -12,10 +12,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from whisper_live.cli.journal import Entry, Journal, WrittenFile, name_key
+from whisper_live.cli.journal import Entry, Journal, WrittenFile
 from whisper_live.client.outcome import Outcome
 from whisper_live.client.outputs import back_up, check_writable, encoded, write_file
 from whisper_live.errors import AudioError, WhisperLiveError, file_errors
+from whisper_live.recognition.text import file_name_key
 from whisper_live.transcripts import FORMATS
 from whisper_live.transcripts.formats import SUBTITLE_FORMATS, limit_report, renderer_for
 from whisper_live.transcripts.subtitle_style import DEFAULT_STYLE, SubtitleStyle
@@ -93,7 +94,7 @@ class OutputFolder:
 
     def _free_names(self, recordings: Sequence[Recording]) -> dict[Recording, str]:
         entries = self._journal.entries
-        stems = Counter(name_key(each.relative_path.with_suffix("").as_posix()) for each in recordings)
+        stems = Counter(file_name_key(each.relative_path.with_suffix("").as_posix()) for each in recordings)
         by_source = {entry.source: entry.name for entry in entries.values()}
         names = {each: by_source[each.source] for each in recordings if each.source in by_source}
         owners = {self._file_key(entry.name, form): key for key, entry in entries.items() for form in entry.outputs}
@@ -101,7 +102,7 @@ class OutputFolder:
         for recording in (each for each in recordings if each not in names):
             stem, full = recording.relative_path.with_suffix("").as_posix(), recording.relative_path.as_posix()
             for name in itertools.chain([stem, full], (f"{full}.{number}" for number in itertools.count(2))):
-                entry = entries.get(key := name_key(name))
+                entry = entries.get(key := file_name_key(name))
                 free = self._is_of(entry, recording) if entry else name != stem or stems[key] == 1
                 # The translation of talk.mp3 and the transcript of talk.de.mp3 would also be one file.
                 files = {self._file_key(name, form) for form in self._formats}
@@ -203,7 +204,7 @@ class OutputFolder:
                 path.unlink(missing_ok=True)
 
     def _file_key(self, name: str, form: str) -> str:
-        return name_key(str(self.path(name, form)))
+        return file_name_key(str(self.path(name, form)))
 
     def _outputs_of(self, recording: Recording, name: str) -> Mapping[str, WrittenFile]:
         """Return the outputs under this name, unless they were made from other content."""

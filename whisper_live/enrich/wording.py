@@ -9,6 +9,8 @@ import unicodedata
 from functools import cache
 from typing import NamedTuple
 
+from whisper_live.recognition.text import caseless
+
 
 class Wording(NamedTuple):
     card: str
@@ -221,10 +223,9 @@ _WORD_EDGE = f"(?:(?<!{_LETTER})|(?!{_LETTER}))"
 
 
 def folded(text: str) -> str:
-    """The text as the patterns expect it. Each character keeps its position."""
-    return "".join(unicodedata.normalize("NFD", c.lower())[0] if c < "\u0250" else c for c in text).replace(
-        "\u2019", "'"
-    )
+    """The text as the patterns expect it: caseless, and without Latin accents. Each character keeps its position."""
+    lowered = caseless(text).replace("\u2019", "'")
+    return "".join(unicodedata.normalize("NFD", c)[0] if c < "\u0250" else c for c in lowered)
 
 
 def alternatives(field: str, language: str | None = None) -> str:

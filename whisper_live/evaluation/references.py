@@ -1,15 +1,16 @@
 """Finds the transcript beside each recording, and reads the spoken words from it."""
 
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from whisper_live.errors import OptionError
 from whisper_live.recognition.languages import language_code
-from whisper_live.transcripts.decoding import decode_text
+from whisper_live.recognition.text import file_name_key
+from whisper_live.transcripts.decoding import Warn, decode_text, parse_file
 from whisper_live.transcripts.script import read_script
 from whisper_live.transcripts.subtitle_reading import read_turns
 
@@ -27,9 +28,14 @@ _LABEL = re.compile(rf"(?:[-\u2013\u2014>]+\s*)?({_NAME})(?: [\[(]{_TIME}[\])])?
 """The start of a line that may name its speaker, as in "Ada: Yes" or, above the text, "Ada  0:12"."""
 _NUMBERED_NAME = re.compile(r"(speaker|channel)[ _]?\d+", re.IGNORECASE)
 """A label that is one even if it is the file's only label."""
+_TEXT_HEADING = re.compile(r"text|transcript(ion)?|utterance|speech|dialog(ue)?", re.IGNORECASE)
+_OTHER_HEADING = re.compile(r"speaker|name|(start|end)([ _]?time)?|time(stamp|code)?", re.IGNORECASE)
+"""A table's header has one of each."""
+_MAX_TITLE_ROWS = 4
+"""How many lines may stand above that header. They are not spoken either."""
 
 
-def pair(recordings: Iterable[Path], language: str | None, warn: Callable[[str], None]) -> dict[Path, Path]:
+def pair(recordings: Iterable[Path], language: str | None, warn: Warn) -> dict[Path, Path]:
     """Return the transcript of each recording that has one: talk.txt, talk.mp4.txt or talk.en.txt for talk.mp4.
 
     `language` chooses among transcripts whose names have one. `warn` is told of whatever is left out.
@@ -41,7 +47,7 @@ def pair(recordings: Iterable[Path], language: str | None, warn: Callable[[str],
     for folder, members in folders.items():
         transcripts = _transcripts_by_name(folder)
         for recording in members:
-            found = transcripts.get(_folded(recording.name)) or transcripts.get(_folded(recording.stem), [])
+            found = transcripts.get(file_name_key(recording.name)) or transcripts.get(file_name_key(recording.stem), [])
             plain = [file for file, code in found if code is None]
             tagged = [(file, code) for file, code in found if code and language in (None, code)]
             if not plain and len({code for _, code in tagged}) > 1:
@@ -59,7 +65,7 @@ def _transcripts_by_name(folder: Path) -> dict[str, list[tuple[Path, str | None]
     files = sorted(file for file in folder.iterdir() if file.suffix.lower() in EXTENSIONS)
     for file in sorted(files, key=lambda file: EXTENSIONS.index(file.suffix.lower())):
         # Windows hides extensions, so people save "talk.txt" as talk.txt.txt.
-        stem = _folded(file.stem).removesuffix(file.suffix.lower())
+        stem = file_name_key(file.stem).removesuffix(file.suffix.lower())
         transcripts[stem].append((file, None))
         name, _, tag = stem.rpartition(".")
         with suppress(OptionError):
@@ -68,21 +74,16 @@ def _transcripts_by_name(folder: Path) -> dict[str, list[tuple[Path, str | None]
     return transcripts
 
 
-def _folded(name: str) -> str:
-    """Return a file's name as Windows and macOS compare it."""
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def read_reference(path: Path, note: Callable[[str], None]) -> str:
+def read_reference(path: Path, note: Warn) -> str:
     """Return a transcript's lines without their times and speakers' names. `note` is told which names were dropped.
 
     Raises OptionError.
     """
     text = read_script(path, note) if path.suffix.lower() == ".txt" else None
     if text is None or _CUE_TIMES.search(text):
-        text = "\n".join(_subtitle_lines(path, note))
+        text = parse_file(path, _subtitle_text, note, "subtitles")
     text = text.replace("**", "")  # Markdown's bold, as around names.
-    lines = list(filter(None, _without_times([line.strip() for line in text.splitlines()])))
+    lines = list(filter(None, _without_times([line.strip() for line in _text_column(text.splitlines())])))
     if not lines:
         note(f"{path} has no text, so every word that a model writes for its recording is an error.")
     if names := _speakers(lines):
@@ -91,15 +92,22 @@ def read_reference(path: Path, note: Callable[[str], None]) -> str:
     return "\n".join(filter(None, spoken))
 
 
-def _subtitle_lines(path: Path, note: Callable[[str], None]) -> list[str]:
-    try:
-        text = decode_text(path.read_bytes(), lambda message: note(f"{path}: {message}"))
-        # The reader's own warnings are about formatting, which is not scored.
-        return [turn.text for turn in read_turns(text.encode(), lambda _: None)]
-    except OSError as error:
-        raise OptionError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise OptionError(f"cannot read {path} as subtitles: {error}") from error
+def _subtitle_text(content: bytes, note: Warn) -> str:
+    # The reader's own warnings are about formatting, which is not scored.
+    return "\n".join(turn.text for turn in read_turns(decode_text(content, note), lambda _: None))
+
+
+def _text_column(lines: list[str]) -> list[str]:
+    """If the lines are a table whose header names a column of text, return that column. Else return the lines."""
+    for (at, header), separator in product(enumerate(lines[: _MAX_TITLE_ROWS + 1]), "|\t;,"):
+        headings = [each.strip(' "') for each in header.split(separator)]
+        column = next((index for index, each in enumerate(headings) if _TEXT_HEADING.fullmatch(each)), None)
+        if column is not None and any(map(_OTHER_HEADING.fullmatch, headings)):
+            cell = rf'(?:(?:"[^"]*")+(?![^{separator}])|[^{separator}]*)'
+            text = ".*" if column == len(headings) - 1 else cell  # In the last column, a comma needs no quotes.
+            row = re.compile(rf"(?:{cell}[{separator}]){{{column}}}({text})")
+            return [found[1] if (found := row.match(line)) else line for line in lines[at + 1 :]]
+    return lines
 
 
 def _without_times(lines: list[str]) -> Iterator[str]:

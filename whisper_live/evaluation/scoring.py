@@ -54,21 +54,17 @@ class Diff:
         return len(self.edits)
 
     def differences(self) -> Iterator[Difference]:
-        runs: list[list[int]] = []  # The start and the end in the reference, and then in the text.
-        for edit in self.edits.as_opcodes():
-            if edit.tag == "equal":
-                continue
-            if not runs or runs[-1][1] < edit.src_start:
-                runs.append([edit.src_start, 0, edit.dest_start, 0])
-            runs[-1][1], runs[-1][3] = edit.src_end, edit.dest_end
-        join = (" " if self.unit == "word" else "").join
-        for start, end, text_start, text_end in runs:
-            yield Difference(
-                join(self.reference[max(0, start - _CONTEXT_LENGTH) : start]),
-                join(self.reference[start:end]),
-                join(self.text[text_start:text_end]),
-                join(self.reference[end : end + _CONTEXT_LENGTH]),
-            )
+        """Yield the gaps between the matching blocks. The last block is empty, and lies at the end of both texts."""
+        join, start, text_start = (" " if self.unit == "word" else "").join, 0, 0
+        for end, text_end, size in self.edits.as_matching_blocks():
+            if start < end or text_start < text_end:
+                yield Difference(
+                    join(self.reference[max(0, start - _CONTEXT_LENGTH) : start]),
+                    join(self.reference[start:end]),
+                    join(self.text[text_start:text_end]),
+                    join(self.reference[end : end + _CONTEXT_LENGTH]),
+                )
+            start, text_start = end + size, text_end + size
 
 
 def diff_of(reference: str, text: str, language: str | None = "en", unit: Unit | None = None) -> Diff:

@@ -50,6 +50,11 @@ def caseless(text: str) -> str:
     return text.replace("\u0130", "i").lower().replace("\u03c2", "\u03c3").replace("\u0131", "i")
 
 
+def file_name_key(name: str) -> str:
+    """Names with the same key are one file on macOS or Windows."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def overlap_errors(known: Sequence[str], new: Sequence[str], following: Sequence[str] = ()) -> list[int]:
     """For each count of `new`'s first words, from 0: how badly they fit as a second reading of the `known` words.
 

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from whisper_live.audio.activity import Activity, Span
 from whisper_live.errors import OptionError
 from whisper_live.transcripts.breaks import columns
-from whisper_live.transcripts.matching import letters, pair_letters
+from whisper_live.transcripts.matching import bare_letters, pair_letters
 from whisper_live.transcripts.script import ScriptWord, script_words
 from whisper_live.transcripts.segments import Segment, Word, full_text, main_language, printable, timestamp
 
@@ -70,7 +70,7 @@ class _Match(NamedTuple):
 
 def check_alignable(script: str, translate: bool) -> None:
     """Raise OptionError unless `align_script` can work. Call this before the recording is transcribed."""
-    if not letters(script):
+    if not bare_letters(script):
         raise OptionError("the script has no words")
     if translate:
         raise OptionError("a script must be in the language of the speech, so it does not go with translate")
@@ -109,13 +109,13 @@ def _heard_words(segment: Segment, activity: Activity) -> Iterator[Word]:
     for word in segment.words or [Word(segment.text, segment.start, segment.end)]:
         pauses = activity.pauses(word.start, word.end - _seconds(word.text) / _FIT_RATIO)
         start = max((pause.end for pause in pauses if pause.seconds >= _LEAST_PAUSE_SECONDS), default=word.start)
-        if letters(word.text):
+        if bare_letters(word.text):
             yield replace(word, start=start)
 
 
 def _matches(words: Sequence[ScriptWord], heard: Sequence[Word]) -> dict[int, _Match]:
     """Return, by their index, the script's words of which at least half the letters have a place in the transcript."""
-    written, spoken = ([letters(word.text) for word in some] for some in (words, heard))
+    written, spoken = ([bare_letters(word.text) for word in some] for some in (words, heard))
     starts = [0, *accumulate(map(len, written))]
     sentence_starts = [start for start, word in zip(starts, words, strict=False) if word.starts_sentence]
     places = pair_letters("".join(written), "".join(spoken), sentence_starts)
@@ -214,12 +214,12 @@ class _Gap:
 
 def _seconds(text: str) -> float:
     """Estimate how long the text takes to say."""
-    return _LETTER_SECONDS * sum(_DIGIT_LETTERS if each.isdecimal() else columns(each) for each in letters(text))
+    return _LETTER_SECONDS * sum(_DIGIT_LETTERS if each.isdecimal() else columns(each) for each in bare_letters(text))
 
 
 def _is_number(text: str, heard: Sequence[Word]) -> bool:
     """Whether either text has many digits. The other may then have the same numbers in words."""
-    texts = letters(text), letters("".join(word.text for word in heard))
+    texts = bare_letters(text), bare_letters("".join(word.text for word in heard))
     return bool(heard) and any(sum(map(str.isdecimal, each)) > _NUMBER_SHARE * len(each) for each in texts)
 
 

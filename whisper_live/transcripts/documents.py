@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from whisper_live.transcripts.segments import Segment, label, printable, timestamp
+from whisper_live.transcripts.segments import Segment, label, missing_space, printable, timestamp
 
 _PARAGRAPH_PAUSE_SECONDS = 3.0
 """A longer pause starts a new paragraph."""
@@ -40,7 +40,7 @@ class _Paragraphs:
             return
         last = self._stretches[-1] if self._stretches else None
         if last and last.name == label(segment) and self._continues(last, segment):
-            last.end, last.text = max(last.end, segment.end), last.text + text
+            last.end, last.text = max(last.end, segment.end), last.text + missing_space(text) + text
         else:
             self._stretches.append(_Stretch(label(segment), segment.start, segment.end, text, segment.language))
 

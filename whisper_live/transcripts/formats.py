@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from whisper_live.errors import OptionError
 from whisper_live.transcripts.documents import Markdown, Table, WordDocument
-from whisper_live.transcripts.segments import Segment, label, printable
+from whisper_live.transcripts.segments import Segment, label, missing_space, printable
 from whisper_live.transcripts.subtitle_style import DEFAULT_STYLE, SubtitleStyle
 from whisper_live.transcripts.subtitles import Subtitles
 
@@ -45,7 +45,7 @@ class _Json:
         self._objects: list[str] = []
 
     def add(self, segment: Segment) -> None:
-        self._texts.append(segment.text)
+        self._texts.append(missing_space(segment.text) + segment.text)
         content = json.dumps(_as_json(segment), ensure_ascii=False, indent=2)
         self._objects.append(f"\n{content}".replace("\n", "\n    "))
 

@@ -11,7 +11,7 @@ import numpy.typing as npt
 from rapidfuzz.distance import LCSseq
 
 from whisper_live.recognition.chinese import in_script
-from whisper_live.recognition.text import is_letter
+from whisper_live.recognition.text import letters
 from whisper_live.transcripts.breaks import columns
 
 _MATCH = 3
@@ -36,10 +36,10 @@ _DIAGONAL, _FROM_LEFT, _SKIP_ENDS, _SKIP_STARTS, _SKIP_FROM_LEFT = 1, 2, 4, 8, 1
 _Integers = npt.NDArray[np.int64]
 
 
-def letters(text: str) -> str:
-    """Return the letters and digits, without what two spellings differ in: case, accents, and the form of a script."""
-    plain = unicodedata.normalize("NFKD", text if text.isascii() else in_script(text, "zh-CN")).casefold()
-    kept = (each for each in plain if is_letter(each) and not unicodedata.combining(each))
+def bare_letters(text: str) -> str:
+    """Return the text's `letters`, without what else two spellings differ in: accents, and the form of a script."""
+    decomposed = unicodedata.normalize("NFKD", text if text.isascii() else in_script(text, "zh-CN"))
+    kept = (each for each in letters(decomposed) if not unicodedata.combining(each))
     return "".join(chr(ord(each) - 0x60) if "ァ" <= each <= "ヶ" else each for each in kept)  # Katakana to hiragana.
 
 

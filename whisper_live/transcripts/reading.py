@@ -1,7 +1,6 @@
 """Reads a saved transcript back into segments. To read another format, add its function to `_READERS`."""
 
 import json
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from whisper_live.errors import OptionError
+from whisper_live.transcripts.decoding import Warn, parse_file
 from whisper_live.transcripts.segments import Segment, Word
 from whisper_live.transcripts.subtitle_reading import read_subtitles
 
@@ -23,16 +23,11 @@ class SavedTranscript(NamedTuple):
     """What the file says of where its text comes from, such as its `title`, `date` and `model`."""
 
 
-def read_transcript(path: Path, warn: Callable[[str], None] = lambda _: None) -> SavedTranscript:
+def read_transcript(path: Path, warn: Warn) -> SavedTranscript:
     """Read a file in the format that its extension names. `warn` is told what is not kept. Raises OptionError."""
     if (read := _READERS.get(path.suffix[1:].lower())) is None:
         raise OptionError(f"cannot read {path}: a saved transcript must end in one of .{', .'.join(_READERS)}")
-    try:
-        return read(path.read_bytes(), lambda message: warn(f"{path}: {message}"))
-    except OSError as error:
-        raise OptionError(f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
-        raise OptionError(f"cannot read {path} as a transcript: {error}") from error
+    return parse_file(path, read, warn, "a transcript")
 
 
 class _JsonWord(msgspec.Struct):
@@ -66,7 +61,7 @@ class _JsonFile(msgspec.Struct):
     options: _JsonOptions | None = None
 
 
-def _read_json(content: bytes, warn: Callable[[str], None]) -> SavedTranscript:
+def _read_json(content: bytes, warn: Warn) -> SavedTranscript:
     fields = json.loads(content)
     file = msgspec.convert(fields, _JsonFile, strict=False)
     if file.format_version > JSON_FORMAT_VERSION:
@@ -78,7 +73,7 @@ def _read_json(content: bytes, warn: Callable[[str], None]) -> SavedTranscript:
     return SavedTranscript(segments, {key: value for key, value in fields.items() if key not in ("text", "segments")})
 
 
-def _read_subtitles(content: bytes, warn: Callable[[str], None]) -> SavedTranscript:
+def _read_subtitles(content: bytes, warn: Warn) -> SavedTranscript:
     return SavedTranscript(read_subtitles(content, warn), {"format_version": JSON_FORMAT_VERSION})
 
 

@@ -3,14 +3,13 @@
 import io
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from whisper_live.errors import OptionError
 from whisper_live.recognition.text import is_unspaced
 from whisper_live.transcripts.breaks import SENTENCE_END, Piece, break_costs, columns, spread
-from whisper_live.transcripts.decoding import decode_text
+from whisper_live.transcripts.decoding import Warn, decode_text, parse_file
 from whisper_live.transcripts.reading import READ_FORMATS, read_transcript
 from whisper_live.transcripts.segments import printable
 
@@ -29,24 +28,20 @@ class ScriptWord(NamedTuple):
     starts_sentence: bool
 
 
-def read_script(path: Path, warn: Callable[[str], None]) -> str:
+def read_script(path: Path, warn: Warn) -> str:
     """Return the text of a text file, a Word document, subtitles or a JSON transcript. Raises OptionError."""
     if path.suffix[1:].lower() in READ_FORMATS:
         return "\n\n".join(segment.text for segment in read_transcript(path, warn).segments)
-    try:
-        content = path.read_bytes()
-        if path.suffix.lower() == ".docx":
-            return "\n\n".join(_paragraphs(content))
-        if _MARKUP.match(content):
-            raise ValueError("it is not plain text: save it as .txt or .docx")
-        return decode_text(content, lambda message: warn(f"{path}: {message}"))
-    except OSError as error:
-        raise OptionError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise OptionError(f"cannot read {path}: {error}") from error
+    return parse_file(path, _word_text if path.suffix.lower() == ".docx" else _plain_text, warn)
 
 
-def _paragraphs(content: bytes) -> list[str]:
+def _plain_text(content: bytes, warn: Warn) -> str:
+    if _MARKUP.match(content):
+        raise ValueError("it is not plain text: save it as .txt or .docx")
+    return decode_text(content, warn)
+
+
+def _word_text(content: bytes, warn: Warn) -> str:
     """Return the paragraphs of a Word document, also those in tables, as they are with all changes accepted."""
     import docx  # It takes a while to import, and few commands need it.
 
@@ -55,7 +50,7 @@ def _paragraphs(content: bytes) -> list[str]:
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError("it is not a Word document") from error
     runs = ".//w:r[not(ancestor::w:del or ancestor::w:moveFrom or ancestor::w:txbxContent)]"
-    return ["".join(run.text for run in paragraph.xpath(runs)) for paragraph in body.xpath(".//w:p")]
+    return "\n\n".join("".join(run.text for run in paragraph.xpath(runs)) for paragraph in body.xpath(".//w:p"))
 
 
 def script_words(script: str, language: str) -> list[ScriptWord]:

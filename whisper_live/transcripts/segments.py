@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from whisper_live.recognition.text import is_unspaced
 from whisper_live.session.events import speaker_number
 
 DOUBTFUL_BELOW = 0.5
@@ -87,6 +88,11 @@ def printable(text: str) -> str:
     return re.sub(
         r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]", "", re.sub(r"\s+", " ", text)
     )
+
+
+def missing_space(text: str) -> str:
+    """Return the leading space that a text needs when it follows another. One that a user has typed may lack it."""
+    return "" if text[:1].isspace() or not text or is_unspaced(text) else " "
 
 
 def full_text(segments: Iterable[Segment]) -> str:

@@ -47,14 +47,13 @@ def read_subtitles(content: bytes, warn: Callable[[str], None]) -> list[Segment]
 
     A cue's time is shared among its words by their width. Raises ValueError, which names the line at fault.
     """
-    turns = read_turns(content, warn)
+    turns = read_turns(decode_text(content, warn), warn)
     language = _language("".join(turn.text for turn in turns))
     return [replace(sentence, language=language) for sentence in _sentences(turns, language or "en")]
 
 
-def read_turns(content: bytes, warn: Callable[[str], None]) -> list[Segment]:
+def read_turns(text: str, warn: Callable[[str], None]) -> list[Segment]:
     """Return the text of each cue in time order, divided where its speaker changes. Raises ValueError."""
-    text = decode_text(content, warn)
     is_vtt = text.lstrip().startswith("WEBVTT")
     cues = sorted(_cues(text.split("\n"), is_vtt, warn), key=lambda cue: cue.start)
     if any(_FORMATTING.search(line) for cue in cues for line in cue.lines):

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from whisper_live.recognition.text import is_unspaced
 from whisper_live.transcripts.breaks import (
     DASHES,
     IN_PHRASE,
@@ -18,7 +17,7 @@ from whisper_live.transcripts.breaks import (
     spread,
 )
 from whisper_live.transcripts.cues import Cue, broken_limits, schedule, split
-from whisper_live.transcripts.segments import Segment, Word, label, printable, text_language, timestamp
+from whisper_live.transcripts.segments import Segment, Word, label, missing_space, printable, text_language, timestamp
 from whisper_live.transcripts.subtitle_style import SubtitleStyle
 
 _LONGEST_PAUSE_SECONDS = 2.0
@@ -123,9 +122,7 @@ def _pieces(segment: Segment) -> list[Piece]:
     words_agree = "".join(word.text for word in segment.words).split() == segment.text.split()
     parts: Sequence[Word | Segment] = segment.words if words_agree else [segment]
     first, *rest = (piece for part in parts for piece in spread(Piece(printable(part.text), part.start, part.end)))
-    # Text that a user has typed may lack its leading space, which it needs when it follows another segment.
-    needs_space = not first.text.startswith(" ") and not any(map(is_unspaced, segment.text))
-    return [first._replace(text=" " * needs_space + first.text), *rest]
+    return [first._replace(text=missing_space("".join(piece.text for piece in (first, *rest))) + first.text), *rest]
 
 
 def _is_right_to_left(passage: _Passage) -> bool:
