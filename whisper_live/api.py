@@ -9,7 +9,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeAlias
@@ -184,7 +184,7 @@ def transcribe(source: Source, model: str | os.PathLike[str] | None = None, **op
     """Load a model, transcribe one recording, and unload it. It takes the keywords of Model and Model.transcribe."""
     settings = {name: options.pop(name) for name in _MODEL_SETTINGS if name in options}
     # The recording is opened first, so that a wrong path or option fails before a model is downloaded.
-    with _open_recording(source, options) as (file, stream_options), closing(Model(model, **settings)) as loaded:
+    with _open_recording(source, options) as (file, stream_options), Model(model, **settings) as loaded:
         return loaded._transcribe(source, file, stream_options)
 
 
@@ -194,7 +194,7 @@ def align(
     """Load a model, time a script by its recording, and unload it. It takes the keywords of Model and Model.align."""
     settings = {name: options.pop(name) for name in _MODEL_SETTINGS if name in options}
     text, activity = _script_text(script, options), Activity()
-    with _open_recording(source, options) as (file, stream_options), closing(Model(model, **settings)) as loaded:
+    with _open_recording(source, options) as (file, stream_options), Model(model, **settings) as loaded:
         return _aligned(text, loaded._transcribe(source, file, stream_options, activity), activity)
 
 
@@ -251,7 +251,7 @@ def _open_recording(source: Source, keywords: dict[str, Any]) -> Iterator[tuple[
     options = _checked_options({"live": False, "word_timestamps": True} | keywords)
     content: Any = io.BytesIO(source) if isinstance(source, bytes) else source
     if not isinstance(content, str | os.PathLike) and not hasattr(content, "read"):
-        content = _as_wav(np.asarray(content), Options(sample_rate=sample_rate or SAMPLE_RATE).sample_rate)
+        content = _as_wav(np.asarray(content), SAMPLE_RATE if sample_rate is None else sample_rate)
     elif sample_rate is not None:
         raise OptionError("sample_rate is only for an array: a file states its own")
     elif isinstance(content, io.TextIOBase):
@@ -261,6 +261,7 @@ def _open_recording(source: Source, keywords: dict[str, Any]) -> Iterator[tuple[
 
 
 def _as_wav(samples: npt.NDArray[Any], sample_rate: int) -> BinaryIO:
+    Options(sample_rate=sample_rate)  # This checks the rate.
     if samples.ndim == 2 and samples.shape[0] < samples.shape[1]:
         samples = samples.T  # torchaudio and librosa put the channels first, and soundfile puts them last.
     shape_fits = samples.ndim == 1 or (samples.ndim == 2 and 0 < samples.shape[1] <= MAX_CHANNELS)

@@ -1,7 +1,6 @@
 """`whisper-live bench`."""
 
 import json
-from contextlib import suppress
 
 import pytest
 import soundfile
@@ -10,7 +9,7 @@ from tests.servers import free_port, thread_server
 from tests.support import sample, silence
 from whisper_live.cli import bench
 from whisper_live.cli.main import main
-from whisper_live.client.bench import Playback, stream_counts
+from whisper_live.client.bench import Playback, search_counts
 from whisper_live.client.lag import View, score, summary
 
 SPEECH = str(sample("sentence").path)
@@ -30,11 +29,8 @@ def join_at_once(monkeypatch):
 
 @pytest.mark.parametrize("capacity", [0, 1, 3, 37, 200, 1000, 5000])
 def test_the_counts_close_in_on_the_capacity(capacity):
-    counts = stream_counts(4, 1000)
-    tried = [next(counts)]
-    with suppress(StopIteration):
-        while True:
-            tried.append(counts.send(tried[-1] <= capacity))
+    tried = []
+    search_counts(4, 1000, lambda count: tried.append(count) or count <= capacity)
     assert len(tried) == len(set(tried)) <= 12
     assert max((count for count in tried if count <= capacity), default=0) >= 0.85 * min(capacity, 1000)
     assert 1 <= min(tried) <= max(tried) <= 1000

@@ -101,6 +101,7 @@ def test_a_damaged_file_gives_its_text_and_a_warning(model):
         (None, {}, AudioError, "must be a path"),
         (np.zeros((2, 2, 9)), {}, AudioError, r"shape \(2, 2, 9\)"),
         (io.StringIO("text"), {}, AudioError, "binary mode"),
+        (THANKS.audio, {"sample_rate": 0}, OptionError, "positive whole number"),
         (THANKS.path, {"sample_rate": 8000}, OptionError, "only for an array"),
         (THANKS.path, {"langauge": "en"}, OptionError, "no option 'langauge'"),
         (THANKS.path, {"language": "klingon"}, OptionError, "klingon"),

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from whisper_live.cli import doctor_checks
 from whisper_live.cli.main import main
+from whisper_live.engine.settings import BACKENDS
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def doctor(capsys, tmp_path):
 def test_a_sound_machine_has_no_problem(doctor, tiny_files, tmp_path):
     status, report = doctor()
     assert status == 0, report
-    assert {"GPU", "microphone", *doctor_checks.BACKENDS} <= set(report)
+    assert {"GPU", "microphone", *BACKENDS} <= set(report)
     assert "openai/whisper-tiny" in report["downloads"]
     assert not (tmp_path / "cache").exists()
 
@@ -90,7 +90,7 @@ def test_a_driver_that_does_not_answer(doctor, monkeypatch, tmp_path):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Driver/library version mismatch'; exit 18")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), os.pathsep)
-    monkeypatch.setattr(doctor_checks, "cuda_device_count", lambda: 0)
+    monkeypatch.setattr("whisper_live.cli.doctor.cuda_device_count", lambda: 0)
     status, report = doctor()
     assert status == 1
     assert "version mismatch -> Check CUDA_VISIBLE_DEVICES" in report["GPU"]
@@ -103,7 +103,7 @@ def test_a_gpu_that_pytorch_cannot_use(doctor, monkeypatch, cuda, cause):
     monkeypatch.setattr("torch.version.cuda", cuda)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     monkeypatch.setattr("whisper_live.runtime.nvidia_driver.installed_driver", lambda: "550.54.15")
-    for module in "cli.doctor_checks", "engine.registry":
+    for module in "cli.doctor", "engine.registry":
         monkeypatch.setattr(f"whisper_live.{module}.cuda_device_count", lambda: 1)
     status, report = doctor()
     assert (status, report["torch"].split()[0]) == (1, "PROBLEM")

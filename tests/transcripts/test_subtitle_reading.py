@@ -13,6 +13,7 @@ from whisper_live.enrich.translators import Translator
 from whisper_live.errors import ModelError
 from whisper_live.transcripts import Segment, label, render
 from whisper_live.transcripts.reading import read_transcript
+from whisper_live.transcripts.segments import text_language
 
 SRT = """1
 00:00:01,000 --> 00:00:02,500
@@ -138,16 +139,25 @@ def test_whole_sentences_are_translated_by_a_real_model(t5_folder, capsys):  # n
     assert not Path("out.srt").exists()
 
 
+class FailsAtQuestions(Translator):
+    async def translate(self, sentence, source, target):
+        if "?" in sentence:
+            raise ModelError("no answer")
+        return sentence.upper()
+
+    async def close(self):
+        pass
+
+
+def test_a_translation_of_whispers_english_is_not_read_back_as_english(monkeypatch):
+    monkeypatch.setattr("whisper_live.cli.convert.load_translator", lambda *_: FailsAtQuestions())
+    Path("a.json").write_text(render([Segment(" Yes.", 0, 1, language="fr")], "json", {"options": {"translate": True}}))
+    assert main(["convert", "a.json", "--translate_to", "de", "-o", "b.json"]) == 0
+    saved = [read_transcript(Path(name), print) for name in ("b.json", "b.de.json")]
+    assert [text_language(segment, origin) for [segment], origin in saved] == ["en", "de"]
+
+
 def test_a_sentence_that_fails_stays_as_it_was_and_is_named(monkeypatch, capsys):
-    class FailsAtQuestions(Translator):
-        async def translate(self, sentence, source, target):
-            if "?" in sentence:
-                raise ModelError("no answer")
-            return sentence.upper()
-
-        async def close(self):
-            pass
-
     assert main(["convert", "in.srt", "--translate_to", "de"]) == 1
     assert "needs --translation_model" in capsys.readouterr().err
     monkeypatch.setattr("whisper_live.cli.convert.load_translator", lambda *_: FailsAtQuestions())

@@ -1,5 +1,6 @@
 """Where a recording has speech, and where it pauses: the voice detector's opinion, sharpened by the level."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from whisper_live.audio import Samples, to_seconds
+from whisper_live.audio.convert import in_chunks
 from whisper_live.audio.vad import FRAME_SAMPLES, Vad, VadStream
 
 _STEPS_IN_FRAME = 2
@@ -47,25 +49,15 @@ class Activity:
         """The probability of speech, in the same shape."""
 
     def hear(self, chunks: Iterable[Samples]) -> Iterator[Samples]:
-        """Yield the chunks, which are mono or have a column for each channel."""
-        vad, streams, measured, waiting = Vad(), list[VadStream](), [], list[Samples]()
-
-        def measure(samples: Samples) -> None:
-            channels = np.atleast_2d(samples.T)
-            streams.extend(VadStream() for _ in channels[len(streams) :])
+        """Take chunks that are mono or have a column for each channel, and yield their audio in such columns."""
+        vad, streams, measured = Vad(), defaultdict[int, VadStream](VadStream), []
+        for batch in in_chunks((np.atleast_2d(chunk.T) for chunk in chunks), _BATCH_SAMPLES):
+            channels = np.pad(batch, [(0, 0), (0, -batch.shape[1] % FRAME_SAMPLES)])
             levels = channels.reshape(len(channels), -1, FRAME_SAMPLES // _STEPS_IN_FRAME).std(axis=2)
-            scores = vad.score(list(zip(streams, channels, strict=True)))
+            scores = vad.score([(streams[at], samples) for at, samples in enumerate(channels)])
             measured.append(np.stack([levels, np.repeat(scores, _STEPS_IN_FRAME, axis=1)]))
-
-        for chunk in chunks:
-            waiting.append(chunk)
-            while sum(map(len, waiting)) > _BATCH_SAMPLES:
-                batch, *waiting = np.split(np.concatenate(waiting), [_BATCH_SAMPLES])
-                measure(batch)
-            yield chunk
-        if waiting:
-            rest = np.concatenate(waiting)
-            measure(np.concatenate([rest, np.zeros((-len(rest) % FRAME_SAMPLES, *rest.shape[1:]), np.float32)]))
+            yield batch.T
+        if measured:
             self.levels, self.probabilities = np.concatenate(measured, axis=2)
 
     @property

@@ -8,13 +8,14 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO, Self
 
 import av
+import numpy as np
 
-from whisper_live.audio import SAMPLE_RATE, Channels, Samples, headerless, headers
+from whisper_live.audio import SAMPLE_RATE, Channels, Samples, headerless, headers, to_samples
 from whisper_live.audio.convert import Block, Converter, in_chunks
 from whisper_live.audio.level import gains
 from whisper_live.audio.network import Remote
@@ -24,6 +25,7 @@ from whisper_live.audio.track import Track, gap_warning
 from whisper_live.audio.workers import Workers
 from whisper_live.errors import AudioError
 
+_CHUNK_S = 0.1
 _LEVEL_AHEAD_S = 30
 _MAX_GAIN = 300.0
 _STATED_DURATIONS = frozenset({"flac", "mov", "matroska", "avi", "aiff", "caf", "asf", "flv", "wv", "ape", "hls"})
@@ -110,7 +112,7 @@ class AudioFile:
         return self._track.heard_until
 
     def reopened(self, after: float | None) -> "AudioFile":
-        """The same URL, opened anew with the same settings."""
+        """The same path or URL, opened anew with the same settings."""
         return AudioFile(
             self._source, self.name, after=after, track=self.track, verify_tls=self._verify_tls, ca_file=self._ca_file
         )
@@ -131,7 +133,12 @@ class AudioFile:
                 self._reading.release()
 
     def __iter__(self) -> Iterator[Samples]:
-        return (samples for (samples,) in self.read_channels(chunk_s=0.1))
+        return (samples for (samples,) in self.read_channels(chunk_s=_CHUNK_S))
+
+    def beginning(self, seconds: float) -> Samples:
+        """Read the first seconds of the audio, or all of it if it is shorter."""
+        chunks = islice(self, math.ceil(seconds / _CHUNK_S))
+        return np.concatenate([np.zeros(0, np.float32), *chunks])[: to_samples(seconds)]
 
     def read_channels(
         self, separate: bool = False, chunk_s: float = 1.0, workers: Workers | None = None, rate: int = SAMPLE_RATE

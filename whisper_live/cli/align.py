@@ -20,7 +20,6 @@ from whisper_live.cli.client_flags import (
 )
 from whisper_live.client import Final, Transcriber
 from whisper_live.client.display import Display
-from whisper_live.client.options import redaction_from_environment
 from whisper_live.client.outcome import Outcome, heading_of
 from whisper_live.errors import OptionError
 from whisper_live.transcripts.alignment import align_script, check_alignable
@@ -38,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     display, style, source = Display(timestamps=True), subtitle_style(arguments), source_named(arguments.source)
-    options = replace(stream_options(arguments, live=False), word_timestamps=True, redact=redaction_from_environment())
+    options = replace(stream_options(arguments, live=False), word_timestamps=True)
     check_alignable(script := read_script(arguments.script, display.warn), options.translate)
     outcome, activity = Outcome(options, heading_of(source, live=False, title=arguments.title)), Activity()
     with open_source(source, arguments, display) as file:

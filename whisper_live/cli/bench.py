@@ -10,7 +10,6 @@ import json
 import math
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import cycle
 
@@ -18,7 +17,7 @@ import numpy as np
 
 from whisper_live.audio import Samples, to_samples
 from whisper_live.audio.files import AudioFile
-from whisper_live.client.bench import JOINING_S, Playback, as_frames, play, stream_counts
+from whisper_live.client.bench import JOINING_S, Playback, as_frames, play, search_counts
 from whisper_live.client.connection import Endpoint
 from whisper_live.client.events import ServerError
 from whisper_live.client.lag import score, summary
@@ -64,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise OptionError(f"--{name} must be a number above 0")
     endpoint = Endpoint(arguments.url, arguments.api_key or api_key_from_environment())
     options = Options(language=arguments.language, model=arguments.model, latency=arguments.latency)
-    clips = [as_frames(_read(source, to_samples(arguments.seconds))) for source in arguments.audio]
+    clips = [as_frames(_read(source, arguments.seconds)) for source in arguments.audio]
     raise_file_limit()
     # The server first transcribes each recording as a file. That gives the words to look for, and loads the model.
     as_file = replace(options, live=False, word_timestamps=True).handshake()
@@ -75,33 +74,26 @@ def run(arguments: argparse.Namespace) -> int:
         raise AudioError("the server heard no speech in the recordings")
 
     rounds: list[Round] = []
-    counts = stream_counts(arguments.streams, arguments.max_streams)
+
+    def is_held(count: int) -> bool:
+        with progress_bar(_streams(count), math.ceil(arguments.seconds + JOINING_S)) as advance:
+            playbacks = asyncio.run(_play_all(endpoint, options, clips, count, advance))
+        rounds.append(_judge(playbacks, references, arguments.max_lag))
+        print(f"  p95 text lag {_pair(rounds[-1].text_lag_s).split()[-1]} s", file=sys.stderr)
+        return rounds[-1].held
+
     try:
-        with suppress(StopIteration):
-            count = next(counts)
-            while True:
-                with progress_bar(_streams(count), math.ceil(arguments.seconds + JOINING_S)) as advance:
-                    playbacks = asyncio.run(_play_all(endpoint, options, clips, count, advance))
-                rounds.append(_judge(playbacks, references, arguments.max_lag))
-                print(f"  p95 text lag {_pair(rounds[-1].text_lag_s).split()[-1]} s", file=sys.stderr)
-                count = counts.send(rounds[-1].held)
+        search_counts(arguments.streams, arguments.max_streams, is_held)
     finally:
         if rounds:  # The rounds so far are also reported after Ctrl-C.
             _report(sorted(rounds, key=lambda some: some.streams), printable(trials[0].served_by), arguments)
     return 0
 
 
-def _read(source: str, length: int) -> Samples:
-    """Return the first `length` samples. A shorter recording is repeated, after a pause."""
-    chunks: list[Samples] = []
-    with closing(AudioFile(source)) as file:
-        for chunk in file:
-            chunks.append(chunk)
-            if sum(map(len, chunks)) >= length:
-                break
-    if not chunks:
-        raise AudioError(f"{source} holds no audio")
-    return np.resize(np.concatenate([*chunks, np.zeros(to_samples(1), np.float32)]), length)
+def _read(source: str, seconds: float) -> Samples:
+    """Return the recording's first seconds. A shorter one is repeated, after a pause."""
+    with AudioFile(source) as file:
+        return np.resize(np.pad(file.beginning(seconds), (0, to_samples(1))), to_samples(seconds))
 
 
 def _timed_words(trial: Playback) -> list[Piece]:

@@ -23,7 +23,7 @@ from whisper_live.client.events import ServerError
 from whisper_live.client.options import DEFAULT_URL
 from whisper_live.client.outcome import Outcome
 from whisper_live.client.outputs import OutputFiles
-from whisper_live.client.rescue import rescue_audio
+from whisper_live.client.recording import rescue_audio
 from whisper_live.client.signals import handling_stop_signals
 from whisper_live.errors import AudioError, OptionError, WhisperLiveError
 from whisper_live.recognition.trace import Trace

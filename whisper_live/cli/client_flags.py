@@ -10,7 +10,13 @@ from typing import Any, TypeVar
 from whisper_live.cli.environment import AddUp, default_to_environment
 from whisper_live.cli.hotwords_file import read_hotwords
 from whisper_live.client import Options
-from whisper_live.client.options import API_KEY_VARIABLE, DEFAULT_URL, RETRY_SECONDS, kinds_to_redact
+from whisper_live.client.options import (
+    API_KEY_VARIABLE,
+    DEFAULT_URL,
+    RETRY_SECONDS,
+    kinds_to_redact,
+    redaction_from_environment,
+)
 from whisper_live.client.outputs import check_writable, format_of
 from whisper_live.enrich.speakers.analyser import read_clip
 from whisper_live.errors import OptionError, WhisperLiveError, file_errors
@@ -80,7 +86,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max_speakers", metavar="N", type=int, help="the most people that --speakers tells apart")
     add("--diarization_threshold", metavar="X", type=float,
         help="how alike two voices must be to get one label, from 0 to 1; higher gives more speakers")  # fmt: skip
-    add("--known_speaker", dest="known_speakers", metavar="NAME:FILE", **list_flag(lambda text: [_known_speaker(text)]),
+    add("--known_speaker", dest="known_speakers", **pair_flag("NAME:FILE", _known_speaker),
         help="use this name for the voice in this recording; implies --speakers")  # fmt: skip
     local = parser.add_argument_group("flags of `serve`, which make the model run in this process").add_argument
     local("--translation_model", metavar="MODEL", help="the translator for --translate_to")
@@ -106,7 +112,7 @@ def add_recognition_arguments(parser: argparse.ArgumentParser) -> Callable[..., 
         help="names and terms to expect, separated by commas")  # fmt: skip
     add("--hotwords_file", metavar="FILE", **list_flag(lambda path: [read_hotwords(path)]),
         help="more of them, one on each line or in a CSV table")  # fmt: skip
-    add("--replace", metavar="PHRASE:SPELLING", **list_flag(lambda text: [_replacement(text)]),
+    add("--replace", **pair_flag("PHRASE:SPELLING", lambda _, spelling: spelling, may_be_empty=True),
         help="always write this phrase in this way")  # fmt: skip
     add("--no_vad", dest="use_vad", action="store_false", help="also decode what does not sound like speech")
     add("-m", "--model", help="such as small or turbo (default: the server's)")
@@ -126,13 +132,13 @@ def _group_with_variables(parser: argparse.ArgumentParser, *heading: str) -> Cal
 
 def channel_names_flag() -> dict[str, Any]:
     """Return the details of --channel_names. It is no `list_flag`, since two channels may have one name."""
+    return {"metavar": "NAME,NAME", "type": names_flag, "action": "extend", "default": []}
 
-    def names(text: str) -> list[str]:
-        if not all(found := [name.strip() for name in text.split(",")]):
-            raise argparse.ArgumentTypeError(f"{text!r} has an empty name")
-        return found
 
-    return {"metavar": "NAME,NAME", "type": names, "action": "extend", "default": []}
+def names_flag(text: str) -> list[str]:
+    if not all(names := [name.strip() for name in text.split(",")]):
+        raise argparse.ArgumentTypeError(f"{text!r} has an empty name")
+    return names
 
 
 def device_flag(text: str) -> int | str:
@@ -149,6 +155,18 @@ def list_flag(parse: Callable[[str], _T]) -> dict[str, Any]:
             raise argparse.ArgumentTypeError(str(error)) from error
 
     return {"type": checked, "action": AddUp, "default": ()}
+
+
+def pair_flag(form: str, value_of: Callable[[str, str], object], may_be_empty: bool = False) -> dict[str, Any]:
+    """Return the details of a list flag such as NAME:FILE. `value_of` gets both parts, and reads the second."""
+
+    def parse(text: str) -> list[tuple[str, object]]:
+        key, colon, value = text.partition(":")
+        if not (key.strip() and colon and (value.strip() or may_be_empty)):
+            raise OptionError(f"{text!r} is not of the form {form}")
+        return [(key, value_of(key, value))]
+
+    return {"metavar": form, **list_flag(parse)}
 
 
 def positive(text: str) -> int:
@@ -168,21 +186,11 @@ def languages_flag(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(language_tag, text.split(",")))))
 
 
-def _replacement(text: str) -> tuple[str, str]:
-    phrase, colon, spelling = text.partition(":")
-    if not colon or not phrase.strip():
-        raise OptionError(f"{text!r} is not of the form PHRASE:SPELLING")
-    return phrase, spelling
-
-
-def _known_speaker(text: str) -> tuple[str, bytes]:
-    name, _, path = text.partition(":")
-    if not name.strip() or not path:
-        raise OptionError(f"{text!r} is not of the form NAME:FILE")
+def _known_speaker(name: str, path: str) -> bytes:
     with file_errors(f"cannot read {path}"):
         content = Path(path).expanduser().read_bytes()
     read_clip(name, content)
-    return name, content
+    return content
 
 
 def _output_path(text: str) -> Path:
@@ -201,6 +209,7 @@ def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
             raise OptionError(f"--known_speaker names two recordings of {name}: join them, or give one")
     if len(arguments.languages) == 1:
         values |= {"language": arguments.languages[0], "languages": ()}
+    values.setdefault("redact", redaction_from_environment())  # The variable also binds a command without --redact.
     values["channel_names"] = tuple(values.get("channel_names", ()))
     values["loopback"] = is_meeting = getattr(arguments, "meeting", False)
     if is_meeting and not arguments.channel_names:

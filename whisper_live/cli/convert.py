@@ -13,22 +13,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from whisper_live.cli.client_common import write_outputs
 from whisper_live.cli.client_flags import (
     add_output_arguments,
     channel_names_flag,
     languages_flag,
     list_flag,
+    pair_flag,
     subtitle_style,
 )
 from whisper_live.cli.environment import PREFIX
 from whisper_live.client.display import Display
 from whisper_live.client.outcome import date_of_file
-from whisper_live.client.outputs import OutputFile, check_writable, format_of
+from whisper_live.client.outputs import check_writable
 from whisper_live.enrich.translators import load_translator
 from whisper_live.errors import OptionError, WhisperLiveError
 from whisper_live.recognition.languages import language_name
 from whisper_live.transcripts import Segment, render
-from whisper_live.transcripts.formats import limit_report, renderer_for
 from whisper_live.transcripts.naming import Namer, renamed
 from whisper_live.transcripts.reading import read_transcript
 from whisper_live.transcripts.segments import text_language
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="TRANSCRIPT", type=Path, help="a .json file that -o has written, or any .srt or .vtt")
     add_output_arguments(add, "in place of printing the text, write this file")
-    add("--rename", metavar="OLD:NEW", **list_flag(lambda text: [_renaming(text)]),
+    add("--rename", **pair_flag("OLD:NEW", lambda _, new: new.strip()),
         help="give a speaker or a channel another name; may be repeated")  # fmt: skip
     add("--channel_names", **channel_names_flag(), help="the names of the channels, in their order")
     add("-l", "--language", dest="languages", metavar="LANGUAGE", **list_flag(languages_flag),
@@ -48,13 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="-o talk.srt then writes talk.de.srt too, and -o talk.de.srt only the translation")  # fmt: skip
     add("--translation_model", metavar="MODEL", help="the translator for --translate_to")
     add("--translation_url", metavar="URL", help=f"or a chat endpoint, with its key in {PREFIX}TRANSLATION_API_KEY")
-
-
-def _renaming(text: str) -> tuple[str, str]:
-    old, _, new = text.partition(":")
-    if not old.strip() or not new.strip():
-        raise OptionError(f"{text!r} is not of the form OLD:NEW")
-    return old, new.strip()
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -71,11 +65,11 @@ def run(arguments: argparse.Namespace) -> int:
         sources = [replace(segment, language=text_language(segment, origin)) for segment in segments]
         translations = asyncio.run(_translations(sources, arguments))
     for path, language in outputs.items():
-        text, text_origin = (translations[language].segments, {}) if language else (segments, origin)
-        renderer = renderer_for(format_of(path), style, text_origin, text)
-        OutputFile(path, display.warn).save(renderer.content(origin, will_grow=False))
-        if report := limit_report(renderer, path):
-            display.note(report)
+        if language:
+            options = (origin.get("options") or {}) | {"translate_to": [language]}
+            write_outputs([path], translations[language].segments, origin | {"options": options}, style, display)
+        else:
+            write_outputs([path], segments, origin, style, display)
     if not outputs:
         texts = [each.segments for each in translations.values()] or [segments]
         print(*(render(text, "txt") for text in texts), sep="\n", end="")

@@ -17,8 +17,7 @@ from whisper_live.cli.client_flags import add_microphone_arguments, add_recognit
 from whisper_live.client import AudioFile, Event, Options, Progress, Transcriber
 from whisper_live.client.display import Display
 from whisper_live.client.events import ServerError
-from whisper_live.client.options import redaction_from_environment
-from whisper_live.client.rescue import rescue_audio
+from whisper_live.client.recording import rescue_audio
 from whisper_live.client.sources import to_pcm
 from whisper_live.dictation.commands import commands_for
 from whisper_live.dictation.keyboard import DesktopError, on_wayland, open_keyboard, watch_key
@@ -55,7 +54,6 @@ def run(arguments: argparse.Namespace) -> int:
         options,
         hotwords=", ".join(filter(None, hotwords)) or None,
         word_timestamps=True,  # They show where the pauses lie, back to which "scratch that" erases.
-        redact=redaction_from_environment(),
         extra={"vad_parameters": SERVER_VAD} if arguments.use_vad else {},
     )
     vad = Vad() if arguments.use_vad else None

@@ -9,7 +9,6 @@ Each recording needs a transcript beside it: talk.txt, talk.srt or talk.vtt for 
 import argparse
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -18,12 +17,11 @@ from pathlib import Path
 from whisper_live.api import local_endpoint
 from whisper_live.audio import Samples, to_seconds
 from whisper_live.cli.client_common import settings_from_environment
-from whisper_live.cli.client_flags import add_recognition_arguments, list_flag, stream_options
+from whisper_live.cli.client_flags import add_recognition_arguments, list_flag, names_flag, stream_options
 from whisper_live.cli.many_files import DEFAULT_JOBS, media_files
 from whisper_live.client import AsyncTranscriber, AudioFile, Final, Notice, Options, Reconnecting
 from whisper_live.client.connection import Endpoint
 from whisper_live.client.display import Display
-from whisper_live.client.options import redaction_from_environment
 from whisper_live.client.outcome import Outcome
 from whisper_live.client.outputs import OutputFile, check_writable
 from whisper_live.client.sources import paced
@@ -34,6 +32,7 @@ from whisper_live.evaluation.report import Hearing, Report, Trial, build_report
 from whisper_live.recognition.hotwords import quoted
 from whisper_live.recognition.languages import language_code
 from whisper_live.transcripts import full_text
+from whisper_live.transcripts.segments import main_language
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,15 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--missed_terms", metavar="FILE", type=Path, help="write the most-missed terms here, for --hotwords_file")
     add("--json", action="store_true", help="print JSON, with every recording's text and differences")
     replace_flag = add_recognition_arguments(parser)
-    replace_flag("-m", "--model", dest="models", metavar="MODEL", **list_flag(_model_names),
+    replace_flag("-m", "--model", dest="models", metavar="MODEL", **list_flag(names_flag),
         help="the models to compare, such as base,small (default: the one that `serve` takes)")  # fmt: skip
     replace_flag("--url", help="use this server's models (default: load each model in this process)")
-
-
-def _model_names(text: str) -> list[str]:
-    if not all(names := [name.strip() for name in text.split(",")]):
-        raise OptionError(f"{text!r} has an empty name")
-    return names
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -104,7 +97,7 @@ class _Evaluation:
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._arguments = arguments
-        self._options = replace(stream_options(arguments, arguments.is_live), redact=redaction_from_environment())
+        self._options = stream_options(arguments, arguments.is_live)
         self._language = "en" if self._options.translate else language_code(self._options.language)
         """That of the transcripts, if the flags say."""
         self.display = Display()
@@ -184,11 +177,7 @@ class _Evaluation:
             outcome, lags_s = await self._transcribe(endpoint, options, counted(file))
         for warning in filter(None, [file.other_tracks_warning, *file.warnings]):
             self._warn(warning)
-        languages = Counter[str | None]()
-        for final in outcome.finals:
-            languages[final.language] += len(final.text)
-        language = max(languages, key=languages.__getitem__, default=None)
-        return Hearing(full_text(outcome.finals), language, to_seconds(length), lags_s)
+        return Hearing(full_text(outcome.finals), main_language(outcome.finals), to_seconds(length), lags_s)
 
     async def _transcribe(
         self, endpoint: Endpoint, options: Options, chunks: Iterator[Samples]

@@ -4,8 +4,8 @@ import asyncio
 import json
 import math
 import time
-from collections.abc import AsyncIterable, Callable, Generator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
 from whisper_live.audio import Samples, to_samples
-from whisper_live.client.connection import Connection, Endpoint, InterruptionError
+from whisper_live.client.connection import Endpoint, InterruptionError
 from whisper_live.client.events import ServerError
 from whisper_live.client.lag import View
 
@@ -80,11 +80,52 @@ async def play(
     its own pace. A failure that load can cause is recorded as the playback's `fault`. Any other raises ServerError.
     """
     await asyncio.sleep(delay_s)
-    playback, opened = Playback(), time.monotonic()
+    playback, opened, loop = Playback(), time.monotonic(), asyncio.get_running_loop()
+
+    async def send() -> None:
+        with suppress(ConnectionClosed):
+            if isinstance(frames, Sequence):
+                deadline.reschedule(loop.time() + len(frames) * FRAME_S + wait_s)
+                for count, frame in enumerate(frames, 1):
+                    due_s = playback.began_s + count * FRAME_S
+                    if handshake.get("live", True) and (early_s := due_s - time.monotonic()) > 0:
+                        await asyncio.sleep(early_s)
+                        playback.late_s = max(playback.late_s, time.monotonic() - due_s)
+                    await connection.send(frame)
+            else:
+                deadline.reschedule(None)
+                async for frame in frames:
+                    await connection.send(frame)
+                deadline.reschedule(loop.time() + wait_s)
+            await connection.send(b"END_OF_AUDIO")
+
+    partial_start_s = math.inf
     try:
-        async with await endpoint.open() as connection:
+        async with (
+            await endpoint.open() as connection,
+            asyncio.timeout(_READY_WAIT_S) as deadline,
+            AsyncExitStack() as at_end,
+        ):
             await connection.send(json.dumps({"uid": "bench", **handshake}))
-            await _exchange(connection, frames, handshake.get("live", True), playback, opened, wait_s, on_message)
+            async for data in connection:
+                message = json.loads(data)
+                if on_message:
+                    on_message(message)
+                if message.get("status") in ("WAIT", "ERROR"):
+                    playback.fault = "the server was full" if message["status"] == "WAIT" else str(message["message"])
+                    break
+                if message.get("message") == "DISCONNECT":
+                    playback.fault = "a stream reached the server's time limit"
+                elif message.get("message") == "SERVER_READY" and playback.ready_s is None:
+                    at_end.callback(asyncio.create_task(send()).cancel)
+                    playback.began_s = time.monotonic()
+                    playback.served_by = f"{message.get('model')} on {message.get('runtime')}"
+                    playback.ready_s = playback.began_s - opened
+                elif segments := message.get("segments"):
+                    playback.record(time.monotonic() - playback.began_s, segments)
+                    partial_start_s = float(segments[-1]["start"])
+                elif float(message.get("final_until", 0)) > partial_start_s:
+                    playback.record(time.monotonic() - playback.began_s, [])  # Any partial is withdrawn.
             if connection.close_code != CloseCode.NORMAL_CLOSURE:
                 playback.fault = playback.fault or "the connection was lost"
     except (InterruptionError, ConnectionClosed) as error:
@@ -96,65 +137,9 @@ async def play(
     return playback
 
 
-async def _exchange(
-    connection: Connection,
-    frames: Frames,
-    paced: bool,
-    playback: Playback,
-    opened: float,
-    wait_s: float,
-    on_message: Callable[[dict[str, Any]], None] | None,
-) -> None:
-    async def send() -> None:
-        with suppress(ConnectionClosed):
-            if isinstance(frames, Sequence):
-                deadline.reschedule(asyncio.get_running_loop().time() + len(frames) * FRAME_S + wait_s)
-                for count, frame in enumerate(frames, 1):
-                    if paced and (early_s := began + count * FRAME_S - time.monotonic()) > 0:
-                        await asyncio.sleep(early_s)
-                        playback.late_s = max(playback.late_s, time.monotonic() - began - count * FRAME_S)
-                    await connection.send(frame)
-            else:
-                deadline.reschedule(None)
-                async for frame in frames:
-                    await connection.send(frame)
-                deadline.reschedule(asyncio.get_running_loop().time() + wait_s)
-            await connection.send(b"END_OF_AUDIO")
-
-    began, sender, partial_start_s = 0.0, None, math.inf
-    try:
-        async with asyncio.timeout(_READY_WAIT_S) as deadline:
-            async for data in connection:
-                message = json.loads(data)
-                if on_message:
-                    on_message(message)
-                if message.get("status") in ("WAIT", "ERROR"):
-                    playback.fault = "the server was full" if message["status"] == "WAIT" else str(message["message"])
-                    return
-                if message.get("message") == "DISCONNECT":
-                    playback.fault = "a stream reached the server's time limit"
-                elif message.get("message") == "SERVER_READY" and not sender:
-                    began, sender = time.monotonic(), asyncio.create_task(send())
-                    playback.served_by = f"{message.get('model')} on {message.get('runtime')}"
-                    playback.began_s, playback.ready_s = began, began - opened
-                elif segments := message.get("segments"):
-                    playback.record(time.monotonic() - began, segments)
-                    partial_start_s = float(segments[-1]["start"])
-                elif float(message.get("final_until", 0)) > partial_start_s:
-                    playback.record(time.monotonic() - began, [])  # The partial, if there was one, is withdrawn.
-    finally:
-        if sender:
-            sender.cancel()
-
-
-def stream_counts(first: int, most: int) -> Generator[int, bool, None]:
-    """Yield the counts to try, and be sent whether each was held: double until one is not, then halve the gap."""
+def search_counts(first: int, most: int, is_held: Callable[[int], bool]) -> None:
+    """Try counts of streams: double the count until one is not held, and then halve the gap."""
     held, failed, count = 0, math.inf, min(first, most)
-    while True:
-        if (yield count):
-            held = count
-        else:
-            failed = count
-        if held == most or failed - held <= max(1, held * _PRECISION):
-            return
+    while held < most and failed - held > max(1, held * _PRECISION):
+        held, failed = (count, failed) if is_held(count) else (held, count)
         count = min(2 * held, most) if failed == math.inf else int(held + failed) // 2

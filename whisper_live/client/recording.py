@@ -1,12 +1,19 @@
-"""Keeps a copy of live audio in a WAV file that is valid after each chunk, and so also after `kill -9`."""
+"""Saves live audio, which cannot be heard again: all of it, or the part that a failure has left without text."""
 
+import os
 import struct
+import tempfile
+import time
 import wave
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from whisper_live.audio import SAMPLE_RATE, Samples
+import numpy as np
+import numpy.typing as npt
+import soundfile
+
+from whisper_live.audio import SAMPLE_RATE, Samples, to_seconds
 from whisper_live.client.options import SAMPLE_BYTES
 from whisper_live.client.outputs import back_up
 from whisper_live.client.sources import to_pcm
@@ -18,8 +25,8 @@ def recorded(
 ) -> Iterator[Samples]:
     """Start the file, keeping an earlier one as a backup, and return the chunks. Raises AudioError.
 
-    If a later write fails, `warn` is told and the chunks go on, so that a full disk does not cost the text too. The
-    error is then raised after the last chunk.
+    The file is valid after each chunk, and so also after `kill -9`. If a later write fails, `warn` is told and the
+    chunks go on, so that a full disk does not cost the text too. The error is then raised after the last chunk.
     """
     with file_errors(f"cannot write {path}", AudioError):
         back_up(path, warn)
@@ -45,3 +52,21 @@ def recorded(
 
     remaining = iter(chunks)
     return write()
+
+
+def rescue_audio(audio: npt.NDArray[np.int16], folder: Path, warn: Callable[[str], None]) -> None:
+    """Write a WAV file that only its owner can read, in `folder` or else the temporary one. `warn` is told where."""
+    if not audio.any():
+        return
+    subject = f"the last {to_seconds(len(audio)):.1f} s of audio have no text"
+    for place in folder, None:
+        try:
+            descriptor, path = tempfile.mkstemp(".wav", time.strftime("untranscribed-%Y%m%d-%H%M%S-"), place)
+            with os.fdopen(descriptor, "wb") as file:
+                soundfile.write(file, audio, SAMPLE_RATE, format="WAV")
+        except (OSError, soundfile.SoundFileError) as error:
+            cause = error
+        else:
+            warn(f"{subject}, and are saved as {path}")
+            return
+    warn(f"{subject}, and could not be saved: {cause}")

@@ -229,18 +229,14 @@ def _as_fields(segment: Segment) -> dict[str, Any]:
 
 
 class ResumingStream:
-    """Sends the audio in `buffer`, passes the events to `report`, and reconnects after a failure.
-
-    Set `buffer_changed` after adding audio to the buffer or ending it.
-    """
+    """Sends the audio in `buffer`, passes the events to `report`, and reconnects after a failure."""
 
     def __init__(
         self, endpoint: Endpoint, options: Options, retry_seconds: float | None, report: Callable[[Event], None]
     ) -> None:
         self.buffer = ReplayBuffer(options)
-        self.buffer_changed = asyncio.Event()
-        self.on_sent: Callable[[], None] = lambda: None
-        """Called whenever `buffer.unsent_seconds` has fallen."""
+        self.changed = asyncio.Event()
+        """Set it after adding audio to the buffer or ending it. It is also set whenever audio has been sent."""
         self._endpoint = endpoint
         self._options = options
         self._retry_seconds = retry_seconds
@@ -331,13 +327,13 @@ class ResumingStream:
             while True:
                 if frame := self.buffer.next_frame():
                     await connection.send(frame)
-                    self.on_sent()
+                    self.changed.set()
                 elif self.buffer.ended:
                     self._end_sent = True
                     return await connection.send(b"END_OF_AUDIO")
                 else:
-                    self.buffer_changed.clear()
-                    await self.buffer_changed.wait()
+                    self.changed.clear()
+                    await self.changed.wait()
 
     def _handle_message(self, message: Mapping[str, Any]) -> None:
         self._link_revoked |= bool(message.get("broadcast_revoked"))

@@ -4,15 +4,7 @@ import asyncio
 import sys
 import threading
 from collections import deque
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterable,
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Iterable,
-    Iterator,
-)
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from ssl import SSLContext
@@ -67,8 +59,7 @@ class AsyncTranscriber:
         self._stream = ResumingStream(endpoint, options, retry_seconds, self._enqueue)
         self._buffer = self._stream.buffer
         self._events: deque[Event] = deque()
-        self._changed = asyncio.Event()
-        self._stream.on_sent = self._changed.set
+        self._changed = self._stream.changed
         self._task: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
@@ -104,12 +95,11 @@ class AsyncTranscriber:
             if self._buffer.ended:
                 raise _EndedError("audio was sent after the end of the stream")
             self._buffer.add(pcm[start : start + _PIECE_BYTES])
-            self._stream.buffer_changed.set()
+            self._changed.set()
 
     async def end(self) -> None:
         """Tell the server that no more audio will come. This also stops `stream` from reading its source."""
         self._buffer.ended = True
-        self._stream.buffer_changed.set()
         self._changed.set()
 
     @property

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext, suppress
+from dataclasses import KW_ONLY, dataclass
 from inspect import signature
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
@@ -14,20 +15,10 @@ import numpy as np
 
 from whisper_live.audio import Samples
 from whisper_live.audio.files import AudioFile
+from whisper_live.client import Event, Final, Language, Notice, Partial, Ready, Reconnecting, ServerError, Translation
 from whisper_live.client.connection import UnreachableError
 from whisper_live.client.devices import Microphone, played
 from whisper_live.client.display import Display
-from whisper_live.client.events import (
-    Event,
-    Final,
-    Language,
-    Notice,
-    Partial,
-    Ready,
-    Reconnecting,
-    ServerError,
-    Translation,
-)
 from whisper_live.client.options import (
     MAX_BUFFERED_SECONDS,
     RETRY_SECONDS,
@@ -36,8 +27,7 @@ from whisper_live.client.options import (
     redaction_from_environment,
 )
 from whisper_live.client.outputs import OutputFile
-from whisper_live.client.recording import recorded
-from whisper_live.client.rescue import rescue_audio
+from whisper_live.client.recording import recorded, rescue_audio
 from whisper_live.client.sources import Audio, paced, read_with_reconnects
 from whisper_live.client.transcriber import Transcriber
 from whisper_live.errors import OptionError
@@ -47,6 +37,11 @@ Fields: TypeAlias = dict[str, Any]
 """A segment as the protocol sends it."""
 TextCallback: TypeAlias = Callable[[str, list[Fields]], object]
 
+_HANDSHAKE_KEYS = (
+    *("use_vad", "vad_parameters", "no_speech_thresh", "enable_translation", "target_language"),
+    *("enable_diarization", "max_speakers", "known_speakers"),
+)
+"""The arguments that are sent as they are given, under their own names."""
 _log = logging.getLogger("whisper_live.client")
 
 
@@ -54,11 +49,17 @@ class Terminated(KeyboardInterrupt):
     """SIGTERM or SIGHUP, as an exception. It ends a call as Ctrl-C does, but waits for no server that is gone."""
 
 
-def _server_url(host: str | None, port: int | str | None, use_wss: bool) -> str:
-    if not host or not port:
+def _options(client: "Client | StreamingTranscriptionClient", **more: Any) -> Options:
+    extra = {key: getattr(client, key) for key in _HANDSHAKE_KEYS if hasattr(client, key)}
+    return Options(language=client.lang, model=client.model, redact=redaction_from_environment(), extra=extra, **more)
+
+
+def _transcriber(client: "Client | StreamingTranscriptionClient", options: Options, **more: Any) -> Transcriber:
+    if not (host := client.host) or not client.port:
         raise OptionError("a client needs a host and a port")
     bare_ipv6 = host.count(":") > 1 and not host.startswith("[")
-    return f"{'wss' if use_wss else 'ws'}://{f'[{host}]' if bare_ipv6 else host}:{port}"
+    url = f"{'wss' if client.use_wss else 'ws'}://{f'[{host}]' if bare_ipv6 else host}:{client.port}"
+    return Transcriber(url, options, api_key=api_key_from_environment(), **more)
 
 
 def _as_fields(segment: Segment, completed: bool) -> Fields:
@@ -91,72 +92,53 @@ def _call_back(callback: Callable[..., object] | None, *arguments: object) -> No
         _log.exception("a callback failed")
 
 
+@dataclass(eq=False, repr=False)
 class Client:
     """One session, which reports through attributes and callbacks. The constructor connects, or raises ServerError."""
 
     END_OF_AUDIO = "END_OF_AUDIO"
 
-    def __init__(
-        self,
-        host: str | None = None,
-        port: int | str | None = None,
-        lang: str | None = None,
-        translate: bool = False,
-        model: str = "small",
-        srt_file_path: str = "output.srt",
-        use_vad: bool = True,
-        use_wss: bool = False,
-        log_transcription: bool = True,
-        send_last_n_segments: int = 10,
-        no_speech_thresh: float = 0.45,
-        clip_audio: bool = False,
-        same_output_threshold: int = 10,
-        transcription_callback: TextCallback | None = None,
-        enable_translation: bool = False,
-        target_language: str = "fr",
-        translation_callback: TextCallback | None = None,
-        translation_srt_file_path: str = "output_translated.srt",
-        enable_timestamps: bool = False,
-        display_segments: int = 4,
-        hotwords: str | None = None,
-        enable_diarization: bool = False,
-        max_speakers: int = 10,
-        known_speakers: list[Any] | None = None,
-        word_timestamps: bool = False,
-        max_retries: int = 0,
-        retry_delay: float = 5,
-        initial_prompt: str | None = None,
-        vad_parameters: dict[str, Any] | None = None,
-    ) -> None:
-        self.srt_file_path = srt_file_path
-        self.transcription_callback = transcription_callback
-        self.translation_callback = translation_callback
-        self.translation_srt_file_path = translation_srt_file_path
-        self.language = lang
-        self._url = _server_url(host, port, use_wss)
-        self._options = Options(
-            language=lang,
-            translate=translate,
-            model=model,
-            prompt=initial_prompt,
-            hotwords=hotwords,
-            word_timestamps=word_timestamps,
-            redact=redaction_from_environment(),
-            extra={
-                "use_vad": use_vad,
-                "vad_parameters": vad_parameters,
-                "no_speech_thresh": no_speech_thresh,
-                "enable_translation": enable_translation,
-                "target_language": target_language,
-                "enable_diarization": enable_diarization,
-                "max_speakers": max_speakers,
-                "known_speakers": known_speakers,
-            },
+    host: str | None = None
+    port: int | str | None = None
+    lang: str | None = None
+    translate: bool = False
+    model: str = "small"
+    srt_file_path: str = "output.srt"
+    use_vad: bool = True
+    use_wss: bool = False
+    log_transcription: bool = True
+    send_last_n_segments: int = 10
+    no_speech_thresh: float = 0.45
+    clip_audio: bool = False
+    same_output_threshold: int = 10
+    transcription_callback: TextCallback | None = None
+    enable_translation: bool = False
+    target_language: str = "fr"
+    translation_callback: TextCallback | None = None
+    translation_srt_file_path: str = "output_translated.srt"
+    enable_timestamps: bool = False
+    display_segments: int = 4
+    hotwords: str | None = None
+    enable_diarization: bool = False
+    max_speakers: int = 10
+    known_speakers: list[Any] | None = None
+    word_timestamps: bool = False
+    max_retries: int = 0
+    retry_delay: float = 5
+    initial_prompt: str | None = None
+    vad_parameters: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.language = self.lang
+        self._options = _options(
+            self,
+            translate=self.translate,
+            prompt=self.initial_prompt,
+            hotwords=self.hotwords,
+            word_timestamps=self.word_timestamps,
         )
-        self._last_n = send_last_n_segments or 0
-        self._retries, self._retry_delay_seconds = max_retries, retry_delay
-        self._display = Display(enable_timestamps)
-        self._prints = log_transcription and not transcription_callback
+        self._display = Display(self.enable_timestamps)
+        self._prints = self.log_transcription and not self.transcription_callback
         self.connect()
 
     def connect(self) -> None:
@@ -169,19 +151,17 @@ class Client:
         self.recording = self.waiting = self.finished = self._in_outage = False
         self.error: ServerError | None = None
         self._files: dict[str, OutputFile] = {}
-        asked_seconds = self._retries * self._retry_delay_seconds
+        asked_seconds = self.max_retries * self.retry_delay
         retry_seconds = asked_seconds if asked_seconds > MAX_BUFFERED_SECONDS else None
-        for retries_left in reversed(range(max(self._retries, 0) + 1)):
-            self._transcriber = Transcriber(
-                self._url, self._options, api_key=api_key_from_environment(), retry_seconds=retry_seconds
-            )
+        for retries_left in reversed(range(max(self.max_retries, 0) + 1)):
+            self._transcriber = _transcriber(self, self._options, retry_seconds=retry_seconds)
             try:
                 self._transcriber.__enter__()
                 break
             except UnreachableError:
                 if not retries_left:
                     raise
-                time.sleep(self._retry_delay_seconds)
+                time.sleep(self.retry_delay)
         self._handle(next(iter(self._transcriber)))
         self._reader = threading.Thread(target=self._read, name="whisper-live events", daemon=True)
         self._reader.start()
@@ -249,37 +229,32 @@ class Client:
             case Final(segment):
                 self.segments.append(segment)
                 self.transcript.append(_as_fields(segment, True))
-                self._call_transcription_callback([])
+                self._call_with_recent(self.transcription_callback, self.transcript)
             case Translation(segment):
                 self._translated_segments.append(segment)
                 self.translated_transcript.append(_as_translated_fields(segment))
-                recent = self.translated_transcript[-self._last_n :]
-                _call_back(self.translation_callback, "".join(each["text"] for each in recent).strip(), recent)
+                self._call_with_recent(self.translation_callback, self.translated_transcript)
             case Partial(segment) if segment.text:
                 self.last_segment = _as_fields(segment, False)
-                self._call_transcription_callback([self.last_segment])
+                self._call_with_recent(self.transcription_callback, self.transcript, self.last_segment)
 
-    def _call_transcription_callback(self, partial: list[Fields]) -> None:
-        recent = self.transcript[-self._last_n :] + partial
-        _call_back(self.transcription_callback, "".join(each["text"] for each in recent).strip(), recent)
+    def _call_with_recent(self, callback: TextCallback | None, finals: list[Fields], *partial: Fields) -> None:
+        recent = [*finals[-(self.send_last_n_segments or 0) :], *partial]
+        _call_back(callback, "".join(each["text"] for each in recent).strip(), recent)
 
 
+@dataclass(eq=False, repr=False)
 class TranscriptionTeeClient:
     """Sends one microphone, file or stream to several sessions."""
 
-    def __init__(
-        self,
-        clients: Sequence[Client],
-        save_output_recording: bool = False,
-        output_recording_filename: str = "./output_recording.wav",
-        mute_audio_playback: bool = False,
-    ) -> None:
-        if not clients:
+    clients: Sequence[Client]
+    save_output_recording: bool = False
+    output_recording_filename: str = "./output_recording.wav"
+    mute_audio_playback: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.clients:
             raise OptionError("at least one client is required")
-        self.clients = clients
-        self.save_output_recording = save_output_recording
-        self.output_recording_filename = output_recording_filename
-        self.mute_audio_playback = mute_audio_playback
         self.interrupted = False
         """Whether Ctrl-C ended the last call."""
 
@@ -415,44 +390,33 @@ class TranscriptionClient(TranscriptionTeeClient):
         return full_text(self.client.segments)
 
 
+@dataclass(eq=False, repr=False)
 class StreamingTranscriptionClient:
     """One session that the caller sends audio to. Its callbacks run one at a time, on a background thread."""
 
-    def __init__(
-        self,
-        host: str,
-        port: int | str,
-        *,
-        lang: str | None = None,
-        model: str = "small",
-        use_vad: bool = True,
-        use_wss: bool = False,
-        send_last_n_segments: int = 10,
-        no_speech_thresh: float = 0.45,
-        clip_audio: bool = False,
-        same_output_threshold: int = 10,
-        enable_translation: bool = False,
-        target_language: str = "fr",
-        ready_timeout: float = 30.0,
-        on_session_started: Callable[[], object] | None = None,
-        on_partial_transcript: TextCallback | None = None,
-        on_committed_transcript: TextCallback | None = None,
-        on_translation: TextCallback | None = None,
-        on_error: Callable[[Exception], object] | None = None,
-        on_close: Callable[[], object] | None = None,
-    ) -> None:
-        extra = {
-            "use_vad": use_vad,
-            "no_speech_thresh": no_speech_thresh,
-            "enable_translation": enable_translation,
-            "target_language": target_language,
-        }
-        options = Options(language=lang, model=model, redact=redaction_from_environment(), extra=extra)
-        self._transcriber = Transcriber(_server_url(host, port, use_wss), options, api_key=api_key_from_environment())
-        self._ready_timeout_seconds = ready_timeout
-        self._on_session_started, self._on_error, self._on_close = on_session_started, on_error, on_close
-        self._on_partial, self._on_committed = on_partial_transcript, on_committed_transcript
-        self._on_translation = on_translation
+    host: str
+    port: int | str
+    _: KW_ONLY
+    lang: str | None = None
+    model: str = "small"
+    use_vad: bool = True
+    use_wss: bool = False
+    send_last_n_segments: int = 10
+    no_speech_thresh: float = 0.45
+    clip_audio: bool = False
+    same_output_threshold: int = 10
+    enable_translation: bool = False
+    target_language: str = "fr"
+    ready_timeout: float = 30.0
+    on_session_started: Callable[[], object] | None = None
+    on_partial_transcript: TextCallback | None = None
+    on_committed_transcript: TextCallback | None = None
+    on_translation: TextCallback | None = None
+    on_error: Callable[[Exception], object] | None = None
+    on_close: Callable[[], object] | None = None
+
+    def __post_init__(self) -> None:
+        self._transcriber = _transcriber(self, _options(self))
         self._reader = threading.Thread(target=self._read, name="whisper-live events", daemon=True)
         self._answered = threading.Event()
         self._error: ServerError | None = None
@@ -468,10 +432,10 @@ class StreamingTranscriptionClient:
         """Return once the server is ready. Raises ServerError, or TimeoutError after `ready_timeout`."""
         if self._reader.ident is None:
             self._reader.start()
-        if not self._answered.wait(self._ready_timeout_seconds):
+        if not self._answered.wait(self.ready_timeout):
             self._closed = True
             self._transcriber.close()
-            raise TimeoutError(f"the server was not ready in {self._ready_timeout_seconds:g} s")
+            raise TimeoutError(f"the server was not ready in {self.ready_timeout:g} s")
         if self._error:
             raise self._error
         return self
@@ -511,20 +475,20 @@ class StreamingTranscriptionClient:
                     match event:
                         case Ready() if not self._answered.is_set():
                             self._answered.set()
-                            _call_back(self._on_session_started)
+                            _call_back(self.on_session_started)
                         case Partial(segment) if segment.text:
                             self.last_partial = _as_fields(segment, False)
-                            _call_back(self._on_partial, segment.text.strip(), [self.last_partial])
+                            _call_back(self.on_partial_transcript, segment.text.strip(), [self.last_partial])
                         case Final(segment):
                             self.transcript.append(_as_fields(segment, True))
-                            _call_back(self._on_committed, segment.text.strip(), self.transcript[-1:])
+                            _call_back(self.on_committed_transcript, segment.text.strip(), self.transcript[-1:])
                         case Translation(segment):
-                            _call_back(self._on_translation, segment.text.strip(), [_as_translated_fields(segment)])
+                            _call_back(self.on_translation, segment.text.strip(), [_as_translated_fields(segment)])
                         case Notice(message) | Reconnecting(message):
                             _log_warning(message)
         except ServerError as error:
             self._error = error
-            _call_back(self._on_error or (lambda _: _log_warning(str(self._error))), error)
+            _call_back(self.on_error or (lambda _: _log_warning(str(self._error))), error)
         finally:
             self._answered.set()
-            _call_back(self._on_close)
+            _call_back(self.on_close)

@@ -33,16 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--n_display_segments", type=int, default=4, help="has no effect: the text scrolls")
 
 
+def _interrupt(number: int, _: object) -> None:
+    raise KeyboardInterrupt if number == signal.SIGINT else Terminated
+
+
+@handling_stop_signals(_interrupt)
 def run(arguments: argparse.Namespace) -> int:
-    def interrupt(number: int, _: object) -> None:
-        raise KeyboardInterrupt if number == signal.SIGINT else Terminated
-
     Display().note("Starting. The server may have to load the model first.")
-    with handling_stop_signals(interrupt):
-        return _transcribe(arguments)
-
-
-def _transcribe(arguments: argparse.Namespace) -> int:
     for path in arguments.files:
         AudioFile(path).close()  # Report a wrong name now, not after the files before it.
     untranslated = []

@@ -34,7 +34,7 @@ class Hearing:
 
     text: str
     language: str | None
-    """That of most of the text, by the model's account."""
+    """That of most of the speech, by the model's account."""
     audio_s: float
     lags_s: Sequence[float]
     """For each final of a live run, the time from the end of its speech to its arrival."""

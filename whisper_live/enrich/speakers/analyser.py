@@ -11,8 +11,6 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import numpy as np
-
 from whisper_live.audio import Samples, to_samples
 from whisper_live.audio.files import AudioFile
 from whisper_live.enrich.speakers.models import SpeakerModels
@@ -68,15 +66,11 @@ class Analyser:
 
 def read_clip(name: str, file: AudioFile | bytes) -> Samples:
     """The start of a known speaker's recording. Raises AudioError."""
-    title, pieces = f"The recording of {name!r}", list[Samples]()
+    title = f"The recording of {name!r}"
     with AudioFile(io.BytesIO(file), title) if isinstance(file, bytes) else file as opened:
-        for piece in opened:
-            pieces.append(piece)
-            if sum(map(len, pieces)) >= to_samples(CLIP_S):
-                break
-    if sum(map(len, pieces)) < to_samples(_SHORTEST_CLIP_S):
-        raise AudioError(f"{title} is shorter than {_SHORTEST_CLIP_S:g} s")
-    return np.concatenate(pieces)[: to_samples(CLIP_S)]
+        if len(clip := opened.beginning(CLIP_S)) < to_samples(_SHORTEST_CLIP_S):
+            raise AudioError(f"{title} is shorter than {_SHORTEST_CLIP_S:g} s")
+    return clip
 
 
 def _lower_priority() -> None:

@@ -281,11 +281,8 @@ def _joined(finals: Sequence[Segment], partial: Partial | None) -> Partial:
         words=tuple(word for segment in segments for word in segment.words),
         tokens=(),
     )
-    return (
-        Partial(segment, length + partial.settled, length + partial.committed)
-        if partial
-        else Partial(segment, length, length)
-    )
+    settled, committed = (partial.settled, partial.committed) if partial else (0, 0)
+    return Partial(segment, length + settled, length + committed)
 
 
 def _fits(saved: SavedSpeakers, models: SpeakerModels) -> bool:
