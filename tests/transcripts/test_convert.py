@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from whisper_live.cli.main import main
+from whisper_live.client import Options
+from whisper_live.client.outcome import Outcome
 from whisper_live.client.outputs import encoded
 from whisper_live.transcripts import FORMATS, Segment, Word, label, render, render_file
 from whisper_live.transcripts.naming import Namer
@@ -93,3 +95,11 @@ def test_a_fault_is_named_and_nothing_is_written(content, flags, cause, capsys):
     assert main(["convert", "minutes.json", "-o", "out.md", *flags]) == 1
     assert cause in capsys.readouterr().err
     assert not Path("out.md").exists()
+
+
+def test_a_transcript_whose_translate_to_was_one_name_is_read_back():
+    origin = Outcome(Options(translate_to="German"), {}).origin
+    assert origin["options"] == {"translate_to": ("de",)}
+    for options in origin["options"], {"translate_to": "German"}:
+        Path("a.json").write_text(render(CALL, "json", {"options": options}))
+        assert main(["convert", "a.json"]) == 0

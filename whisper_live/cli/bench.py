@@ -24,6 +24,7 @@ from whisper_live.client.lag import score, summary
 from whisper_live.client.options import API_KEY_VARIABLE, Options, api_key_from_environment
 from whisper_live.errors import AudioError, OptionError
 from whisper_live.progress import progress_bar
+from whisper_live.protocols.segments import parse_segment
 from whisper_live.runtime.process import raise_file_limit
 from whisper_live.transcripts import printable
 from whisper_live.transcripts.breaks import Piece, spread
@@ -98,11 +99,8 @@ def _read(source: str, seconds: float) -> Samples:
 
 def _timed_words(trial: Playback) -> list[Piece]:
     """Return the words of a transcript. If the backend gives no word times, they are spread over each segment."""
-    parts = [part for segment in trial.finals.values() for part in segment.get("words") or [segment]]
-    timed = [
-        Piece(part.get("word") or part.get("text", ""), float(part["start"]), float(part["end"])) for part in parts
-    ]
-    return [word for piece in timed for word in spread(piece)]
+    parts = [part for segment in map(parse_segment, trial.finals.values()) for part in segment.words or [segment]]
+    return [word for part in parts for word in spread(Piece(part.text, part.start, part.end))]
 
 
 async def _play_all(

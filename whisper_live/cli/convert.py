@@ -30,10 +30,11 @@ from whisper_live.enrich.translators import load_translator
 from whisper_live.errors import OptionError, WhisperLiveError
 from whisper_live.recognition.languages import language_name
 from whisper_live.transcripts import Segment, render
+from whisper_live.transcripts.decoding import Warn
 from whisper_live.transcripts.naming import Namer, renamed
 from whisper_live.transcripts.reading import read_transcript
 from whisper_live.transcripts.segments import text_language
-from whisper_live.transcripts.translating import Translated, translated
+from whisper_live.transcripts.translating import translated
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,20 +61,20 @@ def run(arguments: argparse.Namespace) -> int:
     segments = _with_language(_with_names(segments, arguments), arguments, display)
     origin["title"] = arguments.title or origin.get("title") or source.stem
     origin["date"] = origin.get("date") or date_of_file(source)
-    translations = {}
+    translations, faults = {}, list[str]()
     if arguments.translate_to:
         sources = [replace(segment, language=text_language(segment, origin)) for segment in segments]
-        translations = asyncio.run(_translations(sources, arguments))
+        translations = asyncio.run(_translations(sources, arguments, faults.append))
     for path, language in outputs.items():
         if language:
             options = (origin.get("options") or {}) | {"translate_to": [language]}
-            write_outputs([path], translations[language].segments, origin | {"options": options}, style, display)
+            write_outputs([path], translations[language], origin | {"options": options}, style, display)
         else:
             write_outputs([path], segments, origin, style, display)
     if not outputs:
-        texts = [each.segments for each in translations.values()] or [segments]
+        texts = translations.values() or [segments]
         print(*(render(text, "txt") for text in texts), sep="\n", end="")
-    if faults := [each.fault for each in translations.values() if each.fault]:
+    if faults:
         raise WhisperLiveError("; ".join(faults))
     return 0
 
@@ -116,7 +117,7 @@ def _with_language(segments: list[Segment], arguments: argparse.Namespace, displ
     return segments
 
 
-async def _translations(segments: list[Segment], arguments: argparse.Namespace) -> dict[str, Translated]:
+async def _translations(segments: list[Segment], arguments: argparse.Namespace, warn: Warn) -> dict[str, list[Segment]]:
     model, url, key = (
         getattr(arguments, name, None) or os.environ.get(PREFIX + name.upper())
         for name in ("translation_model", "translation_url", "translation_api_key")
@@ -124,6 +125,6 @@ async def _translations(segments: list[Segment], arguments: argparse.Namespace) 
     if (translator := load_translator(model, url, key)) is None:
         raise OptionError("--translate_to needs --translation_model or --translation_url")
     try:
-        return {tag: await translated(translator, segments, tag) for tag in arguments.translate_to}
+        return {tag: await translated(translator, segments, tag, warn) for tag in arguments.translate_to}
     finally:
         await translator.close()

@@ -149,9 +149,13 @@ class Options:
         defaults = Options()
         chosen = {each.name: getattr(self, each.name) for each in fields(self)}
         chosen = {name: value for name, value in chosen.items() if value != getattr(defaults, name)}
-        shown = {"known_speakers": list(self.known_speakers), "replace": list(self.replace.values())}
-        shown_extra = {key: value for key, value in self.extra.items() if key not in _PRIVATE_KEYS}
-        return {name: {**shown, "extra": shown_extra}.get(name, value) for name, value in chosen.items()}
+        shown = {
+            "known_speakers": list(self.known_speakers),
+            "replace": list(self.replace.values()),
+            "translate_to": self.translation_tags,
+            "extra": {key: value for key, value in self.extra.items() if key not in _PRIVATE_KEYS},
+        }
+        return {name: shown.get(name, value) for name, value in chosen.items()}
 
     def handshake(self) -> dict[str, Any]:
         keys = {each.name: getattr(self, each.name) for each in fields(self)}

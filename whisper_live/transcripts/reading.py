@@ -50,7 +50,7 @@ class _JsonSegment(msgspec.Struct):
 
 class _JsonOptions(msgspec.Struct):
     translate: bool = False
-    translate_to: tuple[str, ...] = ()
+    translate_to: tuple[str, ...] | str = ()
 
 
 class _JsonFile(msgspec.Struct):
