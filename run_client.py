@@ -1,4 +1,4 @@
-"""WhisperLive's client script. See docs/clients.md."""
+"""WhisperLive's client script. See docs/whisperlive.md."""
 
 import sys
 

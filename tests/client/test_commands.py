@@ -305,20 +305,23 @@ def test_a_recorders_pipe_is_live_and_ctrl_c_flushes_it(server_url, tmp_path):
     assert wer(sample("story").text, (tmp_path / "out.txt").read_text()) < 0.1
 
 
-def test_sigterm_in_an_outage_saves_the_live_audio_at_once(tmp_path):
+@pytest.mark.parametrize("redaction", [[], ["--redact", "pci"]])
+def test_sigterm_in_an_outage_saves_the_live_audio_at_once_unless_it_is_private(redaction, tmp_path):
+    arguments = "transcribe", "-", "-o", tmp_path / "o.txt", *redaction
     soundfile.write(file := io.BytesIO(), counting(4) + 5000, 16_000, format="WAV")
     data = file.getvalue()[:40] + b"\xff" * 4 + file.getvalue()[44:]
     with (
         scripted(partial(count, words=1), refuse("WAIT", 1.0, 1013)) as (url, _),
-        running(*COMMAND, "transcribe", "-", "--url", url, "-o", tmp_path / "o.txt", stdin=subprocess.PIPE) as process,
+        running(*COMMAND, *arguments, "--url", url, stdin=subprocess.PIPE) as process,
     ):
         process.stdin.buffer.write(data)
         process.stdin.flush()
         assert any("keeping the audio" in line for line in process.stderr)
         process.terminate()
         assert process.wait(60) == 130
-    [saved] = tmp_path.glob("untranscribed-*.wav")
-    assert soundfile.read(saved, dtype="int16")[0][0] == 5001
+        assert "of audio have no text" in process.stderr.read()
+    saved = [soundfile.read(path, dtype="int16")[0][0] for path in tmp_path.glob("untranscribed-*.wav")]
+    assert saved == ([] if redaction else [5001])
 
 
 def test_a_model_that_cannot_translate_is_an_error(dead_url, monkeypatch, capsys):

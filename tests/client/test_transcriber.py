@@ -76,6 +76,12 @@ def test_no_gap_and_no_repeat_whatever_ends_a_connection(seed):
     assert last["context"] == "".join(text for text, _, _ in counted(round(last["time_offset"])))
 
 
+@pytest.mark.parametrize("seconds", [-1, float("nan")])
+def test_a_retry_time_that_is_no_duration_is_refused(seconds):
+    with pytest.raises(OptionError, match="retry_seconds must be 0 or more"):
+        Transcriber(retry_seconds=seconds)
+
+
 def test_each_outage_is_reported_once_and_new_text_restarts_the_retries(monkeypatch):
     monkeypatch.setattr("whisper_live.client.resume.retry_delays", lambda _: iter([0, 0, 0]))
     statuses, full = [503], refuse("WAIT", 1.0, 1013)

@@ -186,7 +186,8 @@ def transcribe_and_show(
         completed = True
     except (ServerError, KeyboardInterrupt) as failure:
         if live_source and (isinstance(failure, ServerError) or display.reconnecting):
-            rescue_audio(transcriber.untranscribed_audio, outputs[0].parent if outputs else Path(), display.warn)
+            folder = outputs[0].parent if outputs else Path()
+            rescue_audio(transcriber.untranscribed_audio, folder, options, display.warn)
         raise
     finally:
         if outcome.finals or completed:  # A failure with no text leaves an earlier transcript in its place.

@@ -96,7 +96,7 @@ def _dictate_live(arguments: argparse.Namespace, options: Options, vad: Vad | No
         display.note(f"Ready. {how} to start and to stop. Ctrl-C quits.")
         for recording in recorder:
             try:
-                typist.take(_events(lambda: connect(None), recording, recorder, display), recording)
+                typist.take(_events(lambda: connect(None), options, recording, recorder, display), recording)
             except ServerError as error:
                 display.warn(str(error))
     return 0
@@ -114,7 +114,7 @@ def _typist(arguments: argparse.Namespace, options: Options, key: str | None, di
 
 
 def _events(
-    connect: Callable[[], Transcriber], recording: Recording, recorder: Recorder, display: Display
+    connect: Callable[[], Transcriber], options: Options, recording: Recording, recorder: Recorder, display: Display
 ) -> Iterator[Event]:
     """Transcribe a recording. If the server fails for good, the audio that got no text is saved."""
     final_s = 0.0
@@ -128,5 +128,5 @@ def _events(
         recorder.stop(only=recording)
         if isinstance(failure, ServerError) or display.reconnecting:
             audio = np.frombuffer(b"".join(map(to_pcm, recording.kept)), "<i2")
-            rescue_audio(audio[to_samples(final_s) :], Path(tempfile.gettempdir()), display.warn)
+            rescue_audio(audio[to_samples(final_s) :], Path(tempfile.gettempdir()), options, display.warn)
         raise

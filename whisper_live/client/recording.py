@@ -14,7 +14,7 @@ import numpy.typing as npt
 import soundfile
 
 from whisper_live.audio import SAMPLE_RATE, Samples, to_seconds
-from whisper_live.client.options import SAMPLE_BYTES
+from whisper_live.client.options import SAMPLE_BYTES, Options
 from whisper_live.client.outputs import back_up
 from whisper_live.client.sources import to_pcm
 from whisper_live.errors import AudioError, file_errors
@@ -54,11 +54,14 @@ def recorded(
     return write()
 
 
-def rescue_audio(audio: npt.NDArray[np.int16], folder: Path, warn: Callable[[str], None]) -> None:
+def rescue_audio(audio: npt.NDArray[np.int16], folder: Path, options: Options, warn: Callable[[str], None]) -> None:
     """Write a WAV file that only its owner can read, in `folder` or else the temporary one. `warn` is told where."""
     if not audio.any():
         return
     subject = f"the last {to_seconds(len(audio)):.1f} s of audio have no text"
+    if options.redact:
+        warn(f"{subject}. They are not saved, because they may hold what was to be redacted")
+        return
     for place in folder, None:
         try:
             descriptor, path = tempfile.mkstemp(".wav", time.strftime("untranscribed-%Y%m%d-%H%M%S-"), place)

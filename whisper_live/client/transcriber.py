@@ -19,7 +19,7 @@ from whisper_live.client.events import Event, Partial, Progress, ServerError
 from whisper_live.client.options import DEFAULT_URL, MAX_BUFFERED_SECONDS, Options
 from whisper_live.client.resume import ResumingStream
 from whisper_live.client.sources import Audio, read_in_thread, to_pcm
-from whisper_live.errors import AudioError
+from whisper_live.errors import AudioError, OptionError
 
 _PIECE_BYTES = 1 << 18
 _Result = TypeVar("_Result")
@@ -54,6 +54,8 @@ class AsyncTranscriber:
         endpoint = url if isinstance(url, Endpoint) else Endpoint(url, api_key, ssl)
         options = options or Options()
         options.check_channel_count()
+        if retry_seconds is not None and not retry_seconds >= 0:
+            raise OptionError(f"retry_seconds must be 0 or more, not {retry_seconds}")
         self._channels = options.channels
         self._finals_at_end = options.labels_speakers and not options.live
         self._stream = ResumingStream(endpoint, options, retry_seconds, self._enqueue)

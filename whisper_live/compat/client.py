@@ -317,7 +317,8 @@ class TranscriptionTeeClient:
     def _rescue_audio(self, warn: Callable[[str], None]) -> None:
         for client in self.clients:
             if client.error or client._in_outage:
-                rescue_audio(client._transcriber.untranscribed_audio, Path(client.srt_file_path).parent, warn)
+                folder = Path(client.srt_file_path).parent
+                rescue_audio(client._transcriber.untranscribed_audio, folder, client._options, warn)
 
     def _send(self, chunks: Iterable[Samples], recording_path: str | None) -> None:
         self.interrupted = False
