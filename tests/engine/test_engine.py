@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.server.faults import FaultyBackend
-from whisper_live.engine.client import EngineClient, Vocabularies
+from whisper_live.engine.client import EngineClient
 from whisper_live.engine.context import CacheCounts
 from whisper_live.engine.core import EngineCore
 from whisper_live.engine.messages import FromEngine, ToEngine
@@ -61,11 +61,11 @@ async def start(request, monkeypatch):
                 memory = SharedAudio.create()
                 far = SocketLink(ToEngine, SharedAudio(os.dup(memory)))
                 near = SocketLink(FromEngine, audio := SharedAudio(memory))
+                engine.attach(far)  # Before it is connected, as in the engine's process.
                 for link, end in zip((near, far), socket.socketpair(), strict=True):
                     await link.connect(end)
-                engine.attach(far)
             stack.callback(near.close)
-            return EngineClient(near, Vocabularies(engine.host.vocabularies), False, PassMetrics(), audio)
+            return EngineClient(near, engine.host.vocabularies, False, PassMetrics(), audio)
 
         return SimpleNamespace(connect=connect, backend=backend, host=engine.host, metrics=engine.metrics)
 
@@ -145,6 +145,18 @@ async def test_the_time_that_a_job_waits_behind_a_busy_context_shows_in_the_metr
     engine.backend.running.set()
     await asyncio.gather(first, second)
     assert 0.2 <= engine.metrics.registry.get_sample_value("whisperlive_context_wait_seconds") < 600
+
+
+async def test_a_front_end_that_starts_while_the_model_hangs_learns_of_it(start, monkeypatch):
+    monkeypatch.setattr("whisper_live.engine.core.STALL_S", 0.1)
+    engine = await start()
+    first = await engine.connect()
+    engine.backend.running.clear()
+    submit(await first.open(None, 1), speech(1))
+    await until(lambda: first.model_is_stalled)
+    late = await engine.connect()
+    await late.describe()
+    assert late.model_is_stalled
 
 
 async def test_a_cache_expires_and_its_counts_show_once_in_the_metrics(start, monkeypatch):

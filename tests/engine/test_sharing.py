@@ -68,7 +68,7 @@ def test_sixteen_holders_at_once_cause_one_load_and_the_last_unloads():
         assert list(threads.map(acquire, range(16))) == loads * 16
     for holder in range(16):
         assert not loads[0].closed
-        assert repository.release(holder)
+        repository.release(holder)
     assert (loads[0].closed, repository.loaded()) == (True, [])
 
 

@@ -88,6 +88,13 @@ def test_a_bad_field_is_named(fields, named):
         parse(**fields)
 
 
+@pytest.mark.parametrize(("uid", "echoed"), [("a", "a"), (7, 7), (["a"], None)])
+def test_the_error_for_a_bad_field_carries_any_valid_uid(uid, echoed):
+    with pytest.raises(HandshakeError) as caught:
+        parse(uid=uid, channels=0)
+    assert caught.value.uid == echoed
+
+
 @pytest.mark.parametrize("message", ["[" * 100_000, '{"uid": ' + "9" * 5000 + "}", b"\xff\xfe{", ""], ids=range(4))
 def test_what_breaks_a_json_parser_is_an_error(message):
     with pytest.raises(HandshakeError):

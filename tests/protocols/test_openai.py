@@ -113,6 +113,11 @@ def test_events(server_url):
     assert says(done.text, SENTENCE.text + " Thank you.")
 
 
+def test_a_stream_warns_that_it_holds_no_subtitles(server_url):
+    events = post(server_url, response_format="srt", stream="true").text
+    assert '"warnings": ["response_format srt has no effect with stream' in events
+
+
 def test_translation(server_url):
     french = recordings("languages/fleurs-fr")[0]
     translations = sdk(server_url).audio.translations.with_raw_response

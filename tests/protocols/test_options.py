@@ -21,7 +21,7 @@ from tests.servers import ROOT
 from whisper_live.enrich.speakers.options import SavedSpeakers, pack_state
 from whisper_live.enrich.translation import Translation
 from whisper_live.errors import OptionError
-from whisper_live.protocols.base import ConnectionInfo, Ending, Opened, Reply, Setup
+from whisper_live.protocols.base import ConnectionInfo, Opened, Reply, Setup
 from whisper_live.protocols.deepgram import Deepgram
 from whisper_live.protocols.deepgram_flux import Flux, FluxQuery
 from whisper_live.protocols.deepgram_prerecorded import DeepgramPrerecorded, FileQuery
@@ -153,8 +153,9 @@ def play(protocol, query=None, body=None):
         replies += instance.encode([*map(Notice, setup.warnings), *events], turn % instance.channel_count)
         for language in setup.enrichment.translate_to:
             replies += instance.translated(Translation(source=segment, channel=0, language=language, text=" Hallo."))
-        replies += instance.audio_received(start + 80_000)
-    replies += instance.finish(Ending(320_000))
+        instance.received_samples = start + 80_000
+        replies += instance.audio_received()
+    replies += instance.finish()
     bodies = [reply.body if isinstance(reply, Reply) else reply for reply in replies]
     text = json.dumps([body() if callable(body) else body for body in bodies])
     return Outcome(replace(setup, file=None), re.sub(r"[0-9a-f-]{20,}|\d{4}-\d\d-\d\dT[\d:.]+Z", "", text))

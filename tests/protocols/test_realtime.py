@@ -263,7 +263,7 @@ def test_deltas_hold_only_committed_text():
 )
 def test_an_order_takes_only_the_turn_that_it_ends(order, pause_s, transcripts):
     encoder, segment = started(Realtime), Segment(0, 16_000, " Go now.", "en")
-    encoder.audio_received(16_000 * (1 + pause_s))
+    encoder.received_samples = 16_000 * (1 + pause_s)
     encoder.receive(json.dumps({"type": f"input_audio_buffer.{order}"}))
     flushed = Flushed(16_000 * (1 + pause_s))
     events = [TurnStarted(0), Partial(segment, 3, 3), Final(segment, 16_000), TurnEnded(16_000), flushed]

@@ -67,7 +67,7 @@ def test_jigasi_gets_the_last_words_while_the_participant_is_muted(server_url):
 def test_a_result_that_is_sent_ahead_counts_as_the_next_reply():
     vosk, turn = started(Vosk), [Final(Segment(0, 1, " Hi.", "en"), 1), TurnEnded(1)]
     assert [*vosk.encode(turn, 0), *vosk.receive(None), *vosk.encode(turn, 0)] == [{"text": "hi"}] * 2
-    assert [list(vosk.audio_received(count)) for count in (2, 3, 4)] == [[], [], [{"partial": ""}]]
+    assert [list(vosk.audio_received()) for _ in range(3)] == [[], [], [{"partial": ""}]]
 
 
 class Asterisk:
@@ -133,6 +133,6 @@ def test_asterisk_sends_no_config_and_takes_the_first_text(server_url):
 def test_a_result_waits_for_the_end_of_the_turn_and_takes_nothing_from_the_next():
     vosk, (first, second, third) = started(Vosk), (Segment(0, 1, text, "en") for text in (" Hi.", " Yes.", " No"))
     assert not list(vosk.encode([Final(first, 1), Partial(second, 0)], 0))
-    assert list(vosk.audio_received(1)) == [{"partial": "hi yes"}]
+    assert list(vosk.audio_received()) == [{"partial": "hi yes"}]
     assert not list(vosk.encode([Final(second, 1), TurnEnded(1), Final(third, 1)], 0))
-    assert [*vosk.audio_received(2), *vosk.audio_received(3)] == [{"text": "hi yes"}, {"partial": "no"}]
+    assert [*vosk.audio_received(), *vosk.audio_received()] == [{"text": "hi yes"}, {"partial": "no"}]

@@ -49,6 +49,15 @@ async def test_a_failure_for_one_client_is_told_to_it_and_touches_no_other(backe
         assert metric(url, "errors_total", type="transcription") == 1
 
 
+async def test_an_error_is_counted_once_for_its_connection(backend):
+    with thread_server() as url:
+        assert (await talk(url, b"no audio" * 9999, audio_format="webm")).close_code == 1008
+        assert metric(url, "errors_total", type="audio") == 1
+        stereo = np.stack([TURN, TURN[::-1]], axis=1)
+        assert (await talk(url, stereo, channels=2, separate_channels=True, initial_prompt="fail")).close_code == 1011
+        assert metric(url, "errors_total", type="transcription") == 1
+
+
 @pytest.mark.parametrize("error", [TimeoutError, StopIteration, ValueError])
 async def test_a_failing_preprocessor_is_an_error_that_follows_the_text_so_far(backend, caplog, error):
     calls = []

@@ -6,7 +6,7 @@ here it is spread over the front ends instead of competing with the GPU's thread
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -40,10 +40,8 @@ class Recognition:
     @property
     def is_replaceable(self) -> bool:
         """Whether it still waits, and has waited so long that the news of a start is unlikely to be on its way."""
-        return (
-            not self.started
-            and time.monotonic() - self.submitted_s >= 30 * self.reservation.client.link.batch_interval_s
-        )
+        waited_s = time.monotonic() - self.submitted_s
+        return not self.started and waited_s >= 30 * self.reservation.client.link.batch_interval_s
 
     def cancel(self) -> None:
         """Free the model. `on_done` is not called after this."""
@@ -83,38 +81,22 @@ class Reservation:
         self.client.link.send(messages.Close(self.opened.id))
 
 
-class Vocabularies:
-    """Each tokenizer file is read once, in a thread, for all of a front end's engines."""
-
-    def __init__(self, loaded: Mapping[str, Vocabulary] | None = None) -> None:
-        """`loaded` holds, by file, those that an engine in this process has read already."""
-        self._loaded = loaded
-        self._reads: dict[str, asyncio.Task[Vocabulary]] = {}
-
-    async def get(self, model: messages.Description) -> Vocabulary:
-        file, read = model.vocabulary_file, family_named(model.family).read_vocabulary
-        if self._loaded:
-            return self._loaded[file]
-        if (reading := self._reads.get(file)) is None or (reading.done() and reading.exception()):
-            reading = self._reads[file] = asyncio.create_task(asyncio.to_thread(read, Path(file)))
-        return await asyncio.shield(reading)
-
-
 class EngineClient:
     def __init__(
         self,
         link: Link,
-        vocabularies: Vocabularies,
+        vocabularies: dict[str, Vocabulary],
         full_window: bool,
         metrics: PassMetrics,
         audio: SharedAudio | None = None,
     ) -> None:
+        """`vocabularies` holds those that this process has read, by their file. The client adds to it."""
         self.link = link
         self._full_window = full_window
-        self.rules = metrics.rules
         self.reservation_count = 0
         self.model_is_stalled = False
         self._vocabularies = vocabularies
+        self._reading = asyncio.Lock()
         self._metrics = metrics
         self._audio = audio
         self._running: dict[int, tuple[Recognition, Job]] = {}
@@ -129,7 +111,7 @@ class EngineClient:
         """Wait until the engine has loaded its default model."""
         catalog = await self.link.ask(messages.Describe(), messages.Catalog)
         if catalog.description:
-            await self._vocabularies.get(catalog.description)
+            await self._vocabulary(catalog.description)
         return catalog
 
     async def collect(self) -> list[MetricFamily]:
@@ -141,12 +123,12 @@ class EngineClient:
         self.count_reservations(1)
         try:
             opened = await self.link.ask(question, messages.Opened)
-            vocabulary = await self._vocabularies.get(description := opened.description)
+            vocabulary = await self._vocabulary(found := opened.description)
         except BaseException:
             self.count_reservations(-1)
             self.link.send(messages.Close(question.id))
             raise
-        family = family_named(description.family)(vocabulary, description.capabilities, self._full_window, self.rules)
+        family = family_named(found.family)(vocabulary, found.capabilities, self._full_window, self._metrics.rules)
         return Reservation(self, opened, family, opened.load_level, live_streams)
 
     def count_reservations(self, change: int) -> None:
@@ -158,9 +140,8 @@ class EngineClient:
             job = replace(job, samples=self._audio.store(job.samples))
         recognition.job_id = id = next(self.link.ids)
         self._running[id] = recognition, job
-        self.link.send(
-            messages.Submit(id, recognition.reservation.opened.id, job, recognition.priority, recognition.since)
-        )
+        reservation_id = recognition.reservation.opened.id
+        self.link.send(messages.Submit(id, reservation_id, job, recognition.priority, recognition.since))
         if self.link.closed:
             asyncio.get_running_loop().call_soon(self._fail_all)
 
@@ -169,6 +150,14 @@ class EngineClient:
             self._retire(recognition.job_id, "cancelled" if recognition.started else "withdrawn")
             self.link.send(messages.Cancel(recognition.job_id))
 
+    async def _vocabulary(self, model: messages.Description) -> Vocabulary:
+        if (file := model.vocabulary_file) not in self._vocabularies:
+            async with self._reading:  # A burst of clients must not read the file once each.
+                if file not in self._vocabularies:
+                    read = family_named(model.family).read_vocabulary
+                    self._vocabularies[file] = await asyncio.to_thread(read, Path(file))
+        return self._vocabularies[file]
+
     def _retire(self, id: int, outcome: str, saved_s: float = 0.0) -> None:
         recognition, job = self._running.pop(id)
         if self._audio:
@@ -176,9 +165,8 @@ class EngineClient:
         model, priority = recognition.reservation.opened.model, recognition.priority.name.lower()
         self._metrics.passes.labels(priority, outcome).inc()
         if outcome != "withdrawn":
-            self._metrics.window_seconds.labels(model, priority).inc(
-                recognition.reservation.family.cost_s(job) - saved_s
-            )
+            cost_s = recognition.reservation.family.cost_s(job) - saved_s
+            self._metrics.window_seconds.labels(model, priority).inc(cost_s)
 
     def _handle(self, message: messages.Started | messages.Done | messages.Stalled | Failed) -> None:
         if isinstance(message, messages.Stalled):

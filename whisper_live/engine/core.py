@@ -106,8 +106,6 @@ class EngineCore(Observer):
     def attach(self, link: Link) -> None:
         """Serve a front end. When its link closes, all that it held is released."""
         self._front_ends.add(front_end := _FrontEnd(link))
-        if self._stalled:
-            link.send(messages.Stalled(True))
         link.on_message = partial(self._handle, front_end)
         link.on_close = partial(self._detach, front_end)
 
@@ -130,8 +128,9 @@ class EngineCore(Observer):
 
     async def _describe(self, link: Link, id: int) -> None:
         await self._started.wait()
-        host = self.host
-        link.send(messages.Catalog(id, host.default, host.offered, host.description))
+        if self._stalled:  # Not in `attach`: only a front end that asks is known to be connected and to listen.
+            link.send(messages.Stalled(True))
+        link.send(messages.Catalog(id, self.host.offered, self.host.description))
 
     async def _open(self, front_end: _FrontEnd, message: messages.Open) -> None:
         try:
@@ -142,10 +141,8 @@ class EngineCore(Observer):
         except Exception as error:
             front_end.link.send(Failed.of(message.id, error))
         else:
-            reservation = front_end.reservations[message.id] = _Reservation(
-                model, Demand(message.live_streams, time.monotonic() + NEWCOMER_S)
-            )
-            model.monitor.join(reservation.demand)
+            model.monitor.join(demand := Demand(message.live_streams, time.monotonic() + NEWCOMER_S))
+            front_end.reservations[message.id] = _Reservation(model, demand)
             self._reservation_count += 1
             level = model.monitor.session_level
             front_end.link.send(messages.Opened(message.id, model.name, model.description, level, model.warning))

@@ -24,9 +24,8 @@ class Describe(Question):
 
 
 class Catalog(Answer):
-    default: str
     offered: list[str]
-    """The names of the models that a client may ask for."""
+    """The names of the models that a client may ask for, the default first."""
     description: Description | None = None
     """That of the default model, once it is loaded."""
 

@@ -71,13 +71,12 @@ class Repository(Generic[M]):
             self._unclaim(before)
         return model
 
-    def release(self, holder: Hashable) -> bool:
-        """Release the model that `holder` holds. Returns False if it held none."""
+    def release(self, holder: Hashable) -> None:
+        """Release the model that `holder` holds, if any."""
         with self._lock:
             entry = self._held.pop(holder, None)
         if entry:
             self._unclaim(entry)
-        return entry is not None
 
     def get(self, holder: Hashable) -> M | None:
         with self._lock:

@@ -8,7 +8,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
 from whisper_live.engine.context import LoadedModel
-from whisper_live.engine.pool import Pool, PoolClosedError
+from whisper_live.engine.pool import Pool
 from whisper_live.engine.queue import Ticket, TicketQueue
 from whisper_live.errors import DeviceLostError, ModelError
 from whisper_live.models.family import Job, Output, Plan
@@ -105,8 +105,6 @@ class Scheduler:
             try:
                 with self.pool.lease() as context:
                     context.serve(feed)
-            except PoolClosedError:
-                return
             except DeviceLostError as error:
                 self._refusal = error
                 self._stop()

@@ -98,13 +98,8 @@ class Reply:
     last: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class HookCall:
-    """The operator's code, to be run in a thread. The message that it returns, if any, is sent."""
-
-    function: Callable[[], Message | None]
-
-
+HookCall: TypeAlias = Callable[[], Message | None]
+"""The operator's code, to be run in a thread. The message that it returns, if any, is sent."""
 Outgoing: TypeAlias = Message | Reply | HookCall
 Command: TypeAlias = Setup | bytes | Control | Outgoing
 """Bytes are audio. An Outgoing is sent to the client."""
@@ -120,15 +115,6 @@ class Opened:
     redact: tuple[str, ...] = ()
     """The kinds that are redacted, the operator's included."""
     family: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Ending:
-    """How the audio ended."""
-
-    received_samples: int
-    time_limit_s: float | None = None
-    """Set if `--max_connection_time` ended it."""
 
 
 class Close(IntEnum):
@@ -185,8 +171,13 @@ class Protocol(ABC):
         self.file_duration_s: float | None = None
         self.headers: dict[str, str] = {}
         """Added to the response that accepts a WebSocket."""
+
+        # The connection keeps these up to date.
         self.channel_count = 1
-        """The channels that are transcribed separately. The connection sets it before their first events."""
+        """The channels that are transcribed separately."""
+        self.received_samples = 0
+        self.time_limit_s: float | None = None
+        """Set once `--max_connection_time` has ended the audio."""
 
     def start(self) -> Iterable[Command]:
         """The commands that follow from the request itself, before any message."""
@@ -217,7 +208,7 @@ class Protocol(ABC):
         """An upload is about to be decoded. The duration is what its container states, which may be an estimate."""
         self.file_duration_s = duration_s
 
-    def audio_received(self, total_samples: int) -> Iterable[Outgoing]:
+    def audio_received(self) -> Iterable[Outgoing]:
         """More audio has been decoded, though not yet transcribed."""
         return ()
 
@@ -229,7 +220,7 @@ class Protocol(ABC):
         """A completed segment, which `encode` has already had, is now available in a language of `translate_to`."""
         return ()
 
-    def finish(self, ending: Ending) -> Iterable[Outgoing]:
+    def finish(self) -> Iterable[Outgoing]:
         """The last messages, after all text."""
         return ()
 

@@ -12,17 +12,7 @@ from itertools import accumulate
 
 from whisper_live.audio import to_samples
 from whisper_live.errors import OptionError
-from whisper_live.protocols.base import (
-    Command,
-    ConnectionInfo,
-    Control,
-    Ending,
-    Failure,
-    Opened,
-    Protocol,
-    Reply,
-    header_value,
-)
+from whisper_live.protocols.base import Command, ConnectionInfo, Control, Failure, Opened, Protocol, Reply, header_value
 from whisper_live.protocols.deepgram_query import LiveQuery
 from whisper_live.protocols.fields import Message, bare_word, seconds, typed_message
 from whisper_live.session.events import (
@@ -61,13 +51,13 @@ class DeepgramRequest(Protocol):
         headers = self.headers | failure.headers | {"dg-error": header_value(failure.message)}
         return Reply(json.dumps(body), failure.status, headers=headers)
 
-    def summary(self, sha256: str, ending: Ending) -> Message:
+    def summary(self, sha256: str) -> Message:
         return {
             "transaction_key": "deprecated",
             "request_id": self.request_id,
             "sha256": sha256,
             "created": self._created,
-            "duration": seconds(ending.received_samples),
+            "duration": seconds(self.received_samples),
             "channels": self.channel_count,
         } | _warnings_field(self.warnings)
 
@@ -86,7 +76,6 @@ class Deepgram(DeepgramRequest):
     def __init__(self, info: ConnectionInfo) -> None:
         super().__init__(info)
         self._digest = hashlib.sha256()
-        self._received_samples = 0
         self._channels: defaultdict[int, _Channel] = defaultdict(_Channel)
         self._sent_warnings = 0
 
@@ -119,9 +108,8 @@ class Deepgram(DeepgramRequest):
                 "description": "Give key terms in the query of a new connection",
             }
 
-    def audio_received(self, total_samples: int) -> list[Message]:
-        self._received_samples = total_samples
-        return [message for channel in self._channels for message in self._utterance_end(channel, total_samples)]
+    def audio_received(self) -> list[Message]:
+        return [each for channel in self._channels for each in self._utterance_end(channel, self.received_samples)]
 
     def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
         state, index = self._channels[channel], (channel, self.channel_count)
@@ -150,10 +138,10 @@ class Deepgram(DeepgramRequest):
                         self._mark(messages, "speech_final", at_sample, channel)
                 case Flushed(at_sample):
                     self._mark(messages, "from_finalize", at_sample, channel)
-        return messages + self._utterance_end(channel, self._received_samples)
+        return messages + self._utterance_end(channel, self.received_samples)
 
-    def finish(self, ending: Ending) -> Iterator[Message]:
-        yield {"type": "Metadata", **self.summary(self._digest.hexdigest(), ending)}
+    def finish(self) -> Iterator[Message]:
+        yield {"type": "Metadata", **self.summary(self._digest.hexdigest())}
 
     def fail(self, failure: Failure) -> Iterator[Message]:
         yield _error(failure.message, failure.status.phrase.replace(" ", ""))

@@ -65,7 +65,7 @@ class Flux(DeepgramRequest):
         super().__init__(info)
         self._sequence = count()
         self._connected = self._speaking = False
-        self._turn_index = self._window_start_sample = self._received_samples = self._updated_sample = 0
+        self._turn_index = self._window_start_sample = self._updated_sample = 0
         self._finals: list[Segment] = []
         self._partial: Segment | None = None
         self._confidence = 0.0
@@ -99,9 +99,8 @@ class Flux(DeepgramRequest):
         first, self._connected = not self._connected, True
         return [self._message("Connected")] if first else []
 
-    def audio_received(self, total_samples: int) -> Iterator[Message]:
-        self._received_samples = total_samples
-        if total_samples - self._updated_sample >= _UPDATE_SAMPLES:
+    def audio_received(self) -> Iterator[Message]:
+        if self.received_samples - self._updated_sample >= _UPDATE_SAMPLES:
             yield self._turn_info("Update")
 
     def encode(self, events: Sequence[Event], channel: int) -> Iterator[Message]:
@@ -183,10 +182,10 @@ class Flux(DeepgramRequest):
         self._speaking = self._announced = self._eager = False
 
     def _turn_info(self, event: str) -> Message:
-        self._updated_sample = self._received_samples
+        self._updated_sample = self.received_samples
         segments = [*self._finals, self._partial] if self._partial else self._finals
         start_sample = segments[0].start_sample if segments else self._window_start_sample
-        end_sample = max(self._received_samples, segments[-1].end_sample if segments else start_sample)
+        end_sample = max(self.received_samples, segments[-1].end_sample if segments else start_sample)
         # Words have no times, because measuring them would delay the end of the turn.
         words = [word for segment in segments for word in words_of(segment)]
         message = self._message(

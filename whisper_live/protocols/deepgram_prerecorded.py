@@ -14,7 +14,7 @@ from pydantic import Field
 from whisper_live.audio.format import CONTAINER, AudioFormat
 from whisper_live.audio.headers import begins_container
 from whisper_live.errors import OptionError
-from whisper_live.protocols.base import Command, ConnectionInfo, Ending, Reply
+from whisper_live.protocols.base import Command, ConnectionInfo, Reply
 from whisper_live.protocols.deepgram import DeepgramRequest, words_of
 from whisper_live.protocols.deepgram_query import ListenQuery
 from whisper_live.protocols.fields import Message
@@ -65,19 +65,17 @@ class DeepgramPrerecorded(DeepgramRequest):
         ]
         return []
 
-    def finish(self, ending: Ending) -> Iterator[Reply]:
-        yield Reply(
-            lambda: json.dumps({"metadata": self._metadata(ending), "results": self._results()}), headers=self.headers
-        )
+    def finish(self) -> Iterator[Reply]:
+        yield Reply(self._body, headers=self.headers)
 
-    def _metadata(self, ending: Ending) -> Message:
+    def _body(self) -> str:
         self._file.seek(0)
         digest = hashlib.file_digest(cast(Any, self._file), "sha256")  # BinaryIO does not declare readinto.
-        metadata = self.summary(digest.hexdigest(), ending)
+        metadata = self.summary(digest.hexdigest())
         metadata |= {"models": [self.model_uuid], "model_info": {self.model_uuid: self.model_info}}
         if any(segment.speaker for segments in self._segments.values() for segment in segments):
             metadata["diarize_info"] = {"model_uuid": self.model_uuid, "arch": "embedding clustering"}
-        return metadata
+        return json.dumps({"metadata": metadata, "results": self._results()})
 
     def _results(self) -> Message:
         def ends_utterance(words: list[Message], following: Message) -> bool:
@@ -95,19 +93,11 @@ class DeepgramPrerecorded(DeepgramRequest):
             best = _passage(words, "".join(segment.text for segment in segments), query)
             if query.paragraphs or query.smart_format:
                 best["paragraphs"] = _paragraphs(words, space, language or "en")
-            channels.append(
-                {"alternatives": [best]} | ({"detected_language": language} if query.detect_language else {})
-            )
-            utterances += [
-                {
-                    "id": str(uuid.uuid4()),
-                    "channel": channel,
-                    **_times(group),
-                    **_passage(group, _text(group, space), query),
-                }
-                | _speaker(group[0])
-                for group in _groups(words, ends_utterance)
-            ]
+            detected = {"detected_language": language} if query.detect_language else {}
+            channels.append({"alternatives": [best], **detected})
+            for group in _groups(words, ends_utterance):
+                utterance = {"id": str(uuid.uuid4()), "channel": channel, **_times(group)}
+                utterances.append(utterance | _passage(group, _text(group, space), query) | _speaker(group[0]))
         utterances.sort(key=lambda utterance: utterance["start"])
         return {"channels": channels} | ({"utterances": utterances} if query.utterances else {})
 

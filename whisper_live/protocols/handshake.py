@@ -40,9 +40,8 @@ _MAX_COMMAS = 200_000
 """This bounds the number of JSON values, of which millions would stall the event loop for a second."""
 MAX_NESTING = 16
 
-_ENCODINGS = {name: name for name in PCM_WIDTHS} | dict.fromkeys(
-    ["webm", "ogg", "mp4", "wav", "flac", "mp3"], CONTAINER
-)
+_CONTAINERS = "webm", "ogg", "mp4", "wav", "flac", "mp3"
+_ENCODINGS = {name: name for name in PCM_WIDTHS} | dict.fromkeys(_CONTAINERS, CONTAINER)
 
 
 class HandshakeError(OptionError):
@@ -163,7 +162,8 @@ def parse_handshake(message: str | bytes, query: Given = ()) -> Handshake:
         return Handshake.read([*fields.items(), *query])
     except FieldError as error:
         uid = fields.get("uid")
-        raise HandshakeError(f"Handshake field {error}", uid[:256] if isinstance(uid, str) else None) from None
+        echoed = uid[:256] if isinstance(uid, str) else uid if isinstance(uid, int) else None
+        raise HandshakeError(f"Handshake field {error}", echoed) from None
 
 
 def _json_object(message: str | bytes) -> dict[str, Any]:

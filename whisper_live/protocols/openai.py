@@ -15,17 +15,7 @@ from whisper_live.enrich.speakers.options import MAX_SPEAKERS
 from whisper_live.enrich.translation import Translation
 from whisper_live.errors import FieldError
 from whisper_live.protocols.adapter_options import AdapterOptions
-from whisper_live.protocols.base import (
-    Command,
-    ConnectionInfo,
-    Ending,
-    Failure,
-    Opened,
-    Protocol,
-    Reply,
-    Setup,
-    header_value,
-)
+from whisper_live.protocols.base import Command, ConnectionInfo, Failure, Opened, Protocol, Reply, Setup, header_value
 from whisper_live.protocols.fields import Clip, Message, SpeakerName, seconds, split_at_commas
 from whisper_live.protocols.segments import speaker_field
 from whisper_live.recognition.languages import LANGUAGE_NAMES, language_code
@@ -88,6 +78,8 @@ class Upload(AdapterOptions):
             warnings.append("temperature has no effect: this server samples only when a pass has failed")
         if self.wants_words and form not in ("verbose_json", "srt", "vtt"):
             warnings.append(f"timestamp_granularities has no effect on {form}. Word times come with verbose_json")
+        if self.stream and form in ("srt", "vtt"):
+            warnings.append(f"response_format {form} has no effect with stream, whose events hold plain text")
         return replace(setup, warnings=tuple(warnings))
 
 
@@ -131,10 +123,8 @@ class Transcriptions(Protocol):
         self._streaming = False
 
     def receive(self, message: Form) -> Iterator[Command]:
-        if (
-            sum(not isinstance(value, str) for name, value in message.items if name.removesuffix("[]") != _REFERENCES)
-            > 1
-        ):
+        values = [value for name, value in message.items if name.removesuffix("[]") != _REFERENCES]
+        if sum(not isinstance(value, str) for value in values) > 1:
             raise FieldError("file", "a request can hold only one recording to transcribe")
         if isinstance(file := dict(message.items).get("file", ""), str):
             raise FieldError("file", "it must hold the recording, sent as a file")
@@ -168,7 +158,7 @@ class Transcriptions(Protocol):
         self._translations.append(translation)
         return []
 
-    def finish(self, ending: Ending) -> Iterator[Reply]:
+    def finish(self) -> Iterator[Reply]:
         if self._upload.stream:
             done = {"type": "transcript.text.done", "text": text_of(self._segments)} | languages_of(self._segments)
             yield self._event(done | self._translation_fields() | warnings_of(self._warnings))
@@ -177,7 +167,7 @@ class Transcriptions(Protocol):
             media_type = _MEDIA_TYPES.get(self._upload.response_format, "application/json")
             warning = header_value("; ".join(self._warnings))[:_MAX_HEADER_CHARACTERS]
             headers = self.headers | ({WARNING_HEADER: warning} if warning else {})
-            yield Reply(lambda: self._body(ending.received_samples), 200, media_type, headers)
+            yield Reply(self._body, 200, media_type, headers)
 
     def refuse(self, failure: Failure) -> Reply:
         body = json.dumps(error(failure.message, failure.status, failure.field))
@@ -204,29 +194,23 @@ class Transcriptions(Protocol):
         fields = {"type": "transcript.text.segment", **diarized(self._segments[index], f"seg_{index}")}
         return fields if self._channels[index] is None else fields | {"channel": self._channels[index]}
 
-    def _body(self, sample_count: int) -> str:
+    def _body(self) -> str:
         upload, segments, form = self._upload, self._segments, self._upload.response_format
         if form == "text" and not upload.speakers:
             return text_of(segments) + "\n"
         if form in _MEDIA_TYPES:
             timed = list(map(_in_seconds, segments, self._channels))
             return transcripts.render(timed, "txt" if form == "text" else form)
-        reply: Message = {"text": text_of(segments), "usage": usage(sample_count)}
+        reply: Message = {"text": text_of(segments), "usage": usage(self.received_samples)}
+        details = {"task": "translate" if self.translate else "transcribe", "duration": seconds(self.received_samples)}
         if form == "json":
             reply |= {} if self.translate else languages_of(segments)
         elif form == "diarized_json":
-            reply |= {"task": "translate" if self.translate else "transcribe", "duration": seconds(sample_count)}
-            reply["segments"] = list(map(self._diarized, range(len(segments))))
+            reply |= details | {"segments": list(map(self._diarized, range(len(segments))))}
         else:
             code = "en" if self.translate else segments[-1].language if segments else upload.language
-            reply |= {
-                "task": "translate" if self.translate else "transcribe",
-                "language": LANGUAGE_NAMES.get(language_code(code) or "", ""),
-                "duration": seconds(sample_count),
-                "segments": [
-                    _verbose(index, segment, self._channels[index], upload) for index, segment in enumerate(segments)
-                ],
-            }
+            reply |= details | {"language": LANGUAGE_NAMES.get(language_code(code) or "", "")}
+            reply["segments"] = [_verbose(at, each, self._channels[at], upload) for at, each in enumerate(segments)]
             if upload.wants_words:
                 reply["words"] = [word for segment in reply["segments"] for word in segment["words"]]
         return json.dumps(reply | self._translation_fields() | warnings_of(self._warnings), ensure_ascii=False)
@@ -256,10 +240,6 @@ class Translations(Transcriptions):
 def error(message: str, status: int, field: str | None = None, code: str | None = None) -> Message:
     kind = "invalid_request_error" if status < 500 else "server_error"
     return {"error": {"message": message, "type": kind, "param": field, "code": code}}
-
-
-def model(name: str) -> Message:
-    return {"id": name, "object": "model", "created": 0, "owned_by": "whisper-live"}
 
 
 def usage(sample_count: int) -> Message:

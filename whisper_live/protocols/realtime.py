@@ -12,18 +12,7 @@ from typing import NamedTuple
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.errors import FieldError, OptionError
 from whisper_live.protocols import openai
-from whisper_live.protocols.base import (
-    Close,
-    Command,
-    ConnectionInfo,
-    Control,
-    Ending,
-    Failure,
-    Opened,
-    Protocol,
-    Reply,
-    Setup,
-)
+from whisper_live.protocols.base import Close, Command, ConnectionInfo, Control, Failure, Opened, Protocol, Reply, Setup
 from whisper_live.protocols.fields import Message, typed_message
 from whisper_live.protocols.options import Given
 from whisper_live.protocols.realtime_settings import Settings, settings_in
@@ -61,7 +50,7 @@ class Realtime(Protocol):
         self._sent_characters = 0
         """How much of the open segment's text has gone into deltas."""
         self._manual = self._labels_speakers = False
-        self._pause_samples = self._item_start_sample = self._received_samples = 0
+        self._pause_samples = self._item_start_sample = 0
         self._previous_item_id: str | None = None
         self._begin_item()
 
@@ -85,10 +74,6 @@ class Realtime(Protocol):
         self._labels_speakers = self._settings.speakers
         pause_ms = opened.options.vad.pause_ms or LATENCIES[opened.options.latency or DEFAULT_LATENCY].pause_ms
         self._pause_samples = to_samples(pause_ms / 1000)
-        return []
-
-    def audio_received(self, total_samples: int) -> list[Message]:
-        self._received_samples = total_samples
         return []
 
     def encode(self, events: Sequence[Event], channel: int) -> list[Message]:
@@ -128,8 +113,8 @@ class Realtime(Protocol):
                 messages += self._released()
         return messages
 
-    def finish(self, ending: Ending) -> list[Message]:
-        return self._complete(ending.received_samples) if self._finals and not self._held else []
+    def finish(self) -> list[Message]:
+        return self._complete(self.received_samples) if self._finals and not self._held else []
 
     def fail(self, failure: Failure) -> list[Message]:
         if failure.close is Close.CLIENT_FAULT:  # A new connection would fail in the same way.
@@ -154,7 +139,7 @@ class Realtime(Protocol):
                 settings.pop("session.model", None)  # That one is the model of a conversation.
             yield from self._change(settings.items(), f"{kind}d")
         elif kind in (_COMMIT, _CLEAR):
-            self._orders.append(_Order(kind == _CLEAR, self._received_samples))
+            self._orders.append(_Order(kind == _CLEAR, self.received_samples))
             yield Control.FLUSH
             if kind == _CLEAR and self._setup:
                 yield self._setup  # A new session, or the model would continue the cleared words in the next item.

@@ -12,7 +12,7 @@ from typing import ClassVar
 from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols.adapter_options import SPEAKER_OPTIONS, AdapterOptions, no_place_for
-from whisper_live.protocols.base import Command, ConnectionInfo, Control, Ending, Failure, Protocol, Setup
+from whisper_live.protocols.base import Command, ConnectionInfo, Control, Failure, Protocol, Setup
 from whisper_live.protocols.fields import Message, Rate, json_object, seconds, unpunctuated
 from whisper_live.session.events import Event, Final, Flushed, Partial, Segment, TurnEnded
 
@@ -74,7 +74,7 @@ class Vosk(Protocol):
         else:
             raise OptionError("A text message must be a JSON object with 'config', 'eof' or 'reset'")
 
-    def audio_received(self, total_samples: int) -> Iterator[Message]:
+    def audio_received(self) -> Iterator[Message]:
         if self._replies_ahead:
             self._replies_ahead -= 1
         elif self._ended_count:
@@ -96,7 +96,7 @@ class Vosk(Protocol):
                     yield self._result(len(self._finals))
         yield from self._result_ahead()
 
-    def finish(self, ending: Ending) -> Iterator[Message]:
+    def finish(self) -> Iterator[Message]:
         yield self._result(len(self._finals))
 
     def fail(self, failure: Failure) -> list[Message]:

@@ -7,18 +7,7 @@ from itertools import islice
 
 from whisper_live.enrich.speakers.options import pack_state
 from whisper_live.enrich.translation import Translation
-from whisper_live.protocols.base import (
-    Close,
-    Command,
-    ConnectionInfo,
-    Control,
-    Ending,
-    Failure,
-    HookCall,
-    Opened,
-    Outgoing,
-    Protocol,
-)
+from whisper_live.protocols.base import Close, Command, ConnectionInfo, Control, Failure, Opened, Outgoing, Protocol
 from whisper_live.protocols.fields import Message
 from whisper_live.protocols.handshake import Handshake, HandshakeError, parse_handshake
 from whisper_live.protocols.segments import format_seconds, segment_fields, speaker_field
@@ -76,11 +65,8 @@ class WhisperLive(Protocol):
         except HandshakeError as error:
             self._uid = error.uid
             raise
-        self._uid, self._tracks_progress, self._separate = (
-            handshake.uid,
-            handshake.progress,
-            handshake.separate_channels,
-        )
+        self._uid = handshake.uid
+        self._tracks_progress, self._separate = handshake.progress, handshake.separate_channels
         self._completed = deque(maxlen=handshake.send_last_n_segments or None)
         self._owes_language = handshake.language is None
         setup = handshake.setup(self.info)
@@ -136,9 +122,9 @@ class WhisperLive(Protocol):
         latest.append(times | fields | speaker_field(source) | self._mark(translation.channel))
         yield self._message(translated_segments=list(latest))
 
-    def finish(self, ending: Ending) -> Iterator[Outgoing]:
+    def finish(self) -> Iterator[Outgoing]:
         yield from self._after_text()
-        if ending.time_limit_s:
+        if self.time_limit_s:
             yield self._message(message="DISCONNECT")
 
     def fail(self, failure: Failure) -> Iterator[Outgoing]:
@@ -152,7 +138,7 @@ class WhisperLive(Protocol):
     def _after_text(self) -> Iterator[Outgoing]:
         yield from self._held_warnings
         if finalize := self.info.transcript_finalizer:
-            yield HookCall(lambda: self._message() | last if (last := finalize(self._transcript)) else None)
+            yield lambda: self._message() | last if (last := finalize(self._transcript)) else None
 
     def _language(self, code: str, probability: float, channel: int) -> list[Message]:
         held, self._held_warnings, self._owes_language = self._held_warnings, [], False
@@ -175,9 +161,8 @@ class WhisperLive(Protocol):
         segment = final.segment
         if not self._tracks_progress and not rest:
             # WhisperLive's Python client adds its last partial to the subtitles, unless that equals the last final.
-            self._partials[channel] = segment_fields(
-                Partial(segment, len(segment.text), len(segment.text))
-            ) | self._mark(channel)
+            whole = Partial(segment, len(segment.text), len(segment.text))
+            self._partials[channel] = segment_fields(whole) | self._mark(channel)
             yield self._segments()
         self._partials.pop(channel, None)
         if rest:

@@ -14,7 +14,7 @@ from wyoming.ping import Pong
 from whisper_live.audio.format import AudioFormat
 from whisper_live.errors import OptionError
 from whisper_live.protocols.adapter_options import SPEAKER_OPTIONS, AdapterOptions, no_place_for
-from whisper_live.protocols.base import Command, ConnectionInfo, Control, Ending, Failure, Protocol, Setup
+from whisper_live.protocols.base import Command, ConnectionInfo, Control, Failure, Protocol, Setup
 from whisper_live.protocols.fields import MAX_TERM_CHARACTERS, Channels, Fields, Message, Name, Prompt, Rate, checked
 from whisper_live.recognition.hotwords import quoted
 from whisper_live.session.events import Event, Final, Segment
@@ -79,7 +79,7 @@ class Wyoming(Protocol):
             case "audio-stop" if self._format:
                 yield Control.END
             case "audio-stop":
-                yield from self.finish(Ending(0))
+                yield from self.finish()
                 self._request = Transcribe.read(())
             case "transcribe" if not self._format:
                 self._request = Transcribe.read((f"transcribe.{key}", value) for key, value in message.data.items())
@@ -92,8 +92,8 @@ class Wyoming(Protocol):
         self._finals += [event.segment for event in events if isinstance(event, Final) and event.segment.text]
         return []
 
-    def finish(self, ending: Ending) -> Iterator[Message]:
-        if limit_s := ending.time_limit_s:  # Home Assistant must not act on half of a command.
+    def finish(self) -> Iterator[Message]:
+        if limit_s := self.time_limit_s:  # Home Assistant must not act on half of a command.
             raise OptionError(f"The request is longer than the limit of {limit_s:g} s (--max_connection_time)")
         text = "".join(final.text for final in self._finals).strip()
         language = self._finals[-1].language if self._finals else self._request.language
@@ -107,6 +107,5 @@ class Wyoming(Protocol):
         credit = Attribution(*self.info.credit)
         name, languages = self.info.models[0] or "default", sorted(self.info.languages)
         models = [AsrModel(name, credit, installed=True, description=name, version=None, languages=languages)]
-        return Info(
-            asr=[AsrProgram("whisper-live", credit, True, "Streaming speech-to-text", version=None, models=models)]
-        )
+        program = AsrProgram("whisper-live", credit, True, "Streaming speech-to-text", version=None, models=models)
+        return Info(asr=[program])

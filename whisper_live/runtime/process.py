@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -61,25 +62,25 @@ class Handoff:
         self.their_end.close()
 
 
+@dataclass(frozen=True, slots=True)
 class Child:
     """What a child process is given."""
 
-    def __init__(self, link: Link, handoff: socket.socket, early_messages: list[Message]) -> None:
-        self.link = link
-        """To the parent, which closes it to make the child exit."""
-        self.early_messages = early_messages
-        """Those that came before `link.on_message` was set."""
-        self._handoff = handoff
+    link: Link
+    """To the parent, which closes it to make the child exit."""
+    handoff: socket.socket
+    early_messages: list[Message]
+    """Those that came before `link.on_message` was set."""
 
     async def descriptors(self) -> AsyncIterator[list[int]]:
         """Each group of file descriptors that the parent hands over."""
         readable, loop = asyncio.Event(), asyncio.get_running_loop()
-        loop.add_reader(self._handoff, readable.set)
+        loop.add_reader(self.handoff, readable.set)
         try:
             while True:
                 await readable.wait()
                 try:
-                    data, descriptors, _, _ = socket.recv_fds(self._handoff, 1, 2)
+                    data, descriptors, _, _ = socket.recv_fds(self.handoff, 1, 2)
                 except BlockingIOError:
                     readable.clear()
                     continue
@@ -88,7 +89,7 @@ class Child:
                 if descriptors:  # There are none if this process is at its limit of open files.
                     yield descriptors
         finally:
-            loop.remove_reader(self._handoff)
+            loop.remove_reader(self.handoff)
 
 
 ChildMain = Callable[[Child], Awaitable[None]]

@@ -56,8 +56,7 @@ def create_app(service: Service) -> FastAPI:
         service.settings,
         service.metrics,
         service.coordinator,
-        service.hooks,
-        keys=lambda: service.admissions.keys,
+        valid_keys=lambda: service.admissions.keys,
         is_public=lambda path: path in probes.PUBLIC_PATHS + descriptions.PUBLIC_PATHS or page.is_public(path),
     )
     if origins := service.settings.cors_origins:

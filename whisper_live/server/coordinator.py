@@ -108,9 +108,7 @@ class Coordinator:
             case Leave():
                 member.places.pop(message.id, None)
             case Publish():
-                for other in self._members:
-                    if other is not member and not other.link.congested:
-                        other.link.send(message)
+                self._tell_all(message, but=member)
             case Collect():
                 self._tasks.add(task := asyncio.create_task(self._collect(member, message.id)))
                 task.add_done_callback(self._tasks.discard)
@@ -132,9 +130,9 @@ class Coordinator:
                 raise BusyError(f"This API key's limit of {limit} streams is reached", "key_limit")
         member.places[place.id] = place
 
-    def _tell_all(self, message: Message) -> None:
+    def _tell_all(self, message: Message, but: Member | None = None) -> None:
         for member in self._members:
-            if not member.link.congested:
+            if member is not but and not member.link.congested:
                 member.link.send(message)
 
     def _count_request(self, request: CountRequest) -> None:

@@ -10,8 +10,8 @@ from whisper_live.errors import WhisperLiveError
 
 logger = logging.getLogger(__name__)
 
-_THREADS = 32
-"""How many calls of hooks may run at once."""
+_THREADS = ThreadPoolExecutor(32, thread_name_prefix="hook")
+"""Nothing but hooks use these, so that a slow hook delays only its own client."""
 
 T = TypeVar("T")
 
@@ -20,17 +20,8 @@ class HookError(WhisperLiveError):
     """A hook has raised an exception."""
 
 
-class HookThreads:
-    """Threads that nothing but hooks use, so that a slow hook delays only its own client."""
-
-    def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="hook")
-
-    async def run(self, hook: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, _call, hook, *arguments)
-
-    def close(self) -> None:
-        self._threads.shutdown(wait=False)
+async def run_hook(hook: Callable[..., T], *arguments: Any) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, _call, hook, *arguments)
 
 
 def _call(hook: Callable[..., T], *arguments: Any) -> T:

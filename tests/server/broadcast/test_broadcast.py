@@ -149,8 +149,8 @@ def join(broadcasts, uid="a", **handshake):
 
 
 @pytest.fixture
-async def broadcasts():
-    return Broadcasts(lambda update: None)
+async def broadcasts(tmp_path):
+    return Broadcasts(lambda update: None, tmp_path)
 
 
 def texts(broadcasts):
@@ -216,8 +216,10 @@ async def test_a_channel_that_was_ahead_is_not_repeated_after_a_restart(broadcas
 
 
 @pytest.mark.parametrize("cleared", [None, "before", "after"])
-async def test_a_restarted_server_gets_the_last_finals_back_under_their_ids_unless_cleared(broadcasts, cleared):
-    speaker = join(old := Broadcasts(lambda update: None))
+async def test_a_restarted_server_gets_the_last_finals_back_under_their_ids_unless_cleared(
+    broadcasts, cleared, tmp_path
+):
+    speaker = join(old := Broadcasts(lambda update: None, tmp_path))
     kept = speaker.relay(said(" One.", 0, 1, speaker="SPEAKER_00"))["broadcast_finals"]
     assert "broadcast_finals" not in speaker.relay({"final_until": "2"})
     if cleared:
@@ -317,12 +319,14 @@ async def test_a_viewer_that_never_reads_costs_bounded_memory(broadcasts):
     assert b" 299x" in await anext(stuck)
 
 
-async def test_a_front_end_that_starts_late_catches_up_and_forgets_a_speaker_that_died(broadcasts, monkeypatch):
+async def test_a_front_end_that_starts_late_catches_up_and_forgets_a_speaker_that_died(
+    broadcasts, monkeypatch, tmp_path
+):
     monkeypatch.setattr(broadcast, "HEARTBEAT_S", 0.01)
     monkeypatch.setattr(broadcast_speaker, "HEARTBEAT_S", 0.01)
     monkeypatch.setattr(broadcast, "KEPT_AFTER_SPEAKER_S", 0.01)
     listeners = []
-    speaker = join(Broadcasts(lambda update: [apply(update) for apply in listeners]))
+    speaker = join(Broadcasts(lambda update: [apply(update) for apply in listeners], tmp_path))
     speaker.relay(message((" One.", 0, True)))
     listeners.append(broadcasts.apply)
     while not broadcasts.by_id:
@@ -360,7 +364,7 @@ class Shouter(Translator):
         pass
 
 
-async def test_a_language_is_translated_once_for_the_viewers_of_all_front_ends():
+async def test_a_language_is_translated_once_for_the_viewers_of_all_front_ends(tmp_path):
     shouter, front_ends, id = Shouter(), [], link_id(KEY)
 
     def add_front_end():
@@ -369,7 +373,7 @@ async def test_a_language_is_translated_once_for_the_viewers_of_all_front_ends()
                 for subscriber in other:
                     asyncio.get_running_loop().call_soon(subscriber.apply, json.loads(json.dumps(content)))
 
-        broadcasts = Broadcasts(publish)
+        broadcasts = Broadcasts(publish, tmp_path)
         front_ends.append((broadcasts, BroadcastTranslator(broadcasts, shouter, publish)))
 
     async def read(broadcasts, translator):

@@ -4,6 +4,7 @@ import json
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
@@ -21,7 +22,7 @@ from whisper_live.runtime.link import Link
 from whisper_live.server.access.keys import identify
 from whisper_live.server.access.origins import Origins
 from whisper_live.server.coordinator import CountRequest, Granted
-from whisper_live.server.hooks import HookThreads
+from whisper_live.server.hooks import run_hook
 from whisper_live.server.metrics import Metrics
 from whisper_live.server.settings import Key, ServerSettings
 
@@ -38,59 +39,47 @@ _REMEMBERED_SITES = 100
 
 def chosen_subprotocol(scope: Scope) -> str | None:
     """The subprotocol to accept. A browser drops the connection unless the server names one that it offered."""
-    return next(
-        (offer for offer in scope.get("subprotocols", ()) if offer in (*_KEY_SUBPROTOCOLS, "realtime", "ws")), None
-    )
+    known = *_KEY_SUBPROTOCOLS, "realtime", "ws"
+    return next((offer for offer in scope.get("subprotocols", ()) if offer in known), None)
 
 
+@dataclass
 class Access:
     """ASGI middleware for the allowed origins, the API key, the operator's own check and the rate limit."""
 
-    def __init__(
-        self,
-        app: ASGIApp,
-        settings: ServerSettings,
-        metrics: Metrics,
-        coordinator: Link,
-        hooks: HookThreads,
-        keys: Callable[[], tuple[Key, ...]],
-        is_public: Callable[[str], bool],
-    ) -> None:
-        """`keys` gives those that are valid now. `is_public` says which HTTP paths need no key."""
-        self._app = app
-        self._settings = settings
-        self._rejected = metrics.rejected
-        self._coordinator = coordinator
-        self._hooks = hooks
-        self._valid_keys = keys
-        self._is_public = is_public
-        self._origins = Origins(settings)
+    app: ASGIApp
+    settings: ServerSettings
+    metrics: Metrics
+    coordinator: Link
+    valid_keys: Callable[[], tuple[Key, ...]]
+    is_public: Callable[[str], bool]
+    """Whether an HTTP path needs no key."""
+
+    def __post_init__(self) -> None:
+        self._origins = Origins(self.settings)
         self._logged_sites: deque[str] = deque(maxlen=_REMEMBERED_SITES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None if scope["type"] == "lifespan" else await self._refusal(HTTPConnection(scope))
-        await (refusal or self._app)(scope, receive, send)
+        await (refusal or self.app)(scope, receive, send)
 
     async def _refusal(self, connection: HTTPConnection) -> Response | None:
-        scope, check = connection.scope, self._settings.hooks.websocket_auth
+        scope, check = connection.scope, self.settings.hooks.websocket_auth
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
-        is_public = scope["type"] == "http" and self._is_public(path)
+        is_public = scope["type"] == "http" and self.is_public(path)
         # The page is checked too, because it can show its visitor why it is refused, and a WebSocket cannot.
         if (path == "/" or not is_public) and (site := self._origins.refused_site(connection)):
             return self._refuse_site(site[:_MAX_SITE_CHARACTERS])
         if is_public:
             return None
-        scope["api_key"] = identify(self._valid_keys(), _offered_keys(connection))
-        if self._settings.needs_key and not scope["api_key"]:
-            self._rejected.labels("auth").inc()
+        scope["api_key"] = identify(self.valid_keys(), _offered_keys(connection))
+        if self.settings.needs_key and not scope["api_key"]:
+            self.metrics.rejected.labels("auth").inc()
             message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'"
             return error_response(401, message, {"WWW-Authenticate": "Bearer"}, "invalid_api_key")
-        if (
-            (scope["type"] == "websocket" or path.startswith("/v1/"))
-            and check
-            and (answer := await self._hooks.run(check, *_as_websockets(connection)))
-        ):
-            self._rejected.labels("auth").inc()
+        is_api = scope["type"] == "websocket" or path.startswith("/v1/")
+        if is_api and check and (answer := await run_hook(check, *_as_websockets(connection))):
+            self.metrics.rejected.labels("auth").inc()
             return Response(bytes(answer.body or b""), answer.status_code, media_type="text/plain")
         if scope["type"] == "http" and path.startswith("/v1/"):
             return await self._limit_rate(connection.client.host if connection.client else "")
@@ -99,16 +88,16 @@ class Access:
     async def _limit_rate(self, address: str) -> Response | None:
         """Count a request against the whole server's `rate_limit_rpm`, and refuse it if it is over."""
         try:
-            if limit := self._settings.rate_limit_rpm:
-                await self._coordinator.ask(CountRequest(address), Granted)
+            if limit := self.settings.rate_limit_rpm:
+                await self.coordinator.ask(CountRequest(address), Granted)
         except BusyError:
-            self._rejected.labels("rate_limit").inc()
+            self.metrics.rejected.labels("rate_limit").inc()
             message = f"The limit of {limit} requests a minute is reached"
             return error_response(429, message, {"Retry-After": "60"}, "rate_limit_exceeded")
         return None
 
     def _refuse_site(self, site: str) -> Response:
-        self._rejected.labels("origin").inc()
+        self.metrics.rejected.labels("origin").inc()
         message = f"Pages of {site} may not use this server. If you trust that site, add it to --allowed_origins"
         if site not in self._logged_sites:
             self._logged_sites.append(site)

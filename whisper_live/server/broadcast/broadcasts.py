@@ -26,7 +26,6 @@ KEPT_FINALS = 50
 KEPT_CHARACTERS = 8000
 """The most text in those finals."""
 KEPT_AFTER_SPEAKER_S = 3600.0
-"""How long a broadcast is kept without a speaker."""
 HEARTBEAT_S = 5.0
 """How often a speaker's front end repeats the state. After three missed heartbeats the speaker counts as gone."""
 FINAL_DELAY_S = 0.005
@@ -194,7 +193,7 @@ def _wake_in_groups(sleepers: deque[asyncio.Future[None]]) -> None:
 class Broadcasts:
     """All broadcasts that a front end knows. `publish` sends an update to the other front ends' `apply`."""
 
-    def __init__(self, publish: Callable[[dict[str, Any]], None], cache_path: Path | None = None) -> None:
+    def __init__(self, publish: Callable[[dict[str, Any]], None], cache_path: Path) -> None:
         self.by_id: dict[str, Broadcast] = {}
         self.closed = False
         self.on_update: Callable[[str, Broadcast], None] = lambda id, broadcast: None

@@ -15,14 +15,13 @@ _KEPT_IN_MEMORY = 10_000
 
 
 class Revocations:
-    def __init__(self, cache_path: Path | None) -> None:
-        """Without a `cache_path`, they are kept only in memory."""
-        self._folder = cache_path and cache_path.expanduser() / f"revoked-links-v{FORMAT_VERSION}"
+    def __init__(self, cache_path: Path) -> None:
+        self._folder = cache_path.expanduser() / f"revoked-links-v{FORMAT_VERSION}"
         self._recent: deque[str] = deque(maxlen=_KEPT_IN_MEMORY)
 
     def __contains__(self, id: str) -> bool:
         # The id comes from a URL, and must not lead out of the folder.
-        if self._folder and re.fullmatch(r"[\w-]+", id, re.ASCII):
+        if re.fullmatch(r"[\w-]+", id, re.ASCII):
             with suppress(OSError):
                 if (self._folder / id).exists():
                     return True
@@ -32,8 +31,6 @@ class Revocations:
         self._recent.append(id)
 
     def store(self, id: str) -> None:
-        if not self._folder:
-            return
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             (self._folder / id).touch()

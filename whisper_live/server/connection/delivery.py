@@ -16,6 +16,7 @@ from whisper_live.enrich.translation import TranslationQueue
 from whisper_live.protocols.base import Outgoing, Protocol, Setup
 from whisper_live.protocols.fields import redaction_kinds
 from whisper_live.server.connection.post_processor import PostProcessor
+from whisper_live.server.hooks import run_hook
 from whisper_live.server.service.driver import Stream
 from whisper_live.server.service.service import Service
 from whisper_live.session.events import Event, Notice
@@ -116,7 +117,7 @@ class Delivery:
             self._redactor = Redactor(self.redact, options)
         self._enrichers = [Replacer(setup.enrichment.replace)] if setup.enrichment.replace else []
         if hook := self._service.settings.hooks.segment_post_processor:
-            self._enrichers.append(PostProcessor(partial(self._service.hooks.run, hook)))
+            self._enrichers.append(PostProcessor(partial(run_hook, hook)))
 
     async def _take(self, events: list[Event], channel: int, last: bool) -> None:
         """Redaction comes before the enrichers, so that neither a replacement nor a hook can copy a number past it."""

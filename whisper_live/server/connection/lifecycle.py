@@ -11,16 +11,14 @@ from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import replace
 from http import HTTPStatus
 
-from whisper_live.errors import AudioError, BusyError, FieldError, OptionError, WhisperLiveError
+from whisper_live.errors import AudioError, BusyError, FieldError, ModelError, OptionError, WhisperLiveError
 from whisper_live.models.family import family_named
 from whisper_live.protocols.base import (
     Close,
     Command,
     ConnectionInfo,
     Control,
-    Ending,
     Failure,
-    HookCall,
     Opened,
     Outgoing,
     Protocol,
@@ -33,7 +31,7 @@ from whisper_live.server.broadcast.publisher import Publisher
 from whisper_live.server.connection.audio_input import AudioInput
 from whisper_live.server.connection.delivery import Delivery
 from whisper_live.server.connection.transport import ClientLeftError, Transport
-from whisper_live.server.hooks import HookError
+from whisper_live.server.hooks import HookError, run_hook
 from whisper_live.server.service.admission import Admission
 from whisper_live.server.service.driver import OnShutdown, Stream
 from whisper_live.server.service.service import Service
@@ -75,7 +73,7 @@ class Connection:
         self._commands: deque[Command] = deque()
         """Translated from the client's messages, and not yet carried out."""
         self._publisher: Publisher | None = None
-        self._accepted = self._timed_out = False
+        self._accepted = False
         self._input_error: WhisperLiveError | None = None
         """It is reported after the text of the audio that came before it."""
 
@@ -125,13 +123,14 @@ class Connection:
             if self._input_error:
                 raise self._input_error
 
-            await self._send(protocol.finish(Ending(stream.received_samples, limit_s if self._timed_out else None)))
-            if self._timed_out:
+            protocol.received_samples = stream.received_samples
+            await self._send(protocol.finish())
+            if protocol.time_limit_s:
                 await asyncio.sleep(protocol.linger_s)
             if stream.interrupted:
                 await transport.close(Close.RESTART, "The server is shutting down")
             else:
-                reason = "--max_connection_time is reached" if self._timed_out else "All audio is transcribed"
+                reason = "--max_connection_time is reached" if protocol.time_limit_s else "All audio is transcribed"
                 await transport.close(Close.DONE, reason)
 
     async def _admit(self, stack: AsyncExitStack) -> Admission:
@@ -167,7 +166,7 @@ class Connection:
         writers: list[asyncio.Task[None]] = []
 
         def is_complete() -> bool:
-            return not (first.interrupted or self._timed_out or self._input_error or self._next_setup())
+            return not (first.interrupted or self._protocol.time_limit_s or self._input_error or self._next_setup())
 
         async def open_channels(count: int) -> None:
             delivery.set_channel_count(count)
@@ -188,17 +187,14 @@ class Connection:
             await self._send(self._protocol.opened(opened))
             for warning in setup.warnings:
                 first.notify(Notice(warning))
-            vad = None if self._service.settings.hooks.audio_preprocessor else self._service.vad
+            settings = self._service.settings
+            vad = None if settings.hooks.audio_preprocessor else self._service.vad
             audio = stack.enter_context(closing(AudioInput(setup, streams, open_channels, vad)))
             try:
                 async with asyncio.TaskGroup() as tasks:
                     if setup.file:
-                        readers = [
-                            audio.feed_file(
-                                setup.file, self._protocol.file_opened, self._service.settings.max_upload_hours
-                            ),
-                            self._transport.wait_closed(),
-                        ]
+                        feeding = audio.feed_file(setup.file, self._protocol.file_opened, settings.max_upload_hours)
+                        readers = [feeding, self._transport.wait_closed()]
                     else:
                         readers = [self._read(audio, streams, deadline)]
                     reading = [tasks.create_task(reader) for reader in readers]
@@ -226,7 +222,8 @@ class Connection:
                         break
                     if isinstance(command, bytes):
                         await audio.push(command)
-                        await self._send(protocol.audio_received(streams[0].received_samples))
+                        protocol.received_samples = streams[0].received_samples
+                        await self._send(protocol.audio_received())
                     elif isinstance(command, Control):
                         await audio.flush()
                     elif not isinstance(command, Setup):
@@ -235,7 +232,7 @@ class Connection:
         except TimeoutError:
             if not time_limit.expired():
                 raise
-            self._timed_out = True
+            protocol.time_limit_s = self._service.settings.max_connection_time
             commands.clear()
         except (AudioError, OptionError, HookError) as error:
             self._input_error = error
@@ -247,23 +244,26 @@ class Connection:
 
     async def _send(self, messages: Iterable[Outgoing]) -> None:
         for message in messages:
-            if result := await self._service.hooks.run(message.function) if isinstance(message, HookCall) else message:
+            if result := await run_hook(message) if callable(message) else message:
                 relayed = self._publisher.relay(result) if self._publisher and isinstance(result, dict) else result
                 await self._transport.send(relayed)
 
     def _explain(self, error: Exception) -> Failure:
         """Log and count an error that ends the connection, and decide what the client may see of it."""
+        metrics = self._service.metrics
         if isinstance(error, BusyError):
+            metrics.rejected.labels(error.reason).inc()
             return Failure(str(error), HTTPStatus.SERVICE_UNAVAILABLE)
         if not isinstance(error, WhisperLiveError):
             logger.error("A session failed", exc_info=error)
-            self._service.metrics.errors.labels("internal").inc()
+            metrics.errors.labels("internal").inc()
             return Failure("The server failed; its log has the cause", HTTPStatus.INTERNAL_SERVER_ERROR)
         logger.warning("A session ended with an error: %s", error)
-        if isinstance(error, HookError):
-            self._service.metrics.errors.labels("hook").inc()
+        for kind, label in (AudioError, "audio"), (ModelError, "transcription"), (HookError, "hook"):
+            if isinstance(error, kind):
+                metrics.errors.labels(label).inc()
         if isinstance(error, HandshakeError):
-            self._service.metrics.rejected.labels("handshake").inc()
+            metrics.rejected.labels("handshake").inc()
         if not isinstance(error, OptionError | AudioError):
             return Failure(str(error), HTTPStatus.INTERNAL_SERVER_ERROR)
         status = error.status if isinstance(error, LimitError) else HTTPStatus.BAD_REQUEST

@@ -41,7 +41,39 @@ PING_INTERVAL_S = 10.0
 class WebServer(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         super().__init__(_configure(create_app(service), service))
+        self._service = service
         service.on_crowded = self._check_peers
+
+    async def run_service(
+        self, sockets: list[socket.socket], should_stop: Callable[[], bool], on_ready: Callable[[], None]
+    ) -> None:
+        """Start the service, serve until told to stop, then drain it. Probes are answered while the model loads."""
+        service, wyoming = self._service, AsyncExitStack()
+        await wyoming.enter_async_context(_wyoming(service))
+        serving = asyncio.create_task(self.serve(sockets))
+        starting = asyncio.create_task(service.start())
+
+        async def wait_for(task: asyncio.Task[None]) -> None:
+            while not (task.done() or serving.done() or should_stop() or service.engines.failure):
+                await asyncio.wait([task], timeout=POLL_S)
+
+        try:
+            await wait_for(starting)
+            if starting.done():
+                starting.result()
+                if threading.current_thread() is threading.main_thread():
+                    gc.freeze()  # A full collection over all that has been imported stalls every stream for 0.1 s.
+                on_ready()
+                await wait_for(serving)
+        finally:
+            starting.cancel()
+            await service.drain()
+            await wyoming.aclose()
+            self.should_exit = True
+            await serving
+            await service.close()
+        if service.engines.failure:
+            raise service.engines.failure
 
     def _check_peers(self, key_name: str | None) -> None:
         for connection in self.server_state.connections:
@@ -82,47 +114,10 @@ def serve(
         service = Service(settings)
         if reloads_keys:
             reload_keys_on_sighup(settings, service.admissions.set_keys)
-        await run_service(service, WebServer(service), sockets, stop.is_set, announce)
+        await WebServer(service).run_service(sockets, stop.is_set, announce)
 
     with listening(settings) as sockets, asyncio.Runner(loop_factory=new_loop) as runner, stop_on_signals(stop):
         runner.run(run())
-
-
-async def run_service(
-    service: Service,
-    server: WebServer,
-    sockets: list[socket.socket],
-    should_stop: Callable[[], bool],
-    on_ready: Callable[[], None],
-    with_wyoming: bool = True,
-) -> None:
-    """Start the service, serve until told to stop, then drain it. Probes are answered while the model loads."""
-    wyoming = AsyncExitStack()
-    await wyoming.enter_async_context(_wyoming(service) if with_wyoming else nullcontext())
-    serving = asyncio.create_task(server.serve(sockets))
-    starting = asyncio.create_task(service.start())
-
-    async def wait_for(task: asyncio.Task[None]) -> None:
-        while not (task.done() or serving.done() or should_stop() or service.engines.failure):
-            await asyncio.wait([task], timeout=POLL_S)
-
-    try:
-        await wait_for(starting)
-        if starting.done():
-            starting.result()
-            if threading.current_thread() is threading.main_thread():
-                gc.freeze()  # A full collection over all that has been imported stalls every stream for 0.1 s.
-            on_ready()
-            await wait_for(serving)
-    finally:
-        starting.cancel()
-        await service.drain()
-        await wyoming.aclose()
-        server.should_exit = True
-        await serving
-        await service.close()
-    if service.engines.failure:
-        raise service.engines.failure
 
 
 @contextmanager

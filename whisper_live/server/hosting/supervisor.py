@@ -33,7 +33,6 @@ from whisper_live.server.hosting.listen import (
     announce_ready,
     listening,
     reload_keys_on_sighup,
-    run_service,
     stop_on_signals,
 )
 from whisper_live.server.service.service import Service
@@ -206,7 +205,9 @@ class _Supervisor:
                 near_end, far_end = map(ours.enter_context, socket.socketpair())
                 engine.handoff.give(far_end.fileno(), audio)
                 connections.append(near_end.fileno())
-            main = partial(_run_front_end, self._settings, index, connections, audio)
+            # Only one process can listen on Wyoming's port.
+            settings = replace(self._settings, wyoming_port=None) if index else self._settings
+            main = partial(_run_front_end, settings, connections, audio)
             self._front_ends[index] = await self._spawn("front-end", main, ToFrontEnd, [*connections, audio])
         if self._settings.keys is not None:  # They may have been reloaded while the process was starting.
             self._front_ends[index].link.send(SetKeys(self._settings.keys))
@@ -255,10 +256,8 @@ async def _stop(child: _Process) -> None:
     await child.process.wait()
 
 
-async def _run_front_end(
-    settings: ServerSettings, index: int, connections: Sequence[int], audio_descriptor: int, child: Child
-) -> None:
-    audio = SharedAudio(audio_descriptor)
+async def _run_front_end(settings: ServerSettings, connections: Sequence[int], memory: int, child: Child) -> None:
+    audio = SharedAudio(memory)
     engines = [SocketLink(FromEngine, audio) for _ in connections]
     for link, descriptor in zip(engines, connections, strict=True):
         await link.connect(socket.socket(fileno=descriptor))
@@ -274,4 +273,4 @@ async def _run_front_end(
             task.add_done_callback(adopting.discard)
 
     adopting.add(asyncio.create_task(adopt_connections()))
-    await run_service(service, server, [], lambda: child.link.closed, lambda: child.link.send(Ready()), index == 0)
+    await server.run_service([], lambda: child.link.closed, lambda: child.link.send(Ready()))

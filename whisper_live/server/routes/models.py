@@ -21,12 +21,16 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/v1/models")
     async def models() -> Response:
-        return counted({"object": "list", "data": [openai.model(name) for name in names()]})
+        return counted({"object": "list", "data": [_model(name) for name in names()]})
 
     @routes.get("/v1/models/{name:path}")
     async def model(name: str) -> Response:
         if name in names():
-            return counted(openai.model(name))
+            return counted(_model(name))
         return counted(openai.error(f"This server offers no model {name!r:.80}", 404, "model", "model_not_found"), 404)
 
     return routes
+
+
+def _model(name: str) -> Message:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "whisper-live"}

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from whisper_live.audio import to_seconds
 from whisper_live.engine.client import Reservation
-from whisper_live.errors import AudioError, BusyError, ModelError, OptionError
+from whisper_live.errors import BusyError, OptionError
 from whisper_live.runtime.link import Link
 from whisper_live.runtime.memory import return_freed_memory
 from whisper_live.runtime.process import POLL_S
@@ -75,7 +75,6 @@ class Admissions:
     def pending(self) -> Iterator[None]:
         """Count a connection for as long as it has not said what it wants."""
         if self._pending >= MAX_PENDING_CONNECTIONS:
-            self._metrics.rejected.labels("pending").inc()
             raise BusyError(f"The limit of {MAX_PENDING_CONNECTIONS} pending connections is reached", "pending")
         self._pending += 1
         try:
@@ -91,18 +90,13 @@ class Admissions:
         with self.pending():
             await self._started.wait()
         if not self.is_open or self._shared is None:
-            self._metrics.rejected.labels("shutdown").inc()
             raise BusyError("The server is shutting down", "shutdown")
         if key and not (key := next((each for each in self.keys if each == key), None)):
             raise OptionError(_KEY_REMOVED)
         self._admitted.add(admission := Admission(self._settings, self._shared, self._coordinator, key))
         try:
-            try:
-                await admission.count_streams(streams)
-                admission.reservations[model] = await self._engines.reserve(model, streams if live else 0)
-            except BusyError as error:
-                self._metrics.rejected.labels(error.reason).inc()
-                raise
+            await admission.count_streams(streams)
+            admission.reservations[model] = await self._engines.reserve(model, streams if live else 0)
             self._metrics.connections.inc()
             yield admission
         finally:
@@ -161,30 +155,23 @@ class Admission:
         self, options: SessionOptions, model: str | None = None, on_shutdown: OnShutdown = OnShutdown.FLUSH
     ) -> AsyncIterator[Stream]:
         """Run a session. Its first events are warnings about whatever cannot be done as it asked."""
+        reservation = await self._reserve(model)
+        if self._revoked:
+            raise OptionError(_KEY_REMOVED)
+        opened = reservation.opened
+        options, notices = supported_options(self._with_defaults(options), reservation.family, opened.model)
+        stream = Stream(options, reservation, self._shared, on_shutdown, self.key.name if self.key else None)
+        for notice in [Notice(opened.warning), *notices] if opened.warning else notices:
+            stream.notify(notice)
+        self.streams[stream] = reservation
+        reservation.make_room_for(sum(held is reservation and each.options.live for each, held in self.streams.items()))
         try:
-            reservation = await self._reserve(model)
-            if self._revoked:
-                raise OptionError(_KEY_REMOVED)
-            options = self._with_defaults(options)
-            opened = reservation.opened
-            options, notices = supported_options(options, reservation.family, opened.model)
-            stream = Stream(options, reservation, self._shared, on_shutdown, self.key.name if self.key else None)
-            for notice in [Notice(opened.warning), *notices] if opened.warning else notices:
-                stream.notify(notice)
-            self.streams[stream] = reservation
-            reservation.make_room_for(
-                sum(held is reservation and each.options.live for each, held in self.streams.items())
-            )
-            try:
-                yield stream
-            finally:
-                del self.streams[stream]
-                stream.close()
-                received_s = to_seconds(stream.received_samples - options.start_sample)
-                logger.info("A session ended after %.1f s of audio", received_s)
-        except (AudioError, ModelError) as error:
-            self._shared.metrics.errors.labels("audio" if isinstance(error, AudioError) else "transcription").inc()
-            raise
+            yield stream
+        finally:
+            del self.streams[stream]
+            stream.close()
+            received_s = to_seconds(stream.received_samples - options.start_sample)
+            logger.info("A session ended after %.1f s of audio", received_s)
 
     def _with_defaults(self, options: SessionOptions) -> SessionOptions:
         languages = self._settings.language

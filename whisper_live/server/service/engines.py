@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from contextlib import suppress
 
-from whisper_live.engine.client import FROZEN_S, EngineClient, Reservation, Vocabularies
+from whisper_live.engine.client import FROZEN_S, EngineClient, Reservation
 from whisper_live.engine.core import EngineCore
 from whisper_live.engine.messages import Catalog
 from whisper_live.engine.metrics import PassMetrics
@@ -22,12 +22,10 @@ class Engines:
     def __init__(
         self, settings: EngineSettings, metrics: PassMetrics, links: Sequence[Link], audio: SharedAudio | None
     ) -> None:
-        self.own: EngineCore | None = None
-        vocabularies = Vocabularies()
-        if not links:
-            self.own = EngineCore(settings)
+        self.own = None if links else EngineCore(settings)
+        if self.own:
             links = [LocalLink.to(self.own.attach)]
-            vocabularies = Vocabularies(self.own.host.vocabularies)
+        vocabularies = self.own.host.vocabularies if self.own else {}
         self._clients = [EngineClient(link, vocabularies, settings.full_window, metrics, audio) for link in links]
 
     @property

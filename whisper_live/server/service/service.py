@@ -16,7 +16,7 @@ from whisper_live.runtime.shared_memory import SharedAudio
 from whisper_live.server.broadcast.broadcasts import Broadcasts
 from whisper_live.server.broadcast.translation import BroadcastTranslator
 from whisper_live.server.coordinator import Coordinator, Crowded, Drain, Granted, Publish, SetKeys, ToFrontEnd
-from whisper_live.server.hooks import HookThreads
+from whisper_live.server.hooks import run_hook
 from whisper_live.server.metrics import Metrics, combine
 from whisper_live.server.service.admission import Admissions
 from whisper_live.server.service.driver import Shared
@@ -46,14 +46,13 @@ class Service:
         self.coordinator.on_message = self._handle
         self.engines = Engines(settings, self.metrics, engines, audio)
         self.admissions = Admissions(settings, self.metrics, self.coordinator, self.engines)
-        self.hooks = HookThreads()
         self.speakers = Analyser(settings.speaker_model, settings.segmentation_model, usable_cores())
         self.broadcasts = Broadcasts(self._publish, settings.cache_path)
         self.on_crowded: Callable[[str | None], None] = lambda key_name: None
         """Looks for dead peers among the clients of this key, or among all."""
 
         # `start` sets these.
-        self.models = Catalog(0, settings.model or "", settings.offered_models(settings.model or ""))
+        self.models = Catalog(0, settings.offered_models(settings.model or ""))
         self.vad: Vad
         self.translator: Translator | None = None
         self.broadcast_translator: BroadcastTranslator | None = None
@@ -78,7 +77,7 @@ class Service:
             self.broadcast_translator = BroadcastTranslator(self.broadcasts, self.translator, self._publish)
         self.models = await self.engines.start()
         hook = settings.hooks.audio_preprocessor
-        self._shared = Shared(VadBatcher(self.vad), self.metrics, partial(self.hooks.run, hook) if hook else None)
+        self._shared = Shared(VadBatcher(self.vad), self.metrics, partial(run_hook, hook) if hook else None)
         self._shared.traces = settings.traces
         self._tasks.append(asyncio.create_task(watch_event_loop(self._shared)))
         self.admissions.open(self._shared)
@@ -94,7 +93,6 @@ class Service:
         if self._shared:
             self._shared.vad.close()
         self.admissions.close()
-        self.hooks.close()
         self.speakers.close()
         if self.translator:
             await self.translator.close()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
 from http import HTTPStatus
 from tempfile import SpooledTemporaryFile
 from typing import BinaryIO, cast
@@ -35,27 +36,26 @@ _CLIENT_LEFT = 499
 """nginx's status for a client that left before the answer. Only the metrics see it."""
 
 
+@dataclass
 class UploadRoute:
     """An ASGI application that serves each request as one connection."""
 
-    def __init__(self, service: Service, protocol: type[Protocol], endpoint: str) -> None:
-        """`endpoint` labels the requests in the metrics."""
-        self._service = service
-        self._protocol = protocol
-        self._endpoint = endpoint
+    service: Service
+    protocol: type[Protocol]
+    endpoint: str
+    """The label of the requests in the metrics."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         async with AsyncExitStack() as files:
-            upload = _Upload(request, send, files, self._protocol.takes_form)
-            connection = Connection(
-                self._service, upload, self._protocol, request.query_params.multi_items(), scope["api_key"]
-            )
+            upload = _Upload(request, send, files, self.protocol.takes_form)
+            query = request.query_params.multi_items()
+            connection = Connection(self.service, upload, self.protocol, query, scope["api_key"])
             try:
                 await connection.run()
             except asyncio.CancelledError:  # The server has stopped waiting at shutdown, and uvicorn would answer 500.
                 await connection.fail(Failure("The server is shutting down", HTTPStatus.SERVICE_UNAVAILABLE))
-            self._service.metrics.rest_requests.labels(self._endpoint, int(upload.status)).inc()
+            self.service.metrics.rest_requests.labels(self.endpoint, int(upload.status)).inc()
 
 
 class _Upload(Transport):
