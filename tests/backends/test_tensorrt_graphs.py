@@ -1,5 +1,6 @@
 """The exported graphs, run by ONNX Runtime through the backend's own runner and the step loop, beside PyTorch."""
 
+import json
 from itertools import pairwise
 
 import numpy as np
@@ -21,7 +22,6 @@ from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.backends.steps.runner import Limits
 from whisper_live.backends.tensorrt import export
 from whisper_live.backends.tensorrt.encoder import ChainedEncoder
-from whisper_live.backends.tensorrt.format1 import graphs as format1
 from whisper_live.backends.tensorrt.format1.runner import EngineRunner, Model
 from whisper_live.backends.tensorrt.format2 import EngineEncoder, call_shapes
 from whisper_live.backends.tensorrt.loader import _StoredWeights
@@ -86,8 +86,10 @@ def stored_decoder(checkpoint, file):
 
 
 def format_1_runner(checkpoint, folder):
-    """On the graphs that lie in the folder."""
-    sessions = (session(folder / name, format1.RANGES) for name in ("encoder", "decoder"))
+    """On the graphs that lie in the folder, within the sizes that its engines were built for."""
+    built = json.loads((folder / "engines/manifest.json").read_text())["ranges"]
+    ranges = {name: export.Range(smallest, smallest, largest) for name, (smallest, largest) in built.items()}
+    sessions = (session(folder / name, ranges) for name in ("encoder", "decoder"))
     model = Model(*sessions, load_file(folder / "table"), checkpoint.shape, bool)
     return EngineRunner(model, checkpoint.vocabulary, LIMITS, 8000)
 

@@ -85,7 +85,7 @@ class Link:
 
     @property
     def congested(self) -> bool:
-        """Whether the other end has stopped reading, so that messages which may be dropped should be."""
+        """Whether the other end is not reading, so that messages which may be dropped should be."""
         return False
 
     def send(self, message: Message) -> None:
@@ -185,11 +185,11 @@ class SocketLink(Link, asyncio.Protocol):
         self._decoder_of = cache(partial(msgspec.msgpack.Decoder, dec_hook=self._decode_array))
         self._decoder = self._decoder_of(list[incoming])
         self._unread = bytearray()
-        self._transport: asyncio.Transport
+        self._transport: asyncio.Transport | None = None
 
     @property
     def congested(self) -> bool:
-        return self._transport.get_write_buffer_size() > _CONGESTED_BYTES
+        return not self._transport or self._transport.get_write_buffer_size() > _CONGESTED_BYTES
 
     def unpack(self, value: Opaque, kind: type) -> Any:
         return self._decoder_of(kind).decode(value)
@@ -199,7 +199,8 @@ class SocketLink(Link, asyncio.Protocol):
 
     def close(self) -> None:
         super().close()
-        self._transport.close()
+        if self._transport:
+            self._transport.close()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -220,7 +221,7 @@ class SocketLink(Link, asyncio.Protocol):
             self._receive(self._decoder.decode(frame))
 
     def _transmit(self, messages: list[Message]) -> None:
-        if not self._transport.is_closing():
+        if self._transport and not self._transport.is_closing():
             frame = self._encoder.encode(messages)
             self._transport.write(_FRAME_LENGTH.pack(len(frame)) + frame)
 

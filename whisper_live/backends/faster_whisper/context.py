@@ -17,7 +17,6 @@ from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary
 from whisper_live.models.whisper.windows import FRAMES_PER_S, POSITION_SAMPLES
 
 _BATCH_SIZE = {"cpu": 4, "cuda": 16}
-"""By device, the most jobs in one call."""
 _GPU_WINDOWS_S = 5, 10, 15, 20, 30
 """On a GPU, windows are rounded up to these lengths. Padding costs it little, and more jobs can then share a call."""
 

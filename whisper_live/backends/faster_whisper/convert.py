@@ -24,9 +24,8 @@ def converted(checkpoint: Checkpoint, compute_type: str, cache_path: Path) -> Pa
     name = f"{checkpoint.files.fingerprint[:24]}-{stored}"
     folder = cached_folder(cache_path, "ctranslate2", FORMAT_VERSION, name, lambda to: convert(checkpoint, stored, to))
     if checkpoint.shape.mel_bins != _USUAL_MEL_BINS and not (folder / _PREPROCESSOR).exists():
-        with suppress(
-            OSError
-        ):  # An earlier release's folder lacks the file. We do not need it, so it may be read-only.
+        # An earlier release's folder lacks the file. We do not need it, so the folder may be read-only.
+        with suppress(OSError):
             _write_preprocessor(checkpoint, folder)
     return folder
 

@@ -19,7 +19,6 @@ from whisper_live.models.parakeet.checkpoint import Shape
 from whisper_live.models.parakeet.job import Output
 
 _GRAPH_STEPS = 32
-"""The steps in one CUDA graph."""
 _STEPS_PER_FRAME = 0.7
 """So many steps are started unseen for each frame of the longest window. Speech seldom needs more."""
 _ROW_COUNTS = 16, 64, 128

@@ -1,6 +1,7 @@
 """Parakeet's Conformer. There is no batch dimension: the frames of all windows lie end to end."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -13,12 +14,8 @@ from whisper_live.backends.pytorch.operations import Linear, Norm
 from whisper_live.models.parakeet.checkpoint import Checkpoint
 from whisper_live.models.parakeet.features import relative_positions
 
-
-class Encoder(Protocol):
-    """PyTorch's is below, and the TensorRT backend has another."""
-
-    def __call__(self, windows: Windows, call: CallShape) -> Tensor:
-        """The frames as the joint network reads them, [frames, decoder width]. This fits in a CUDA graph."""
+Encoder: TypeAlias = Callable[[Windows, CallShape], Tensor]
+"""The Conformer below, or TensorRT's engine. It gives [frames, decoder width], and fits in a CUDA graph."""
 
 
 class FeedForward(NamedTuple):

@@ -15,7 +15,6 @@ from whisper_live.backends.pytorch.graphs import Buckets, Graphs, return_unused_
 from whisper_live.backends.pytorch.model import tensor_bytes
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.errors import ModelError
 from whisper_live.models.files import ModelFiles
 from whisper_live.models.parakeet.checkpoint import Checkpoint
 from whisper_live.models.parakeet.family import Parakeet, capabilities
@@ -41,9 +40,6 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
     contexts: list[BatchContext] = []
     with ExitStack() as on_failure:
         for device in places:
-            if in_fp8 and not devices.has_fp8(device):
-                name = torch.cuda.get_device_name(device)
-                raise ModelError(f"--compute_type fp8 needs an Ada or Hopper GPU, or a newer one. {device} is a {name}")
             with (loading := Graphs(device, captures=False)).active():
                 operations = operations_for(device)
                 encoder = Conformer(EncoderWeights(checkpoint, device, dtype), operations, in_fp8)

@@ -38,7 +38,12 @@ def devices(settings: BackendSettings) -> list[torch.device]:
     count = torch.cuda.device_count()
     if missing := [index for index in settings.gpus if index >= count]:
         raise ModelError(f"--gpus names GPU {missing[0]}, but this machine has {count}, counted from 0")
-    return [torch.device("cuda", index) for index in settings.gpus]
+    places = [torch.device("cuda", index) for index in settings.gpus]
+    for device in places:
+        if settings.compute_type == "fp8" and not has_fp8(device):
+            name = torch.cuda.get_device_name(device)
+            raise ModelError(f"--compute_type fp8 needs an Ada or Hopper GPU, or a newer one. {device} is a {name}")
+    return places
 
 
 def why_no_gpu() -> str:
@@ -128,7 +133,5 @@ def capabilities(
         found = replace(found, anchored_window_s=_ANCHORED_WINDOW_S, partial_fresh_s=_PARTIAL_FRESH_S)
     if places[0].type != "cuda":
         return found
-    padded = replace(found, partial_padding_s=1, commit_padding_s=None)
-    return replace(
-        padded, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False, partials_per_commit=_PARTIALS_PER_COMMIT
-    )
+    found = replace(found, partial_padding_s=1, commit_padding_s=None, partials_per_commit=_PARTIALS_PER_COMMIT)
+    return replace(found, file_windows=_GPU_FILE_WINDOWS, beams_under_load=False)

@@ -14,7 +14,6 @@ from whisper_live.backends.pytorch.runner import TorchRunner
 from whisper_live.backends.steps.loop import step_contexts
 from whisper_live.engine.context import LoadedModel
 from whisper_live.engine.settings import BackendSettings
-from whisper_live.errors import ModelError
 from whisper_live.models.files import ModelFiles
 from whisper_live.models.whisper.checkpoint import Checkpoint
 from whisper_live.models.whisper.family import Whisper
@@ -34,9 +33,6 @@ def load(files: ModelFiles, settings: BackendSettings) -> LoadedModel:
 
     runners: list[TorchRunner] = []
     for device in places:
-        if fp8 and not devices.has_fp8(device):
-            name = torch.cuda.get_device_name(device)
-            raise ModelError(f"--compute_type fp8 needs an Ada or Hopper GPU, or a newer one. {device} is a {name}")
         with (loading := Graphs(device, captures=False)).active():
             weights = WeightLoader(checkpoint, shape, device, dtype)
             operations = devices.operations_for(device)
@@ -67,8 +63,7 @@ def replicas(
     shape, device, dtype, limits = decoder.shape, decoder.device, decoder.dtype, memory.limits_for(settings)
     # With several replicas, a stream's next job would seldom run on the one that has its past.
     keeps_past = decoder.operations.keeps_past and settings.shared and len(encoders) == len(settings.gpus) == 1
-    budget_gb = settings.gpu_memory_gb
-    cells, page_count = memory.cache_sizes(shape, device, dtype, taken, limits, len(encoders), budget_gb, keeps_past)
+    cells, page_count = memory.cache_sizes(shape, device, dtype, taken, settings, keeps_past)
     for encoder in encoders:
         with (loading := Graphs(device, captures=False)).active():
             most_positions = call_sizes(limits.encode_frames).largest

@@ -36,30 +36,14 @@ def limits_for(settings: BackendSettings) -> Limits:
     return Limits(settings.batch_max_size or 256, encode_frames=16_000, decode_tokens=2048, steps_per_encode=0)
 
 
-def cache_cells(
-    shape: Shape,
-    device: torch.device,
-    dtype: torch.dtype,
-    fixed_bytes: int,
-    limits: Limits,
-    contexts: int,
-    budget_gb: float | None,
-) -> int:
-    """The cells for one context's jobs. `fixed_bytes` is what the model has already taken of the GPU's memory."""
-    return cache_sizes(shape, device, dtype, fixed_bytes, limits, contexts, budget_gb, keeps_past=False)[0]
-
-
 def cache_sizes(
-    shape: Shape,
-    device: torch.device,
-    dtype: torch.dtype,
-    fixed_bytes: int,
-    limits: Limits,
-    contexts: int,
-    budget_gb: float | None,
-    keeps_past: bool,
+    shape: Shape, device: torch.device, dtype: torch.dtype, taken: int, settings: BackendSettings, keeps_past: bool
 ) -> tuple[int, int]:
-    """For one context: the cells for its jobs, and the pages for the encoder's past. Too few pages count as none."""
+    """For one context: the cells for its jobs, and the pages for the encoder's past. Too few pages count as none.
+
+    `taken` is how many bytes of the GPU's memory the model has already.
+    """
+    limits, contexts, budget_gb = limits_for(settings), settings.num_contexts or 1, settings.gpu_memory_gb
     most = limits.jobs * _LARGEST_JOB_CELLS
     if device.type == "cpu":
         return most, _CPU_PAGES * keeps_past  # The system provides memory when it is first written.
@@ -68,7 +52,7 @@ def cache_sizes(
     decoder = limits.decode_tokens * (2 * shape.vocabulary_size * dtype.itemsize + shape.decoder_layers * row_bytes)
     cell_bytes = 2 * shape.decoder_layers * row_bytes * contexts
     work, least = (encoder + decoder + _ALIGNMENT_BYTES) * contexts, _LARGEST_JOB_CELLS * cell_bytes
-    room = cache_bytes(device, budget_gb, fixed_bytes, work, least)
+    room = cache_bytes(device, budget_gb, taken, work, least)
     usual = max(_LARGEST_JOB_CELLS, limits.jobs * _USUAL_JOB_CELLS)
     cells = min(usual, max(_LARGEST_JOB_CELLS, int(room * _JOBS_SHARE) // cell_bytes))
     pages = ((room - cells * cell_bytes) // contexts - silence_bytes(shape, dtype)) // page_bytes(shape, dtype)

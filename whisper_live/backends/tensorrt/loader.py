@@ -154,5 +154,5 @@ class _Loader:
         return runner
 
     def _cache_cells(self, work_bytes: int) -> int:
-        taken, count, budget_gb = self._weight_bytes + work_bytes, len(self._held), self._settings.gpu_memory_gb
-        return memory.cache_cells(self.shape, self._device, self._dtype, taken, self._limits, count, budget_gb)
+        taken = self._weight_bytes + work_bytes
+        return memory.cache_sizes(self.shape, self._device, self._dtype, taken, self._settings, keeps_past=False)[0]

@@ -11,7 +11,6 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 """An empty file for each link, named by its id."""
 _KEPT_IN_MEMORY = 10_000
-"""Beyond this number, a revocation replaces the oldest in memory."""
 
 
 class Revocations:

@@ -26,7 +26,6 @@ _ESTIMATED_DURATIONS = "mp3", "aac"
 """These formats may state no duration. FFmpeg then estimates it from the first frames, and can be far out."""
 
 _RAW_PIECE_BYTES = 2**16
-"""An upload of raw samples is read in pieces of this size."""
 _INLINE_GATE_SAMPLES = to_samples(1)
 """The crosstalk gate takes about a millisecond for this much audio. More would stall the event loop."""
 _MICROPHONE_GAIN = 1 / 8

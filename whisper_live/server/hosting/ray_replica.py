@@ -18,7 +18,6 @@ logger = logging.getLogger(__name__)
 _POLL_S = 0.2
 """How often a replica looks whether Ray is stopping it."""
 _EXPORT_INTERVAL_S = 2.0
-"""How often the metrics are copied to Ray's exporter."""
 
 
 class Replica:

@@ -21,7 +21,6 @@ MAX_VIEWERS_OF_ONE_BROADCAST = 1000
 MAX_VIEWERS = 4000
 """Of all broadcasts together, for each front end."""
 _MAX_URL_CHARACTERS = 300
-"""The longest link that is made into a QR code."""
 
 
 def router(service: Service) -> APIRouter:

@@ -6,13 +6,11 @@ import time
 from whisper_live.server.service.driver import Shared
 
 _INTERVAL_S = 0.1
-"""How often the delay is measured."""
 _SMOOTHING_S = 2.0
 """The delay is an average over about this long."""
 _DELAY_PER_STRETCH_S = 0.02
 """At twice this delay, partials come half as often."""
 _MAX_STRETCH = 8.0
-"""The time between partials is never multiplied by more."""
 
 
 async def watch_event_loop(shared: Shared) -> None:

@@ -13,7 +13,6 @@ from whisper_live.audio.vad import Probabilities, Vad, VadStream
 _GAP_PER_STREAM_S = 0.0005
 """A round has a fixed cost, about that of ten streams' audio. With many streams, a gap between rounds spreads it."""
 _MOST_GAP_FOR_STREAMS_S = 0.05
-"""However many streams there are, they cause no longer gap than this."""
 _GAPS_BY_LOAD_LEVEL_S = {2: 0.03, 3: 0.05, 4: 0.1}
 """Text that waits for the model anyway gains more from the CPU time that a longer gap leaves to the model."""
 

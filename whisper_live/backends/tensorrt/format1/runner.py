@@ -18,11 +18,15 @@ from whisper_live.backends.pytorch.ranking import Ranker
 from whisper_live.backends.steps.past import PastCache, Visit
 from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Limits, Scores
 from whisper_live.backends.tensorrt.execution import Tensors
-from whisper_live.backends.tensorrt.format1.graphs import RANGES, cache_names
 from whisper_live.backends.tensorrt.format1.slots import (
     CALL_POSITIONS,
     CALL_TOKENS,
     ENCODER_SHAPES,
+    MOST_CELLS,
+    MOST_HEARD,
+    MOST_JOBS,
+    MOST_PAST,
+    MOST_SEEN,
     STEP_TOKENS,
     Entry,
     Slot,
@@ -56,7 +60,7 @@ class Model:
 def work_bytes(shape: Shape, dtype: torch.dtype) -> int:
     """The memory that the engines' largest calls take beyond the cache."""
     encoded = CALL_POSITIONS * 2 * shape.decoder_layers
-    gathered = 4 * RANGES["jobs"].largest * (RANGES["heard"].largest + RANGES["past"].largest)
+    gathered = 4 * MOST_JOBS * (MOST_HEARD + MOST_PAST)
     return (encoded + gathered) * shape.width * dtype.itemsize
 
 
@@ -68,17 +72,19 @@ class EngineRunner:
         self._model = model
         shape, table = model.shape, model.embeddings["tokens"]
         device, empty = table.device, table.new_empty
-        cells = min(cells + -cells % _CELL_MULTIPLE, RANGES["cells"].largest)
+        cells = min(cells + -cells % _CELL_MULTIPLE, MOST_CELLS)
         self._arena = Arena(range(1, cells))  # Padding writes to cell 0.
         self._graphs = Graphs(device, captures=device.type == "cuda")
-        self._jobs = Buckets(RANGES["jobs"].largest, step=1, per_octave=2)
+        self._jobs = Buckets(MOST_JOBS, step=1, per_octave=2)
         self._tokens = Buckets(MAX_POSITIONS, step=STEP_TOKENS, per_octave=1)
-        self._seen = Buckets(RANGES["seen"].largest, step=64, per_octave=1)
-        self._lengths = Buckets(RANGES["heard"].largest, step=256, per_octave=2)
+        self._seen = Buckets(MOST_SEEN, step=64, per_octave=1)
+        self._lengths = Buckets(MOST_HEARD, step=256, per_octave=2)
         frames = max(limits.encode_frames, FULL_WINDOW_FRAMES)
         with self._graphs.active():
             self._cache = empty((2 * shape.decoder_layers, cells, shape.width))
-            self._planes = dict(zip(cache_names(shape.decoder_layers), self._cache, strict=True))
+            # The decoder's inputs that hold the cache, in the order of both engines' output `planes`.
+            names = [f"{part}_{layer}" for layer in range(shape.decoder_layers) for part in ("keys", "values")]
+            self._planes = dict(zip(names, self._cache, strict=True))
             self._states = empty((1 + max(limits.decode_tokens, MAX_POSITIONS), shape.width))  # Row 0 is for padding.
             self._queries = empty((MAX_POSITIONS, shape.decoder_layers, shape.width))
             columns = _WINDOW_COLUMNS + _TOKEN_COLUMNS * MAX_POSITIONS + self._seen.largest
@@ -188,7 +194,7 @@ class EngineRunner:
         """Start one call of the decoder, in the smallest CUDA graph that holds it."""
         most = max(entry.tokens for entry in batch)
         jobs, tokens = self._jobs.above(len(batch)), most if most == 1 else self._tokens.above(most)
-        past = min(self._seen.above(max(1, *(e.past for e in batch)) + tokens) - tokens, RANGES["past"].largest)
+        past = min(self._seen.above(max(1, *(e.past for e in batch)) + tokens) - tokens, MOST_PAST)
         length = self._lengths.above(max(entry.slot.positions for entry in batch))
         mask_at = _WINDOW_COLUMNS + _TOKEN_COLUMNS * tokens
         staged = torch.zeros((jobs, mask_at + past), dtype=torch.int32, pin_memory=self._table.is_cuda)

@@ -1,4 +1,8 @@
-"""Where a job's keys and values lie in the cache, and which jobs share a call of an engine."""
+"""Where a job's keys and values lie in the cache, and which jobs share a call of an engine.
+
+Neither engine holds state. The keys and values of all jobs lie in one cache on the GPU, a cell for each position. The
+decoder is told which cells each job reads, so any jobs can share a call, and returns what is to be stored.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -6,8 +10,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from whisper_live.backends.steps.runner import DecoderInput, row_count, row_length
-from whisper_live.backends.tensorrt.format1.graphs import RANGES
 from whisper_live.models.whisper.job import Job
+
+# The largest sizes that the engines were built for.
+MOST_JOBS, MOST_CELLS = 64, 2**19
+MOST_HEARD, MOST_PAST, MOST_SEEN = 1500, 2240, 2688
+"""A window's positions, a job's cached tokens, and those together with its new ones."""
 
 STEP_TOKENS = 8
 """Jobs that read up to this many tokens share a call, at next to no cost for the padding."""
@@ -94,9 +102,9 @@ def decoder_batches(inputs: Sequence[DecoderInput[Slot]]) -> Iterator[list[Entry
         states += len(given.tokens)
     long = sorted((entry for entry in entries if entry.tokens > STEP_TOKENS), key=lambda entry: -entry.tokens)
     while long:
-        count = min(RANGES["jobs"].largest, CALL_TOKENS // long[0].tokens)
+        count = min(MOST_JOBS, CALL_TOKENS // long[0].tokens)
         yield long[:count]
         del long[:count]
     steps = sorted((entry for entry in entries if entry.tokens <= STEP_TOKENS), key=lambda entry: -entry.slot.positions)
-    for first in range(0, len(steps), RANGES["jobs"].largest):
-        yield steps[first : first + RANGES["jobs"].largest]
+    for first in range(0, len(steps), MOST_JOBS):
+        yield steps[first : first + MOST_JOBS]
