@@ -17,7 +17,7 @@ from whisper_live.protocols.handshake import Handshake, HandshakeError, parse_ha
 from whisper_live.protocols.options import VadParameters
 from whisper_live.protocols.whisperlive import WhisperLive
 from whisper_live.session.events import LanguageDetected, Notice
-from whisper_live.session.options import SessionOptions, supported_options
+from whisper_live.session.options import SessionOptions, VadOptions, supported_options
 from whisper_live.session.session import Session
 
 VAD_KEYS = [key for field in VadParameters.model_fields.values() for key in field.validation_alias.choices]
@@ -136,6 +136,16 @@ def test_a_family_can_refuse_what_it_cannot_do(tiny_vocabulary, asked, named):
     assert supported_options(SessionOptions(languages=("de",), hotwords="Kyiv"), family, "strict")[1] == []
     with pytest.raises(OptionError, match=f"strict .*{named}"):
         supported_options(SessionOptions(**asked), family, "strict")
+
+
+def test_detector_settings_beyond_their_limits_get_the_limit_and_a_warning(tiny_vocabulary):
+    asked = SessionOptions(vad=VadOptions(min_speech_ms=5000, lead_ms=1000, max_speech_s=0.5))
+    options, notices = supported_options(asked, Whisper(tiny_vocabulary, CAPABILITIES), "tiny")
+    assert options.vad == VadOptions(min_speech_ms=2000, lead_ms=1000, max_speech_s=3)
+    assert [notice.message for notice in notices] == [
+        "min_speech_duration_ms cannot be 5000, so 2000 is used",
+        "max_speech_duration_s cannot be 0.5, so 3 is used",
+    ]
 
 
 def test_an_english_only_model_says_what_it_cannot_do(tiny_vocabulary):

@@ -64,7 +64,7 @@ def test_a_voice_that_is_detected_in_scraps_is_one_utterance():
     assert spans((tune(8), SCRAPS), QUIET) == [(0, 8, Evidence.CLEAR)]
 
 
-@pytest.mark.parametrize(("level", "length_s", "kept"), [(0.1, 0.32, True), (0.01, 0.32, False), (0.1, 0.1, False)])
+@pytest.mark.parametrize(("level", "length_s", "kept"), [(0.1, 0.16, True), (0.01, 0.32, False), (0.1, 0.07, False)])
 def test_a_short_sound_that_the_detector_half_hears_is_kept_if_it_is_as_loud_as_the_voice(level, length_s, kept):
     blip = tune(length_s, level), [0.3, 0.55, *[0.3] * 8]
     assert spans((tune(2), 1), *[QUIET] * 5, blip, QUIET)[1:] == [(16, 17, Evidence.WEAK)] * kept

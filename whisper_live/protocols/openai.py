@@ -75,7 +75,7 @@ class Upload(AdapterOptions):
         setup = self.build_setup(info, session, AudioFormat(CONTAINER), known=known, whole=True)
         warnings = list(setup.warnings)
         if self.temperature:  # Not refused, because apps send their own default.
-            warnings.append("temperature has no effect: this server samples only when a pass has failed")
+            warnings.append("temperature has no effect: this server never samples")
         if self.wants_words and form not in ("verbose_json", "srt", "vtt"):
             warnings.append(f"timestamp_granularities has no effect on {form}. Word times come with verbose_json")
         if self.stream and form in ("srt", "vtt"):

@@ -34,10 +34,10 @@ class Endpointer:
         self._audio = audio
         self.begin_above = vad.threshold
         self.end_below = max(vad.threshold - 0.15, 0.01) if vad.end_threshold is None else vad.end_threshold
-        self.confirming_frames = max(2, round(to_samples(min(vad.min_speech_ms / 1000, 2)) / FRAME_SAMPLES))
+        self.confirming_frames = max(2, round(to_samples(vad.min_speech_ms / 1000) / FRAME_SAMPLES))
         self._pause = max(_SHORTEST_PAUSE_SAMPLES, to_samples((vad.pause_ms or timing.pause_ms) / 1000))
         self._tail = _SEMANTIC_TAIL_SAMPLES if options.semantic_turns else _TAIL_SAMPLES
-        self._longest = to_samples(min(max(vad.max_speech_s, 3), MAX_UTTERANCE_S, timing.utterance_s + 4))
+        self._longest = to_samples(min(vad.max_speech_s, MAX_UTTERANCE_S, timing.utterance_s + 4))
         self.long_samples = min(self._longest, to_samples(timing.utterance_s))
         """By this length of speech, the shortest pause ends an utterance."""
 

@@ -1,5 +1,6 @@
 """What a client may choose for its session."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -57,6 +58,14 @@ class VadOptions:
     max_speech_s: float = MAX_UTTERANCE_S
 
 
+_VAD_RANGES = {
+    "min_speech_ms": ("min_speech_duration_ms", 0, 2000),
+    "lead_ms": ("speech_pad_ms", 0, 1000),
+    "max_speech_s": ("max_speech_duration_s", 3, math.inf),
+}
+"""For the fields of VadOptions that have limits: the name that clients know, the least value and the greatest."""
+
+
 @dataclass(frozen=True, slots=True)
 class SemanticTurns:
     """Ends a turn by what was said, rather than after a fixed silence."""
@@ -106,7 +115,7 @@ class SessionOptions:
 
 
 def supported_options(options: SessionOptions, family: Family[Any], model: str) -> tuple[SessionOptions, list[Notice]]:
-    """The options reduced to what the model can do, and a warning for each one that was dropped.
+    """The options reduced to what the model can do, and a warning for each one that was dropped or changed.
 
     Raises FieldError for a translation or a prompt that the model cannot take, and for a language that it lacks if its
     family `refuses_options`.
@@ -129,6 +138,10 @@ def supported_options(options: SessionOptions, family: Family[Any], model: str) 
     if options.word_times and not capabilities.word_times:
         warnings.append(f"The model {model} gives no word times, since it names no alignment heads")
         options = replace(options, word_times=False)
+    for field, (name, least, greatest) in _VAD_RANGES.items():
+        if (used := min(max(asked := getattr(options.vad, field), least), greatest)) != asked:
+            warnings.append(f"{name} cannot be {asked:g}, so {used:g} is used")
+            options = replace(options, vad=replace(options.vad, **{field: used}))
     hotwords, cut = family.supported_hotwords(options.hotwords, options.prompt)
     if cut:
         warnings.append(cut)

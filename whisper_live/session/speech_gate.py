@@ -18,9 +18,6 @@ from whisper_live.session.missed_speech import BLOCK_SAMPLES, TRACE_PROBABILITY,
 from whisper_live.session.options import SessionOptions, VadOptions
 from whisper_live.session.utterance import Cut, HeldAudio, Utterance
 
-_SHORT_WORD_FACTOR = 2
-"""A sound too short to be speech is kept if it is loud, and suspected for this multiple of `min_speech_ms`."""
-_LONGEST_LEAD_SAMPLES = to_samples(1)
 _LONGEST_DOUBT_SAMPLES = to_samples(1.5)
 _POWER_SMOOTHING = 0.1
 _PAUSE_POWER_SHARE = 0.2
@@ -47,7 +44,7 @@ class SpeechGate:
     def __init__(self, options: SessionOptions, endpointer: Endpointer, audio: HeldAudio) -> None:
         self._endpointer = endpointer
         self._audio = audio
-        self._lead = min(to_samples(options.vad.lead_ms / 1000), _LONGEST_LEAD_SAMPLES)
+        self._lead = to_samples(options.vad.lead_ms / 1000)
         self._lead_start = options.start_sample
         """Where the audio of the next utterance would start if there were no rejected sound before it."""
         self._sure_spans: deque[range] = deque()
@@ -173,7 +170,7 @@ class MissedSpeechGate(SpeechGate):
         return probability
 
     def is_short_word(self, doubt: range) -> bool:
-        lasts = len(doubt) >= _SHORT_WORD_FACTOR * self._endpointer.confirming_frames * FRAME_SAMPLES
+        lasts = len(doubt) >= self._endpointer.confirming_frames * FRAME_SAMPLES
         return lasts and self._is_loud(doubt.start, doubt.stop) and self._rules.fire(Rule.SHORT_WORD)
 
     def begin_speech(self, cuts: list[Cut]) -> None:
