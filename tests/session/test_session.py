@@ -346,6 +346,17 @@ def test_unreliable_text_is_never_context():
     assert {(request.history, request.prefix) for request in rig.asked} == {("", "")}
 
 
+@pytest.mark.parametrize(("words", "probability", "is_context"), [(8, 0.3, False), (8, 0.6, True), (2, 0.3, True)])
+def test_many_unlikely_words_are_never_context(words, probability, is_context):
+    def model(request):
+        heard = hear(request)
+        return replace(heard, words=tuple(replace(word, probability=probability) for word in heard.words))
+
+    rig = Rig()
+    rig.play(speak(words, 1.0, 2, 1.0)[0], model)
+    assert bool(rig.asked[-1].history + rig.asked[-1].prefix) == is_context
+
+
 def test_a_backlog_is_decoded_in_one_window_and_divided_at_its_pauses():
     rig = Rig()
     rig.play(speak(3, 1.0, 4, 5.0, 2, 1.0)[0], model=None)

@@ -69,6 +69,7 @@ class Rule(StrEnum):
     # What is committed, and what is kept as context.
     WHOLE_NUMBER = auto()
     DIGIT_CONTEXT = auto()
+    BABBLE_CONTEXT = auto()
     FALSE_STOP = auto()
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from statistics import fmean
 
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.audio.vad import Probabilities
@@ -36,6 +37,8 @@ _MID_WORD_WAIT_S = 1.2
 _PROGRESS_SAMPLES = to_samples(1)
 _RECALL_SAMPLES = to_samples(10)
 """After this much silence, earlier audio is no longer used as context."""
+_BABBLE_WORDS, _BABBLE_PROBABILITY = 3, 0.5
+"""So many words that are less likely than this, on average, are babble. As context, the model would go on with it."""
 _SOUND_LEVEL = 0.01
 _SOUND_STRIDE = 13
 """The level is estimated from one sample in this many."""
@@ -329,8 +332,10 @@ class Session:
 
     def _keep_as_context(self, whole: UtteranceText, hypothesis: Hypothesis) -> None:
         closed, fire = not self._left_over, self._rules.fire
-        usable = hypothesis.reliable and self._language.current
-        if not usable or (closed and ends_in_digit(whole.text) and fire(Rule.DIGIT_CONTEXT)):
+        unusable = not (hypothesis.reliable and self._language.current) or (
+            _is_babble(whole) and fire(Rule.BABBLE_CONTEXT)
+        )
+        if unusable or (closed and ends_in_digit(whole.text) and fire(Rule.DIGIT_CONTEXT)):
             self._context.forget()
         elif whole.words and self._builder.splits_by_words and not self._bulk:
             *spoken, last = phrases(whole.utterance, whole.words, whole.utterance.end_sample)
@@ -354,6 +359,11 @@ class Session:
             elif not self._options.partials:
                 continue
             self._events += [*(self._language.announce(hypothesis) if hypothesis else ()), event]
+
+
+def _is_babble(heard: UtteranceText) -> bool:
+    probabilities = [word.probability for word in heard.words]
+    return len(probabilities) >= _BABBLE_WORDS and fmean(probabilities) < _BABBLE_PROBABILITY
 
 
 def _no_text_notice(options: SessionOptions, seconds: float) -> Notice:

@@ -44,5 +44,6 @@ MEANINGS = {
     "rejected_sound": "Gave the model loud sound that the detector rejected.",
     "whole_number": "Waited for the word after a number.",
     "digit_context": "Did not keep this as context, since it ends in a digit.",
+    "babble_context": "Did not keep this as context, since most of its words are unlikely.",
     "false_stop": "Left a full stop out of the context, since it marks only a pause.",
 }
