@@ -76,6 +76,8 @@ def gaps_in(request: Request, pieces: Sequence[Piece]) -> list[Gap]:
         index += len(before)
         start = max([request.prefix_samples, *(piece.end_sample for piece in before if piece.is_spoken)])
         stop = min((piece.start_sample for piece in behind if piece.is_spoken), default=len(request.samples))
+        if pieces and stop - start <= _GAP_SAMPLES:  # Nearly all words are this close, and an hour has 10,000.
+            continue
         clipped = (range(max(span.start, start), min(span.stop, stop, end)) for span in request.voiced)
         voiced = [span for span in clipped if span]
         limit = _NUMBER_GAP_SAMPLES if any(map(str.isdigit, text_of(before + behind))) else _GAP_SAMPLES
