@@ -63,9 +63,13 @@ def test_only_a_fast_model_with_few_streams_and_no_lag_has_capacity_to_spare():
     assert fast.monitor.session_level == fast.monitor.level > 0
 
 
+def test_twice_the_lag_admits_less_than_twice_the_streams():
+    assert [round(LoadMonitor(100, lag_s, 6).capacity) for lag_s in (2, 4)] == [17, 25]
+
+
 def test_the_stated_capacity_does_not_grow_with_a_very_long_lag():
     patient = LoadMonitor(throughput=300, max_lag_s=600, update_cost_s=9)
-    assert (patient.capacity, patient.stated_lag_s) == (LoadMonitor(300, 4, 9).capacity, 4) == (100, 4)
+    assert (patient.capacity, patient.stated_lag_s) == (LoadMonitor(300, 4, 9).capacity, 4)
     patient.join(Demand(500, 10))
     assert patient.has_room(1)
 

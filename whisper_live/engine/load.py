@@ -34,6 +34,8 @@ _SPARE_WINDOW_S_PER_STREAM = 60.0
 
 _UNAVOIDABLE_LAG_S = 1.0
 """The first guess at a stream's cost assumes one update in the time that the allowed lag leaves beyond this."""
+_LONGEST_UPDATE_INTERVAL_S = 1.5
+"""Rarer updates save little, because each then has more audio and more words, and commit passes and finals remain."""
 _LONGEST_STATED_LAG_S = 4.0
 """Beyond this lag the guess means nothing, because a stream's audio must be encoded however late its text may be."""
 _PARTIAL_SHARE_OF_LAG = 0.45
@@ -114,7 +116,8 @@ class LoadMonitor:
         return max(1.0, self._throughput / cost) if cost else math.inf
 
     def _stream_cost(self, lag_s: float) -> float:
-        return self._update_cost_s / max(lag_s - _UNAVOIDABLE_LAG_S, lag_s / 4) * self._cost_factor
+        interval_s = min(lag_s - _UNAVOIDABLE_LAG_S, _LONGEST_UPDATE_INTERVAL_S)
+        return self._update_cost_s / max(interval_s, lag_s / 4) * self._cost_factor
 
     @property
     def capacity_used(self) -> float:
