@@ -54,7 +54,7 @@ class AsyncTranscriber:
         endpoint = url if isinstance(url, Endpoint) else Endpoint(url, api_key, ssl)
         options = options or Options()
         options.check_channel_count()
-        if retry_seconds is not None and not retry_seconds >= 0:
+        if retry_seconds is not None and not retry_seconds >= 0:  # This also refuses NaN.
             raise OptionError(f"retry_seconds must be 0 or more, not {retry_seconds}")
         self._channels = options.channels
         self._finals_at_end = options.labels_speakers and not options.live

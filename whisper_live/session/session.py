@@ -332,10 +332,8 @@ class Session:
 
     def _keep_as_context(self, whole: UtteranceText, hypothesis: Hypothesis) -> None:
         closed, fire = not self._left_over, self._rules.fire
-        unusable = not (hypothesis.reliable and self._language.current) or (
-            _is_babble(whole) and fire(Rule.BABBLE_CONTEXT)
-        )
-        if unusable or (closed and ends_in_digit(whole.text) and fire(Rule.DIGIT_CONTEXT)):
+        usable = hypothesis.reliable and self._language.current
+        if not usable or self._would_mislead(whole):
             self._context.forget()
         elif whole.words and self._builder.splits_by_words and not self._bulk:
             *spoken, last = phrases(whole.utterance, whole.words, whole.utterance.end_sample)
@@ -345,6 +343,14 @@ class Session:
         elif whole.text:
             token_count = sum(word.token_count for word in whole.words) or len(hypothesis.tokens)
             self._context.add([Phrase(whole.utterance.samples, whole.text, token_count, whole.utterance.start_sample)])
+
+    def _would_mislead(self, whole: UtteranceText) -> bool:
+        """Whether the model would read the next speech worse with this text as its context."""
+        chances = [word.probability for word in whole.words]
+        is_babble = len(chances) >= _BABBLE_WORDS and fmean(chances) < _BABBLE_PROBABILITY
+        if is_babble and self._rules.fire(Rule.BABBLE_CONTEXT):
+            return True
+        return not self._left_over and ends_in_digit(whole.text) and self._rules.fire(Rule.DIGIT_CONTEXT)
 
     def _weigh_language(self, done: Pass, hypothesis: Hypothesis, final: bool) -> None:
         if self._language.weigh(hypothesis, sum(utterance.speech_samples for utterance in done.pack), final):
@@ -359,11 +365,6 @@ class Session:
             elif not self._options.partials:
                 continue
             self._events += [*(self._language.announce(hypothesis) if hypothesis else ()), event]
-
-
-def _is_babble(heard: UtteranceText) -> bool:
-    probabilities = [word.probability for word in heard.words]
-    return len(probabilities) >= _BABBLE_WORDS and fmean(probabilities) < _BABBLE_PROBABILITY
 
 
 def _no_text_notice(options: SessionOptions, seconds: float) -> Notice:
