@@ -249,4 +249,4 @@ def test_an_hour_with_200_pauses_neither_drifts_nor_grows():
     for index, final in enumerate(rig.of(Final)):
         assert final.segment.start_sample == pytest.approx(index * len(turn), abs=512)
         assert final.segment.end_sample == pytest.approx(index * len(turn) + to_samples(6), abs=512)
-    assert 0 < held_samples(rig.session, set()) < to_samples(1)
+    assert 0 < held_samples(rig.session, set()) < 32000 + to_samples(1)  # The last message, and a little before it.

@@ -25,6 +25,8 @@ _TRACE_MEMORY_FRAMES = 100
 """A voice is judged by this many of its trace's last frames."""
 _SURE_PROBABILITY = 0.75
 """A voice is masked if its mean probability is below this."""
+_LATEST_PROBABILITY = VadOptions().threshold
+"""It is also masked if the mean of its last _MIN_TRACE_FRAMES is below this."""
 
 _MIN_POWER = 0.003**2
 _VOICE_POWER_SHARE = 0.2
@@ -45,6 +47,8 @@ class VoiceTrace:
         self.start_sample = 0
         self._end_sample = -_TRACE_GAP_SAMPLES
         self._probabilities: deque[float] = deque(maxlen=_TRACE_MEMORY_FRAMES)
+        self._is_unsure: bool | None = None
+        """None until it is asked for, because every frame of a pause asks again."""
 
     def add(self, probabilities: Sequence[float], start_sample: int) -> None:
         """Take the consecutive frames from `start_sample` on. Each must reach TRACE_PROBABILITY."""
@@ -57,13 +61,16 @@ class VoiceTrace:
             before.clear()
         self._end_sample = start_sample + len(probabilities) * FRAME_SAMPLES
         before.extend(probabilities)
+        self._is_unsure = None
 
     def is_masked(self, at_sample: int) -> bool:
         """Whether there has been a voice until just now, of which the detector was mostly unsure."""
         if len(self._probabilities) < _MIN_TRACE_FRAMES or at_sample - self._end_sample > _TRACE_GAP_SAMPLES:
             return False
-        latest = list(self._probabilities)[-_MIN_TRACE_FRAMES:]  # The music may have begun in mid-speech.
-        return fmean(self._probabilities) < _SURE_PROBABILITY or fmean(latest) < VadOptions().threshold
+        if self._is_unsure is None:
+            latest = list(self._probabilities)[-_MIN_TRACE_FRAMES:]  # The music may have begun in mid-speech.
+            self._is_unsure = fmean(self._probabilities) < _SURE_PROBABILITY or fmean(latest) < _LATEST_PROBABILITY
+        return self._is_unsure
 
 
 class RejectedSound:

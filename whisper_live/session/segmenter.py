@@ -42,9 +42,6 @@ class Segmenter:
                 if not (taken := gate.pass_sure(frames) if sure else 0):
                     self._step(gate.corrected(frames[0], cuts), cuts)
                 del frames[: taken or 1]
-        idle = endpointer.speech_start is None and not gate.follows_sound
-        if idle or self.audio.scattered or cuts:
-            self.audio.compact()
         return cuts
 
     def flush(self) -> list[Cut]:
@@ -56,7 +53,6 @@ class Segmenter:
             self.gate.flush_sound(cuts)
         cuts += self.end_turn()
         self.gate.restart(self.audio.received)
-        self.audio.clear()
         return cuts
 
     def end_turn(self) -> list[Cut]:

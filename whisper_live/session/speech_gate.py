@@ -59,11 +59,6 @@ class SpeechGate:
         """Whether much of the open utterance was rejected by the detector."""
         return self._masked_frames >= _MANY_MASKED_FRAMES
 
-    @property
-    def follows_sound(self) -> bool:
-        """Whether rejected sound is being gathered."""
-        return False
-
     def note_sure(self, span: range) -> None:
         """Take a stretch that the detector is sure of."""
         spans = self._sure_spans
@@ -149,10 +144,6 @@ class MissedSpeechGate(SpeechGate):
         self._rejected = RejectedSound(options.start_sample)
         self._rejected_continues = False
         """Whether the rejected sound was cut for its length, so that its rest must be decoded too."""
-
-    @property
-    def follows_sound(self) -> bool:
-        return bool(self._rejected.changing_samples)
 
     def pass_sure(self, probabilities: Sequence[float]) -> int:
         start = self._endpointer.scored

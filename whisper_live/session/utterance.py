@@ -9,9 +9,6 @@ from whisper_live.audio import Samples
 from whisper_live.recognition.requests import Evidence
 from whisper_live.session.events import TurnEnded, TurnStarted
 
-_MERGE_PIECES = 64
-"""The held audio is compacted once it lies in more pieces than this."""
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Utterance:
@@ -72,26 +69,19 @@ class HeldAudio:
         self.received = start_sample
         self.floor = start_sample
         """All audio before this position was silent, or belongs to a closed utterance."""
-        self._pieces: list[Samples] = []
-        self._pieces_start = start_sample
-
-    @property
-    def scattered(self) -> bool:
-        return len(self._pieces) > _MERGE_PIECES
+        self._buffer = np.empty(0, np.float32)
+        self._buffer_start = start_sample
 
     def append(self, samples: Samples) -> None:
-        self._pieces.append(samples)
+        """No sample is ever overwritten, so views stay valid. A full buffer is replaced by one that starts at `floor`."""
+        if self.received + len(samples) > self._buffer_start + len(self._buffer):
+            held = self.until(self.received)
+            self._buffer, self._buffer_start = np.empty(2 * len(held) + len(samples), np.float32), self.floor
+            self._buffer[: len(held)] = held
+        start = self.received - self._buffer_start
+        self._buffer[start : start + len(samples)] = samples
         self.received += len(samples)
 
     def until(self, end: int) -> Samples:
         """A view of the audio from `floor` to this position."""
-        if len(self._pieces) != 1:
-            self._pieces = [np.concatenate(self._pieces)]
-        return self._pieces[0][self.floor - self._pieces_start : end - self._pieces_start]
-
-    def compact(self) -> None:
-        """Free the audio before `floor`."""
-        self._pieces, self._pieces_start = [self.until(self.received).copy()], self.floor
-
-    def clear(self) -> None:
-        self._pieces, self._pieces_start, self.floor = [], self.received, self.received
+        return self._buffer[self.floor - self._buffer_start : min(end, self.received) - self._buffer_start]

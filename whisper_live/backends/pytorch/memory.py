@@ -18,7 +18,7 @@ _DRIVER_BYTES = 0.9 * GB
 _LARGEST_JOB_CELLS = 1 + FULL_WINDOW_FRAMES // 2 + MAX_BEAM_SIZE * MAX_POSITIONS
 _USUAL_JOB_CELLS = 1200
 _ALIGNMENT_BYTES = 150 * 10**6
-_JOBS_SHARE = 0.25
+_JOBS_SHARE = 0.5
 """Beside a cache of the encoder's past, the jobs get at most this share of the memory."""
 _FEWEST_PAGES = to_pages(60)
 _MOST_PAGES = to_pages(12_000)
