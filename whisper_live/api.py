@@ -8,7 +8,7 @@ import re
 import threading
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any, BinaryIO, Self, TypeAlias
 import numpy as np
 import numpy.typing as npt
 import soundfile
+from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from whisper_live.audio import SAMPLE_RATE
 from whisper_live.audio.activity import Activity
@@ -41,19 +42,25 @@ from whisper_live.transcripts.segments import main_language
 
 Source: TypeAlias = str | os.PathLike[str] | BinaryIO | bytes | npt.ArrayLike
 
-_MODEL_SETTINGS = (
-    "backend",
-    "device",
-    "compute_type",
-    "threads",
-    "cache_path",
-    "translation_model",
-    "translation_url",
-    "translation_api_key",
-    "speaker_model",
-    "segmentation_model",
-)
-"""The flags of `whisper-live serve` that Model takes as keywords."""
+_MODEL_SETTINGS = {
+    "backend": str,
+    "device": str,
+    "compute_type": str,
+    "threads": PositiveInt,
+    "cache_path": Path,
+    "translation_model": str,
+    "translation_url": str,
+    "translation_api_key": str,
+    "speaker_model": str,
+    "segmentation_model": str,
+}
+"""The flags of `whisper-live serve` that Model takes as keywords, and their types."""
+_SOURCE_OPTIONS: dict[str, Any] = {"audio_track": int, "sample_rate": int, "ca_file": str, "verify_tls": bool}
+_STREAM_OPTIONS: dict[str, Any] = {
+    each.name: tuple[str, ...] if each.type == Sequence[str] else each.type
+    for each in fields(Options)
+    if each.name not in ("model", "broadcast")
+} | dict.fromkeys(["hotwords", "redact", "translate_to"], str | tuple[str, ...])
 _NOT_FOR_SCRIPTS = {
     *("channel_names", "known_speakers", "loopback", "me", "redact"),
     *("separate_channels", "speakers", "translate_to", "word_timestamps"),
@@ -111,10 +118,12 @@ class Model:
     """
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Any) -> None:
-        if unknown := sorted(settings.keys() - _MODEL_SETTINGS):
-            raise OptionError(f"a Model has no setting {unknown[0]!r}; it has {', '.join(_MODEL_SETTINGS)}")
+        settings = _checked(settings, _MODEL_SETTINGS, "setting") | _checked({"model": model}, {"model": str}, "model")
+        for setting, choices in ("backend", BACKENDS), ("device", ("cpu", "cuda")):
+            if settings.get(setting) not in (None, *choices):
+                raise OptionError(f"{setting} is one of {', '.join(choices)}, not {settings[setting]!r}")
         resources = ExitStack()
-        self._endpoint = resources.enter_context(local_endpoint(model, **settings))
+        self._endpoint = resources.enter_context(local_endpoint(**settings))
         self._process_id = os.getpid()
         self._unload = weakref.finalize(self, resources.close)
         # An `atexit` function would run too late: Python has stopped the model's thread pools by then.
@@ -147,6 +156,8 @@ class Model:
 
     def stream(self, chunks: Iterable[Audio], **options: Any) -> Iterator[Event]:
         """Yield the events of live audio as they happen. `options` are the fields of `whisper_live.client.Options`."""
+        if not isinstance(chunks, Iterable):
+            raise AudioError(f"chunks must be an iterable of audio, not {type(chunks).__name__}")
         return self._stream(chunks, _checked_options(options))
 
     def _transcribe(
@@ -202,6 +213,8 @@ def _script_text(script: str | os.PathLike[str], options: Mapping[str, Any]) -> 
     """Raises OptionError if the script cannot be read, or cannot be timed with these options."""
     if unfit := sorted(options.keys() & _NOT_FOR_SCRIPTS):
         raise OptionError(f"{unfit[0]} does not go with a script, whose words are kept as they are")
+    if not isinstance(script, str | os.PathLike):
+        raise OptionError(f"script must be a text or a path, not {type(script).__name__}")
     # No script is a file's name alone, so such a string is taken for a path.
     if not isinstance(script, str) or os.path.isfile(script) or _SCRIPT_NAME.fullmatch(script):  # noqa: PTH113
         script = read_script(Path(script), lambda message: warnings.warn(message, stacklevel=5))
@@ -216,25 +229,31 @@ def _aligned(script: str, heard: Transcript, activity: Activity) -> Alignment:
 
 
 @contextmanager
-def local_endpoint(model: str | os.PathLike[str] | None, **settings: Any) -> Iterator[Endpoint]:
+def local_endpoint(model: str | None = None, **settings: Any) -> Iterator[Endpoint]:
     """Load a model in this process, and yield the address that a transcriber reaches it by."""
-    for setting, choices in ("backend", BACKENDS), ("device", ("cpu", "cuda")):
-        if settings.get(setting) not in (None, *choices):
-            raise OptionError(f"{setting} is one of {', '.join(choices)}, not {settings[setting]!r}")
-    if "cache_path" in settings:
-        settings["cache_path"] = Path(settings["cache_path"])
-    for setting in "speaker_model", "segmentation_model":
-        settings[setting] = settings.get(setting) and os.fspath(settings[setting])
-    name = None if model is None else os.fspath(model)
     # With no limit on the lag, work waits for its turn and is never refused.
-    with local_server(ServerSettings(model=name, max_lag=math.inf, **settings)) as connect:
+    with local_server(ServerSettings(model=model, max_lag=math.inf, **settings)) as connect:
         yield Endpoint("localhost", open_socket=connect)
 
 
+def _checked(keywords: Mapping[str, Any], types: Mapping[str, Any], noun: str) -> dict[str, Any]:
+    """Convert each keyword to its type, or raise OptionError. None means the default, and is left out."""
+    checked = {}
+    for name, value in keywords.items():
+        if name not in types:
+            raise OptionError(f"there is no {noun} {name!r}; there are {', '.join(types)}")
+        try:
+            if value is not None:
+                plain = os.fspath(value) if isinstance(value, os.PathLike) else value
+                checked[name] = TypeAdapter(types[name]).validate_python(plain)
+        except ValidationError as error:  # Its own message would show the value, which may be a key.
+            wanted = error.errors()[0]["msg"].replace("Input", "it")
+            raise OptionError(f"{name} cannot be this {type(value).__name__}: {wanted}") from None
+    return checked
+
+
 def _checked_options(keywords: dict[str, Any]) -> Options:
-    known = [each.name for each in fields(Options) if each.name not in ("model", "broadcast")]
-    if unknown := sorted(keywords.keys() - known):
-        raise OptionError(f"there is no option {unknown[0]!r}; there are {', '.join(known)}")
+    keywords = _checked(keywords, _STREAM_OPTIONS, "option")
     redact = dict.fromkeys([*redaction_from_environment(), *kinds_to_redact(keywords.get("redact", ()))])
     options = replace(Options(**keywords), redact=tuple(redact))
     parse_handshake(json.dumps(options.handshake()))
@@ -244,6 +263,7 @@ def _checked_options(keywords: dict[str, Any]) -> Options:
 @contextmanager
 def _open_recording(source: Source, keywords: dict[str, Any]) -> Iterator[tuple[AudioFile, Options]]:
     """Open any kind of source as a file, so that an array is mixed, resampled and levelled just as a file is."""
+    keywords = _checked(keywords, _STREAM_OPTIONS | _SOURCE_OPTIONS, "option")
     track, sample_rate = keywords.pop("audio_track", None), keywords.pop("sample_rate", None)
     trust = {name: keywords.pop(name) for name in ("ca_file", "verify_tls") if name in keywords}
     if "channels" in keywords:

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
 
 import numpy as np
 import psutil
@@ -14,7 +15,7 @@ import soxr
 import whisper_live
 from tests.servers import ROOT
 from tests.support import sample, silence, wer
-from whisper_live.client import Final, Ready
+from whisper_live.client import Final, Options, Ready
 from whisper_live.errors import AudioError, ModelError, OptionError
 
 SENTENCE, THANKS = sample("sentence"), sample("thanks")
@@ -107,12 +108,38 @@ def test_a_damaged_file_gives_its_text_and_a_warning(model):
         (THANKS.path, {"language": "klingon"}, OptionError, "klingon"),
         (THANKS.path, {"backend": "abacus", "model": "tiny"}, OptionError, "abacus"),
         (THANKS.path, {"device": "gpu"}, OptionError, "gpu"),
+        (THANKS.path, {"model": 3}, OptionError, "model cannot be this int: it should be a valid string"),
+        (THANKS.path, {"cache_path": 3}, OptionError, "cache_path cannot be this int"),
+        (THANKS.path, {"threads": "all"}, OptionError, "threads cannot be this str: it should be a valid integer"),
+        (THANKS.path, {"threads": 0}, OptionError, "threads .* greater than 0"),
+        (THANKS.path, {"translation_api_key": ["secret"]}, OptionError, "key cannot be this list: [a-z ]*string$"),
+        (THANKS.path, {"hotwords": [3]}, OptionError, "hotwords cannot be this list"),
+        (THANKS.path, {"known_speakers": ["Ada"]}, OptionError, "known_speakers .* valid dictionary"),
+        (THANKS.path, {"audio_track": "first"}, OptionError, "audio_track cannot be this str"),
         (THANKS.path, {}, ModelError, "no model"),
     ],
 )
 def test_a_mistake_is_named_before_a_model_is_loaded(source, options, error, cause, tmp_path):
     with pytest.raises(error, match=cause):
         whisper_live.transcribe(source, **{"model": tmp_path / "no model"} | options)
+
+
+def test_none_means_the_default():
+    settings = dict.fromkeys(["backend", "device", "compute_type", "cache_path", "speaker_model"])
+    options = dict.fromkeys(["languages", "replace", "known_speakers", "extra", "word_timestamps", "verify_tls"])
+    transcript = whisper_live.transcribe(THANKS.path, "tiny", threads=np.int64(1), **settings, **options)
+    assert wer(THANKS.text, transcript.text) == 0
+    assert transcript.origin["options"] == {"word_timestamps": True, "live": False}
+
+
+def test_every_argument_of_a_wrong_type_is_named(model):
+    for name in {each.name for each in fields(Options)} - {"model", "broadcast"}:
+        with pytest.raises(OptionError, match=f"^{name} cannot be this object"):
+            model.stream([], **{name: object()})
+    with pytest.raises(AudioError, match="chunks must be an iterable"):
+        model.stream(None)
+    with pytest.raises(OptionError, match="script must be a text or a path"):
+        model.align(THANKS.path, None)
 
 
 def test_the_client_imports_no_server_and_a_program_that_never_closes_its_model_exits():
