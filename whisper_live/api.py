@@ -62,10 +62,10 @@ _STREAM_OPTIONS: dict[str, Any] = {
     if each.name not in ("model", "broadcast")
 } | dict.fromkeys(["hotwords", "redact", "translate_to"], str | tuple[str, ...])
 _NOT_FOR_SCRIPTS = {
-    *("channel_names", "known_speakers", "loopback", "me", "redact"),
+    *("channel_names", "known_speakers", "loopback", "me"),
     *("separate_channels", "speakers", "translate_to", "word_timestamps"),
 }
-"""The options of `transcribe` that `align` refuses."""
+"""The options of `transcribe` that `align` has no use for."""
 _SCRIPT_NAME = re.compile(r".+\.(txt|docx|md|srt|vtt|json)")
 
 
@@ -211,18 +211,19 @@ def align(
 
 def _script_text(script: str | os.PathLike[str], options: Mapping[str, Any]) -> str:
     """Raises OptionError if the script cannot be read, or cannot be timed with these options."""
-    if unfit := sorted(options.keys() & _NOT_FOR_SCRIPTS):
+    if unfit := sorted(name for name in _NOT_FOR_SCRIPTS if options.get(name) is not None):
         raise OptionError(f"{unfit[0]} does not go with a script, whose words are kept as they are")
     if not isinstance(script, str | os.PathLike):
         raise OptionError(f"script must be a text or a path, not {type(script).__name__}")
     # No script is a file's name alone, so such a string is taken for a path.
     if not isinstance(script, str) or os.path.isfile(script) or _SCRIPT_NAME.fullmatch(script):  # noqa: PTH113
         script = read_script(Path(script), lambda message: warnings.warn(message, stacklevel=5))
-    check_alignable(script, options.get("translate", False))
+    check_alignable(script, {**options, "redact": options.get("redact") or redaction_from_environment()})
     return script
 
 
 def _aligned(script: str, heard: Transcript, activity: Activity) -> Alignment:
+    check_alignable(script, heard.origin["options"])  # `extra` can ask for redaction too.
     segments, differences = align_script(script, heard.segments, activity)
     origin = {**heard.origin, "differences": list(map(asdict, differences))}
     return Alignment(tuple(segments), heard.warnings, origin=origin, differences=tuple(differences))

@@ -9,6 +9,7 @@ import pytest
 import soundfile
 
 import whisper_live
+from tests.servers import thread_server
 from tests.support import sample, silence
 from whisper_live.audio.activity import STEP_S, Activity
 from whisper_live.cli.main import main
@@ -142,6 +143,29 @@ def test_the_command(talk, server_url, tmp_path, capsys):
     assert saved["segments"][0]["start"] == pytest.approx(len(sample("sentence").audio) / 16000 + 2.1, abs=0.25)
     assert [each["kind"] for each in saved["differences"]] == ["unscripted", "unspoken"]
     assert "THE LITTLE BOAT" in (tmp_path / "talk.srt").read_text()
+
+
+@pytest.mark.parametrize(("name", "value"), [("redact", "pci"), ("replace", "boat:ship"), ("translate", "1")])
+def test_a_variable_that_would_change_the_words_is_refused(talk, dead_url, monkeypatch, capsys, name, value):
+    monkeypatch.setenv(f"WHISPER_LIVE_{name.upper()}", value)
+    assert main(["align", *map(str, talk), "--url", dead_url]) == 1
+    printed = capsys.readouterr()
+    assert (printed.out, name in printed.err, "does not go with" in printed.err) == ("", True, True)
+
+
+def test_a_server_that_redacts_is_refused(talk, tmp_path, capsys):
+    with thread_server(redact=("pci",)) as url:
+        assert main(["align", *map(str, talk), "--url", url, "-o", str(tmp_path / "talk.json")]) == 1
+    assert "redact does not go with a script" in capsys.readouterr().err
+    assert not (tmp_path / "talk.json").exists()
+
+
+def test_python_refuses_to_change_the_words_before_it_loads_a_model(talk, monkeypatch):
+    with pytest.raises(OptionError, match="replace does not go"):
+        whisper_live.align(*talk, model=talk[0], replace={"boat": "ship"})
+    monkeypatch.setenv("WHISPER_LIVE_REDACT", "pci")
+    with pytest.raises(OptionError, match="WHISPER_LIVE_REDACT"):
+        whisper_live.align(*talk, model=talk[0])
 
 
 def test_from_python(talk):

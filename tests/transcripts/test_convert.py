@@ -103,3 +103,17 @@ def test_a_transcript_whose_translate_to_was_one_name_is_read_back():
     for options in origin["options"], {"translate_to": "German"}:
         Path("a.json").write_text(render(CALL, "json", {"options": options}))
         assert main(["convert", "a.json"]) == 0
+
+
+def test_the_variable_for_redaction_lets_only_a_redacted_transcript_through(monkeypatch, capsys):
+    monkeypatch.setenv("WHISPER_LIVE_REDACT", "pci,ssn")
+    for kinds, status in (["pci"], 1), (["ssn", "pci"], 0):
+        Path("call.json").write_text(render(CALL, "json", {"options": {"redact": kinds}}))
+        assert main(["convert", "call.json", "-o", "call.txt"]) == status
+        assert Path("call.txt").exists() == (status == 0)
+    assert "WHISPER_LIVE_REDACT asks for ssn, but" in capsys.readouterr().err
+
+
+def test_a_title_that_no_output_would_show_is_refused(capsys):
+    assert main(["convert", "call.json", "-o", "call.srt", "--title", "Budget"]) == 1
+    assert "--title goes with" in capsys.readouterr().err

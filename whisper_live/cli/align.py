@@ -18,7 +18,7 @@ from whisper_live.cli.client_flags import (
     stream_options,
     subtitle_style,
 )
-from whisper_live.client import Final, Transcriber
+from whisper_live.client import Final, Ready, Transcriber
 from whisper_live.client.display import Display
 from whisper_live.client.outcome import Outcome, heading_of
 from whisper_live.errors import OptionError
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     display, style, source = Display(timestamps=True), subtitle_style(arguments), source_named(arguments.source)
     options = replace(stream_options(arguments, live=False), word_timestamps=True)
-    check_alignable(script := read_script(arguments.script, display.warn), options.translate)
+    check_alignable(script := read_script(arguments.script, display.warn), options.described())
     outcome, activity = Outcome(options, heading_of(source, live=False, title=arguments.title)), Activity()
     with open_source(source, arguments, display) as file:
         if file.live and isinstance(source, str):
@@ -47,6 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
             display.show_progress_of(file)
             for event in transcriber.stream(activity.hear(file)):
                 outcome.add(event)
+                if isinstance(event, Ready):  # The server may redact for every client.
+                    check_alignable(script, outcome.origin["options"])
                 if not isinstance(event, Final):
                     display.show(event)
     for warning in file.warnings:

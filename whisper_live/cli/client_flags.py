@@ -218,11 +218,15 @@ def stream_options(arguments: argparse.Namespace, live: bool) -> Options:
         raise OptionError("--me goes with --meeting")
     from_files = [entry for file in arguments.hotwords_file for entry in file.entries]
     values["hotwords"] = ", ".join(filter(None, [*arguments.hotwords, *from_files])) or None
-    formats = _formats(arguments)
-    if getattr(arguments, "title", None) and not formats & _FORMATS_WITH_TITLE:
-        raise OptionError("--title goes with a .md, .docx or .json output")
-    needs_word_times = formats & _FORMATS_WITH_WORD_TIMES or any(getattr(arguments, flag, None) for flag in AUDIO_FLAGS)
+    check_title(arguments)
+    has_word_times = _formats(arguments) & _FORMATS_WITH_WORD_TIMES
+    needs_word_times = has_word_times or any(getattr(arguments, flag, None) for flag in AUDIO_FLAGS)
     return Options(**values, word_timestamps=bool(needs_word_times), live=live)
+
+
+def check_title(arguments: argparse.Namespace) -> None:
+    if getattr(arguments, "title", None) and not _formats(arguments) & _FORMATS_WITH_TITLE:
+        raise OptionError("--title goes with a .md, .docx or .json output")
 
 
 def subtitle_style(arguments: argparse.Namespace) -> SubtitleStyle:

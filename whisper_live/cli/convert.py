@@ -12,11 +12,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from whisper_live.cli.client_common import write_outputs
 from whisper_live.cli.client_flags import (
     add_output_arguments,
     channel_names_flag,
+    check_title,
     languages_flag,
     list_flag,
     pair_flag,
@@ -24,6 +26,7 @@ from whisper_live.cli.client_flags import (
 )
 from whisper_live.cli.environment import PREFIX
 from whisper_live.client.display import Display
+from whisper_live.client.options import redaction_from_environment
 from whisper_live.client.outcome import date_of_file
 from whisper_live.client.outputs import check_writable
 from whisper_live.enrich.translators import load_translator
@@ -56,8 +59,10 @@ def run(arguments: argparse.Namespace) -> int:
     source, display, style = arguments.source, Display(), subtitle_style(arguments)
     if (arguments.translation_model or arguments.translation_url) and not arguments.translate_to:
         raise OptionError("--translation_model and --translation_url go with --translate_to")
+    check_title(arguments)
     outputs = _languages_of_outputs(arguments.output, arguments.translate_to)
     segments, origin = read_transcript(source, display.warn)
+    _check_redacted(source, origin)
     segments = _with_language(_with_names(segments, arguments), arguments, display)
     origin["title"] = arguments.title or origin.get("title") or source.stem
     origin["date"] = origin.get("date") or date_of_file(source)
@@ -77,6 +82,16 @@ def run(arguments: argparse.Namespace) -> int:
     if faults:
         raise WhisperLiveError("; ".join(faults))
     return 0
+
+
+def _check_redacted(source: Path, origin: dict[str, Any]) -> None:
+    """Raise OptionError if the environment asks for a redaction that the saved transcript has not had."""
+    done = (origin.get("options") or {}).get("redact") or ()
+    if missing := [kind for kind in redaction_from_environment() if kind not in done]:
+        raise OptionError(
+            f"{PREFIX}REDACT asks for {', '.join(missing)}, but convert redacts nothing, and {source} does not say "
+            "that it was redacted so. Unset the variable to convert the text as it is"
+        )
 
 
 def _languages_of_outputs(paths: Sequence[Path], translate_to: Sequence[str]) -> dict[Path, str | None]:

@@ -140,7 +140,7 @@ class _Evaluation:
         outcome, _ = await self._transcribe(endpoint, options, iter(()))
         trial = Trial(options.model or outcome.origin["model"])
         if outcome.origin["options"].get("redact"):
-            self._warn("the text is redacted, and what redaction removes counts as errors")
+            self._warn("only the model's text is redacted, not your transcripts, and what it loses counts as errors")
         waiting, display = iter(list(self._references)), Display()
         display.show_progress_bar(trial.model, len(self._references))
 

@@ -1,11 +1,11 @@
 """Times a script by a transcript of its recording, and finds where the two differ."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from whisper_live.audio.activity import Activity, Span
 from whisper_live.errors import OptionError
@@ -34,6 +34,11 @@ _LONG_PAUSE_SECONDS = 2.0
 """A segment ends at a longer pause than this, even within a sentence."""
 _QUOTED_CHARACTERS = 100
 """A message quotes this much of a difference."""
+_REWRITING_OPTIONS = {
+    "redact": "It may come from WHISPER_LIVE_REDACT, or from the server's --redact",
+    "replace": "For the command, it may come from WHISPER_LIVE_REPLACE",
+}
+"""The options that change a transcript's words, and how each can be set without being given."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,12 +73,15 @@ class _Match(NamedTuple):
     """The words of the transcript that it has letters of."""
 
 
-def check_alignable(script: str, translate: bool) -> None:
-    """Raise OptionError unless `align_script` can work. Call this before the recording is transcribed."""
+def check_alignable(script: str, options: Mapping[str, Any]) -> None:
+    """Raise OptionError unless `align_script` can work, and its result is what a stream with these options promises."""
     if not bare_letters(script):
         raise OptionError("the script has no words")
-    if translate:
+    if options.get("translate"):
         raise OptionError("a script must be in the language of the speech, so it does not go with translate")
+    for name, origin in _REWRITING_OPTIONS.items():
+        if options.get(name):
+            raise OptionError(f"{name} does not go with a script, whose words are kept as they are. {origin}")
 
 
 def align_script(

@@ -51,6 +51,7 @@ class _JsonSegment(msgspec.Struct):
 class _JsonOptions(msgspec.Struct):
     translate: bool = False
     translate_to: tuple[str, ...] | str = ()
+    redact: tuple[str, ...] | str | None = None
 
 
 class _JsonFile(msgspec.Struct):
