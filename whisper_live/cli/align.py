@@ -18,7 +18,7 @@ from whisper_live.cli.client_flags import (
     stream_options,
     subtitle_style,
 )
-from whisper_live.client import Final, Ready, Transcriber
+from whisper_live.client import Final, Ready
 from whisper_live.client.display import Display
 from whisper_live.client.outcome import Outcome, heading_of
 from whisper_live.errors import OptionError
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     with open_source(source, arguments, display) as file:
         if file.live and isinstance(source, str):
             raise OptionError(f"{file.name} is a live stream, and a script needs a whole recording")
-        with choose_server(arguments, options, display, Transcriber) as connect, connect(file) as transcriber, display:
+        with choose_server(arguments, options, display) as server, server.connect(file) as transcriber, display:
             display.show_progress_of(file)
             for event in transcriber.stream(activity.hear(file)):
                 outcome.add(event)

@@ -8,9 +8,9 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 from whisper_live.audio import Samples
 from whisper_live.cli.client_flags import local_flags
@@ -31,32 +31,36 @@ from whisper_live.transcripts import Segment, SubtitleStyle, printable
 
 _SAVE_PAUSE_FACTOR = 10
 """Saving takes at most about a tenth of the time that a recording is being transcribed."""
-_Transcriber = TypeVar("_Transcriber", Transcriber, AsyncTranscriber)
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    """Makes a command's transcribers, each for a file or else for the microphone."""
+
+    endpoint: Endpoint
+    options: Options
+    retry_seconds: float | None
+
+    def connect(self, file: AudioFile | None = None) -> Transcriber:
+        return Transcriber(self.endpoint, _fitted(self.options, file), retry_seconds=self.retry_seconds)
+
+    def connect_async(self, file: AudioFile, options: Options) -> AsyncTranscriber:
+        return AsyncTranscriber(self.endpoint, _fitted(options, file), retry_seconds=self.retry_seconds)
+
+
+def _fitted(options: Options, file: AudioFile | None) -> Options:
+    return replace(options, channels=file.channel_count) if file and options.separate_channels else options
 
 
 @contextmanager
 def choose_server(
-    arguments: argparse.Namespace,
-    options: Options,
-    display: Display,
-    kind: type[_Transcriber],
-    traces: list[Trace] | None = None,
-) -> Iterator[Callable[..., _Transcriber]]:
-    """Yield a function that makes a transcriber for a file, or for the microphone if it is given None.
-
-    Its second argument may give other options.
-
-    With `traces`, the model runs in this process, and adds a Trace for each channel.
-    """
+    arguments: argparse.Namespace, options: Options, display: Display, traces: list[Trace] | None = None
+) -> Iterator[Server]:
+    """With `traces`, the model runs in this process, and adds a Trace for each channel."""
     for hotwords in arguments.hotwords_file:
         display.note(hotwords.summary)
     with _endpoint(arguments, options, display, traces) as endpoint:
-
-        def connect(file: AudioFile | None, options: Options = options) -> _Transcriber:
-            channels = file.channel_count if file and options.separate_channels else options.channels
-            return kind(endpoint, replace(options, channels=channels), retry_seconds=arguments.retry_seconds)
-
-        yield connect
+        yield Server(endpoint, options, arguments.retry_seconds)
 
 
 @contextmanager

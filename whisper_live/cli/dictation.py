@@ -3,7 +3,7 @@
 import argparse
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +12,9 @@ import numpy as np
 
 from whisper_live.audio import to_samples
 from whisper_live.audio.vad import Vad
-from whisper_live.cli.client_common import choose_server, list_devices, stop_on_signals
+from whisper_live.cli.client_common import Server, choose_server, list_devices, stop_on_signals
 from whisper_live.cli.client_flags import add_microphone_arguments, add_recognition_arguments, stream_options
-from whisper_live.client import AudioFile, Event, Options, Progress, Transcriber
+from whisper_live.client import AudioFile, Event, Options, Progress
 from whisper_live.client.display import Display
 from whisper_live.client.events import ServerError
 from whisper_live.client.recording import rescue_audio
@@ -64,8 +64,8 @@ def _dictate_file(arguments: argparse.Namespace, options: Options, vad: Vad | No
     typist, recording = _typist(arguments, options, None, display), Recording(vad)
     with (
         AudioFile(arguments.input) as file,
-        choose_server(arguments, options, display, Transcriber) as connect,
-        connect(file) as transcriber,
+        choose_server(arguments, options, display) as server,
+        server.connect(file) as transcriber,
     ):
         typist.take(transcriber.stream(recording.shortened(file)), recording)
     for warning in file.warnings:
@@ -88,15 +88,15 @@ def _dictate_live(arguments: argparse.Namespace, options: Options, vad: Vad | No
             display.warn(f"{error}, so {key} does nothing")
             key = None
         typist = _typist(arguments, options, key, display)
-        connect = stack.enter_context(choose_server(arguments, options, display, Transcriber))
-        with connect(None):  # A wrong address, key or option should show now, and not after the first dictation.
+        server = stack.enter_context(choose_server(arguments, options, display))
+        with server.connect():  # A wrong address, key or option should show now, and not after the first dictation.
             pass
         stack.enter_context(stop_on_signals(recorder.close, display))
         how = f"Hold {key} and speak, or tap it" if key else "Run `whisper-live dictate --toggle`"
         display.note(f"Ready. {how} to start and to stop. Ctrl-C quits.")
         for recording in recorder:
             try:
-                typist.take(_events(lambda: connect(None), options, recording, recorder, display), recording)
+                typist.take(_events(server, recording, recorder, display), recording)
             except ServerError as error:
                 display.warn(str(error))
     return 0
@@ -113,13 +113,11 @@ def _typist(arguments: argparse.Namespace, options: Options, key: str | None, di
     return Typist(keyboard, display, names=set(re.findall(r"[\w'-]+", spellings)))
 
 
-def _events(
-    connect: Callable[[], Transcriber], options: Options, recording: Recording, recorder: Recorder, display: Display
-) -> Iterator[Event]:
+def _events(server: Server, recording: Recording, recorder: Recorder, display: Display) -> Iterator[Event]:
     """Transcribe a recording. If the server fails for good, the audio that got no text is saved."""
     final_s = 0.0
     try:
-        with connect() as transcriber:
+        with server.connect() as transcriber:
             for event in transcriber.stream(recording):
                 if isinstance(event, Progress):
                     final_s = event.final_until
@@ -128,5 +126,5 @@ def _events(
         recorder.stop(only=recording)
         if isinstance(failure, ServerError) or display.reconnecting:
             audio = np.frombuffer(b"".join(map(to_pcm, recording.kept)), "<i2")
-            rescue_audio(audio[to_samples(final_s) :], Path(tempfile.gettempdir()), options, display.warn)
+            rescue_audio(audio[to_samples(final_s) :], Path(tempfile.gettempdir()), server.options, display.warn)
         raise

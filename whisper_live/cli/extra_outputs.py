@@ -1,14 +1,16 @@
 """What `transcribe` writes beside the text, once a file is done: its redacted audio, and the page that explains it."""
 
 import argparse
+import asyncio
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from whisper_live.audio import Samples
 from whisper_live.audio.activity import STEP_S, Activity
+from whisper_live.cli.client_common import Server
 from whisper_live.cli.client_flags import AUDIO_FLAGS
-from whisper_live.client import AudioFile, Final, Options, Transcriber
+from whisper_live.client import AudioFile, Final, Options, Segment
 from whisper_live.client.display import Display
 from whisper_live.client.explain.page import Explanation
 from whisper_live.client.outcome import Outcome
@@ -16,10 +18,8 @@ from whisper_live.client.outputs import OutputFile, check_writable
 from whisper_live.client.redacted_audio import (
     check_redacted_audio,
     check_redaction,
-    missed_steps,
-    second_hearing,
+    find_silences,
     silenced_audio,
-    silenced_chunks,
     silenced_steps,
     write_redacted_audio,
 )
@@ -60,17 +60,20 @@ class ExtraOutputs:
     def hear(self, chunks: Iterable[Samples]) -> Iterable[Samples]:
         return self._activity.hear(chunks) if self._audio_path or self._page_path else chunks
 
-    def write(self, outcome: Outcome, display: Display, connect: Callable[..., Transcriber]) -> None:
+    def write(self, outcome: Outcome, display: Display, server: Server) -> None:
         """Raises WhisperLiveError."""
         if not (self._audio_path or self._page_path):
             return
-        silenced = silenced_steps(outcome.finals, self._activity)
+
+        async def transcribe(chunks: Iterable[Samples], options: Options) -> list[Segment]:
+            async with server.connect_async(self._file, options) as transcriber:
+                return [event.segment async for event in transcriber.stream(chunks) if isinstance(event, Final)]
+
         traces = self.traces and list(self.traces)  # A second hearing adds its own.
         if outcome.options.redact:
-            chunks = silenced_chunks(self._file, silenced, outcome.options.separate_channels)
-            with connect(self._file, second_hearing(outcome.options)) as transcriber:
-                again = [event.segment for event in transcriber.stream(chunks) if isinstance(event, Final)]
-            silenced |= missed_steps(outcome.finals, again, self._activity)
+            silenced = asyncio.run(find_silences(self._file, outcome, self._activity, transcribe))
+        else:
+            silenced = silenced_steps(outcome.finals, self._activity)
         if self._audio_path:
             write_redacted_audio(self._audio_path, self._file, silenced, display.warn)
             display.note(f"{silenced.any(axis=0).sum() * STEP_S:.1f} s are silenced in {self._audio_path}.")

@@ -17,7 +17,6 @@ from whisper_live.cli.client_flags import (
     stream_options,
     subtitle_style,
 )
-from whisper_live.client import Transcriber
 from whisper_live.client.devices import Microphone
 from whisper_live.client.display import Display
 from whisper_live.client.meeting import CHANNELS, Meeting
@@ -54,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     )
     if arguments.save_audio and options.redact:
         display.warn(f"only the text is redacted, not the recording in {arguments.save_audio}")
-    with choose_server(arguments, options, display, Transcriber) as connect, connect(None) as transcriber, source:
+    with choose_server(arguments, options, display) as server, server.connect() as transcriber, source:
         path, title = arguments.save_audio, arguments.title or ("Meeting" if arguments.meeting else None)
         chunks = recorded(source, path, display.warn, options.channels) if path else source
         outcome = Outcome(options, heading_of(None, live=True, title=title))

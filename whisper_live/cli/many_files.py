@@ -8,17 +8,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from whisper_live.audio import Samples, headerless
 from whisper_live.audio.activity import Activity
 from whisper_live.audio.files import is_url
-from whisper_live.cli.client_common import choose_server, open_source
+from whisper_live.cli.client_common import Server, choose_server, open_source
 from whisper_live.cli.client_flags import local_flags, stream_options, subtitle_style
 from whisper_live.cli.output_folder import OutputFolder, Recording
-from whisper_live.client import AsyncTranscriber, AudioFile, Notice, Progress, Ready, Reconnecting
+from whisper_live.client import AsyncTranscriber, AudioFile, Notice, Progress, Ready, Reconnecting, Segment
 from whisper_live.client.display import Display
 from whisper_live.client.events import ServerError
 from whisper_live.client.options import Options
@@ -27,10 +26,7 @@ from whisper_live.client.redacted_audio import (
     AUDIO_FORMATS,
     check_redacted_audio,
     check_redaction,
-    missed_steps,
-    second_hearing,
-    silenced_chunks,
-    silenced_steps,
+    find_silences,
     write_redacted_audio,
 )
 from whisper_live.client.sources import read_file
@@ -68,8 +64,8 @@ def run(sources: Sequence[str], arguments: argparse.Namespace) -> int:
         if earlier := sorted(set().union(*missing.values()).difference(formats)):
             display.note(f"Earlier outputs are written again with the redaction: {', '.join(earlier)}.")
             options = replace(options, word_timestamps=True)
-        with choose_server(arguments, options, display, AsyncTranscriber) as connect, display:
-            asyncio.run(batch.transcribe_all(todo, connect))
+        with choose_server(arguments, options, display) as server, display:
+            asyncio.run(batch.transcribe_all(todo, server))
     if leftovers := folder.leftovers(names):
         fault = "may hold text that is not redacted" if options.redact else "were made with other flags"
         display.warn(f"these earlier files {fault}: {', '.join(map(str, leftovers))}")
@@ -158,7 +154,7 @@ class _Batch:
         extension = recording.path.suffix[1:].lower()
         return Path(folder, f"{name}.{extension if extension in AUDIO_FORMATS else 'wav'}")
 
-    async def transcribe_all(self, names: dict[Recording, str], connect: Callable[..., AsyncTranscriber]) -> None:
+    async def transcribe_all(self, names: dict[Recording, str], server: Server) -> None:
         # The largest go first, so that the run does not end with one long file that cannot fill the hardware.
         queue = iter(sorted(names, key=lambda recording: -recording.size_bytes))
         self._total_count = len(names)
@@ -166,13 +162,11 @@ class _Batch:
 
         async def work() -> None:
             for recording in queue:
-                await self._transcribe_and_save(recording, names[recording], connect)
+                await self._transcribe_and_save(recording, names[recording], server)
 
         await asyncio.gather(*(work() for _ in range(min(self._arguments.jobs or DEFAULT_JOBS, len(names)))))
 
-    async def _transcribe_and_save(
-        self, recording: Recording, name: str, connect: Callable[..., AsyncTranscriber]
-    ) -> None:
+    async def _transcribe_and_save(self, recording: Recording, name: str, server: Server) -> None:
         accepted, counted_share = False, 0.0
 
         def advance(share: float) -> None:
@@ -181,6 +175,17 @@ class _Batch:
             self._finished_bytes += (share - counted_share) * recording.size_bytes
             accepted, counted_share = True, share
             self._display.set_progress(self._finished_bytes)
+
+        async def hear(chunks: Iterator[Samples], options: Options) -> Outcome:
+            """While the server is full, wait for one of this run's other files to end."""
+            while not (outcome := await self._transcribe(file, chunks, server.connect_async(file, options), advance)):
+                if self._open_streams:
+                    self._stream_ended.clear()
+                    await self._stream_ended.wait()
+            return outcome
+
+        async def hear_again(chunks: Iterator[Samples], options: Options) -> list[Segment]:
+            return (await hear(chunks, options)).finals
 
         try:
             await asyncio.to_thread(self._folder.prepare, recording, name)
@@ -191,15 +196,11 @@ class _Batch:
                         audio_path.parent.mkdir(parents=True, exist_ok=True)
                     check_redacted_audio(audio_path, file)
                     chunks = activity.hear(chunks)
-                outcome = await self._transcribe_in_turn(file, chunks, partial(connect, file), advance)
+                outcome = await hear(chunks, server.options)
             for warning in file.warnings:
                 self._display.warn(warning)
             if audio_path:  # It comes first, since the transcripts mark the recording as done.
-                silenced = silenced_steps(outcome.finals, activity)
-                chunks = silenced_chunks(file, silenced, self._options.separate_channels)
-                connect_again = partial(connect, file, second_hearing(self._options))
-                again = await self._transcribe_in_turn(file, chunks, connect_again, advance)
-                silenced |= missed_steps(outcome.finals, again.finals, activity)
+                silenced = await find_silences(file, outcome, activity, hear_again)
                 await asyncio.to_thread(write_redacted_audio, audio_path, file, silenced, self._display.warn)
             for report in await asyncio.to_thread(self._folder.save, recording, name, outcome):
                 self._display.note(report)
@@ -215,20 +216,6 @@ class _Batch:
             remark = "" if outcome.finals else " (no speech was heard)"
             self._display.note(f"[{self._finished_count}/{self._total_count}] {recording.path}{remark}")
         advance(1)
-
-    async def _transcribe_in_turn(
-        self,
-        file: AudioFile,
-        chunks: Iterator[Samples],
-        connect: Callable[[], AsyncTranscriber],
-        advance: Callable[[float], None],
-    ) -> Outcome:
-        """While the server is full, wait for one of this run's other files to end."""
-        while (outcome := await self._transcribe(file, chunks, connect(), advance)) is None:
-            if self._open_streams:
-                self._stream_ended.clear()
-                await self._stream_ended.wait()
-        return outcome
 
     async def _transcribe(
         self,

@@ -21,7 +21,6 @@ from whisper_live.cli.client_flags import (
     stream_options,
     subtitle_style,
 )
-from whisper_live.client import Transcriber
 from whisper_live.client.display import Display
 from whisper_live.client.options import RETRY_SECONDS
 from whisper_live.client.outcome import Outcome, heading_of
@@ -74,10 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
         chunks = read_with_reconnects(
             file, source, retry_seconds, display.warn, separate_channels=options.separate_channels
         )
-        with (
-            choose_server(arguments, options, display, Transcriber, extras.traces) as connect,
-            connect(file) as transcriber,
-        ):
+        with choose_server(arguments, options, display, extras.traces) as server, server.connect(file) as transcriber:
             display.show_progress_of(file)
             status = transcribe_and_show(
                 transcriber,
@@ -90,5 +86,5 @@ def run(arguments: argparse.Namespace) -> int:
                 style,
             )
             if not status:
-                extras.write(outcome, display, connect)
+                extras.write(outcome, display, server)
     return status

@@ -6,7 +6,7 @@ takes a neighbouring word with it.
 
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise, permutations, product
@@ -21,6 +21,7 @@ from whisper_live.audio import SAMPLE_RATE, Channels, Samples
 from whisper_live.audio.activity import STEP_S, Activity, Span, steps
 from whisper_live.audio.files import AudioFile
 from whisper_live.client.options import Options
+from whisper_live.client.outcome import Outcome
 from whisper_live.client.outputs import back_up, check_writable, replacing
 from whisper_live.enrich.redaction import KINDS, MARK
 from whisper_live.enrich.wording import folded, pattern
@@ -78,6 +79,26 @@ def check_redacted_audio(path: Path, file: AudioFile) -> None:
         raise OptionError(f"a {path.suffix} file cannot hold {sound}: use .wav") from error
 
 
+async def find_silences(
+    file: AudioFile,
+    outcome: Outcome,
+    activity: Activity,
+    transcribe: Callable[[Iterator[Samples], Options], Awaitable[Sequence[Segment]]],
+) -> _Mask:
+    """Return the steps to silence: those that the transcript shows, and those found by a second hearing of the rest."""
+    silenced, separate = silenced_steps(outcome.finals, activity), outcome.options.separate_channels
+
+    def chunks() -> Iterator[Samples]:
+        with file.reopened(None) as again:
+            for chunk in silenced_audio(again, silenced, separate):
+                yield chunk.T if separate else chunk[0]
+
+    # The second hearing leaves out what only adds to a text.
+    speakers: dict[str, Any] = {"speakers": False, "max_speakers": None, "diarization_threshold": None}
+    options = replace(outcome.options, known_speakers={}, translate_to=(), broadcast=False, **speakers)
+    return silenced | missed_steps(outcome.finals, await transcribe(chunks(), options), activity)
+
+
 def silenced_steps(finals: Sequence[Segment], activity: Activity) -> _Mask:
     """Return whether to silence each step of `activity`, in its shape. Redacted speech is silent on every channel."""
     redacted, has_text = np.zeros((2, *activity.levels.shape), bool)
@@ -93,19 +114,6 @@ def silenced_steps(finals: Sequence[Segment], activity: Activity) -> _Mask:
     # Unchecked speech on one channel may be the echo of another, whose words must stay.
     everywhere = redacted.any(axis=0) | (unchecked.any(axis=0) & ~has_text.any(axis=0))
     return np.asarray(unchecked | everywhere)
-
-
-def second_hearing(options: Options) -> Options:
-    """The options for transcribing the silenced recording. They leave out what only adds to a text."""
-    speakers: dict[str, Any] = {"speakers": False, "max_speakers": None, "diarization_threshold": None}
-    return replace(options, known_speakers={}, translate_to=(), broadcast=False, **speakers)
-
-
-def silenced_chunks(file: AudioFile, silenced: _Mask, separate: bool) -> Iterator[Samples]:
-    """Read the file again for its second hearing."""
-    with file.reopened(None) as again:
-        for chunk in silenced_audio(again, silenced, separate):
-            yield chunk.T if separate else chunk[0]
 
 
 def missed_steps(finals: Sequence[Segment], again: Sequence[Segment], activity: Activity) -> _Mask:
