@@ -335,6 +335,15 @@ def test_controls_and_the_newest_text_fit_small_screens_and_large_fonts(page, se
             button(page, "Options").click()
 
 
+def test_a_wide_window_shows_the_models_whole_name(page, server_url):
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.goto(http_url(server_url))
+    button(page, "Start microphone").click()
+    expect(page.locator("#lag")).to_be_visible()
+    expect(page.locator("#heard")).to_have_text("English")
+    assert page.locator("#model").evaluate("(name) => name.scrollWidth - name.clientWidth") == 0
+
+
 def test_the_start_button_fits_every_phone(page, server_url):
     page.goto(http_url(server_url))
     for width in range(320, 421, 10):
