@@ -8,7 +8,7 @@ import re
 import threading
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
@@ -156,7 +156,7 @@ class Model:
 
     def stream(self, chunks: Iterable[Audio], **options: Any) -> Iterator[Event]:
         """Yield the events of live audio as they happen. `options` are the fields of `whisper_live.client.Options`."""
-        if not isinstance(chunks, Iterable):
+        if not isinstance(chunks, Iterable | AsyncIterable):
             raise AudioError(f"chunks must be an iterable of audio, not {type(chunks).__name__}")
         return self._stream(chunks, _checked_options(options))
 

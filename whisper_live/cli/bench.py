@@ -26,6 +26,7 @@ from whisper_live.errors import AudioError, OptionError
 from whisper_live.progress import progress_bar
 from whisper_live.protocols.segments import parse_segment
 from whisper_live.runtime.process import raise_file_limit
+from whisper_live.session.options import LATENCIES
 from whisper_live.transcripts import printable
 from whisper_live.transcripts.breaks import Piece, spread
 
@@ -53,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max_streams", type=int, default=1024, metavar="N", help="go no higher (default: %(default)s)")
     add("-l", "--language", help="default: detect")
     add("-m", "--model", help="default: the server's")
-    add("--latency", choices=["low", "balanced", "accurate"], help="default: the server's")
+    add("--latency", choices=LATENCIES, help="default: the server's")
     add("--api_key", metavar="KEY", help=f"or set {API_KEY_VARIABLE}")
     add("--json", action="store_true", help="print JSON in place of the table")
 

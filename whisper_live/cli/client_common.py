@@ -56,24 +56,18 @@ def _fitted(options: Options, file: AudioFile | None) -> Options:
 def choose_server(
     arguments: argparse.Namespace, options: Options, display: Display, traces: list[Trace] | None = None
 ) -> Iterator[Server]:
-    """With `traces`, the model runs in this process, and adds a Trace for each channel."""
+    """Use `--url`, our server on this machine, or else a model in this process.
+
+    With `traces`, the model runs in this process, and adds a Trace for each channel.
+    """
     for hotwords in arguments.hotwords_file:
         display.note(hotwords.summary)
-    with _endpoint(arguments, options, display, traces) as endpoint:
-        yield Server(endpoint, options, arguments.retry_seconds)
-
-
-@contextmanager
-def _endpoint(
-    arguments: argparse.Namespace, options: Options, display: Display, traces: list[Trace] | None
-) -> Iterator[Endpoint]:
-    """Use `--url`, our server on this machine, or else a model in this process."""
     settings = local_flags(arguments) | ({} if traces is None else {"traces": traces})
     if arguments.url is not None:
-        yield Endpoint(arguments.url, arguments.api_key)
-    elif not settings and (server := find_server(DEFAULT_URL, arguments.api_key)):
-        display.note(f"Using the server at {server.name} (whisper-live {printable(server.version)}).")
-        yield server
+        yield Server(Endpoint(arguments.url, arguments.api_key), options, arguments.retry_seconds)
+    elif not settings and (found := find_server(DEFAULT_URL, arguments.api_key)):
+        display.note(f"Using the server at {found.name} (whisper-live {printable(found.version)}).")
+        yield Server(found, options, arguments.retry_seconds)
     elif options.broadcast:
         raise OptionError("--broadcast needs a server for the audience to reach: start `whisper-live serve` first")
     else:
@@ -82,7 +76,7 @@ def _endpoint(
         from whisper_live.api import local_endpoint  # The server takes long to import.
 
         with local_endpoint(options.model, **settings_from_environment() | settings) as endpoint:
-            yield endpoint
+            yield Server(endpoint, options, arguments.retry_seconds)
 
 
 def settings_from_environment() -> dict[str, Any]:

@@ -169,8 +169,6 @@ class Options:
         keys["initial_prompt"] = keys.pop("prompt")
         extra = keys.pop("extra")
         del keys["channel_names"], keys["me"]  # The client applies these itself.
-        if not self.loopback:
-            del keys["loopback"]  # An older server would warn of it.
         # Resuming depends on these values, so `extra` cannot override them.
         fixed = {"audio_format": "int16", "send_last_n_segments": 1, "progress": True}
         return {**keys, **extra, **fixed, "sample_rate": self.sample_rate, "channels": self.channels}
