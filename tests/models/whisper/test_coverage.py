@@ -158,9 +158,10 @@ def test_a_guess_at_a_gap_is_no_text_and_the_attempts_end(tiny_vocabulary):
         (" அவர்கள் வந்தார்கள்", True, [" அவர்கள்", " வந்தார்கள்"]),
         ("ที่เป็น", False, ["ที่", "เป็", "น"]),
         ("は PUSHING 4140円", False, ["は", " PUSHING", " 4140", "円"]),
+        ("はワシントン・ニュースの", False, ["は", "ワシントン・", "ニュース", "の"]),
     ],
 )
-def test_no_word_begins_with_a_mark_or_within_a_run_of_latin_letters(tiny_vocabulary, text, spaced, words):
+def test_no_word_begins_with_a_mark_or_within_a_run_of_latin_or_katakana(tiny_vocabulary, text, spaced, words):
     tokens = tuple(token for character in text for token in tiny_vocabulary.encode(character))
     output = Output(tokens, 0, 0, token_starts=tuple(range(len(tokens) + 1)), token_probabilities=(1,) * len(tokens))
     assert [word.text for word in timed_words(output, tiny_vocabulary, spaced)] == words

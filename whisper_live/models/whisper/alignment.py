@@ -69,8 +69,8 @@ def token_starts(fits: npt.NDArray[np.float32]) -> tuple[int, ...]:
 BROKEN_CHARACTER = "\ufffd"
 _OPEN_ENDING = re.compile(r"(^ |[\u0e40-\u0e44\u0ec0-\u0ec4])$")
 """A lone space, or a Thai or Lao vowel that is written before its consonant."""
-_LATIN_JOIN = re.compile(r"[0-9A-Za-z\u00c0-\u024f]{2}")
-"""Two Latin letters or digits. They are in one word even in a script without spaces."""
+_ONE_WORD = re.compile(r"[0-9A-Za-z\u00c0-\u024f]{2}|[\u30a1-\u30fa\u30fc]{2}")
+"""Two Latin letters or digits, or two katakana. They are in one word even in a script without spaces."""
 
 
 def whole_characters(tokens: Sequence[int], vocabulary: Vocabulary) -> Iterator[tuple[str, int]]:
@@ -106,4 +106,4 @@ def timed_words(output: Output, vocabulary: Vocabulary, spaced: bool) -> tuple[W
 def _may_divide(before: str, after: str) -> bool:
     """Whether a word may end between these texts, in a language without spaces."""
     is_mark = unicodedata.category(after[0]).startswith("M")
-    return not (is_mark or _OPEN_ENDING.search(before) or _LATIN_JOIN.match(before[-1] + after[0]))
+    return not (is_mark or _OPEN_ENDING.search(before) or _ONE_WORD.match(before[-1] + after[0]))
