@@ -84,10 +84,11 @@ def by_word(pieces: Sequence[Piece]) -> list[list[Piece]]:
 def timed_words(pieces: Sequence[Piece], voiced: Sequence[range], bounds: range) -> tuple[Word, ...]:
     """The words, in order and within `bounds`. Beside a pause the model is early or late, so the detector is used."""
     words, earliest = [], bounds.start
+    starts, stops = [span.start for span in voiced], [span.stop for span in voiced]
     for parts in by_word(pieces):
         spoken = [piece for piece in parts if piece.is_spoken]
         start, end = spoken[0].start_sample, spoken[-1].end_sample
-        if heard := [span for span in voiced if span.start < end and start < span.stop]:
+        if heard := voiced[bisect.bisect(stops, start) : bisect.bisect_left(starts, end)]:
             start, end = max(start, heard[0].start), min(end, heard[-1].stop)
         start = min(max(start, earliest), bounds.stop)
         earliest = min(max(end, start), bounds.stop)

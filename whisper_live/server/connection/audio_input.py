@@ -1,9 +1,9 @@
 """Feeding a client's bytes, or its uploaded file, to the streams of its channels."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import aclosing, closing
 from functools import partial
 from typing import BinaryIO, TypeVar
 
@@ -112,15 +112,16 @@ class AudioInput:
             stream, separate = self._streams[0], self._setup.enrichment.separate_channels
             if self._vad is None or (separate and recording.channel_count > 1):
                 # A hook or the crosstalk gate changes the audio before the voice detector, so it cannot run ahead.
-                pieces = recording.read_channels(separate)
-                while (piece := await _in_thread(lambda: next(pieces, None))) is not None:
-                    await self._feed(piece)
-                    _check_duration(stream.received_samples, max_hours)
-            else:
-                with closing(score_recording(recording, self._vad)) as scored:
-                    while next_piece := await _in_thread(lambda: next(scored, None)):
-                        await stream.feed_scored(*next_piece)
+                async with aclosing(_read_ahead(recording.read_channels(separate))) as pieces:
+                    async for piece in pieces:
+                        await self._feed(piece)
                         _check_duration(stream.received_samples, max_hours)
+            else:
+                with closing(score_recording(recording, self._vad)) as scoring:
+                    async with aclosing(_read_ahead(scoring)) as scored:
+                        async for samples, probabilities in scored:
+                            await stream.feed_scored(samples, probabilities)
+                            _check_duration(stream.received_samples, max_hours)
         for warning in recording.warnings:
             self._streams[0].notify(Notice(warning))
 
@@ -158,6 +159,18 @@ def _copies_warning(copies: dict[int, int]) -> str:
 def _check_duration(sample_count: int, max_hours: float) -> None:
     if sample_count > max_hours * to_samples(3600):
         raise LimitError(f"The upload is longer than the limit of {max_hours:g} hours (--max_upload_hours)")
+
+
+async def _read_ahead(pieces: Iterator[_Result]) -> AsyncGenerator[_Result, None]:
+    """Yield each piece while a thread reads the next. Closing waits for that thread, as `_in_thread` does."""
+    read = partial(asyncio.get_running_loop().run_in_executor, None, lambda: next(pieces, None))
+    reading = read()
+    try:
+        while (piece := await asyncio.shield(reading)) is not None:
+            reading = read()
+            yield piece
+    finally:
+        await asyncio.gather(reading, return_exceptions=True)
 
 
 async def _in_thread(read: Callable[[], _Result]) -> _Result:
