@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 
-from whisper_live.audio import Samples
+from whisper_live.audio import Samples, to_samples
 from whisper_live.recognition.rules import Rule
 
 LOAD_LEVELS = 5
 """The engine reports a load level from 0 (idle) to one less than this. A session spends less at each higher level."""
 SPARE_LEVEL = -1
 """Sessions are told this in place of 0 while the model has so much to spare that full windows would delay nobody."""
+
+FIRST_WORD_SAMPLES = to_samples(0.25)
+"""This much speech holds a word."""
 
 
 class Priority(IntEnum):
@@ -79,8 +82,6 @@ class Request:
     """Whether to take `full_stop_probability` from all the likely endings, rather than from the chosen one alone."""
     min_window_s: float = 0.0
     """For a model that pads its windows: the length to which the load allows a final to be padded."""
-    min_padding_s: float | None = None
-    """Less silence after a final than usual, if the load demands it."""
     stream: int = 0
     """Names a live stream whose windows begin alike, so that a model need not encode their start again. 0 is none."""
     hurried: bool = False
@@ -149,8 +150,7 @@ class Capabilities:
     partial_padding_s: float = 0.5
     """The least silence after a partial's audio. More gives steadier partials, at the cost of encoding it."""
     commit_padding_s: float | None = 1.0
-    """The same for a commit pass, whose last words are not kept. With None, it is padded as a final is, and load
-    shortens the padding of neither."""
+    """The same for a commit pass, whose last words are not kept. With None, it is padded as a final is."""
     stores_silence: bool = False
     """Whether it keeps an encoding of silence. Live passes then encode at most half a second of padding."""
     stored_silence_s: float = 8.0

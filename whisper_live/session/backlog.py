@@ -59,7 +59,7 @@ class Backlog:
         With `only_full`, none is taken while audio from `floor_sample` on could still join them.
         """
         pack: list[Utterance] = []
-        taken = room = 0
+        taken, room = 0, WINDOW_SAMPLES
         for at, item in enumerate(self._waiting):
             if isinstance(item, Utterance):
                 alone = item.evidence is Evidence.NONE  # Beside speech, its text would escape the stricter checks.
@@ -68,7 +68,7 @@ class Backlog:
                 if pack and (len(item.samples) > room or item.start_sample - pack[0].start_sample > _PACK_SPAN_SAMPLES):
                     break
                 pack.append(item if pack else item.following(lead))
-                taken, room = at + 1, (room if len(pack) > 1 else WINDOW_SAMPLES) - len(pack[-1].samples)
+                taken, room = at + 1, room - len(pack[-1].samples)
                 if alone or item.unbroken or not self._joins_utterances:
                     break
             elif pack and (isinstance(item, Flushed) or (isinstance(item, TurnEnded) and not self._joins_turns)):

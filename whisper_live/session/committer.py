@@ -20,15 +20,12 @@ OVERLAP_SAMPLES = to_samples(5)
 
 _STABLE_AGE_SAMPLES = to_samples(0.5)
 """A word that ended this long before its window did was heard whole, so partials continue from it."""
-_HURRIED_WAIT_SAMPLES = to_samples(0.8)
-"""Hurried passes come so often that they would commit each word at the least age. They wait this much longer."""
 _SURE_PROBABILITY = 0.9
 """A word this likely is committed without a second pass that agrees."""
 _UNSURE_SAMPLES = to_samples(0.8)
 """The words this close to a cut in unbroken speech are decoded again, with what follows them."""
 _MAX_LEFT_OVER_SAMPLES = to_samples(3.5)
 _SHORTEST_SENTENCE_SAMPLES = to_samples(1)
-_SHORTEST_SEGMENT_SAMPLES = to_samples(0.1)
 _SHORTEST_WORD_SAMPLES = to_samples(0.01)
 
 
@@ -99,16 +96,16 @@ class Committer:
         stable = list(takewhile(lambda word: utterance.end_sample - word.end_sample >= _STABLE_AGE_SAMPLES, words[:-1]))
         count = 0
         for word in stable if may_commit else ():
-            age = utterance.end_sample - word.end_sample - hurried * _HURRIED_WAIT_SAMPLES
+            # Hurried passes come so often that they would commit each word at the least age, so they wait it twice.
+            age = utterance.end_sample - word.end_sample - hurried * self._min_age_samples
             agreed = shown.startswith(plain(_text(words[: count + 1])) + " " * words[count + 1].text.startswith(" "))
             supported = agreed or word.probability >= _SURE_PROBABILITY
             if age < (self._min_age_samples if supported else self._max_age_samples):
                 break
             count += 1
         # The model miscounts digits that continue forced ones, so a number is committed whole, with the word after it.
-        if count and ends_in_digit(words[count - 1].text) and self._rules.fire(Rule.WHOLE_NUMBER):
-            while count and ends_in_digit(words[count - 1].text):
-                count -= 1
+        while count and ends_in_digit(words[count - 1].text) and self._rules.fire(Rule.WHOLE_NUMBER):
+            count -= 1
         self.stable[self.committed :] = stable
         self._tentative = _text(words[len(stable) :])
         self.committed += count
@@ -142,7 +139,7 @@ class Committer:
         if not self._shown or not self._shown.committed:
             return []
         shown, words = self._shown.segment, self.stable[self._completed : self.committed]
-        end = max(words[-1].end_sample, shown.start_sample + _SHORTEST_SEGMENT_SAMPLES)
+        end = max(words[-1].end_sample, shown.start_sample + _SHORTEST_WORD_SAMPLES)
         timed = within(words, shown.start_sample, end) if self._word_times else ()
         final = Final(replace(shown, end_sample=end, text=shown.text[: self._shown.committed], words=timed), end)
         self._clear()
@@ -225,7 +222,7 @@ def _split_unbroken(whole: UtteranceText, committed: int) -> tuple[UtteranceText
     utterance, words = whole.utterance, whole.words
     latest = utterance.end_sample - _UNSURE_SAMPLES
     earliest = max(
-        utterance.end_sample - _MAX_LEFT_OVER_SAMPLES, utterance.speech_start_sample + _SHORTEST_SEGMENT_SAMPLES
+        utterance.end_sample - _MAX_LEFT_OVER_SAMPLES, utterance.speech_start_sample + _SHORTEST_WORD_SAMPLES
     )
     kept = max(committed, sum(word.end_sample <= latest for word in words))
     after_punctuation = [

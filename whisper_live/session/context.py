@@ -13,6 +13,9 @@ from whisper_live.recognition.sentences import ends_sentence
 from whisper_live.session.events import LanguageDetected
 from whisper_live.session.utterance import Utterance
 
+MAX_CONTEXT_SAMPLES = to_samples(16)
+"""How much of its final speech a session keeps for later windows."""
+
 _HISTORY_CHARACTERS = 400
 _MAX_PREFIX_TOKENS = 80
 """A pass has 224 tokens for its prefix and its new text. This many are 20 s of English, but only 4 s of Bengali."""
@@ -53,14 +56,13 @@ def between(word: Word, following: Word) -> int:
 class DecodeContext:
     """The latest final speech, kept so that the next words are decoded as its continuation."""
 
-    def __init__(self, keep_s: float, history: str = "") -> None:
-        self._keep_samples = to_samples(keep_s)
+    def __init__(self, history: str) -> None:
         self._phrases: list[Phrase] = []
         self._history = _last_words(history)
 
     def add(self, spoken: Sequence[Phrase]) -> None:
         copies = [replace(phrase, samples=phrase.samples.copy()) for phrase in spoken]  # A view keeps all the audio.
-        self._history, self._phrases = self.recall(self._keep_samples, copies)
+        self._history, self._phrases = self.recall(MAX_CONTEXT_SAMPLES, copies)
 
     def forget_audio(self) -> None:
         self._history, self._phrases = self.recall(-1)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from whisper_live.audio import to_samples
-from whisper_live.recognition.requests import Kind, Request
+from whisper_live.recognition.requests import FIRST_WORD_SAMPLES, Kind, Request
 from whisper_live.session.committer import Committer
 from whisper_live.session.context import LanguageTracker
 from whisper_live.session.options import SessionOptions, Timing
@@ -15,7 +15,6 @@ _INTERVAL_AFTER_NEW_WORD = 1.5
 """Just after a word has appeared, the next needs some time to be spoken, so the interval is this much longer."""
 _INTERVAL_PER_DELAY = 2
 """The interval is at least this multiple of the time that the last partial took, or a slow machine would never rest."""
-_FIRST_PARTIAL_SAMPLES = to_samples(0.25)
 _DETECTION_SAMPLES = to_samples(1)
 """On less speech than this, the guess at the language jumps about."""
 _PARTIAL_LENGTH_PER_INTERVAL = 14
@@ -86,11 +85,11 @@ class LivePlanner:
             if awaited or self.current.pack[0].speech_end_sample == endpointer.speech_end:
                 return
             self.current = None
-        if endpointer.pausing and (self._judges_pauses or (budget.early_finals and self._final_is_worth_the_risk())):
-            self.current = builder.live_final([self._segmenter.so_far().following(left_over)])
+        if endpointer.pausing and (self._judges_pauses or (budget.idle and self._final_is_worth_the_risk())):
+            self.current = builder.timed(Kind.FINAL, [self._segmenter.so_far().following(left_over)])
         elif self.current is None and (kind := self._due()):
             utterance = self._segmenter.so_far().following(left_over)
-            self.current = builder.commit(utterance) if kind is Kind.COMMIT else builder.partial(utterance)
+            self.current = builder.timed(kind, [utterance]) if kind is Kind.COMMIT else builder.partial(utterance)
         else:
             return
         self._asked_sample = endpointer.open_end
@@ -122,7 +121,7 @@ class LivePlanner:
         whole = len(pack) == 1 and not pack[0].unbroken
         if early and whole and early.kind is Kind.FINAL and early.pack[0].end_sample == pack[0].end_sample:
             return early
-        return self._builder.live_final(pack)
+        return self._builder.timed(Kind.FINAL, pack)
 
     def _final_is_worth_the_risk(self) -> bool:
         """Most short pauses do not end the utterance. Their final is wasted unless a commit pass was due anyway."""
@@ -137,7 +136,7 @@ class LivePlanner:
     def _due(self) -> Kind | None:
         endpointer, budget = self._endpointer, self._builder.budget
         speech_start, end = endpointer.speech_end - endpointer.spoken_samples, endpointer.open_end
-        if endpointer.spoken_samples < (_FIRST_PARTIAL_SAMPLES if self._language.current else _DETECTION_SAMPLES):
+        if endpointer.spoken_samples < (FIRST_WORD_SAMPLES if self._language.current else _DETECTION_SAMPLES):
             return None
         stable_end = self._committer.stable[-1].end_sample if self._committer.stable else speech_start
         interval = max(self._interval_samples, (end - stable_end) // _PARTIAL_LENGTH_PER_INTERVAL)

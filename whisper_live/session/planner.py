@@ -14,7 +14,14 @@ import numpy as np
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.recognition.requests import Capabilities, Evidence, Hypothesis, Kind, Request
 from whisper_live.session.committer import Committer, UtteranceText
-from whisper_live.session.context import DecodeContext, LanguageTracker, Phrase, phrases, sentence_start
+from whisper_live.session.context import (
+    MAX_CONTEXT_SAMPLES,
+    DecodeContext,
+    LanguageTracker,
+    Phrase,
+    phrases,
+    sentence_start,
+)
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions, Timing
 from whisper_live.session.packs import divide, window_shifts
 from whisper_live.session.utterance import Utterance
@@ -28,32 +35,26 @@ _BRIDGE_S = 2.5
 """The least context for a pass that begins in mid-speech. Without it, the word at the cut could be lost or doubled."""
 _PARTIAL_CONTEXT_S = 1.2
 """The known speech before a partial's new audio. It lets the model find its place, and keeps it from looping."""
-_SHORT_PARTIAL_CONTEXT_S = 0.7
-"""Before seconds of stored silence the model hardly loops, so this is enough."""
 _ANCHORED_CONTEXT_S = 3.0
 """The context with which an anchored window starts again. It has more as it grows."""
 _HURRIED_CONTEXT_S = 2.0
 """The same for hurried passes, which leave more words uncommitted."""
 _MAX_PARTIAL_PREFIX_TOKENS = 160
 """An anchored partial may have more than other passes, because a new start would have all its audio encoded again."""
-_MAX_ANCHORED_CONTEXT_S = 16.0
-"""An anchored commit pass never has more context than this, even if no sentence has ended."""
 
 
 @dataclass(frozen=True, slots=True)
 class DecodeBudget:
     """What a session may spend at one load level. The rules for committing a word are the same at every level."""
 
-    early_finals: bool
-    """Whether a final starts when a pause begins, at the risk that the speech goes on."""
+    idle: bool
+    """If so, any model gets a beam, and a final starts when a pause begins, at the risk that the speech goes on."""
     min_partial_interval_s: float
     min_commit_interval_s: float
     max_context_s: float
     min_window_s: float
     """Finals are padded to this length. The shortest windows are those that Whisper misreads."""
     max_beam_size: int
-    padding_s: float | None = None
-    """The least silence after a final's audio, for a model that can do with less than usual."""
 
 
 BUDGETS = (
@@ -61,7 +62,7 @@ BUDGETS = (
     DecodeBudget(False, 0.4, 2.0, max_context_s=6, min_window_s=10, max_beam_size=5),
     DecodeBudget(False, 0.8, 2.4, max_context_s=5, min_window_s=8, max_beam_size=3),
     DecodeBudget(False, 1.0, 2.8, max_context_s=4, min_window_s=0, max_beam_size=3),
-    DecodeBudget(False, 1.0, 6.0, max_context_s=2, min_window_s=0, max_beam_size=2, padding_s=2),
+    DecodeBudget(False, 1.0, 6.0, max_context_s=2, min_window_s=0, max_beam_size=2),
 )
 """One budget for each of the engine's LOAD_LEVELS.
 
@@ -92,12 +93,6 @@ class Pass:
     def texts(self) -> list[UtteranceText]:
         assert self.hypothesis
         return divide(self.hypothesis, self.pack, self.first_offset)
-
-
-def kept_context_s(timing: Timing, capabilities: Capabilities) -> float:
-    """How much of its final speech a session keeps for later windows."""
-    varies = capabilities.anchored_window_s or capabilities.starts_at_sentences
-    return _MAX_ANCHORED_CONTEXT_S if varies else timing.context_s
 
 
 class RequestBuilder:
@@ -151,8 +146,7 @@ class RequestBuilder:
     def partial(self, utterance: Utterance) -> Pass:
         forced = len(self._committer.stable)
         last = phrases(utterance, self._committer.stable, self._committer.end_of(forced, utterance))[-1:]
-        context_s = _SHORT_PARTIAL_CONTEXT_S if self._capabilities.stores_silence else _PARTIAL_CONTEXT_S
-        context_samples = max([to_samples(context_s), *(len(phrase.samples) for phrase in last)])
+        context_samples = max([to_samples(_PARTIAL_CONTEXT_S), *(len(phrase.samples) for phrase in last)])
         built = self._continuation(Kind.PARTIAL, [utterance], forced, context_samples * self.splits_by_words)
         built.request = replace(
             built.request,
@@ -161,18 +155,11 @@ class RequestBuilder:
             history=built.request.history if self._capabilities.checks_drafts else "",
             beam_size=1,
             word_times=False,
-            retry=False,
         )
         return built
 
-    def commit(self, utterance: Utterance) -> Pass:
-        return self._timed(Kind.COMMIT, [utterance])
-
-    def live_final(self, pack: Sequence[Utterance]) -> Pass:
-        """A final for utterances before which all is final. It continues that speech."""
-        return self._timed(Kind.FINAL, pack)
-
-    def _timed(self, kind: Kind, pack: Sequence[Utterance]) -> Pass:
+    def timed(self, kind: Kind, pack: Sequence[Utterance]) -> Pass:
+        """A commit pass or a live final, for utterances before which all is final. It continues that speech."""
         context_s = min(self._timing.context_s, self.budget.max_context_s)
         return self._bridged(kind, pack, self._committer.committed, context_s)
 
@@ -202,7 +189,7 @@ class RequestBuilder:
         prefix_samples = sum(len(phrase.samples) for phrase in known)
         first_offset = prefix_samples - (known_end - first.start_sample)
         samples = np.concatenate([*(phrase.samples for phrase in known), *new])
-        beams = self.budget in (SPARE_BUDGET, BUDGETS[0]) or self._capabilities.beams_under_load
+        beams = self.budget.idle or self._capabilities.beams_under_load
         beam_size = min(self._timing.beam_size, self.budget.max_beam_size, self._capabilities.max_beam_size)
         hurried = self.hurried and kind is not Kind.FILE
         evidence = Evidence.CLEAR if forced else max(utterance.evidence for utterance in pack)
@@ -226,7 +213,6 @@ class RequestBuilder:
             weigh_ending=kind is Kind.FINAL and self._options.semantic_turns is not None,
             word_times=self._options.word_times or self.splits_by_words,
             min_window_s=self.budget.min_window_s,
-            min_padding_s=self.budget.padding_s,
             stream=self._stream if cached and kind is not Kind.FILE else 0,
             hurried=hurried,
             retry=len(pack) == 1,
@@ -254,7 +240,7 @@ class RequestBuilder:
         self, kind: Kind, newer: Sequence[Phrase], end_sample: int, room: int, context_samples: int
     ) -> tuple[str, list[Phrase]]:
         """The known speech since the last window's start, or since a later one if the window has grown too long."""
-        recall, most = self._context.recall, min(room, to_samples(_MAX_ANCHORED_CONTEXT_S))
+        recall, most = self._context.recall, min(room, MAX_CONTEXT_SAMPLES)
         if kind is Kind.PARTIAL and self._anchor <= end_sample:
             return recall(room, newer, self._anchor, _MAX_PARTIAL_PREFIX_TOKENS)
         history, known = recall(most, newer, self._anchor)

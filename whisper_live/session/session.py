@@ -26,7 +26,7 @@ from whisper_live.session.events import (
 from whisper_live.session.live_planner import LivePlanner
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
 from whisper_live.session.pace import Pace
-from whisper_live.session.planner import BUDGETS, SPARE_BUDGET, Pass, RequestBuilder, kept_context_s
+from whisper_live.session.planner import BUDGETS, SPARE_BUDGET, Pass, RequestBuilder
 from whisper_live.session.recording_planner import RecordingPlanner
 from whisper_live.session.segmenter import Segmenter
 from whisper_live.session.turns import TurnJudge, has_false_stop
@@ -62,7 +62,7 @@ class Session:
         self._judge = TurnJudge(options.semantic_turns, options.translate)
         self._language = language = LanguageTracker(options.languages, options.language_per_turn)
         self._keeps_context = capabilities.keeps_context
-        self._context = DecodeContext(kept_context_s(timing, capabilities), options.history)
+        self._context = DecodeContext(options.history)
         self._committer = Committer(timing, options.word_times, rules)
         self._builder = RequestBuilder(options, timing, capabilities, language, self._context, self._committer)
         self._live = LivePlanner(options, timing, self._segmenter, self._builder, language, self._committer)
@@ -281,7 +281,7 @@ class Session:
             return
         self._announce_turns(self._judge.wait_until(self._endpointer.silent_until))
         if self._suspended:
-            self._publish(self._committer.abandon())
+            self._publish(self._committer.abandon(), Hypothesis(""))
         if not self._warned and self._textless_samples - self._endpointer.spoken_samples >= _TEXTLESS_SAMPLES:
             self._warned = True
             self._events.append(_no_text_notice(self._options, to_seconds(self._textless_samples)))
@@ -327,7 +327,7 @@ class Session:
         self._last_words, self._spoken_sample = whole.words, whole.utterance.end_sample
         if self._left_over and not self._bulk:
             rest = replace(hypothesis, text=self._left_over.text, tokens=())
-            self._publish(self._committer.show(self._left_over.utterance, rest))
+            self._publish(self._committer.show(self._left_over.utterance, rest), rest)
         self._keep_as_context(whole, hypothesis)
 
     def _keep_as_context(self, whole: UtteranceText, hypothesis: Hypothesis) -> None:
@@ -356,7 +356,7 @@ class Session:
         if self._language.weigh(hypothesis, sum(utterance.speech_samples for utterance in done.pack), final):
             self._context.forget()
 
-    def _publish(self, events: Iterable[Partial | Final], hypothesis: Hypothesis | None = None) -> None:
+    def _publish(self, events: Iterable[Partial | Final], hypothesis: Hypothesis) -> None:
         for event in events:
             if event.segment.text:
                 self._textless_samples = 0
@@ -364,7 +364,7 @@ class Session:
                 self._reported_sample = event.until_sample
             elif not self._options.partials:
                 continue
-            self._events += [*(self._language.announce(hypothesis) if hypothesis else ()), event]
+            self._events += [*self._language.announce(hypothesis), event]
 
 
 def _no_text_notice(options: SessionOptions, seconds: float) -> Notice:

@@ -57,8 +57,8 @@ class TurnJudge:
         """Without options, it changes nothing. With `translated`, the text is English whichever language is spoken."""
         self._translated = translated
         self._judges = options is not None
-        self._threshold = options.threshold if options else 0.0
-        self._max_pause_samples = to_samples(options.max_pause_ms / 1000) if options else 0
+        options = options or SemanticTurns()
+        self._threshold, self._max_pause_samples = options.threshold, to_samples(options.max_pause_ms / 1000)
         self._confidence = 1.0
         """The confidence that the turn's last text is finished. A turn without text is not kept open."""
         self._in_groups = False

@@ -161,8 +161,7 @@ class _Reader:
 
     def _mended(self, first: Attempt) -> _Tries:
         """Find an attempt's first fault, and try the retries for it."""
-        if first.output.language is not None:
-            first = replace(first, request=replace(first.request, languages=(first.language,)))
+        first = replace(first, request=replace(first.request, languages=(first.language,)))
         request, final = first.request, first.request.kind.is_final
         first = self._filtered(first, _TRIMS.get(request.kind, ()))
         fault = self._fault(first, [Rule.LOOP, Rule.ECHO] if final else [Rule.LOOP])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from whisper_live.audio import to_samples
 from whisper_live.models.whisper import windows
 from whisper_live.models.whisper.job import Job, Output
 from whisper_live.models.whisper.vocabulary import MAX_POSITIONS, Vocabulary
@@ -15,6 +16,8 @@ MAX_TEXT_TOKENS = MAX_POSITIONS // 2
 """The decoder's room for a prefix and the new text. The rest is for the prompt."""
 UNLIKELY_LOGPROB = -1.0
 """A text whose mean log-probability is below this is a guess."""
+TOKEN_SAMPLES = to_samples(0.8)
+"""The most speech that one token stands for."""
 
 _LOOP_ROUNDS = 3
 """A loop that ends has at least this many rounds."""

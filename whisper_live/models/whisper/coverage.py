@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from whisper_live.audio import to_samples
-from whisper_live.models.whisper.checks import Attempt
+from whisper_live.models.whisper.checks import TOKEN_SAMPLES, Attempt
 from whisper_live.models.whisper.filters import without_loops
 from whisper_live.models.whisper.job import Output
 from whisper_live.models.whisper.vocabulary import Vocabulary
@@ -26,8 +26,6 @@ Parts: TypeAlias = dict[int, Request]
 Rereading: TypeAlias = tuple[Sequence[Word], Parts]
 """The words to keep, and the requests for the audio after them."""
 
-_TOKEN_SAMPLES = to_samples(0.8)
-"""The most speech that one token stands for."""
 _TOKEN_LETTERS = 7
 """A token with more letters, such as " consideration", may stand for more in proportion."""
 _NUMBER_REACH_TOKENS = 2
@@ -68,13 +66,13 @@ def rereading(rule: Rule, request: Request, failed: Attempt, words: Sequence[Wor
 def first_gap(request: Request, output: Output, vocabulary: Vocabulary) -> int | None:
     """The position at which the first speech begins that the aligned tokens do not account for."""
     if not request.voiced:  # As in a song. The only sign is then that the model stops right after the prefix.
-        long = len(request.samples) - request.prefix_samples > _TOKEN_SAMPLES
+        long = len(request.samples) - request.prefix_samples > TOKEN_SAMPLES
         return request.prefix_samples if long and request.prefix and not output.tokens else None
     edges = request.prefix_samples, *output.token_starts[1:], len(request.samples)
     bounds = np.array([(span.start, span.stop) for span in request.voiced])
     voiced_before = (np.clip(np.array(edges)[:, None], *bounds.T) - bounds[:, 0]).sum(axis=1)
     shares = np.diff(voiced_before).tolist()  # One for each token, and one for what follows the last.
-    limit = max(_TOKEN_SAMPLES, _SLOW_SPEECH_FACTOR * median_low(shares if output.tokens else [0]))
+    limit = max(TOKEN_SAMPLES, _SLOW_SPEECH_FACTOR * median_low(shares if output.tokens else [0]))
     for at, share in enumerate(shares):
         if share > limit and share > limit * _spoken_length(output.tokens, at, vocabulary):
             return _clipped(request.voiced, edges[at], edges[at + 1])[0].start
@@ -87,12 +85,15 @@ def resumed(request: Request, words: Sequence[Word], gap_sample: int) -> Rereadi
     The words just before a gap may be misplaced, so the rest begins at the last pause before them. Where there is
     none, only a text that stops too soon is continued.
     """
-    gap_sample = min(gap_sample, words[-1].end_sample + _PAUSE_SAMPLES) if words else gap_sample
+    if not words:
+        return None
+    end = words[-1].end_sample
+    gap_sample = min(gap_sample, end + _PAUSE_SAMPLES)
     for pause in [pause for pause in _pauses(request) if pause.start <= gap_sample][-1:]:
         latest_end = pause.stop + _PAUSE_SAMPLES // 2
         if kept := [word for word in words if word.start_sample < pause.start and word.end_sample <= latest_end]:
             return kept, {_middle(pause): part_of(request, _middle(pause), len(request.samples))}
-    if not words or not request.prefix_samples < (end := words[-1].end_sample) <= gap_sample:
+    if not request.prefix_samples < end <= gap_sample:
         return None
     bridge = [word for word in words[:-1] if word.start_sample >= end - _BRIDGE_SAMPLES] + [words[-1]]
     start = max(bridge[0].start_sample, request.prefix_samples)

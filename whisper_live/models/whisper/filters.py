@@ -29,8 +29,6 @@ _WORD_ENDING = re.compile(r"['\u2019]?[a-z]{0,3}")
 """Such as "ing" or "'s"."""
 _UNHEARD = (to_samples(0.27), 0.5), (to_samples(0.12), 0.8)
 """A word was not spoken if it begins this close to the end of the audio, and is less likely than this."""
-_WORD_SAMPLES = to_samples(0.8)
-"""The longest that a word usually takes to say."""
 _PAUSE_SAMPLES = to_samples(0.08)
 """The end of the audio that is examined for a pause."""
 _LEVEL_SAMPLES = to_samples(2)
@@ -133,6 +131,6 @@ def without_unheard_end(attempt: Attempt) -> Output:
         left, probability = len(samples) - starts[at], output.token_probabilities[at]
         unheard = any(left <= most and probability < least for most, least in _UNHEARD)
         if unheard and vocabulary.decode(output.tokens[at : at + 1]).startswith(" "):
-            misaligned = starts[at] - starts[at - 1] > _WORD_SAMPLES
+            misaligned = starts[at] - starts[at - 1] > checks.TOKEN_SAMPLES
             return output if misaligned else output.without(range(at, len(output.tokens)))
     return output

@@ -2,22 +2,19 @@
 
 import numpy as np
 
-from whisper_live.audio import to_samples
 from whisper_live.audio.level import gains, levelled
 from whisper_live.models.whisper import windows
 from whisper_live.models.whisper.checks import MAX_TEXT_TOKENS
 from whisper_live.models.whisper.hotwords import prompt_tokens
 from whisper_live.models.whisper.job import Job, Past
 from whisper_live.models.whisper.vocabulary import Vocabulary
-from whisper_live.recognition.requests import Capabilities, Evidence, Kind, Request
+from whisper_live.recognition.requests import FIRST_WORD_SAMPLES, Capabilities, Evidence, Kind, Request
 from whisper_live.recognition.sentences import ends_in_stop
 
 _HISTORY_TOKENS = 48
 """How much of the earlier text goes into the prompt."""
 _PARTIAL_HISTORY_TOKENS = 8
 """How much of the earlier text goes into a partial's prompt."""
-_FIRST_WORD_SAMPLES = to_samples(0.25)
-"""This much speech holds a word."""
 _HURRIED_SHARE = 1 / 3
 """A hurried pass encodes this share of the usual audio again."""
 
@@ -63,7 +60,7 @@ def job_for(request: Request, vocabulary: Vocabulary, capabilities: Capabilities
 
 def _starts_a_sentence(request: Request) -> bool:
     """Whether a partial or its hurried stand-in has speech after a finished sentence, where greedy search may stop."""
-    spoken = sum(map(len, request.voiced)) >= _FIRST_WORD_SAMPLES and request.evidence is Evidence.CLEAR
+    spoken = sum(map(len, request.voiced)) >= FIRST_WORD_SAMPLES and request.evidence is Evidence.CLEAR
     shows_words = request.kind is Kind.PARTIAL or (request.hurried and request.kind is Kind.COMMIT)
     return shows_words and spoken and ends_in_stop(request.prefix)
 

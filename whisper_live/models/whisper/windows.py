@@ -31,8 +31,6 @@ _PAGED_PADDING_S = 0.35
 """The same for a window of whole pages, whose rounding adds to it."""
 _FEWEST_PAGES = 10
 """The stored silence begins only after this many, because its own window began with a sound."""
-_PARTIAL_STORED_S = 3
-"""The stored silence after a partial."""
 
 _ENGLISH_TOKENS_PER_S, _OTHER_TOKENS_PER_S, _MANY_TOKENS_PER_S = 8, 28, 48
 """More than the fastest speech needs: in English, in most other languages, and in MANY_TOKEN_LANGUAGES."""
@@ -46,7 +44,7 @@ def frames(request: Request, capabilities: Capabilities) -> tuple[int, int]:
     sample_count, partial = len(request.samples), request.kind is Kind.PARTIAL
     if request.second_opinion and not partial:  # It gets the usual padding, whatever the load.
         return window_frames(sample_count), 0
-    stored_s = _PARTIAL_STORED_S if partial else capabilities.stored_silence_s
+    stored_s = PADDING_S if partial else capabilities.stored_silence_s
     if keeps_past(request, capabilities):
         needed = math.ceil((sample_count + to_samples(_PAGED_PADDING_S)) / PAGE_SAMPLES)
         pages = min(_FULL_WINDOW_PAGES, max(_FEWEST_PAGES, needed))
@@ -59,9 +57,8 @@ def frames(request: Request, capabilities: Capabilities) -> tuple[int, int]:
         positions = math.ceil((sample_count + _ENCODED_PADDING_SAMPLES) / POSITION_SAMPLES)
         encoded = min(FULL_WINDOW_FRAMES, 2 * positions)
         return encoded, min(FULL_WINDOW_FRAMES - encoded, round(stored_s * FRAMES_PER_S))
-    least_s = (capabilities.commit_padding_s and request.min_padding_s) or PADDING_S
     own_s = {Kind.PARTIAL: capabilities.partial_padding_s, Kind.COMMIT: capabilities.commit_padding_s}.get(request.kind)
-    return window_frames(sample_count, own_s or max(least_s, request.min_window_s - to_seconds(sample_count))), 0
+    return window_frames(sample_count, own_s or max(PADDING_S, request.min_window_s - to_seconds(sample_count))), 0
 
 
 def keeps_past(request: Request, capabilities: Capabilities) -> bool:
