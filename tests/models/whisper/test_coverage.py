@@ -114,20 +114,31 @@ def test_a_number_or_a_long_word_may_stand_for_more_speech(tiny_vocabulary, text
     assert first_gap(request, Output(tokens, 0, 0, token_starts=starts), tiny_vocabulary) == gap
 
 
-def test_a_drawn_out_word_at_the_end_of_the_prefix_is_not_doubled(tiny_vocabulary):
+@pytest.mark.parametrize(
+    ("text", "starts", "again", "logprob"),
+    [
+        (" that is fine", (16000, 38000, 42000, 47000), " And, that is fine", -0.2),
+        ("", (), " And,", -0.2),
+        (" that is fine", (16000, 38000, 42000, 47000), " Ant hat is vine", -1.2),
+    ],
+)
+def test_a_drawn_out_word_at_the_end_of_the_prefix_is_not_doubled_and_costs_no_text(
+    tiny_vocabulary, text, starts, again, logprob
+):
     known = {"prefix": " receiving and", "prefix_samples": 16000, "voiced": (range(16000, 48000),), "word_times": True}
     plan = Whisper(tiny_vocabulary, CAPABILITIES).attempts(
         Request(np.zeros(48000, np.float32), languages=("en",), **known)
     )
 
-    def output(text, *starts):
-        return Output(tiny_vocabulary.encode(text), -0.2, 0, None, 1, starts, (1,) * (len(starts) - 1))
+    def output(text, starts, logprob=-0.2):
+        return Output(tiny_vocabulary.encode(text), logprob, 0, None, 1, starts, (1,) * (len(starts) - 1))
 
     next(plan)
-    assert not plan.send(output(" that is fine", 16000, 38000, 42000, 47000)).prefix
+    assert not plan.send(output(text, starts)).prefix
+    even = np.linspace(0, 31000, len(tiny_vocabulary.encode(again)) + 1, dtype=int)
     with pytest.raises(StopIteration) as done:
-        plan.send(output(" And, that is fine", 0, 9000, 14000, 22000, 26000, 31000))
-    assert done.value.value.text == " that is fine"
+        plan.send(output(again, tuple(even.tolist()), logprob))
+    assert done.value.value.text == text
 
 
 @pytest.mark.parametrize(
