@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
+import numpy as np
+
 from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.recognition.languages import SURE_LANGUAGE_PROBABILITY, SURE_LANGUAGE_S
 from whisper_live.recognition.requests import Hypothesis, Word
@@ -61,7 +63,8 @@ class DecodeContext:
         self._history = _last_words(history)
 
     def add(self, spoken: Sequence[Phrase]) -> None:
-        copies = [replace(phrase, samples=phrase.samples.copy()) for phrase in spoken]  # A view keeps all the audio.
+        # A view is copied, because it would keep all the audio that it is a part of.
+        copies = [replace(phrase, samples=np.require(phrase.samples, requirements=["OWNDATA"])) for phrase in spoken]
         self._history, self._phrases = self.recall(MAX_CONTEXT_SAMPLES, copies)
 
     def forget_audio(self) -> None:

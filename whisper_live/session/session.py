@@ -24,6 +24,7 @@ from whisper_live.session.events import (
     TurnStarted,
 )
 from whisper_live.session.live_planner import LivePlanner
+from whisper_live.session.missed_speech import power_of
 from whisper_live.session.options import DEFAULT_LATENCY, LATENCIES, SessionOptions
 from whisper_live.session.pace import Pace
 from whisper_live.session.planner import BUDGETS, SPARE_BUDGET, Pass, RequestBuilder
@@ -216,7 +217,7 @@ class Session:
             self._backlog.extend(self._segmenter.push(samples, probabilities))
             if self.full:
                 self._pace.hold()
-            if len(samples) and samples[::_SOUND_STRIDE].std() >= _SOUND_LEVEL:
+            if power_of(samples[::_SOUND_STRIDE]) >= _SOUND_LEVEL**2:
                 self._textless_samples += len(samples)
         self._arrived.clear()
 
