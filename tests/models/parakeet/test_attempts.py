@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.models.parakeet.random_checkpoint import write_checkpoint
-from whisper_live.audio import to_samples
+from whisper_live.audio import to_samples, to_seconds
 from whisper_live.models.family import Plan
 from whisper_live.models.parakeet.family import Parakeet, capabilities
 from whisper_live.models.parakeet.job import FRAME_SAMPLES, MIN_SAMPLES, Output
@@ -61,6 +61,11 @@ def decode(vocabulary, request, *outputs, without=()):
     return hypothesis, jobs, fired
 
 
+def lead_s_of(vocabulary, request):
+    """The silence that goes before the request's audio in its first window."""
+    return to_seconds(np.flatnonzero(decode(vocabulary, request)[1][0].samples)[0])
+
+
 @pytest.mark.parametrize(
     ("said", "known", "late_s", "written", "new"),
     [
@@ -75,7 +80,8 @@ def decode(vocabulary, request, *outputs, without=()):
     ],
 )
 def test_the_known_words_are_cut_off_by_text_and_time(vocabulary, said, known, late_s, written, new):
-    hypothesis, jobs, _ = decode(vocabulary, request_for(said, known, late_s), heard(vocabulary, written))
+    request = request_for(said, known, late_s)
+    hypothesis, jobs, _ = decode(vocabulary, request, heard(vocabulary, written, lead_s_of(vocabulary, request)))
     assert (hypothesis.text, len(jobs)) == (new, 1)
 
 
@@ -136,9 +142,11 @@ def test_unlikely_words_need_the_detectors_evidence(vocabulary, evidence, text):
 
 @pytest.mark.parametrize(("probability", "text"), [(0.2, " he began a"), (0.9, " he began a new tale.")])
 def test_unlikely_words_at_the_very_end_are_dropped(vocabulary, probability, text):
-    spoken, added = heard(vocabulary, "he began a"), heard(vocabulary, "new tale.", 1.2, probability)
+    request = request_for("he began a -")
+    lead_s = lead_s_of(vocabulary, request)
+    spoken, added = heard(vocabulary, "he began a", lead_s), heard(vocabulary, "new tale.", lead_s + 1.3, probability)
     output = Output(*map(tuple.__add__, astuple(spoken), astuple(added)))
-    assert decode(vocabulary, request_for("he began a -"), output)[0].text == text
+    assert decode(vocabulary, request, output)[0].text == text
 
 
 def test_only_a_final_keeps_its_last_mark(vocabulary):
@@ -150,9 +158,28 @@ def test_only_a_final_keeps_its_last_mark(vocabulary):
     assert (commit.text, commit.full_stop_probability) == (" we are done", 0)
 
 
+@pytest.mark.parametrize(
+    ("said", "known", "kind", "lead_s", "window_s"),
+    [
+        ("oh yes", 0, Kind.FINAL, 0.693, 3.2),
+        ("oh yes", 1, Kind.COMMIT, 0.693, 3.2),
+        ("oh yes", 0, Kind.PARTIAL, 0.693, 3.2),
+        ("oh yes", 1, Kind.PARTIAL, 0, 1.12),
+        (SENTENCE, 0, Kind.FILE, 0, 6.32),
+    ],
+)
+def test_a_short_window_is_lengthened_and_its_words_keep_their_times(vocabulary, said, known, kind, lead_s, window_s):
+    hypothesis, [job], _ = decode(vocabulary, request_for(said, known, kind=kind), heard(vocabulary, said, lead_s))
+    assert len(job.samples) == to_samples(window_s)
+    assert np.flatnonzero(job.samples)[0] == pytest.approx(to_samples(lead_s), abs=16)
+    assert hypothesis.text.split() == said.split()[known:]
+    last_start = to_samples(WORD_S * (len(said.split()) - 1))
+    assert hypothesis.words[-1].start_sample == pytest.approx(last_start, abs=FRAME_SAMPLES)
+
+
 @pytest.mark.parametrize("length", [0, 1, 200])
 def test_the_shortest_audio_makes_a_window_that_the_model_can_read(vocabulary, length):
-    _, jobs, _ = decode(vocabulary, Request(np.zeros(length, np.float32)))
+    _, jobs, _ = decode(vocabulary, Request(np.zeros(length, np.float32), Kind.PARTIAL, prefix=" so"))
     assert len(jobs[0].samples) >= MIN_SAMPLES
 
 

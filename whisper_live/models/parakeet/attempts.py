@@ -23,6 +23,8 @@ Attempts: TypeAlias = Generator[Job, Output, Hypothesis]
 
 _SILENCE_SAMPLES = 4 * FRAME_SAMPLES
 """This follows every window, and goes before one that starts within a sentence. Fewer windows then come back empty."""
+_SHORTEST_WINDOW_SAMPLES = to_samples(3.2)
+"""Silence makes a shorter window this long. Otherwise the model often changes language, or invents a sentence's end."""
 
 RETRIES = {
     Rule.GAP_IN_SILENCE: Rereading(context_s=2.0, silence_s=(0.4, 0.4)),
@@ -76,6 +78,15 @@ FILTERS: dict[Rule, Callable[[Request, Sequence[Piece]], Sequence[Piece]]] = {
 """Each returns the text without what it distrusts."""
 
 
+def _silences(request: Request) -> tuple[int, int]:
+    """How many samples of silence go before and after the request's audio."""
+    lead = _SILENCE_SAMPLES if request.prefix and request.history and not ends_sentence(request.history) else 0
+    # Most partials have a prefix, which shows the language. Lengthening those too would cost more than it is worth.
+    shortest = 0 if request.kind is Kind.PARTIAL and request.prefix else _SHORTEST_WINDOW_SAMPLES
+    missing = max(0, shortest - lead - len(request.samples) - _SILENCE_SAMPLES)
+    return lead + missing // 3, _SILENCE_SAMPLES + missing - missing // 3
+
+
 def attempts(request: Request, vocabulary: Vocabulary, languages: Collection[str], rules: Rules) -> Attempts:
     """Decode the request. A packed window is retried too, because a retry here decodes only the gap."""
     samples = levelled(request.samples)
@@ -84,9 +95,8 @@ def attempts(request: Request, vocabulary: Vocabulary, languages: Collection[str
         output = yield Job(window, request.hotwords)
         return [piece for word in by_word(pieces_of(output, vocabulary, offset_samples)) for piece in word]
 
-    lead = _SILENCE_SAMPLES if request.prefix and request.history and not ends_sentence(request.history) else 0
-    silence = np.zeros(_SILENCE_SAMPLES, np.float32)
-    whole = yield from decode(np.concatenate([silence[:lead], samples, silence]), -lead)
+    lead, tail = _silences(request)
+    whole = yield from decode(np.pad(samples, (lead, tail)), -lead)
     pieces = after(whole, request.prefix, request.prefix_samples)
     checked = request.kind is not Kind.PARTIAL and not request.second_opinion
     reliable = True
