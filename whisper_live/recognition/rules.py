@@ -42,9 +42,9 @@ class Rule(StrEnum):
 
     # Parakeet's own. It also has GAP, GAP_GUESS, UNHEARD_END and HALLUCINATION.
     GAP_IN_SILENCE = auto()
+    GAP_ALONE = auto()
     GAP_IN_NOISE = auto()
     GAP_UNTIL_PAUSE = auto()
-    GAP_ALONE = auto()
     GAP_DRAFT = auto()
     GAP_LEFT = auto()
     OPEN_STOP = auto()

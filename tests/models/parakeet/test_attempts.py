@@ -87,11 +87,11 @@ def test_the_known_words_are_cut_off_by_text_and_time(vocabulary, said, known, l
 
 def test_an_empty_window_is_decoded_again_in_each_way_until_it_has_words(vocabulary):
     request = request_for(SENTENCE)
-    hypothesis, jobs, fired = decode(vocabulary, request, Output(), Output(), heard(vocabulary, SENTENCE, 0.5))
+    hypothesis, jobs, fired = decode(vocabulary, request, *[Output()] * 3, heard(vocabulary, SENTENCE, 0.5))
     assert (hypothesis.text, hypothesis.reliable) == (f" {SENTENCE}", True)
-    assert fired == [Rule.GAP, Rule.GAP_IN_SILENCE, Rule.GAP_IN_NOISE]
+    assert fired == [Rule.GAP, Rule.GAP_IN_SILENCE, Rule.GAP_ALONE, Rule.GAP_IN_NOISE]
     assert not jobs[1].samples[:6000].any()
-    assert jobs[2].samples[:6000].all()
+    assert jobs[3].samples[:6000].all()
     assert hypothesis.words[1].start_sample == pytest.approx(to_samples(WORD_S), abs=FRAME_SAMPLES)
 
 
@@ -116,8 +116,8 @@ def test_speech_that_no_retry_reads_is_counted_and_unreliable(vocabulary):
 
 def test_a_window_is_also_tried_without_what_follows_its_longest_pause(vocabulary):
     request = request_for("we are done - so", voiced=(range(19200), range(25600, 32000)))
-    hypothesis, jobs, _ = decode(vocabulary, request, *[Output()] * 3, heard(vocabulary, "we are done.", 0.4))
-    assert (hypothesis.text, len(jobs[3].samples)) == (" we are done.", 22400 + to_samples(0.8))
+    hypothesis, jobs, _ = decode(vocabulary, request, *[Output()] * 4, heard(vocabulary, "we are done.", 0.4))
+    assert (hypothesis.text, len(jobs[4].samples)) == (" we are done.", 22400 + to_samples(0.8))
 
 
 @pytest.mark.parametrize("written", ["", "the quick brown"])

@@ -28,11 +28,14 @@ _SHORTEST_WINDOW_SAMPLES = to_samples(3.2)
 
 RETRIES = {
     Rule.GAP_IN_SILENCE: Rereading(context_s=2.0, silence_s=(0.4, 0.4)),
+    Rule.GAP_ALONE: Rereading(context_s=0.2, silence_s=(0.2, 1.8)),
     Rule.GAP_IN_NOISE: Rereading(context_s=2.0, silence_s=(0.5, 0.5), noise=0.25),
     Rule.GAP_UNTIL_PAUSE: Rereading(context_s=6.0, silence_s=(0.4, 0.4), until_pause=True),
-    Rule.GAP_ALONE: Rereading(context_s=0.2, silence_s=(0.2, 1.8)),
 }
-"""For the check `gap`, in order. Each is tried on the gaps that those before it have left."""
+"""For the check `gap`, in order. Each is tried on the gaps that those before it have left.
+
+The first reads best. The second finds the most, because it leaves out the voice that made the model pass over the gap.
+"""
 _MAX_GAPS = 4
 """One retry decodes at most this many gaps of a window again, the longest first."""
 _UNREAD_SAMPLES = to_samples(2)
