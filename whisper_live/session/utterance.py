@@ -73,7 +73,7 @@ class HeldAudio:
         self._buffer_start = start_sample
 
     def append(self, samples: Samples) -> None:
-        """No sample is ever overwritten, so views stay valid. A full buffer is replaced by one that starts at `floor`."""
+        """No sample is overwritten, so views stay valid. A full buffer gives way to one that starts at `floor`."""
         if self.received + len(samples) > self._buffer_start + len(self._buffer):
             held = self.until(self.received)
             self._buffer, self._buffer_start = np.empty(2 * len(held) + len(samples), np.float32), self.floor

@@ -15,7 +15,7 @@ MEANINGS = {
     "gap_halves": "Tried again in two halves.",
     "gap_full_window": "Tried the missing part again in a 30 s window.",
     "gap_in_silence": "Tried the missing part again, between silences.",
-    "gap_in_noise": "Tried the missing part again, between stretches of noise.",
+    "gap_in_noise": "Tried the missing part again, with a little noise added.",
     "gap_until_pause": "Tried the missing part again, up to its longest pause.",
     "gap_draft": "Kept the words that were shown, since no retry found the end of the text.",
     "gap_alone": "Tried the missing part again, with almost nothing around it.",
