@@ -13,8 +13,6 @@ from pathlib import Path
 
 from benchmarks import corpus
 
-LIGHT_ROUNDS = 4, 12, 40
-"""The numbers of streams at which the error rates of torch and faster_whisper are compared."""
 PLOTTED = {
     "default": "torch (the default)",
     "tensorrt": "tensorrt",
@@ -25,22 +23,25 @@ PLOTTED = {
 """The stages in the plot, and their labels."""
 
 
-def stages(model, ctranslate2, engines, peer_python):
+def stages(model, ctranslate2, engines, peer_python, earlier):
     """By name: the script, and its arguments after the folder. The servers run at default settings."""
 
     def live(*flags, rounds):
-        return "gpu_streams", "--join_s", 3, "--seconds", 25, *flags, "--streams", *rounds
+        return "gpu_streams", "--join_s", 3, "--seconds", 20, *flags, "--streams", *rounds
 
     among_others = "--background", 100, "--clients", 24, "--seconds", 33
     return {
-        "default": live("--model", model, rounds=[*LIGHT_ROUNDS, "12+others", "240+agents", 550, "1030+others"]),
-        "float16": live("--model", model, "--compute_type", "float16", rounds=["0+file", 800]),
+        "default": live("--model", model, rounds=["12+others", 100, "240+agents", 550, "1100+others", "0+file"]),
+        "float16": live("--model", model, "--compute_type", "float16", rounds=[800, "0+file"]),
         "small_cache": live("--model", model, "--gpu_memory", 11, rounds=[600]),
-        "parakeet": live("--model", "parakeet", rounds=["0+file", 1300]),
-        "faster_whisper": live("-fw", ctranslate2, rounds=[*LIGHT_ROUNDS, 64, 130]),
+        "parakeet": live("--model", "parakeet", rounds=[1300, "0+file"]),
+        "faster_whisper": live("-fw", ctranslate2, rounds=[12, 64]),
         "no_triton": live("--model", model, rounds=[380]),
         "whisperlive": live("--peer_python", peer_python, "--peer_model", ctranslate2, rounds=[8, 16]),
-        "tensorrt": live("-trt", engines, rounds=[500]),
+        "tensorrt": live("-trt", engines, rounds=[600]),
+        "earlier_fp8": live("--source", earlier, "--model", model, "--compute_type", "fp8", rounds=[600]),
+        "earlier_float16": live("--source", earlier, "--model", model, "--compute_type", "float16", rounds=[470]),
+        "earlier_tensorrt": live("--source", earlier, "-trt", model, rounds=[250]),
         "turns": ("turns", "--live", "--device", "cuda", "--model", model, *among_others),
         "precision": ("accuracy", "--model", model, "--device", "cuda", "--runs", "float16", "fp8", "transformers"),
     }
@@ -75,21 +76,24 @@ def plot(rows, file):
 
 
 if __name__ == "__main__":
-    names = list(stages("", "", "", ""))
+    names = list(stages("", "", "", "", ""))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="speech with transcripts and word times: see benchmarks/corpus.py")
     parser.add_argument("--model", default="turbo")
     parser.add_argument("--engines", help="the model's TensorRT engines, if they are built already")
     parser.add_argument("--peer_python", help="a Python that has whisper-live==0.10.0, for the stage `whisperlive`")
+    parser.add_argument("--earlier", help="a checkout of version 0.2.0, for the stages `earlier_*`")
     parser.add_argument("--stages", nargs="*", choices=names, default=names)
     parser.add_argument("--results", type=Path, default=Path("gpu.jsonl"), help="each run adds its lines to this file")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw lag against streams, from all the results")
     arguments, failed = parser.parse_args(), []
     if "whisperlive" in arguments.stages and not arguments.peer_python:
         parser.error("the stage `whisperlive` needs --peer_python")
+    if "earlier" in "".join(arguments.stages) and not arguments.earlier:
+        parser.error("the stages `earlier_*` need --earlier")
     for name in arguments.stages:
-        ctranslate2 = corpus.ctranslate2_folder(arguments.model, "float16")
-        table = stages(arguments.model, ctranslate2, arguments.engines or arguments.model, arguments.peer_python)
+        ctranslate2, model = corpus.ctranslate2_folder(arguments.model, "float16"), arguments.model
+        table = stages(model, ctranslate2, arguments.engines or model, arguments.peer_python, arguments.earlier)
         script, *flags = table[name]
         with tempfile.TemporaryDirectory() as empty:
             # This is a machine with no C compiler, on which Triton has compiled nothing yet.
