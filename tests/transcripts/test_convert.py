@@ -71,6 +71,14 @@ def test_a_transcript_renamed_in_place_keeps_its_backup():
     assert Path("minutes.json.bak").read_text() == before
 
 
+def test_a_renamed_transcript_keeps_no_old_name_among_its_options():
+    options = {"me": "Ada", "known_speakers": ["Ada"], "channel_names": ["Ada", "Phone"], "language": "de"}
+    Path("ada.json").write_text(render(list(map(Namer(me="Ada").named, CALL)), "json", {"options": options}))
+    assert main(["convert", "ada.json", "-o", "out.json", "--rename", "Ada:P1"]) == 0
+    assert "Ada" not in Path("out.json").read_text()
+    assert json.loads(Path("out.json").read_text())["options"] == {"language": "de"}
+
+
 def test_a_file_with_no_title_or_date_gives_its_own():
     os.utime("call.json", (1.6e9, 1.6e9))
     assert main(["convert", "call.json", "-o", "a.md"]) == main(["convert", "call.json", "-ob.md", "--title", "B"]) == 0

@@ -39,6 +39,9 @@ from whisper_live.transcripts.reading import read_transcript
 from whisper_live.transcripts.segments import text_language
 from whisper_live.transcripts.translating import translated
 
+_NAMING_OPTIONS = "channel_names", "known_speakers", "me"
+"""A transcript loses these options when it gets new names, because they would give away the old ones."""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -64,6 +67,8 @@ def run(arguments: argparse.Namespace) -> int:
     segments, origin = read_transcript(source, display.warn)
     _check_redacted(source, origin)
     segments = _with_language(_with_names(segments, arguments), arguments, display)
+    if (arguments.rename or arguments.channel_names) and (made_with := origin.get("options")):
+        origin["options"] = {name: value for name, value in made_with.items() if name not in _NAMING_OPTIONS}
     origin["title"] = arguments.title or origin.get("title") or source.stem
     origin["date"] = origin.get("date") or date_of_file(source)
     translations, faults = {}, list[str]()
