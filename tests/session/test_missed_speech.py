@@ -89,6 +89,12 @@ def test_a_clear_voice_ends_on_time_though_loud_music_goes_on():
     assert spans((tune(4), 1), (tune(6), 0)) == [(0, 4, Evidence.CLEAR), (4, 10, Evidence.NONE)]
 
 
+@pytest.mark.parametrize(("seconds", "probability", "heard"), [(1.5, 0.2, True), (1.5, 0.1, False), (0.3, 0.2, False)])
+def test_a_much_quieter_voice_gets_a_second_opinion_if_it_leaves_a_trace(seconds, probability, heard):
+    found = spans((tune(4), 1), (np.zeros(to_samples(2)), 0), (tune(seconds, 0.012), probability), QUIET)
+    assert found == [(0, 4, Evidence.CLEAR), *[(6, 8, Evidence.NONE)] * heard]
+
+
 def test_the_undetected_opening_of_a_song_is_decoded_with_the_rest():
     assert spans(QUIET, (tune(4), 0.3), (tune(3), 1), QUIET) == [(3, 10, Evidence.CLEAR)]
 

@@ -74,7 +74,7 @@ class VoiceTrace:
 
 
 class RejectedSound:
-    """The latest stretch of rejected audio that is loud and keeps changing, and so could hold a voice."""
+    """The latest stretch of rejected audio that could hold a voice: it keeps changing, and is loud or has a trace."""
 
     def __init__(self, start_sample: int) -> None:
         self._voice_power, self._voice_end_sample = 0.0, start_sample
@@ -83,6 +83,8 @@ class RejectedSound:
     def restart(self, at_sample: int) -> None:
         """Examine the audio from here on."""
         self.examined_sample = at_sample
+        self._traces: deque[int] = deque()
+        """Where the frames with a trace of a voice start, in the audio that is yet to be examined."""
         self.drop()
         self._bands_db: npt.NDArray[np.float64] | None = None
 
@@ -90,11 +92,21 @@ class RejectedSound:
     def has_ended(self) -> bool:
         return not self.changing_samples or self.examined_sample - self.end_sample >= _SOUND_GAP_SAMPLES
 
+    @property
+    def has_trace(self) -> bool:
+        """Whether the detector found enough of a trace in the stretch to suggest a voice, however quiet."""
+        return self._traced_frames >= _MIN_TRACE_FRAMES
+
     def drop(self) -> None:
         """Forget the stretch."""
         self.start_sample = self.end_sample = self.examined_sample
         self.changing_samples = 0
         """How much of the stretch is loud and changing. The rest is short gaps."""
+        self._traced_frames = 0
+
+    def note_trace(self, start_sample: int) -> None:
+        """Take a frame outside any utterance that reached TRACE_PROBABILITY."""
+        self._traces.append(start_sample)
 
     def note_voice(self, power: float, end_sample: int) -> None:
         """Take the level of speech that the detector was sure of."""
@@ -111,11 +123,17 @@ class RejectedSound:
     def examine(self, block: Samples) -> None:
         """Take the block that starts at `examined_sample`."""
         self.examined_sample += len(block)
-        before = self._bands_db
-        self._bands_db = now = _bands_db(block) if self.is_loud(power_of(block), self.examined_sample) else None
+        traced = 0
+        while self._traces and self._traces[0] < self.examined_sample:
+            self._traces.popleft()
+            traced += 1
+        before, power = self._bands_db, power_of(block)
+        audible = power >= _MIN_POWER if traced else self.is_loud(power, self.examined_sample)
+        self._bands_db = now = _bands_db(block) if audible else None
         if now is not None and (before is None or np.sqrt(np.mean((now - before) ** 2)) >= _MIN_CHANGE_DB):
             self.end_sample = self.examined_sample
             self.changing_samples += len(block)
+            self._traced_frames += traced
 
 
 def power_of(samples: Samples) -> float:

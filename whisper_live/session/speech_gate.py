@@ -154,6 +154,8 @@ class MissedSpeechGate(SpeechGate):
     def corrected(self, probability: float, cuts: list[Cut]) -> float:
         if probability >= TRACE_PROBABILITY:
             self._trace.add([probability], self._endpointer.scored)
+            if not self._endpointer.speaking:
+                self._rejected.note_trace(self._endpointer.scored)
         masked = probability < self._endpointer.begin_above and self._is_masked_frame()
         if masked and (self._masked_frames or self._rules.fire(Rule.MASKED_VOICE)):  # It counts once per utterance.
             self._masked_frames += 1
@@ -167,7 +169,7 @@ class MissedSpeechGate(SpeechGate):
     def begin_speech(self, cuts: list[Cut]) -> None:
         """Divide the rejected sound before the speech between this utterance and one of its own."""
         endpointer, start = self._endpointer, self._lead_start
-        leads_in = self._rejected.changing_samples >= _SHORTEST_LEAD_IN_SAMPLES
+        leads_in = self._rejected.has_trace or self._rejected.changing_samples >= _SHORTEST_LEAD_IN_SAMPLES
         if self._rejected_continues or (leads_in and self._rules.fire(Rule.LEAD_IN)):
             if self._trace.is_masked(endpointer.scored):
                 start = min(start, endpointer.begin_earlier(self._trace.start_sample) - self._lead)
@@ -194,7 +196,8 @@ class MissedSpeechGate(SpeechGate):
 
     @property
     def _rejected_is_worth_decoding(self) -> bool:
-        return self._rejected_continues or self._rejected.changing_samples >= _SHORTEST_SOUND_SAMPLES
+        rejected = self._rejected
+        return self._rejected_continues or rejected.has_trace or rejected.changing_samples >= _SHORTEST_SOUND_SAMPLES
 
     def _let_go(self, cuts: list[Cut]) -> None:
         """Examine the audio that the detector has rejected, and close a stretch of sound that has ended or is long."""
