@@ -164,7 +164,7 @@ class _Reader:
         first = replace(first, request=replace(first.request, languages=(first.language,)))
         request, final = first.request, first.request.kind.is_final
         first = self._filtered(first, _TRIMS.get(request.kind, ()))
-        fault = self._fault(first, [Rule.LOOP, Rule.ECHO] if final else [Rule.LOOP])
+        fault = self._fault(first, [Rule.LOOP, Rule.ECHO])
         best = first = replace(first, reliable=not fault)
         # A commit pass that failed is not worth a retry, because the next one covers its audio.
         if request.evidence is Evidence.NONE or not request.retry or (fault and not final):

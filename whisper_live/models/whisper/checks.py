@@ -107,9 +107,10 @@ def echo(attempt: Attempt) -> range | None:
     last = len(tokens) - 2  # The closing punctuation may differ.
     for earlier in reversed(range(last)):
         length = 0
-        while length <= min(earlier, last - earlier - 1) and tokens[earlier - length] == tokens[last - length]:
+        while length <= earlier and tokens[earlier - length] == tokens[last - length]:
             length += 1
-        if length >= least or (length >= 2 and length == earlier + 1 and last - earlier == length + 1):
+        period = last - earlier  # The match is longer than this if there are several rounds.
+        if min(length, period) >= least or (length >= 2 and length == earlier + 1 and period == length + 1):
             return range(max(0, count - length - 1), count)
     return None
 

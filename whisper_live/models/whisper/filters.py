@@ -44,8 +44,11 @@ def is_spaced(attempt: Attempt) -> bool:
 
 
 def without_echo(attempt: Attempt) -> Output:
-    echo = checks.echo(attempt)
-    return attempt.output.without(echo) if echo else attempt.output
+    """Drop an echo that is aligned with no sound. If it has some, the words before it have wrong times, so it stays."""
+    output, echo = attempt.output, checks.echo(attempt)
+    if echo and len(attempt.request.samples) - output.token_starts[echo.start] <= checks.TOKEN_SAMPLES:
+        return output.without(echo)
+    return output
 
 
 def without_stutter(attempt: Attempt) -> Output:
