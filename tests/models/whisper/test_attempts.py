@@ -130,15 +130,15 @@ def test_a_common_ending_is_no_echo_in_a_script_that_takes_many_tokens(run, kind
     assert run(text, languages=("hi",), kind=kind)[1].text == text
 
 
-@pytest.mark.parametrize("rounds", [2, 3])
+@pytest.mark.parametrize("rounds", [2, 3, 5])
 @pytest.mark.parametrize("heard_round", [0, 1])
 def test_a_commit_pass_loses_its_echo_unless_the_echo_was_given_the_sound(run, tiny_vocabulary, rounds, heard_round):
     text = " Do you hear these?"
     count = len(tiny_vocabulary.encode(text))
-    starts_s = [0] * count * heard_round + [4 * at / count for at in range(count)]
+    starts_s = [0] * count * heard_round + [3.9 * at / count for at in range(count)]
     starts_s += [4] * (count * rounds + 1 - len(starts_s))
     times = {"starts_s": starts_s, "probabilities": (1.0,) * count * rounds, "word_times": True}
-    _, hypothesis = run(text * rounds, kind=Kind.COMMIT, **times)
+    _, hypothesis = run(text * rounds, kind=Kind.COMMIT, voiced=(range(to_samples(4)),), **times)
     assert hypothesis.reliable is not bool(heard_round)
     assert heard_round or hypothesis.text == text
 

@@ -92,8 +92,9 @@ class _Reader:
         best = yield from self._with_terms((yield from self._mended(first)))
         hypothesis = self._hypothesis(best, skipped_samples=len(request.samples) - len(best.request.samples))
         hypothesis = replace(hypothesis, language_probability=first.output.language_probability)  # Retries detect none.
-        may_reread = rereadings and request.evidence is not Evidence.NONE and (best.reliable or request.retry)
-        if not may_reread or not self._fault(best, [Rule.GAP]):
+        # The word times of a failed pass may be wrong, so only a final, which must give text, builds on them.
+        usable = best.reliable or (request.retry and request.kind.is_final)
+        if not (rereadings and usable) or request.evidence is Evidence.NONE or not self._fault(best, [Rule.GAP]):
             return hypothesis
 
         request = replace(request, expected_language=hypothesis.language, retry=True)
