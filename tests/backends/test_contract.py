@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from tests.harness import until
 from tests.session.fakes import CAPABILITIES
 from tests.support import sample, silence, wer, words
 from whisper_live.audio import to_samples, to_seconds
@@ -106,6 +107,11 @@ class Contract:
         scheduler = Scheduler(weights)
         yield scheduler
         scheduler.close()
+
+    @pytest.fixture(autouse=True)
+    def _idle(self, scheduler):
+        """A thread still holds its context for a moment after its last answer, and `serve` takes no lease."""
+        until(lambda: not scheduler.pool.in_use)
 
     @pytest.fixture
     def hear(self, scheduler):
@@ -261,6 +267,7 @@ class TestOpenVino:
         return import_loader("openvino")(tiny_files, BackendSettings(threads=1, cache_path=cache_path))
 
     scheduler, hear = vars(Contract)["scheduler"], vars(Contract)["hear"]
+    _idle = vars(Contract)["_idle"]
     test_transcribes = Contract.test_transcribes
     test_times_words_across_a_pause = Contract.test_times_words_across_a_pause
     test_a_window_of_nan_harms_no_other_job = Contract.test_a_window_of_nan_harms_no_other_job
