@@ -111,7 +111,7 @@ class Contract:
     @pytest.fixture(autouse=True)
     def _idle(self, scheduler):
         """A thread still holds its context for a moment after its last answer, and `serve` takes no lease."""
-        until(lambda: not scheduler.pool.in_use)
+        until(lambda: not scheduler.pool.stats().in_use)
 
     @pytest.fixture
     def hear(self, scheduler):
