@@ -48,6 +48,7 @@ class Rule(StrEnum):
     GAP_DRAFT = auto()
     GAP_LEFT = auto()
     OPEN_STOP = auto()
+    WRONG_SCRIPT = auto()
 
     # Choices of a request's first passes.
     SHORT_LANGUAGE = auto()

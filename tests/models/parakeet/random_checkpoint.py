@@ -9,6 +9,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 PIECES = ["<unk>", "<pad>", "▁", *".,?'", *string.ascii_letters, *string.digits]
 PIECES += [f"▁{letter}" for letter in string.ascii_lowercase]
+_FOR_CAPITALS = dict(zip(string.ascii_uppercase, "ħωабвгдежзиклмнопрстуфхьчя", strict=True))
+EUROPEAN_PIECES = [_FOR_CAPITALS.get(piece, piece) for piece in PIECES]
+"""With these in place of the capitals, a model is taken to know the languages of v3."""
 BLANK = len(PIECES)
 DURATIONS = [0, 1, 2, 3, 4]
 
@@ -55,8 +58,12 @@ def write_checkpoint(folder, seed=0, width=64, heads=2, layers=2, decoder_width=
     (folder / "generation_config.json").write_text(json.dumps(generation))
     save_file(_tensors(config, np.random.default_rng(seed)), folder / "model.safetensors")
 
+    return write_tokenizer(folder, PIECES)
+
+
+def write_tokenizer(folder, pieces):
     merges = [("▁", letter) for letter in string.ascii_lowercase]
-    tokenizer = Tokenizer(models.BPE({piece: token for token, piece in enumerate(PIECES)}, merges, unk_token="<unk>"))
+    tokenizer = Tokenizer(models.BPE({piece: token for token, piece in enumerate(pieces)}, merges, unk_token="<unk>"))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     tokenizer.add_special_tokens(["<blank>"])
     tokenizer.save(str(folder / "tokenizer.json"))

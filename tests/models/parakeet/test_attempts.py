@@ -5,7 +5,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from tests.models.parakeet.random_checkpoint import write_checkpoint
+from tests.models.parakeet.random_checkpoint import EUROPEAN_PIECES, write_checkpoint, write_tokenizer
 from whisper_live.audio import to_samples, to_seconds
 from whisper_live.models.family import Plan
 from whisper_live.models.parakeet.family import Parakeet, capabilities
@@ -196,6 +196,58 @@ def test_the_shortest_audio_makes_a_window_that_the_model_can_read(vocabulary, l
 )
 def test_the_language_is_found_from_the_text_and_changes_only_if_that_is_sure(text, expected, language):
     assert language_of(text, EUROPEAN_LANGUAGES, expected)[0] == language
+
+
+@pytest.fixture(scope="module")
+def european(tmp_path_factory):
+    return Vocabulary(write_tokenizer(tmp_path_factory.mktemp("european"), EUROPEAN_PIECES) / "tokenizer.json")
+
+
+@pytest.mark.parametrize(
+    ("fields", "first", "again", "probability", "scripts", "text"),
+    [
+        ({"languages": ("ru",)}, "ja", "я", 1e-6, ("CYRILLIC",), "я"),
+        ({"languages": ("ru",), "evidence": Evidence.WEAK}, "ja", "я", 1e-6, ("CYRILLIC",), "я"),
+        ({"languages": ("en", "el")}, "они", "any", 0.1, ("GREEK", "LATIN"), "any"),
+        ({"languages": ("en",), "kind": Kind.PARTIAL}, "они", "any", 0.1, ("LATIN",), "any"),
+        (
+            {"languages": ("ru",)},
+            "a rish idiot about it",
+            "а речь идет об одном",
+            0.7,
+            ("CYRILLIC",),
+            "а речь идет об одном",
+        ),
+        ({"expected_language": "ru"}, "rol", "роль", 0.4, ("CYRILLIC",), "роль"),
+        # The speaker has really changed language.
+        (
+            {"languages": ("en",)},
+            "а речь идет об одном",
+            "a rish idiot about it",
+            0.01,
+            ("LATIN",),
+            "а речь идет об одном",
+        ),
+        ({"expected_language": "en"}, "спасибо", "spasibo", 0.01, ("LATIN",), "спасибо"),
+        ({"languages": ("en",)}, "да " * 9, "", 1, None, "да " * 9),
+        # No word is lost to an empty answer.
+        ({"languages": ("en",)}, "они", "", 1, ("LATIN",), "они"),
+        # Nothing is unexpected.
+        ({"languages": ("ru",)}, "мои iphone", "", 1, None, "мои iphone"),
+        ({"languages": ("ru", "en")}, "okay", "", 1, None, "okay"),
+        ({"languages": ("ru",)}, "45", "", 1, None, "45"),
+        ({}, "они", "", 1, None, "они"),
+    ],
+)
+def test_a_few_words_take_the_script_of_the_expected_language(
+    european, fields, first, again, probability, scripts, text
+):
+    request = request_for(first, **fields)
+    lead_s = lead_s_of(european, request)
+    outputs = heard(european, first, lead_s), heard(european, again, lead_s, probability)
+    hypothesis, jobs, _ = decode(european, request, *outputs)
+    assert hypothesis.text.split() == text.split()
+    assert [job.scripts for job in jobs] == [(), *[scripts] * bool(scripts)]
 
 
 def test_a_checkpoints_languages_follow_from_its_letters():

@@ -11,6 +11,7 @@ from tests.protocols.test_options_live import DIGITS, ROUTES, native, upload
 from tests.servers import metric, talk, thread_server, until
 from tests.support import recordings, sample, silence, wer
 from whisper_live.errors import ModelError
+from whisper_live.models.parakeet.languages import scripts_of
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +76,14 @@ async def test_a_stream_that_starts_within_a_sentence_loses_nothing(real_url):
     # Without the retries, the model gives no token for this audio.
     audio = recordings("read/clean-1089")[0].audio[106_240:166_000]
     assert wer("be ladled out in thick peppered flour fattened sauce", (await talk(real_url, audio)).text) < 0.25
+
+
+async def test_short_russian_answers_are_written_in_cyrillic(real_url):
+    audio = recordings("scripts/cv-ru-3742174a")[0].audio
+    clips = [np.concatenate([audio[start : start + 10_000], silence(1)]) for start in range(0, 160_000, 10_000)]
+    texts = [(await talk(real_url, clip, language="ru")).text for clip in clips]
+    assert scripts_of(text := "".join(texts)) == {"CYRILLIC"}, text
+    assert metric(real_url, "rules_fired_total", rule="wrong_script")
 
 
 def test_the_language_is_named(real_url):

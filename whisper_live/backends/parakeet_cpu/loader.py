@@ -12,10 +12,10 @@ from whisper_live.engine.queue import Ticket
 from whisper_live.engine.settings import BackendSettings
 from whisper_live.models.cache import cached_folder
 from whisper_live.models.files import ModelFiles
-from whisper_live.models.parakeet import hotwords
 from whisper_live.models.parakeet.checkpoint import Checkpoint
 from whisper_live.models.parakeet.family import Parakeet, capabilities
 from whisper_live.models.parakeet.job import Output
+from whisper_live.models.parakeet.scripts import corrected
 from whisper_live.models.parakeet.vocabulary import Vocabulary
 from whisper_live.progress import progress_bar
 from whisper_live.recognition.requests import Priority
@@ -76,9 +76,8 @@ class CpuContext:
         feed.count_batch(1)
         try:
             if (encoded := model.encode(job.samples, go_on)) is not None:
-                output = model.search(encoded)
-                if job.hotwords:
-                    output = hotwords.correct(job, output, self._vocabulary, model.shape, partial(model.joint, encoded))
+                joint = partial(model.joint, encoded)
+                output = corrected(job, model.search(encoded), self._vocabulary, model.shape, joint)
         except Exception as error:
             feed.fail(ticket, error)
         else:

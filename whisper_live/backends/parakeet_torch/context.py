@@ -16,9 +16,9 @@ from whisper_live.backends.pytorch.graphs import Graphs, return_unused_memory
 from whisper_live.engine.context import Feed
 from whisper_live.engine.queue import Ticket
 from whisper_live.errors import DeviceLostError, ModelError
-from whisper_live.models.parakeet import hotwords
 from whisper_live.models.parakeet.features import frame_count
 from whisper_live.models.parakeet.job import Job, Output
+from whisper_live.models.parakeet.scripts import corrected
 from whisper_live.models.parakeet.vocabulary import Vocabulary
 
 _NOT_A_NUMBER = "the model's output is not a number. If its weights are sound, try --compute_type float32"
@@ -140,18 +140,20 @@ class BatchContext:
         self._fresh[: call.frames] = self._encoder(self._features(call.frames), call)
 
     def _finish(self, batch: _Batch) -> _Finished:
-        """Wait for the decoder, and weigh the hotwords while the batch's frames are still there."""
+        """Wait for the decoder, and correct its outputs while the batch's frames are still there."""
         with self._decoding.active():
             outputs = self._decoder.finish()
         return [
-            (ticket, self._corrected(ticket.job, output, span) if output and ticket.job.hotwords else output)
+            (ticket, self._corrected(ticket.job, output, span) if output else None)
             for ticket, output, span in zip(batch.tickets, outputs, batch.spans, strict=True)
         ]
 
     def _corrected(self, job: Job, output: Output, span: Span) -> Output | Exception:
+        if not job.hotwords and not job.scripts:
+            return output
         try:
             with self._decoding.active():
-                return hotwords.correct(job, output, self._vocabulary, self._shape, partial(self._decoder.logits, span))
+                return corrected(job, output, self._vocabulary, self._shape, partial(self._decoder.logits, span))
         except DeviceLostError:
             raise
         except Exception as error:  # One client's terms must not fail the others' jobs.

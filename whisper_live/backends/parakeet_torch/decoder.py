@@ -149,7 +149,7 @@ class Decoder:
     def logits(self, span: Span, tokens: Sequence[int], first: int, frames: range) -> npt.NDArray[np.float32]:
         """The joint network at some frames of a window, after each of `tokens[:first]` to all of `tokens`.
 
-        The result is [frames, texts, tokens and durations]. It is what hotwords are weighed with.
+        The result is [frames, texts, tokens and durations]. It is a `hotwords.Joint`.
         """
         weights, shape = self._weights, self._shape
         embedded = weights.embeddings[torch.tensor([shape.blank, *tokens], device=self._graphs.device)]

@@ -21,6 +21,7 @@ MEANINGS = {
     "gap_alone": "Tried the missing part again, with almost nothing around it.",
     "gap_left": "Fault: some speech still has no words.",
     "open_stop": "Dropped a last punctuation mark, since the speech goes on.",
+    "wrong_script": "The text is in another language's script, so it is decoded again in the expected one.",
     "trim_echo": "Dropped a repeat at the end.",
     "trim_stutter": "Dropped the text from where it stutters.",
     "trim_guess": "Dropped unlikely last words.",

@@ -3,7 +3,9 @@
 Parakeet cannot be made to read a prefix. It decodes the whole window, and the known words are cut off afterwards.
 """
 
+import math
 from collections.abc import Callable, Collection, Generator, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -12,9 +14,10 @@ from whisper_live.audio import Samples, to_samples
 from whisper_live.audio.level import levelled
 from whisper_live.models.parakeet.gaps import Rereading, filling, from_draft, gaps_in
 from whisper_live.models.parakeet.job import FRAME_SAMPLES, Job, Output
-from whisper_live.models.parakeet.languages import language_of
+from whisper_live.models.parakeet.languages import EUROPEAN_LANGUAGES, SCRIPTS, language_of, scripts_of
 from whisper_live.models.parakeet.vocabulary import Vocabulary
 from whisper_live.models.parakeet.words import Piece, after, by_word, mean_logprob, pieces_of, text_of, timed_words
+from whisper_live.recognition.languages import SURE_LANGUAGE_S
 from whisper_live.recognition.requests import Evidence, Hypothesis, Kind, Request
 from whisper_live.recognition.rules import Rule, Rules
 from whisper_live.recognition.sentences import ends_sentence
@@ -40,6 +43,11 @@ _MAX_GAPS = 4
 """One retry decodes at most this many gaps of a window again, the longest first."""
 _UNREAD_SAMPLES = to_samples(2)
 """A text is unreliable if this much speech in one place still has no words after all retries."""
+
+_MAX_RESPELT_WORDS = 8
+"""A longer text in an unexpected script was really spoken in that other language."""
+_LEAST_RESPELT_LOGPROB = -2.5
+"""A text takes the expected script only if it is then this likely, unless it is a short answer in a named language."""
 
 _LEAST_LOGPROB = {Evidence.NONE: -0.15, Evidence.WEAK: -0.5, Evidence.CLEAR: -np.inf}
 """By the detector's evidence of speech: the least mean log-probability of a text that was really spoken."""
@@ -90,14 +98,34 @@ def _silences(request: Request) -> tuple[int, int]:
     return lead + missing // 3, _SILENCE_SAMPLES + missing - missing // 3
 
 
+def _decoded(
+    request: Request, window: Samples, offset_samples: int, vocabulary: Vocabulary, rules: Rules
+) -> Generator[Job, Output, list[Piece]]:
+    """The pieces of a window. A short text that is all in an unexpected script is decoded again in the expected one."""
+    words = by_word(pieces_of((yield Job(window, request.hotwords)), vocabulary, offset_samples))
+    pieces = [piece for word in words for piece in word]
+    expected = set(request.languages or [request.expected_language])
+    if len(words) > _MAX_RESPELT_WORDS or not expected <= EUROPEAN_LANGUAGES == vocabulary.languages:
+        return pieces
+    scripts, written = {SCRIPTS[code] for code in expected}, scripts_of(text_of(pieces))
+    if not written or written & scripts or not rules.fire(Rule.WRONG_SCRIPT):
+        return pieces
+    output = yield Job(window, request.hotwords, tuple(sorted(scripts)))
+    again = [piece for word in by_word(pieces_of(output, vocabulary, offset_samples)) for piece in word]
+    is_short_answer = request.languages and words[-1][0].end_sample - pieces[0].start_sample < to_samples(
+        SURE_LANGUAGE_S
+    )
+    if not again or not (is_short_answer or mean_logprob(again) >= _LEAST_RESPELT_LOGPROB):
+        return pieces
+    # The model doubts the spelling, not that there was speech, and the filters must not take it for that.
+    least = math.exp(mean_logprob(pieces))
+    return [piece._replace(probability=max(piece.probability, least)) for piece in again]
+
+
 def attempts(request: Request, vocabulary: Vocabulary, languages: Collection[str], rules: Rules) -> Attempts:
     """Decode the request. A packed window is retried too, because a retry here decodes only the gap."""
     samples = levelled(request.samples)
-
-    def decode(window: Samples, offset_samples: int) -> Generator[Job, Output, list[Piece]]:
-        output = yield Job(window, request.hotwords)
-        return [piece for word in by_word(pieces_of(output, vocabulary, offset_samples)) for piece in word]
-
+    decode = partial(_decoded, request, vocabulary=vocabulary, rules=rules)
     lead, tail = _silences(request)
     whole = yield from decode(np.pad(samples, (lead, tail)), -lead)
     pieces = after(whole, request.prefix, request.prefix_samples)

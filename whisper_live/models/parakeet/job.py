@@ -23,7 +23,9 @@ class Job:
     samples: Samples = field(repr=False)
     """At least MIN_SAMPLES. A backend that pads them must mask the padding, so that it changes nothing."""
     hotwords: str = ""
-    """The client's list of terms. A backend corrects its output towards them with `hotwords.correct`."""
+    """The client's list of terms, towards which the output is corrected."""
+    scripts: tuple[str, ...] = ()
+    """If there are any, the output has no letters of other scripts. A backend honours both by `scripts.corrected`."""
 
 
 @dataclass(frozen=True, slots=True)

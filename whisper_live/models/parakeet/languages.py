@@ -1,5 +1,6 @@
 """The languages of a Parakeet model, and that of its text. The model can neither be told a language nor name one."""
 
+import unicodedata
 from collections.abc import Collection
 from functools import cache
 from typing import Any
@@ -8,6 +9,8 @@ from whisper_live.recognition.languages import LANGUAGE_NAMES, SURE_LANGUAGE_PRO
 
 EUROPEAN_LANGUAGES = frozenset("bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk".split())  # noqa: SIM905
 """Those of Parakeet TDT 0.6B v3."""
+SCRIPTS = dict.fromkeys(EUROPEAN_LANGUAGES, "LATIN") | dict.fromkeys(("bg", "ru", "uk"), "CYRILLIC") | {"el": "GREEK"}
+"""The script of each of those, by its name in Unicode."""
 
 _ENGLISH_ODDS = 4.0
 """A word or two hardly show their language. English is the likeliest then, so its odds are multiplied by this."""
@@ -31,6 +34,10 @@ def written_with(characters: Collection[str]) -> frozenset[str]:
     if letters >= set("ħжω"):  # Maltese, Cyrillic and Greek: this is v3's tokenizer.
         return EUROPEAN_LANGUAGES
     return frozenset(LANGUAGE_NAMES)
+
+
+def scripts_of(text: str) -> set[str]:
+    return {unicodedata.name(character, "?").split()[0] for character in text if character.isalpha()}
 
 
 def language_of(text: str, candidates: Collection[str], expected: str = "") -> tuple[str, float]:

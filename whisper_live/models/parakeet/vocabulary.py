@@ -7,7 +7,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from whisper_live.errors import ModelError
-from whisper_live.models.parakeet.languages import identifier, written_with
+from whisper_live.models.parakeet.languages import identifier, scripts_of, written_with
 
 _WORD_START = "▁"
 """SentencePiece's sign for a space."""
@@ -30,6 +30,10 @@ class Vocabulary:
             for name, token in self._tokenizer.get_vocab().items()
             if not _CONTROL_TOKEN.fullmatch(name)
         }
+        self.tokens_by_script: dict[str, list[int]] = {}
+        for token, piece in sorted(self._pieces.items()):
+            for script in scripts_of(piece):
+                self.tokens_by_script.setdefault(script, []).append(token)
         self.languages = written_with(set("".join(self._pieces.values())))
         if len(self.languages) > 1:
             identifier()  # A vocabulary is read in a thread. Later, loading this would hold up every connection.
