@@ -116,7 +116,7 @@ async def test_an_error_reaches_only_its_own_request(start):
 
 
 async def test_a_burst_is_admitted_up_to_the_capacity_and_a_lost_front_end_frees_its_share(start, monkeypatch):
-    monkeypatch.setattr("whisper_live.engine.host.measure_throughput", lambda *_: 5 * 9)
+    monkeypatch.setattr("whisper_live.engine.host.measure_throughput", lambda *_: 5 * 12)
     engine = await start(max_lag=2)
     first, second = await engine.connect(), await engine.connect()
     reservations = await asyncio.gather(*(first.open(None, 1) for _ in range(40)), return_exceptions=True)

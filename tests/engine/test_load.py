@@ -1,8 +1,16 @@
 """The load policy, on a simulated clock."""
 
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+
 import pytest
 
+from tests.session.fakes import CAPABILITIES
+from whisper_live.engine import load
 from whisper_live.engine.load import NEWCOMER_S, SAMPLE_INTERVAL_S, SPEAKER_S, Demand, LoadMonitor
+from whisper_live.engine.settings import BackendSettings
+from whisper_live.models.whisper.family import Whisper
 from whisper_live.recognition.requests import LOAD_LEVELS, SPARE_LEVEL, Priority
 
 
@@ -109,3 +117,41 @@ def test_the_level_rises_step_by_step_and_falls_when_the_lag_has_gone():
         if model.monitor.level != levels[-1]:
             levels.append(model.monitor.level)
     assert levels == [*range(LOAD_LEVELS), *reversed(range(LOAD_LEVELS - 1))]
+
+
+@dataclass
+class OneSecondJobs:
+    full_window: bool = False
+
+    def probe(self, request):
+        return None
+
+    def cost_s(self, job):
+        return 1.0
+
+
+def throughput_of(monkeypatch, rounds_s, busy_share=1.0):
+    """On a CPU with one context, whose rounds take these times, and get this share of the core."""
+    clock, durations_s = SimpleNamespace(now_s=0.0), iter(rounds_s)
+
+    def run(job):
+        clock.now_s += next(durations_s)
+        (done := Future()).set_result(None)
+        return done
+
+    timers = SimpleNamespace(perf_counter=lambda: clock.now_s, process_time=lambda: clock.now_s * busy_share)
+    monkeypatch.setattr(load, "time", timers)
+    scheduler = SimpleNamespace(family=OneSecondJobs(), pool=SimpleNamespace(size=1), run=run)
+    return load.measure_throughput(scheduler, BackendSettings("cpu", threads=1))
+
+
+def test_a_cpu_is_judged_by_its_usual_round_and_leaves_room_for_the_sessions(monkeypatch):
+    assert throughput_of(monkeypatch, [0.3, 0.1, 0.05, 0.1, 0.1]) == pytest.approx(9)
+    assert throughput_of(monkeypatch, [3]) == pytest.approx(0.3)  # A slow model is measured only once.
+    assert 4.5 < throughput_of(monkeypatch, [0.2] * 5, busy_share=0.5) < 9
+
+
+def test_a_stream_costs_more_where_load_does_not_drop_its_beam():
+    beams = replace(CAPABILITIES, partial_fresh_s=1.0)
+    kinds = beams, replace(beams, merges_passes=True), replace(beams, beams_under_load=False)
+    assert [Whisper(None, kind).update_cost_s for kind in kinds] == [12, 6, 6]

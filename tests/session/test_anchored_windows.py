@@ -92,3 +92,9 @@ def test_a_stream_that_waits_for_the_model_gets_only_greedy_commit_passes_until_
 
 def test_no_request_is_hurried_unless_the_model_gains_by_it():
     assert not any(request.hurried for _, request in played_behind_a_queue(ANCHORED, busy_s=12))
+
+
+def test_under_load_the_accurate_setting_gives_up_its_longer_windows():
+    idle, loaded = (played(ANCHORED, load_level=level, latency="accurate") for level in (0, 1))
+    assert max(to_seconds(len(request.samples)) for request in idle) > 17
+    assert max(to_seconds(len(request.samples)) for request in loaded) < 14

@@ -1,6 +1,7 @@
 """The load policy of one model: how many live streams it admits, and how much accuracy it gives up to keep up."""
 
 import math
+import statistics
 import time
 from dataclasses import dataclass, replace
 
@@ -54,8 +55,10 @@ _IDLE_HEADROOM = 1.5
 """A model with room to spare can hold at least this many times its present streams."""
 _MOST_CORRECTION = 4.0
 """The learnt cost stays within this factor of the first guess, so a stalled machine cannot shut clients out later."""
-_LONGEST_ROUND_S = 2.0
-"""Measuring the throughput stops after a round that takes longer."""
+_MEASURING_S = 2.0
+"""Measuring the throughput begins no further round after this long."""
+_CPU_SHARE = 0.9
+"""The share of the cores that the sessions and the voice detector leave to a model on a CPU."""
 
 
 @dataclass(eq=False, slots=True)
@@ -197,17 +200,20 @@ def measure_throughput(scheduler: Scheduler, hardware: BackendSettings) -> float
     request = Request(noise, Kind.PARTIAL, ("en",), prefix=" The first words of a sentence, and then")
     family = scheduler.family
     job, cost_s = family.probe(request), family.cost_s(replace(family, full_window=False).probe(request))
-    best = 0.0
+    rates, stop_s = [], time.perf_counter() + _MEASURING_S
     # A GPU reaches its throughput only with large batches, and a CPU with one job for each context.
     on_gpu = hardware.device == "cuda"
-    for count in (16, 128, 128) if on_gpu else (scheduler.pool.size,) * 2:
+    for count in (16, 128, 128) if on_gpu else (scheduler.pool.size,) * 5:
         began_s, began_cpu_s = time.perf_counter(), time.process_time()
         for future in [scheduler.run(job) for _ in range(count)]:
             future.result()
         elapsed_s = time.perf_counter() - began_s
-        if not on_gpu:  # Other processes that start with the server, such as its front ends, take cores only for now.
-            elapsed_s = min(elapsed_s, (time.process_time() - began_cpu_s) / hardware.threads or elapsed_s)
-        best = max(best, count * cost_s / elapsed_s)
-        if elapsed_s > _LONGEST_ROUND_S:
+        if not on_gpu and (busy_s := (time.process_time() - began_cpu_s) / hardware.threads):
+            # A round takes too long while other programs take cores, as front ends do at their start. But its CPU time
+            # is then too short, because our threads do not compete for memory. So we take the mean of the two.
+            elapsed_s = min(elapsed_s, math.sqrt(elapsed_s * busy_s))
+        rates.append(count * cost_s / elapsed_s)
+        if time.perf_counter() > stop_s:
             break
-    return best
+    # A shared CPU's rounds differ by a third, and a tenth too many streams doubles the lag, so its best would mislead.
+    return max(rates) if on_gpu else _CPU_SHARE * statistics.median(rates)

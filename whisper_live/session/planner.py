@@ -125,6 +125,10 @@ class RequestBuilder:
         """Where the last live window started."""
 
     @property
+    def _context_s(self) -> float:
+        return min(self._timing.context_s, self.budget.max_context_s)
+
+    @property
     def _may_anchor(self) -> bool:
         """With much to spare, a model gets full windows instead."""
         return bool(self._capabilities.anchored_window_s) and self.budget is not SPARE_BUDGET
@@ -160,8 +164,7 @@ class RequestBuilder:
 
     def timed(self, kind: Kind, pack: Sequence[Utterance]) -> Pass:
         """A commit pass or a live final, for utterances before which all is final. It continues that speech."""
-        context_s = min(self._timing.context_s, self.budget.max_context_s)
-        return self._bridged(kind, pack, self._committer.committed, context_s)
+        return self._bridged(kind, pack, self._committer.committed, self._context_s)
 
     def file_final(self, pack: Sequence[Utterance], follows: bool) -> Pass:
         """A final without context, which need not wait for any result. It `follows` if all before it is final."""
@@ -245,8 +248,8 @@ class RequestBuilder:
             return recall(room, newer, self._anchor, _MAX_PARTIAL_PREFIX_TOKENS)
         history, known = recall(most, newer, self._anchor)
         length_s = to_seconds(WINDOW_SAMPLES - room + sum(len(phrase.samples) for phrase in known))
-        # A latency setting with more context than the default gets that much more here too.
-        extra_s = max(0, self._timing.context_s - LATENCIES[DEFAULT_LATENCY].context_s)
+        # A latency setting with more context than the default gets that much more here too, if the load allows.
+        extra_s = max(0, self._context_s - LATENCIES[DEFAULT_LATENCY].context_s)
         if length_s <= self._capabilities.anchored_window_s + extra_s and self._anchor <= end_sample:
             return history, known
         context_s = _HURRIED_CONTEXT_S if self.hurried else _ANCHORED_CONTEXT_S

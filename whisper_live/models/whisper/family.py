@@ -18,6 +18,8 @@ _PROBE_TOKENS = 6
 """About as many tokens as a live pass adds to its prefix."""
 _CACHED_UPDATE_COST_S = 6.0
 """The window seconds of one update of a stream's text, if the encoder keeps its past."""
+_BEAM_UPDATE_COST_S = 12.0
+"""The same if commit passes keep their beam under load, as on a CPU. Their many steps then outweigh the encoder."""
 
 
 class Whisper(Family[Vocabulary]):
@@ -58,6 +60,8 @@ class Whisper(Family[Vocabulary]):
 
     @property
     def update_cost_s(self) -> float:
+        if self.capabilities.beams_under_load and not self.capabilities.merges_passes:
+            return _BEAM_UPDATE_COST_S
         return super().update_cost_s if self.capabilities.partial_fresh_s is None else _CACHED_UPDATE_COST_S
 
     def probe(self, request: Request) -> Job:
