@@ -15,7 +15,7 @@ from whisper_live.session.events import Final, Flushed, Notice, Partial, Progres
 from whisper_live.session.options import SessionOptions
 
 NAMES = "zero one two three four five six seven eight nine".split()  # noqa: SIM905
-DOUBTFUL_WORDS = "oh double for to may May I March of 28 third first one $ 5 dollars PIN is so . |"
+DOUBTFUL_WORDS = "oh double for to may May I March of 28 third first one $ 5 dollars PIN is so . | seben tree"
 CARD = " It is {4539 1488 0343 6467}."
 GO_ON = " Okay, I have got that. Please go on when you are ready."
 
@@ -79,6 +79,8 @@ def check(script, kinds="pci", language="en"):
         " The security code is {oh for two}.",
         " The CVC is {triple seven}.",
         " The CVC is {triple oh}.",
+        " The card number?| {W087}.| {W-113}.",
+        " The security code?| {Seben}, {3 9}.| Fine, thank you.",
         " The card number?| {For 366}.| The code is {for two one}.| It is for 250 dollars.| For you, it is.",
         " The security code is {8 to 9}.",
         " The security code is {seven hundred and thirty-nine}.",
@@ -134,6 +136,8 @@ def test_card_data_is_removed(script):
         " The security code is {739}, $250 please.| The code is {739}, 250 dollars.",
         " Between 1995 and 2003 it rained.| We sold out of them.| I have two cards.",
         " It costs $250.| Are you really sure about that?| Yes, in 2024.",
+        " What is your PIN?| Right, right, right.| Fire.| There is a fire in the tower, the wine store and the fort.",
+        " Wine, wine, wine.| Fire, 25.",
         " It has 5 million people, or two billion.",
         " 1995.|6| 2003.",
     ],
@@ -149,6 +153,9 @@ def test_what_is_plainly_something_else_is_spared(script):
         ("de", " Und der Sicherheitscode?|25| {Null zwo vier}.| Sie läuft im {März 28} ab."),
         ("de", " Meine Geheimzahl ist {achtundvierzig einundzwanzig}.| Sie ist gültig bis {11/28}."),
         ("de", " Ich habe meine Kreditkarte verloren.| Das war im Jahr 2019, auf Flug 417, und kostet 1.250,50 €."),
+        ("de", " Und die Prüfnummer?| {Dieben}, {dieben}, {dieben}.| Hier, bitte."),
+        ("de", " Ihre Kartennummer?| {Nuin}, {nuin}, {07}.| Hier, {1324}."),
+        ("es", " ¿El número de la tarjeta?| ¡{Pres}, {pres}, {8}, {fero}!| Es el {8} {fero}, {7}."),
         ("fr", " Quel est le cryptogramme ?| {Sept cent trente-neuf}.| Cela fait 1 250 euros."),
         ("fr", " Le code de sécurité est {zéro quatre deux}.| Elle expire en {mars vingt-huit}."),
         ("fr", " Quelle est la date de validité ?| C'est {un septembre} qui est écrit."),
@@ -239,8 +246,9 @@ def test_no_event_shows_any_digit_of_a_card_however_it_is_divided(digits, live):
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(st.lists(st.sampled_from(DOUBTFUL_WORDS.split())))
-def test_committed_text_never_changes(words):
-    script = "|".join(f" So {part.strip()} so" for part in " ".join(["PIN", *words]).split("|"))
+@pytest.mark.parametrize("frame", [" So {} so", " {}."])
+def test_committed_text_never_changes(frame, words):
+    script = "|".join(frame.format(part.strip()) for part in " ".join(["PIN", *words]).split("|"))
     run(redactor(), speech(script))
 
 

@@ -7,9 +7,10 @@ from enum import Enum, auto
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from rapidfuzz.distance import Indel
 from text_to_num import alpha2digit, text2num
 
-from whisper_live.enrich.wording import alternatives, folded, pattern
+from whisper_live.enrich.wording import WORDINGS, alternatives, folded, pattern
 
 _TEXT2NUM_LANGUAGES = "en", "da", "de", "es", "fr", "it", "nl", "pt"
 _HAN = r"\u3007\u3040-\u9fff"
@@ -27,6 +28,15 @@ _SOUND_ALIKES = frozenset("won to too tree free for fore sex ate nein a に ニ 
 """Between two numbers, each of these is taken for a digit that was misheard."""
 _OPENING_SOUND_ALIKES = frozenset({"for", "fore", "won", "ate", "too"})
 """These may be a number's first digit, if they begin the text or follow "is"."""
+_MISSPELT_SIMILARITY = 0.75
+"""A word this similar to a digit's name, and as long, can be read as that digit: "dieben" for "sieben"."""
+_MAX_WORDS_BESIDE_MISSPELT = 2
+"""A text with more other words is a sentence, whose words are taken as they are written."""
+_NOT_MISSPELT = re.compile(
+    "your|there|these|[lmnr]ight|give|live|line|fine|mine|nice|none|hour|euro|"
+    "hier|auch|[kmds]?eine?|pero|eres|[pv]eux|crois|weer|pois|este"
+)
+"""Common words that are that similar to a digit's name."""
 _DATE_LINKS = frozenset({"of", "de", "del", "di", "the"})
 """These join a month to its day or year."""
 _MAX_LINKS = 2
@@ -100,6 +110,22 @@ def find_numbers(text: str, language: str) -> tuple[list[Number], int]:
         words_before, end = len(_TOKEN.findall(text, end, start)), run[-1].end
         numbers.append(Number(start, end, len(digits) + misheard, words_before, sense, has_month, could_be_year))
     return numbers, len(_TOKEN.findall(text, end))
+
+
+def misspelt_digits(text: str, language: str, numbers: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The spans of words that look like digits, if the text has hardly anything but them and these numbers."""
+    spans, others, plain = [], 0, folded(text)
+    for token in _TOKEN.finditer(text):
+        if any(start < token.end() and token.start() < end for start, end in numbers):
+            continue
+        word = plain[token.start() : token.end()]
+        names = (name for name in WORDINGS[language].digits.split() if len(name) == len(word))
+        is_alike = any(Indel.normalized_similarity(word, name) >= _MISSPELT_SIMILARITY for name in names)
+        if is_alike and not _NOT_MISSPELT.fullmatch(word):
+            spans.append(token.span())
+        elif (others := others + 1) > _MAX_WORDS_BESIDE_MISSPELT:
+            return []
+    return spans
 
 
 def _parts(text: str, plain: str, language: str) -> Iterator[_Part]:

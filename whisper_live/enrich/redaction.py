@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from whisper_live.audio import to_samples
 from whisper_live.enrich.edits import Edit, edited
-from whisper_live.enrich.numbers import MAX_ORDINARY_DIGITS, Number, Sense, find_numbers
+from whisper_live.enrich.numbers import MAX_ORDINARY_DIGITS, Number, Sense, find_numbers, misspelt_digits
 from whisper_live.enrich.wording import WORDINGS, folded, pattern
 from whisper_live.errors import OptionError
 from whisper_live.recognition.languages import UNSPACED_LANGUAGES, language_name
@@ -78,7 +78,8 @@ class _Sequence:
 class _Held:
     channel: int
     event: Event
-    numbers: list[tuple[Number, _Sequence]] = field(default_factory=list)
+    numbers: list[tuple[tuple[int, int], _Sequence]] = field(default_factory=list)
+    """The spans of the text that are removed if their sequence is private."""
 
 
 class Redactor:
@@ -165,10 +166,10 @@ class Redactor:
         """The key of WORDINGS for a segment's text, if it has one."""
         return segment.language if segment.language in WORDINGS else "en" if self._options.translate else None
 
-    def _judge(self, segment: Segment, channel: int) -> list[tuple[Number, _Sequence]]:
-        """Follow a completed segment's requests and numbers in their order. Return the numbers that may be private."""
-        plain = folded(segment.text)
-        numbers, words_after = find_numbers(segment.text, self._language(segment) or "en")
+    def _judge(self, segment: Segment, channel: int) -> list[tuple[tuple[int, int], _Sequence]]:
+        """Follow a completed segment's requests and numbers in their order. Return the spans that may be private."""
+        plain, language = folded(segment.text), self._language(segment) or "en"
+        numbers, words_after = find_numbers(segment.text, language)
         is_bare = words_after + sum(number.words_before for number in numbers) == 0
         self._end_sequence_by(segment.start_sample)
         self._hear_topic(plain, segment.end_sample)
@@ -183,7 +184,7 @@ class Redactor:
                 self._count_words(1, channel)
                 continue
             sequence = self._extend(number, channel, segment.end_sample)
-            suspects.append((number, sequence))
+            suspects.append(((number.start, number.end), sequence))
             if self._is_long(sequence) or (not is_ordinary and self._is_announced(number, segment.start_sample)):
                 sequence.private = True
             if sequence.private and not is_ordinary and (sequence.digits >= _FEWEST_DIGITS or number.has_month):
@@ -197,6 +198,11 @@ class Redactor:
             last.open_until_sample = segment.end_sample + _MAX_PAUSE_SAMPLES
         if not numbers and pattern("question").search(plain):
             self._question_until_sample = segment.end_sample + _QUESTION_SAMPLES
+        misspelt = misspelt_digits(segment.text, language, [(number.start, number.end) for number in numbers])
+        if suspects:
+            suspects += [(span, suspects[-1][1]) for span in misspelt]
+        elif len(misspelt) >= _FEWEST_DIGITS and segment.start_sample <= self._request_until_sample:
+            suspects += [(span, _Sequence(private=True)) for span in misspelt]
         return suspects
 
     def _requests_in(self, plain: str) -> list[tuple[int, str]]:
@@ -315,6 +321,9 @@ class Redactor:
         text, language = partial.segment.text, self._language(partial.segment) or "en"
         spans = _possible_numbers(text, language)
         starts = [start for start, _ in (*spans, *_possible_numbers(text[: partial.committed], language))]
+        ordinary = text[: min([partial.committed, *starts])]
+        spans = sorted(spans + misspelt_digits(text, language, spans))
+        starts += [start for start, _ in (*spans, *misspelt_digits(ordinary, language, ()))]
         if not starts:
             return partial
         first = min(starts)
@@ -332,7 +341,7 @@ def _possible_numbers(text: str, language: str) -> list[tuple[int, int]]:
 
 
 def _redacted(held: _Held) -> Event:
-    edits = [Edit(number.start, number.end, MARK) for number, sequence in held.numbers if sequence.private]
+    edits = sorted(Edit(*span, MARK) for span, sequence in held.numbers if sequence.private)
     return edited(held.event, edits) if isinstance(held.event, Final) else held.event
 
 

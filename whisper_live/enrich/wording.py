@@ -21,6 +21,8 @@ class Wording(NamedTuple):
     """An expiry date is asked for or announced."""
     ssn_request: str
     months: str
+    digits: str
+    """The names of the digits that have four letters or more, as plain words. Shorter ones resemble too many others."""
     half_numbers: str
     """These are digits only beside other digits, as in "double five oh"."""
     currency: str
@@ -45,6 +47,7 @@ _CHINESE = Wording(
     expiry="有效[期日年月] 到期 [过過]期 效期 失效",
     ssn_request="社保 社[会會](安全|保障|保[险險]) 身[份分][证證]",
     months="",
+    digits="",
     half_numbers="",
     currency="[美欧歐港日]?元 [块塊] 美金 人民[币幣] 英[镑鎊] 蚊 [万萬]",
     unit="[个個天次点點张張岁歲] 分[钟鐘] 小[时時] 秒 位 下 些 [样樣] 直 定 共 起 般",
@@ -71,7 +74,8 @@ WORDINGS = {
         ssn_request=r"social_security s\W{0,2}s\W{0,2}n (my|your|his|her)_social(?!_media)",
         months="january february march april june july august september october november december"
         " jan feb apr aug sept? oct nov dec",
-        half_numbers="oh o double triple treble quadruple nought naught nil",
+        digits="zero three four five seven eight nine",
+        half_numbers="oh o double w triple treble quadruple nought naught nil",
         currency="dollars? bucks? cents? pounds? quid pence euros? yen rupees? pesos? francs? usd eur gbp percent"
         " per_cent grand million billion",
         unit=r"((business|working|more)_)?(second|minute|hour|day|week|month|year)s? moment times digits? o'clock"
@@ -91,6 +95,7 @@ WORDINGS = {
         expiry=r"udl[øo]b\w* gyldigt?_til g[æa]lder_til",
         ssn_request=r"cpr\w* personnum\w+",
         months="januar februar marts april maj juni juli august september oktober november december",
+        digits="fire seks otte",
         half_numbers="dobbelt",
         currency="kroner? kr øre euro procent millioner",
         unit="sekunder minut(ter)? timer? dage? hverdage uger? maned(er)? ar gange cifre øjeblik",
@@ -107,6 +112,7 @@ WORDINGS = {
         expiry=r"ablauf\w* gultig\w* verfall\w* lauft(_\w+){0,6}_ab",
         ssn_request=r"\w*versicherungs_?nummer",
         months="januar janner februar marz april mai juni juli august september oktober november dezember",
+        digits="null eins zwei drei vier funf sechs sieben acht neun",
         half_numbers="doppel doppelte? zweimal dreimal viermal",
         currency="euros? franken prozent million(en)? pfund",
         unit="sekunden? minuten? stunden? (werk)?tag(e|en)? wochen? monat(e|en)? jahr(e|en)? mal uhr ziffern stellen"
@@ -125,6 +131,7 @@ WORDINGS = {
         expiry=r"caduc\w+ venc(e|en|imiento|era) valid[ao]_hasta validez vigencia",
         ssn_request="segur(o|idad)_social",
         months="enero febrero marzo abril mayo junio julio agosto sep?tiembre octubre noviembre diciembre",
+        digits="cero tres cuatro cinco seis siete ocho nueve",
         half_numbers="doble veinti dieci",
         currency="euros? dolar(es)? pesos? centimos? centavos? soles por_ciento millon(es)?",
         unit="segundos? minutos? horas? dias? semanas? mes(es)? anos? veces digitos personas momento",
@@ -142,6 +149,7 @@ WORDINGS = {
         expiry=r"valables?_jusqu\w* valides?_jusqu\w* validite echeance",
         ssn_request="securite_sociale secu",
         months="janvier fevrier mars avril mai juin juillet aout septembre octobre novembre decembre",
+        digits="zero deux trois quatre cinq sept huit neuf",
         half_numbers="",
         currency="euros? centimes? francs? livres pour_cent millions?",
         unit="secondes? minutes? h heures? jours? semaines? mois ans? fois chiffres personnes instant moment",
@@ -158,6 +166,7 @@ WORDINGS = {
         expiry=r"scad(e|enza|ra) valida_fino",
         ssn_request="previdenza_sociale codice_fiscale",
         months="gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
+        digits="zero quattro cinque sette otto nove",
         half_numbers="doppio triplo",
         currency="euro dollari centesimi per_?cento milion[ei]",
         unit="second[oi] minut[oi] or[ae] giorn[oi] settiman[ae] mes[ei] ann[oi] volte cifre persone momento attimo",
@@ -173,6 +182,7 @@ WORDINGS = {
         expiry="有効 期限",
         ssn_request="社会保障 マイナンバー",
         months="",
+        digits="",
         half_numbers="",
         currency="円 ドル ユーロ 万",
         unit="[人個回時分秒枚歳桁度] 週間 [かヶ]月 緒",
@@ -189,6 +199,7 @@ WORDINGS = {
         expiry=r"verval\w* verloop\w* geldig\w*",
         ssn_request=r"bsn burgerservice\w* sofi_?nummer",
         months="januari februari maart april mei juni juli augustus september oktober november december",
+        digits="twee drie vier vijf zeven acht negen",
         half_numbers="dubbel dubbele",
         currency="euro procent miljoen",
         unit="seconden? minu(ut|ten) uur (werk)?dag(en)? we(ek|ken) maand(en)? jaar keer cijfers personen moment",
@@ -204,6 +215,7 @@ WORDINGS = {
         expiry=r"validade vencimento valid[oa]_ate",
         ssn_request="cpf seguranca_social",
         months="janeiro fevereiro marco abril maio junho julho agosto setembro outubro novembro dezembro",
+        digits="zero dois tres quatro cinco seis sete oito nove",
         half_numbers="meia duplo",
         currency="euros? rea(l|is) dolar(es)? centavos? centimos? por_cento milh(ao|oes)",
         unit="segundos? minutos? horas? dias? semanas? mes(es)? anos? vezes digitos pessoas momento",
