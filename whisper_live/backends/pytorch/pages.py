@@ -1,7 +1,6 @@
 """The encoder's past on the device: its pages, the stored silence, and the tables that tell a call where they are."""
 
 from collections.abc import Sequence
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -108,17 +107,25 @@ class Pages:
 
         A window gets its kept pages and its silence, and the pages to fill get what was encoded for them.
         """
-        pages, cells, fills, silent, after = (list[int]() for _ in range(5))
+        pages, numbers = list[int](), list[int]()
         for _, positions, first_cell, start, visit, stored_positions in windows:
             pages += visit.kept
             pages += visit.written
-            cells += _starts(first_cell, len(visit.kept) + len(visit.written))
-            fills += (*repeat(0, len(visit.kept)), *repeat(1, len(visit.written)))
-            silent += _starts(self.silence_cell + start + positions, stored_positions // PAGE_POSITIONS)
-            after += _starts(first_cell + start + positions, stored_positions // PAGE_POSITIONS)
-        pairs = np.array([pages, cells], np.int64)
-        pairs[0] = self._page_cell + pairs[0] * PAGE_POSITIONS
-        return np.hstack([np.where(fills, pairs[::-1], pairs), np.array([silent, after], np.int64)]).T
+            numbers += first_cell, len(visit.kept), len(visit.written), start + positions, stored_positions
+        first_cell, kept, written, end, stored = np.array(numbers, np.int64).reshape(-1, 5).T
+        homes = self._page_cell + PAGE_POSITIONS * np.fromiter(pages, np.int64, len(pages))
+        cells = runs(first_cell, kept + written, PAGE_POSITIONS)
+        fills = runs(-kept, kept + written) >= 0
+        silent = [
+            runs(first + end, stored // PAGE_POSITIONS, PAGE_POSITIONS) for first in (self.silence_cell, first_cell)
+        ]
+        return np.hstack([np.where(fills, (cells, homes), (homes, cells)), silent]).T
+
+
+def runs(firsts: npt.NDArray[np.int64], counts: npt.NDArray[np.int64], step: int = 1) -> npt.NDArray[np.int64]:
+    """For each first number, a range of that count and step. They are joined end to end."""
+    ends = counts.cumsum()
+    return (firsts - step * (ends - counts)).repeat(counts) + np.arange(0, step * ends[-1], step)
 
 
 def _starts(first: int, pages: int) -> range:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+import numpy.typing as npt
 import torch
 
 from whisper_live.backends.pytorch.alignment import AlignedText, Aligner
@@ -13,7 +15,7 @@ from whisper_live.backends.pytorch.graphs import Buckets, Graphs, Staged, return
 from whisper_live.backends.pytorch.memory import Arena
 from whisper_live.backends.pytorch.model import TextDecoder
 from whisper_live.backends.pytorch.operations import Table
-from whisper_live.backends.pytorch.pages import Pages, Window
+from whisper_live.backends.pytorch.pages import Pages, Window, runs
 from whisper_live.backends.pytorch.ranking import Ranker
 from whisper_live.backends.steps.past import Visit
 from whisper_live.backends.steps.runner import AlignmentInput, DecoderInput, Limits, Scores, row_count, row_length
@@ -132,40 +134,23 @@ class TorchRunner:
 
     def _start_decoder(self, inputs: Sequence[DecoderInput[Cells]]) -> list[int]:
         """Return the place of each input's first token among all the tokens of the call."""
-        tile = self._decoder.operations.decoder_tile
-        firsts, tokens, positions, cells, self_tiles, cross_tiles = (list[int]() for _ in range(6))
-        copies = list[tuple[int, int]]()
-        first, previous = 0, None
+        reads, tokens, copies, previous = list[int](), list[int](), list[tuple[int, int]](), None
         for given in inputs:
-            slot, start, count = given.slot, given.start, len(given.tokens)
+            slot = given.slot
             if slot.encoded is not None:
                 slot.encoded.wait()
                 slot.encoded = None
-            window = slot.run.start
-            row = window + slot.positions + given.row * slot.row_length
+            row = slot.run.start + slot.positions + given.row * slot.row_length
+            reads += given.start, len(given.tokens), row, slot.run.start, slot.positions, slot is not previous
             tokens += given.tokens
-            positions += range(start, start + count)
-            cells += range(row + start, row + start + count)
-            for at in range(0, count, tile):
-                some = min(tile, count - at)
-                self_tiles += first + at, some, row, start + at + some
-                if slot is previous:  # Beams share a tile, and so read their window once.
-                    cross_tiles[-3] += 1
-                else:
-                    cross_tiles += first + at, some, window, slot.positions
+            previous = slot
             if given.fork:
                 source, agreed = given.fork
                 source_row = row + (source - given.row) * slot.row_length
-                copies += ((source_row + position, row + position) for position in range(agreed, start))
-            firsts.append(first)
-            first, previous = first + count, slot
+                copies += ((source_row + position, row + position) for position in range(agreed, given.start))
 
-        size = self._graphs.size(self._sizes, first)
-        table = self._table.host[:size]
-        table[:] = 0
-        table[:first, _TOKENS].T[:] = tokens, positions, cells
-        for columns, values in (_SELF_TILES, self_tiles), (_CROSS_TILES, cross_tiles):
-            table[:, columns].flat[: len(values)] = values
+        size = self._graphs.size(self._sizes, len(tokens))
+        firsts = _fill(self._table.host[:size], reads, tokens, self._decoder.operations.decoder_tile)
         for at in range(0, len(copies), _COPIED_CELLS):
             self._copy_cells(copies[at : at + _COPIED_CELLS])
         self._graphs.run(("decode", size), partial(self._decode, size))
@@ -182,3 +167,30 @@ class TorchRunner:
         host, table = self._table.host[:size], self._table.upload(size)
         self_tiles, cross_tiles = (Table(host[:, part], table[:, part]) for part in (_SELF_TILES, _CROSS_TILES))
         self._states[:size] = self._decoder(table[:, _TOKENS], self_tiles, cross_tiles, self._cache, self._queries)
+
+
+def _fill(table: npt.NDArray[np.int64], reads: list[int], tokens: list[int], tile: int) -> list[int]:
+    """Write the decoder's table, and return the place of each read's first token.
+
+    `reads` has six numbers for each: its start, its count of tokens, the first cells of its row and of its window, the
+    window's positions, and whether it is its job's first read.
+    """
+    start, count, row, window, positions, leads = np.fromiter(reads, np.int64, len(reads)).reshape(-1, 6).T
+    firsts = count.cumsum() - count
+    table[:] = 0
+    places = runs(start, count)
+    table[: len(tokens), _TOKENS].T[:] = np.fromiter(tokens, np.int64, len(tokens)), places, places + row.repeat(count)
+
+    tile_counts = -(-count // tile)
+    read, at = np.arange(len(count)).repeat(tile_counts), runs(0 * count, tile_counts, tile)
+    first, some = firsts[read] + at, np.minimum(tile, count[read] - at)
+    table[: len(read), _SELF_TILES].T[:] = first, some, row[read], start[read] + at + some
+    # Beams share a tile, and so read their window once.
+    own = leads[read].nonzero()[0]
+    table[: len(own), _CROSS_TILES].T[:] = (
+        first[own],
+        np.add.reduceat(some, own),
+        window[read[own]],
+        positions[read[own]],
+    )
+    return list(firsts.tolist())
