@@ -7,7 +7,7 @@ import sqlite3
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 
 from whisper_live.recognition.requests import Priority
 
@@ -108,9 +108,10 @@ class CachedModel:
         self._stored.executescript("pragma synchronous = off; create table if not exists runs (job primary key, out)")
 
     def run(self, job):
+        if getattr(job, "past", None):  # Its output depends on the stream's earlier jobs, which must really have run.
+            return self._batcher.submit(job).result()
         digest = hashlib.sha1(job.samples.tobytes())
         values = {each.name: getattr(job, each.name) for each in fields(job)}
-        values["past"] = astuple(job.past) if values.get("past") else None
         digest.update(repr(values | {"samples": None, "draft": None}).encode())  # A draft only saves steps.
         key = digest.digest()
         with self._lock:

@@ -190,7 +190,7 @@ def simulate_all(model, streams):
 def add_arguments(parser):
     corpus.add_arguments(parser)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--cache", help="a file for the passes of this one model and device")
+    parser.add_argument("--cache", help="a file for this model's passes on this device, except those that use a past")
 
 
 def load(arguments):
