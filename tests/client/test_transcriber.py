@@ -338,3 +338,16 @@ def test_tls_a_path_prefix_and_a_key(tls, tmp_path):
             run(url, api_key="wrong", ssl=trusting)
         with pytest.raises(ServerError, match="not trusted"):
             run(url, api_key="right")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("translate", "no"), ("loopback", 3), ("hotwords", 3), ("translate_to", 3), ("replace", ["x"]), ("extra", "no")],
+)
+def test_an_option_of_the_wrong_type_is_refused_by_name(name, value):
+    with pytest.raises(OptionError, match=f"^{name} must be"):
+        Options(**{name: value})
+
+
+def test_none_means_an_options_default():
+    assert Options(languages=None, live=None, replace=None, translate=0) == Options()

@@ -3,9 +3,9 @@
 import base64
 import io
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, Literal, get_args, get_origin
 
 import soundfile
 
@@ -103,6 +103,7 @@ class Options:
     """Further keys of the handshake, such as `vad_parameters`."""
 
     def __post_init__(self) -> None:
+        self._check_types()
         for name, value in ("sample_rate", self.sample_rate), ("channels", self.channels):
             if not isinstance(value, int) or value <= 0:
                 raise OptionError(f"{name} must be a positive whole number, not {value!r}")
@@ -113,6 +114,19 @@ class Options:
         for name in "max_speakers", "diarization_threshold":
             if getattr(self, name) is not None and not self.labels_speakers:
                 raise OptionError(f"{name} goes with speakers")
+
+    def _check_types(self) -> None:
+        """Check the switches, lists and mappings, which the client reads itself. The server checks the other values."""
+        for each in fields(self):
+            value, kinds = getattr(self, each.name), {get_origin(one) for one in (each.type, *get_args(each.type))}
+            if value is None:
+                object.__setattr__(self, each.name, {} if each.default is MISSING else each.default)
+            elif each.type is bool and value not in (False, True):
+                raise OptionError(f"{each.name} must be True or False, not this {type(value).__name__}")
+            elif Sequence in kinds and not isinstance(value, Collection):
+                raise OptionError(f"{each.name} must be a list, not this {type(value).__name__}")
+            elif Mapping in kinds and not isinstance(value, Mapping):
+                raise OptionError(f"{each.name} must be a dictionary, not this {type(value).__name__}")
 
     def _check_names(self) -> None:
         if self.me is not None and self.channel_names:
