@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.enrich.script import checked, final, speech
@@ -246,6 +246,7 @@ def test_no_event_shows_any_digit_of_a_card_however_it_is_divided(digits, live):
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(st.lists(st.sampled_from(DOUBTFUL_WORDS.split())))
+@example(words=["oh", "of", "May"])
 @pytest.mark.parametrize("frame", [" So {} so", " {}."])
 def test_committed_text_never_changes(frame, words):
     script = "|".join(frame.format(part.strip()) for part in " ".join(["PIN", *words]).split("|"))
