@@ -112,12 +112,12 @@ class Pages:
             pages += visit.kept
             pages += visit.written
             numbers += first_cell, len(visit.kept), len(visit.written), start + positions, stored_positions
-        first_cell, kept, written, end, stored = np.array(numbers, np.int64).reshape(-1, 5).T
+        first_cells, kept, written, ends, stored = np.array(numbers, np.int64).reshape(-1, 5).T
         homes = self._page_cell + PAGE_POSITIONS * np.fromiter(pages, np.int64, len(pages))
-        cells = runs(first_cell, kept + written, PAGE_POSITIONS)
+        cells = runs(first_cells, kept + written, PAGE_POSITIONS)
         fills = runs(-kept, kept + written) >= 0
         silent = [
-            runs(first + end, stored // PAGE_POSITIONS, PAGE_POSITIONS) for first in (self.silence_cell, first_cell)
+            runs(first + ends, stored // PAGE_POSITIONS, PAGE_POSITIONS) for first in (self.silence_cell, first_cells)
         ]
         return np.hstack([np.where(fills, (cells, homes), (homes, cells)), silent]).T
 
@@ -125,7 +125,8 @@ class Pages:
 def runs(firsts: npt.NDArray[np.int64], counts: npt.NDArray[np.int64], step: int = 1) -> npt.NDArray[np.int64]:
     """For each first number, a range of that count and step. They are joined end to end."""
     ends = counts.cumsum()
-    return (firsts - step * (ends - counts)).repeat(counts) + np.arange(0, step * ends[-1], step)
+    shifts: npt.NDArray[np.int64] = firsts - step * (ends - counts)
+    return shifts.repeat(counts) + np.arange(0, step * int(ends[-1]), step)
 
 
 def _starts(first: int, pages: int) -> range:
