@@ -335,7 +335,7 @@ class Redactor:
 
 def _possible_numbers(text: str, language: str) -> list[tuple[int, int]]:
     """The spans of an unfinished text's numbers, and of last words such as "double" that a date would make one."""
-    numbers, _ = find_numbers(f"{text} March 0", language)
+    numbers, _ = find_numbers(f"{text} March 0", language)  # English months count in every language.
     last_end = len(text.rstrip(" ," + STOPS))
     return [(number.start, min(number.end, last_end)) for number in numbers if number.start < len(text)]
 

@@ -187,10 +187,6 @@ def _fill(table: npt.NDArray[np.int64], reads: list[int], tokens: list[int], til
     table[: len(read), _SELF_TILES].T[:] = first, some, row[read], start[read] + at + some
     # Beams share a tile, and so read their window once.
     own = leads[read].nonzero()[0]
-    table[: len(own), _CROSS_TILES].T[:] = (
-        first[own],
-        np.add.reduceat(some, own),
-        window[read[own]],
-        positions[read[own]],
-    )
+    shared, leader = np.add.reduceat(some, own), read[own]
+    table[: len(own), _CROSS_TILES].T[:] = first[own], shared, window[leader], positions[leader]
     return list(firsts.tolist())

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from whisper_live.audio import Samples, to_samples
+from whisper_live.audio import Samples, to_samples, to_seconds
 from whisper_live.audio.level import levelled
 from whisper_live.models.parakeet.gaps import Rereading, filling, from_draft, gaps_in
 from whisper_live.models.parakeet.job import FRAME_SAMPLES, Job, Output
@@ -105,16 +105,16 @@ def _decoded(
     words = by_word(pieces_of((yield Job(window, request.hotwords)), vocabulary, offset_samples))
     pieces = [piece for word in words for piece in word]
     expected = set(request.languages or [request.expected_language])
-    if len(words) > _MAX_RESPELT_WORDS or not expected <= EUROPEAN_LANGUAGES == vocabulary.languages:
+    has_scripts = vocabulary.languages == EUROPEAN_LANGUAGES and expected <= EUROPEAN_LANGUAGES
+    if not has_scripts or len(words) > _MAX_RESPELT_WORDS:
         return pieces
     scripts, written = {SCRIPTS[code] for code in expected}, scripts_of(text_of(pieces))
     if not written or written & scripts or not rules.fire(Rule.WRONG_SCRIPT):
         return pieces
     output = yield Job(window, request.hotwords, tuple(sorted(scripts)))
     again = [piece for word in by_word(pieces_of(output, vocabulary, offset_samples)) for piece in word]
-    is_short_answer = request.languages and words[-1][0].end_sample - pieces[0].start_sample < to_samples(
-        SURE_LANGUAGE_S
-    )
+    spoken_s = to_seconds(words[-1][0].end_sample - pieces[0].start_sample)
+    is_short_answer = request.languages and spoken_s < SURE_LANGUAGE_S
     if not again or not (is_short_answer or mean_logprob(again) >= _LEAST_RESPELT_LOGPROB):
         return pieces
     # The model doubts the spelling, not that there was speech, and the filters must not take it for that.
