@@ -15,6 +15,7 @@ from whisper_live.backends.parakeet_cpu import export
 from whisper_live.models.parakeet.checkpoint import Shape
 from whisper_live.models.parakeet.features import SUBSAMPLING, frame_count, log_mel
 from whisper_live.models.parakeet.job import MAX_FRAMES, Output
+from whisper_live.models.parakeet.search import greedy_steps
 
 _MAX_CHUNK_FRAMES = 100
 """A longer chunk would not fit in a core's cache."""
@@ -48,19 +49,15 @@ class CpuParakeet:
         """Decode greedily, by the rule of `Job`."""
         if not np.isfinite(encoded).all():
             raise FloatingPointError("its output is not a number")
-        shape = self.shape
-        steps: list[tuple[int, int, int, float]] = []
-        prediction, state = self._predict(shape.blank)
-        frame = symbols = 0
-        while frame < len(encoded):
-            logits, durations = np.split(self._logits(encoded[frame] + prediction)[0], [shape.vocabulary_size])
-            token, duration = int(logits.argmax()), shape.durations[durations.argmax()]
-            if token != shape.blank:
-                steps.append((token, frame, duration, 1 / float(np.exp(logits - logits[token]).sum())))
-                prediction, state = self._predict(token, state)
-                symbols += 1
-            if duration or token == shape.blank or symbols == shape.max_symbols:
-                frame, symbols = frame + max(1, duration), 0
+        prediction, state = self._predict(self.shape.blank)
+
+        def logits_at(frame: int) -> Array:
+            return self._logits(encoded[frame] + prediction).ravel()
+
+        steps = []
+        for step in greedy_steps(len(encoded), self.shape, logits_at):
+            steps.append(step)
+            prediction, state = self._predict(step.token, state)
         return Output(*zip(*steps, strict=True))
 
     def joint(self, encoded: Array, tokens: Sequence[int], first: int, frames: range) -> Array:

@@ -5,13 +5,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from whisper_live.models.parakeet.checkpoint import Shape
 from whisper_live.models.parakeet.features import frame_count
 from whisper_live.models.parakeet.job import Job, Output
+from whisper_live.models.parakeet.search import Step
 from whisper_live.models.parakeet.vocabulary import Vocabulary
 from whisper_live.models.tensor_files import Tensor
 from whisper_live.recognition.terms import Candidate, term_list
@@ -28,20 +29,11 @@ _MAX_PAUSE_FRAMES = 4
 """How far a term may reach into the pauses beside the words that it replaces."""
 
 
-class _Step(NamedTuple):
-    """One token's entries in an Output."""
-
-    token: int
-    frame: int
-    duration: int
-    probability: float
-
-
 def correct(job: Job, output: Output, vocabulary: Vocabulary, shape: Shape, joint: Joint) -> Output:
     """The output with the job's hotwords in it. Its probabilities stay the model's own."""
-    steps = list(map(_Step, output.tokens, output.frames, output.durations, output.probabilities))
+    steps = list(map(Step, output.tokens, output.frames, output.durations, output.probabilities))
     logprobs = [math.log(max(step.probability, 1e-9)) for step in steps]
-    winners: list[tuple[float, Candidate, Sequence[_Step]]] = []
+    winners: list[tuple[float, Candidate, Sequence[Step]]] = []
     for candidate in term_list(job.hotwords).candidates(output.tokens, logprobs, vocabulary):
         start, stop, term, bonus = candidate
         if term == output.tokens[start:stop]:  # It keeps a similar term from taking its place.
@@ -56,7 +48,7 @@ def correct(job: Job, output: Output, vocabulary: Vocabulary, shape: Shape, join
         if (gain := bonus + score - own) > 0:
             winners.append((gain, candidate, aligned[: len(term)]))
 
-    chosen: dict[tuple[int, int], Sequence[_Step]] = {}
+    chosen: dict[tuple[int, int], Sequence[Step]] = {}
     for _, candidate, replacement in sorted(winners, reverse=True):
         if not any(start < candidate.stop and candidate.start < stop for start, stop in chosen):
             chosen[candidate.start, candidate.stop] = replacement
@@ -65,7 +57,7 @@ def correct(job: Job, output: Output, vocabulary: Vocabulary, shape: Shape, join
     return Output(*zip(*steps, strict=True))
 
 
-def _place(steps: Sequence[_Step], start: int, stop: int, window_frames: int) -> tuple[range, tuple[int, ...]]:
+def _place(steps: Sequence[Step], start: int, stop: int, window_frames: int) -> tuple[range, tuple[int, ...]]:
     """The frames in which to score a replacement for `steps[start:stop]`, and the tokens that follow it there."""
     end = stop
     while end < min(len(steps), stop + _FOLLOWING_TOKENS) and steps[end].frame <= _reach(steps[end - 1]):
@@ -76,15 +68,15 @@ def _place(steps: Sequence[_Step], start: int, stop: int, window_frames: int) ->
     return range(first, max(latest, steps[end - 1].frame + 1)), tuple(step.token for step in steps[stop:end])
 
 
-def _reach(step: _Step) -> int:
+def _reach(step: Step) -> int:
     return step.frame + step.duration + _MAX_PAUSE_FRAMES
 
 
-def _align(tokens: Sequence[int], frames: range, logits: Tensor, shape: Shape) -> tuple[float, list[_Step]]:
+def _align(tokens: Sequence[int], frames: range, logits: Tensor, shape: Shape) -> tuple[float, list[Step]]:
     """The log-probability and the steps of the likeliest way to write exactly these tokens in these frames."""
     words, moves = map(_log_softmax, np.split(logits, [shape.vocabulary_size], axis=2))
     # By frame and number of tokens written. All that leaves the frames counts as the one frame after them.
-    best: dict[tuple[int, int], tuple[float, list[_Step]]] = {(0, 0): (0.0, [])}
+    best: dict[tuple[int, int], tuple[float, list[Step]]] = {(0, 0): (0.0, [])}
     for frame, count in np.ndindex(len(frames), len(tokens) + 1):
         if (frame, count) not in best:
             continue
@@ -94,7 +86,7 @@ def _align(tokens: Sequence[int], frames: range, logits: Tensor, shape: Shape) -
             for duration, move in zip(shape.durations, moves[frame, count].tolist(), strict=True):
                 target = min(frame + max(duration, not writes), len(frames)), count + writes
                 if target not in best or score + logprob + move > best[target][0]:
-                    step = _Step(token, frames[frame], duration, math.exp(logprob))
+                    step = Step(token, frames[frame], duration, math.exp(logprob))
                     best[target] = score + logprob + move, [*steps, step] if writes else steps
     return best.get((len(frames), len(tokens)), (-math.inf, []))
 

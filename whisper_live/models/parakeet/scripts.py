@@ -1,6 +1,7 @@
 """Holds Parakeet to the scripts of the expected languages. It often takes a few words for another language's."""
 
 from collections.abc import Collection
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,10 +9,12 @@ from whisper_live.models.parakeet import hotwords
 from whisper_live.models.parakeet.checkpoint import Shape
 from whisper_live.models.parakeet.features import frame_count
 from whisper_live.models.parakeet.job import Job, Output
+from whisper_live.models.parakeet.search import Step, greedy_steps
 from whisper_live.models.parakeet.vocabulary import Vocabulary
+from whisper_live.models.tensor_files import Tensor
 
 _FRAMES_PER_CALL = 16
-"""The joint network is asked about this many frames at once. Most tokens are followed by another within them."""
+"""The joint network is asked about this many frames at once, so that a pause takes few calls."""
 _MAX_TOKENS = 64
 """The search gives up after this many tokens. Each costs a call, for which a GPU's other jobs wait."""
 
@@ -31,22 +34,22 @@ def _search(
     Only forbidding the other scripts would lose the words, because the blank is then the likeliest.
     """
     own = np.concatenate([vocabulary.tokens_by_script[script] for script in scripts])
-    steps: list[tuple[int, int, int, float]] = []
-    frame, symbols, known = 0, 0, range(0)
-    while frame < frames:
-        if frame not in known:
-            known = range(frame, min(frame + _FRAMES_PER_CALL, frames))
-            rows = joint([step[0] for step in steps], len(steps), known)[:, 0]
-        logits, durations = np.split(rows[frame - known.start], [shape.vocabulary_size])
-        token, duration = int(logits.argmax()), shape.durations[durations.argmax()]
-        if token != shape.blank:
-            if len(steps) == _MAX_TOKENS:
-                return None
-            odds = np.exp(logits - logits[token])
-            if any(map(str.isalpha, vocabulary.piece(token))):
-                token = int(own[logits[own].argmax()])
-            steps.append((token, frame, duration, float(odds[token] / odds.sum())))
-            symbols, known = symbols + 1, range(0)
-        if duration or token == shape.blank or symbols == shape.max_symbols:
-            frame, symbols = frame + max(1, duration), 0
+    steps: list[Step] = []
+
+    @lru_cache(maxsize=1)
+    def joined(token_count: int, first_frame: int) -> Tensor:
+        some = range(first_frame, min(first_frame + _FRAMES_PER_CALL, frames))
+        return joint([step.token for step in steps], token_count, some)[:, 0]
+
+    def logits_at(frame: int) -> Tensor:
+        offset = frame % _FRAMES_PER_CALL
+        return np.asarray(joined(len(steps), frame - offset)[offset])
+
+    def written(token: int, logits: Tensor) -> int:
+        return int(own[logits[own].argmax()]) if any(map(str.isalpha, vocabulary.piece(token))) else token
+
+    for step in greedy_steps(frames, shape, logits_at, written):
+        if len(steps) == _MAX_TOKENS:
+            return None
+        steps.append(step)
     return Output(*zip(*steps, strict=True))
