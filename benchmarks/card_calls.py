@@ -261,7 +261,7 @@ async def measure_cards(url, arguments):
         print(f"{', '.join(way):20}", ", ".join(f"{name}: {count[name]}" for name in names))
 
 
-async def measure_audio(url, arguments):
+def measure_audio(url, arguments):
     totals = Counter()
     for index in range(arguments.first, arguments.first + arguments.count):
         if LANGUAGES[index % len(LANGUAGES)] in arguments.languages:
@@ -321,8 +321,9 @@ async def measure_money(url, arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--money", type=Path, metavar="SPEECH_FOLDER")
-    parser.add_argument("--audio", action="store_true")
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--money", type=Path, metavar="SPEECH_FOLDER")
+    modes.add_argument("--audio", action="store_true")
     parser.add_argument("--model", default="base")
     parser.add_argument("--count", type=int, default=40)
     parser.add_argument("--first", type=int, default=0, help="the first call's seed")
@@ -334,8 +335,10 @@ def main():
     arguments, flags = parser.parse_known_args()
     arguments.ways = [way for way in WAYS if arguments.only in (None, way[1])]
     with process_server(*flags, "--model", arguments.model) as server:
-        measure = measure_money if arguments.money else measure_audio if arguments.audio else measure_cards
-        asyncio.run(measure(server.url, arguments))
+        if arguments.audio:  # The command that it runs has an event loop of its own.
+            measure_audio(server.url, arguments)
+        else:
+            asyncio.run((measure_money if arguments.money else measure_cards)(server.url, arguments))
 
 
 if __name__ == "__main__":
