@@ -72,6 +72,15 @@ def test_a_doubtful_answer_to_a_request_is_silenced(number, misspelled_share):
     assert [share(0, *final[1:3]) for final in finals] == [0, 0, 1, misspelled_share, 1, 0]
 
 
+@pytest.mark.parametrize(("number_s", "phrase_share"), [(9, 1), (40, 0)])
+def test_a_sure_phrase_between_a_request_and_its_number_is_silenced_on_the_answering_side(number_s, phrase_share):
+    asked = (0, 1, 2, (" Card", 1, 1.5), (" number?", 1.5, 2))
+    phrase, reply = (1, 3, 4, (" Sank", 3, 3.5), (" zero", 3.5, 4)), (0, 6, 7, (" Go", 6, 6.5), (" on.", 6.5, 7))
+    number = (1, number_s, number_s + 1, (" [REDACTED]", number_s, number_s + 1))
+    share = silenced([[(1, 2), (6, 7)], [(3, 4), number[1:3]]], asked, phrase, reply, number)
+    assert (share(1, 3, 4), share(0, 1, 2), share(0, 6, 7)) == (phrase_share, 0, 0)
+
+
 def test_the_second_hearing_silences_digits_that_were_taken_for_words_but_not_a_price_that_was_kept():
     activity = Activity()
     activity.levels = activity.probabilities = np.zeros((1, round(20 / STEP_S)), np.float32)

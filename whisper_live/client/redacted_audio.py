@@ -169,7 +169,7 @@ def _unless_kept(word: Word, kept: _Mask) -> Word:
 
 
 def _with_misheard_answers_marked(finals: Sequence[Segment]) -> list[Segment]:
-    """Mark the doubtful speech that follows a request for private data.
+    """Mark the doubtful speech after a request for private data, and the phrases before the number that answers it.
 
     A number that the model misspells is no number in the text, but a listener would still understand it.
     """
@@ -188,7 +188,10 @@ def _with_misheard_answers_marked(finals: Sequence[Segment]) -> list[Segment]:
         doubtful = [at for at, words in answers.items() if sum(map(_is_doubtful, words)) >= least]
         # The side that asks is spared if the other side answers.
         answering = {final.channel for final in (*numbers, *(marked[at] for at in doubtful))} - {asking.channel}
-        for at in doubtful:
+        # The model can be sure of the words that it makes of a first group, so phrases before the first number go too.
+        soon = numbers and numbers[0].start - asking.end <= _UNCHECKED_REACH_S
+        opening = range(first + 1, marked.index(numbers[0], first + 1)) if soon else ()
+        for at in {*doubtful, *(at for at in opening if len(answers[at]) > 1)}:
             if not answering or marked[at].channel in answering:
                 hidden = [replace(word, text=MARK) for word in answers[at]]
                 marked[at] = replace(marked[at], words=(*marked[at].words[: -len(hidden)], *hidden))
