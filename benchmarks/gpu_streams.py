@@ -282,6 +282,11 @@ def measure(server, pool, manager, count, extras, hours, arguments):
     return figures | steady.result()
 
 
+async def warm_up(url, arguments, streams=8, seconds=5):
+    clips = [LOOP.clip(at / streams, seconds)[0] for at in range(streams)]
+    await asyncio.gather(*(play(Endpoint(url), *messages(audio, arguments)) for audio in clips))
+
+
 @contextmanager
 def started_server(arguments, flags):
     if not arguments.peer_python:
@@ -297,6 +302,8 @@ def started_server(arguments, flags):
     with peer_server(arguments.peer_python, arguments.peer_model, batching=not arguments.peer_unbatched) as server:
         # The first client makes it load the model.
         asyncio.run(play(Endpoint(server.url), *messages(LOOP.clip(0, 1)[0], arguments)))
+        if arguments.on_gpu:  # Its first batches are slow there.
+            asyncio.run(warm_up(server.url, arguments))
         yield server
 
 

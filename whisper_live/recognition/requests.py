@@ -108,6 +108,8 @@ class Word:
     """How many of the model's tokens it takes, without its punctuation."""
 
     def shifted(self, samples: int) -> "Word":
+        if not samples:
+            return self
         return Word(
             self.text, self.start_sample + samples, self.end_sample + samples, self.probability, self.token_count
         )

@@ -37,7 +37,8 @@ def divide(hypothesis: Hypothesis, pack: Sequence[Utterance], first_offset: int)
     owned: list[list[Word]] = [[] for _ in pack]
     index = 0
     for word in hypothesis.words:
-        index = max(range(index, len(pack)), key=lambda candidate: overlap(word, candidate))
+        if word.end_sample + shifts[index] > pack[index].speech_end_sample:  # Otherwise no later one overlaps it more.
+            index = max(range(index, len(pack)), key=lambda candidate: overlap(word, candidate))
         owned[index].append(word.shifted(shifts[index]))
     return list(map(UtteranceText.of, pack, owned))
 
