@@ -128,12 +128,11 @@ def without_unheard_end(attempt: Attempt) -> Output:
     if not is_spaced(attempt) or vocabulary.translate in attempt.job.tail:  # A translation does not follow the sound.
         return output
     starts, samples = output.token_starts, attempt.request.samples
-    if not starts or samples[-_PAUSE_SAMPLES:].std() > _PAUSE_LEVEL_SHARE * samples[-_LEVEL_SAMPLES:].std():
-        return output
     for at in range(1, len(starts) - 1):
         left, probability = len(samples) - starts[at], output.token_probabilities[at]
         unheard = any(left <= most and probability < least for most, least in _UNHEARD)
         if unheard and vocabulary.decode(output.tokens[at : at + 1]).startswith(" "):
             misaligned = starts[at] - starts[at - 1] > checks.TOKEN_SAMPLES
-            return output if misaligned else output.without(range(at, len(output.tokens)))
+            speaks_on = samples[-_PAUSE_SAMPLES:].std() > _PAUSE_LEVEL_SHARE * samples[-_LEVEL_SAMPLES:].std()
+            return output if misaligned or speaks_on else output.without(range(at, len(output.tokens)))
     return output

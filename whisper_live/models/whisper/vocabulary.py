@@ -1,7 +1,9 @@
 """Whisper's tokens."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -18,6 +20,8 @@ _ENGLISH_ONLY_END = 50256
 _MARKUP = """" # ( ) * + / : ; < = > @ [ \\ ] ^ _ ` { | } ~ 「 」 『 』 << >> <<< >>> -- --- -( -[ (' (" (( )) ((( )))
 [[ ]] {{ }} ♪♪ ♪♪♪"""
 _NOTES = "♩♪♫♬♭♮♯"
+_WORD_START = re.compile(r"(?= \w)")
+_CACHED_TEXTS, _CACHED_WORDS = 2048, 8192
 
 
 class Vocabulary:
@@ -44,8 +48,9 @@ class Vocabulary:
         ids = {code: self._tokenizer.token_to_id(f"<|{code}|>") for code in LANGUAGE_NAMES} if self.multilingual else {}
         self.language_tokens: dict[str, int] = {code: token for code, token in ids.items() if token is not None}
         self.language_codes = {token: code for code, token in self.language_tokens.items()}
-        # A session sends the same prompt and prefix with every request of an utterance.
-        self.encode = lru_cache(maxsize=2048)(self._encode)
+        # From one request to the next, a session's prompt stays the same, and its prefix changes by a word or two.
+        self.encode = lru_cache(maxsize=_CACHED_TEXTS)(self._encode)
+        self._word_tokens = lru_cache(maxsize=_CACHED_WORDS)(self._tokenize)
         self.suppressed_first = (*self.encode(" "), self.end)
 
     def suppressed(self, vocabulary_size: int) -> tuple[int, ...]:
@@ -67,6 +72,10 @@ class Vocabulary:
         return [f"<|{(token - zero) * 0.02:.2f}|>" if name is None else name for token, name in enumerate(known)]
 
     def _encode(self, text: str) -> tuple[int, ...]:
+        """No token reaches across the start of a word, so each word is encoded by itself."""
+        return tuple(chain.from_iterable(map(self._word_tokens, _WORD_START.split(text))))
+
+    def _tokenize(self, text: str) -> tuple[int, ...]:
         text = text.encode(errors="ignore").decode()  # JSON can carry half a surrogate pair.
         return tuple(token for token in self._tokenizer.encode(text, add_special_tokens=False).ids if token < self.end)
 
