@@ -207,6 +207,8 @@ def test_the_cache_gets_what_the_budget_leaves(monkeypatch):
     assert 18e9 < memory.cache_bytes("cuda:0", 80, **sizes) < 20e9
     with pytest.raises(ModelError, match=r"--gpu_memory 3 is too little: this model needs 4\.\d GB"):
         memory.cache_bytes("cuda:0", 3, **sizes)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (81 * 10**9, 85 * 10**9))
+    assert memory.cache_bytes("cuda:0", None, **sizes) == 60e9
 
 
 def test_an_error_loses_the_device_only_if_it_persists(monkeypatch):

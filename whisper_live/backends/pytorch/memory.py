@@ -25,7 +25,9 @@ _MOST_PAGES = to_pages(12_000)
 """About 8 s for each of more streams than one engine can serve."""
 _CPU_PAGES = to_pages(120)
 _DEFAULT_SHARE = 0.6
-"""Without a budget, the caches take at most this share of the free memory."""
+"""Without a budget, the caches may take this share of the free memory."""
+_ENOUGH_LEFT_BYTES = 20 * GB
+"""On a large GPU they may take more, as long as this much is left for other models."""
 
 
 def limits_for(settings: BackendSettings) -> Limits:
@@ -67,7 +69,7 @@ def cache_bytes(device: torch.device, budget_gb: float | None, weights: int, wor
     if free < least:
         raise ModelError(f"{device} has {(least - free) / GB:.1f} GB too little free memory for this model")
     if budget_gb is None:
-        return max(least, int(free * _DEFAULT_SHARE))
+        return max(least, int(free * _DEFAULT_SHARE), free - _ENOUGH_LEFT_BYTES)
     fixed = int(_DRIVER_BYTES) + weights + work
     if budget_gb * GB < fixed + least:
         raise ModelError(
