@@ -31,14 +31,14 @@ def stages(model, ctranslate2, engines, peer_python, earlier):
 
     among_others = "--background", 100, "--clients", 24, "--seconds", 33
     return {
-        "default": live("--model", model, rounds=["12+others", 100, "240+agents", 550, "1100+others", "0+file"]),
-        "float16": live("--model", model, "--compute_type", "float16", rounds=[800, "0+file"]),
+        "default": live("--model", model, rounds=["12+others", 100, "240+agents", 550, 1000, "1100+others", "0+file"]),
+        "float16": live("--model", model, "--compute_type", "float16", rounds=[400, 800, "0+file"]),
         "small_cache": live("--model", model, "--gpu_memory", 11, rounds=[600]),
         "parakeet": live("--model", "parakeet", rounds=[1300, "0+file"]),
         "faster_whisper": live("-fw", ctranslate2, rounds=[12, 64]),
         "no_triton": live("--model", model, rounds=[380]),
         "whisperlive": live("--peer_python", peer_python, "--peer_model", ctranslate2, rounds=[8, 16]),
-        "tensorrt": live("-trt", engines, rounds=[600]),
+        "tensorrt": live("-trt", engines, rounds=[300, 600]),
         "earlier_fp8": live("--source", earlier, "--model", model, "--compute_type", "fp8", rounds=[600]),
         "earlier_float16": live("--source", earlier, "--model", model, "--compute_type", "float16", rounds=[470]),
         "earlier_tensorrt": live("--source", earlier, "-trt", model, rounds=[250]),

@@ -236,6 +236,9 @@ def sample_steady_state(server, start_s, seconds, arguments):
     after, cpu_after = counters(server)
     rates = {"window_seconds_total": "window_s", "passes_total": "passes", "batch_size_count": "steps"}
     figures |= {f"{short}_per_s": round((after[name] - before[name]) / seconds) for name, short in rates.items()}
+    waited_s, waits = (after[name] - before[name] for name in ("queue_wait_seconds_sum", "queue_wait_seconds_count"))
+    figures["queue_wait_s"] = round(waited_s / max(1, waits), 3)
+    figures["loop_delay_s"] = round(middle["event_loop_delay_seconds"], 3)
     cores = sorted(round((used - cpu_before.get(pid, 0)) / seconds, 2) for pid, used in cpu_after.items())
     if after["cache_size_pages"]:
         hits, misses = (after[name] - before[name] for name in ("cache_hits_total", "cache_misses_total"))
