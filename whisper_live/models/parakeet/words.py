@@ -56,7 +56,7 @@ def pieces_of(output: Output, vocabulary: Vocabulary, offset_samples: int) -> li
 
 
 def text_of(pieces: Sequence[Piece]) -> str:
-    return "".join([piece.text for piece in pieces])
+    return "".join(piece.text for piece in pieces)
 
 
 def mean_logprob(pieces: Sequence[Piece]) -> float:
@@ -88,12 +88,11 @@ def timed_words(pieces: Sequence[Piece], voiced: Sequence[range], bounds: range)
     for parts in by_word(pieces):
         spoken = [piece for piece in parts if piece.is_spoken]
         start, end = spoken[0].start_sample, spoken[-1].end_sample
-        probability = math.prod([piece.probability for piece in spoken]) ** (1 / len(spoken))
         if heard := voiced[bisect.bisect(stops, start) : bisect.bisect_left(starts, end)]:
             start, end = max(start, heard[0].start), min(end, heard[-1].stop)
         start = min(max(start, earliest), bounds.stop)
         earliest = min(max(end, start), bounds.stop)
-        words.append(Word(text_of(parts), start, earliest, probability, len(spoken)))
+        words.append(Word(text_of(parts), start, earliest, math.exp(mean_logprob(spoken)), len(spoken)))
     return tuple(words)
 
 
