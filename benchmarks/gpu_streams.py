@@ -285,7 +285,7 @@ def measure(server, pool, manager, count, extras, hours, arguments):
     return figures | steady.result()
 
 
-async def warm_up(url, arguments, streams=8, seconds=5):
+async def warm_up(url, arguments, streams, seconds):
     clips = [LOOP.clip(at / streams, seconds)[0] for at in range(streams)]
     await asyncio.gather(*(play(Endpoint(url), *messages(audio, arguments)) for audio in clips))
 
@@ -303,10 +303,9 @@ def started_server(arguments, flags):
                 print(*lines[-40:], sep="\n", file=sys.stderr)
         return
     with peer_server(arguments.peer_python, arguments.peer_model, batching=not arguments.peer_unbatched) as server:
-        # The first client makes it load the model.
-        asyncio.run(play(Endpoint(server.url), *messages(LOOP.clip(0, 1)[0], arguments)))
+        asyncio.run(warm_up(server.url, arguments, streams=1, seconds=1))  # The first client makes it load the model.
         if arguments.on_gpu:  # Its first batches are slow there.
-            asyncio.run(warm_up(server.url, arguments))
+            asyncio.run(warm_up(server.url, arguments, streams=8, seconds=5))
         yield server
 
 
